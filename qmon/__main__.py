@@ -1,0 +1,3 @@
+from qmon.cli.app import main
+
+main()

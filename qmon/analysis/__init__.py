@@ -1,0 +1,1 @@
+"""What a trace says: history, statistics and verdicts."""

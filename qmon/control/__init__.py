@@ -1,0 +1,1 @@
+"""One run: starts the helper and wires source, engine and writers together."""

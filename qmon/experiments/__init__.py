@@ -1,0 +1,1 @@
+"""Doctor, compare and tune: they drive runs and read their analysis."""

@@ -1,0 +1,1 @@
+"""Plain data and rules, and the protocols between the packages above."""

@@ -1,0 +1,26 @@
+"""Errors whose text is meant for the operator: a sentence with the cause and the cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class QmonError(Exception):
+    exit_status = 1
+
+
+class Failure(QmonError):
+    """The device, engine, source or output failed."""
+
+
+class BadInput(QmonError):
+    """A setting or file cannot be used as given."""
+
+    exit_status = 2
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The cure for a name that is not among the known ones."""
+    names = list(known)
+    if close := get_close_matches(word, names, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from {', '.join(names)}." if names else "There are none to choose from."

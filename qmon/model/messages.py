@@ -1,0 +1,169 @@
+"""Everything that passes between the engine and whoever runs it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import QmonError
+from qmon.model.histogram import Histogram
+from qmon.model.ring import Ledger
+from qmon.model.samples import Bytes
+from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.source import SourceInfo
+from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
+from qmon.model.workload import Plan
+
+_MAX_PENDING_LOSSES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceInfo:
+    index: int
+    name: str
+    kind: str  # GPU, CPU or accelerator
+    platform: str
+    driver: str
+    compute_units: int
+    memory_bytes: int
+    max_buffer_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Settings as the engine runs them."""
+
+    settings: Settings
+    device: DeviceInfo
+    source: SourceInfo
+    plan: Plan
+    stages: tuple[Stage, ...]  # all that the run has had
+    first_stage: int  # where the plan's stages are among them
+    record_bytes: int
+    rate: float | None  # None for a live source that declares none
+    policy: str
+    host_bytes: int
+    device_bytes: int
+
+    @property
+    def paced(self) -> bool:
+        return self.rate is not None and self.rate != MAX_RATE
+
+    @property
+    def period_ns(self) -> float:
+        """Of a buffer; 0 where there is no schedule."""
+        return 1e9 * self.settings.batch / self.rate if self.rate else 0.0
+
+    @property
+    def deadline_ns(self) -> float | None:
+        return (self.settings.buffers - self.settings.fill) * self.period_ns if self.paced else None
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """A good record: the start of its input, and its spectra (channels by bins) if the workload gives those."""
+
+    record: int
+    data: Bytes
+    spectra: NDArray[np.float32] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Counts since the start of the run, which no slow reader can miss."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    latency_ns: Histogram = field(default_factory=lambda: Histogram(100))
+    deadline_used: Histogram = field(default_factory=lambda: Histogram(1e-6))
+    commands: int = 0
+    queues_used: frozenset[int] = frozenset()
+    held_ns: int = 0
+    padded_bytes: int = 0
+    # When the counts last rose, so that slow rates can be told without waiting for many records.
+    produced_at_ns: int = 0
+    processed_at_ns: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """The totals, and the detail that has become known since `since_ns`."""
+
+    since_ns: int = 0
+    time_ns: int = 0
+    settled_ns: int = 0  # every command that started before this has been reported
+    totals: Totals = field(default_factory=Totals)
+    occupied: int = 0  # the most buffers in use at once
+    oldest_used: float | None = None  # of its deadline, by the oldest record still in flight
+    intake_share: float | None = None
+    commands: Rows = field(default_factory=lambda: np.empty(0, COMMAND))
+    fills: Rows = field(default_factory=lambda: np.empty(0, FILL))
+    spans: Rows = field(default_factory=lambda: np.empty(0, SPAN))
+    losses: Rows = field(default_factory=lambda: np.empty(0, LOSS))
+    previews: tuple[Preview, ...] = ()
+    detailed: bool = True
+
+    def without_detail(self, earlier: "Report | None" = None) -> "Report":
+        """What must survive when the reader falls behind, joined with an earlier report that was thinned too."""
+        losses = self.losses if earlier is None else np.concatenate([earlier.losses, self.losses])
+        return replace(
+            Report(detailed=False, losses=merge_losses(losses, _MAX_PENDING_LOSSES), totals=self.totals),
+            since_ns=(earlier or self).since_ns,
+            time_ns=self.time_ns,
+            settled_ns=self.settled_ns,
+            occupied=max(self.occupied, (earlier or self).occupied),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Devices:
+    devices: tuple[DeviceInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    setup: Setup
+    wall_time_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    time_ns: int
+    setup: Setup
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    time_ns: int
+    settings: Settings
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    ended: str
+    error: QmonError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    settings: Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    settings: Settings
+    reload: bool = False  # read the workload's files again
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    pass
+
+
+Request = Start | Change | Stop
+Message = Devices | Started | Report | Changed | Refused | Notice | Finished

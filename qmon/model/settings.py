@@ -1,0 +1,240 @@
+"""What a run is asked to do. One table of options serves the flags, the settings file and the window."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from qmon.model import units
+from qmon.model.errors import BadInput, suggest
+from qmon.model.samples import DTYPES, MAX_CHANNELS
+
+MAX_RATE = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """How one sort of value is read from text and written back."""
+
+    parse: Callable[[str], Any]
+    show: Callable[[Any], str]
+    wanted: str
+    placeholder: str
+    choices: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
+
+
+def _ranged(parse: Callable[[str], float], show: Callable[[Any], str], noun: str, name: str, *limits: float) -> Kind:
+    low, high = limits
+
+    def checked(text: str) -> float:
+        if not low <= (value := parse(text)) <= high:
+            raise ValueError(text)
+        return value
+
+    return Kind(checked, show, f"{noun} from {show(low)} to {show(high)}", name, limits=(low, high))
+
+
+def count(low: int, high: int) -> Kind:
+    return _ranged(units.parse_count, str, "a whole number", "N", low, high)
+
+
+def number(low: float, high: float) -> Kind:
+    return _ranged(units.parse_number, units.exact_number, "a number", "X", low, high)
+
+
+def seconds(low: float, high: float) -> Kind:
+    return _ranged(units.parse_seconds, units.exact_seconds, "a time such as 5ms or 10s,", "TIME", low, high)
+
+
+def size(low: int, high: int) -> Kind:
+    return _ranged(units.parse_bytes, units.exact_bytes, "a size such as 64KiB,", "SIZE", low, high)
+
+
+def choice(*names: str) -> Kind:
+    return Kind(lambda text: names[names.index(text.strip().lower())], str, f"one of {', '.join(names)}", "NAME", names)
+
+
+def _parse_text(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError(text)
+    return text
+
+
+def _text(placeholder: str) -> Kind:
+    return Kind(_parse_text, str, "a name or a path", placeholder)
+
+
+def _parse_fft_size(text: str) -> int:
+    if not 2 <= (value := units.parse_count(text)) <= 1 << 20 or value.bit_count() != 1:
+        raise ValueError(text)
+    return value
+
+
+def _parse_parameters(text: str) -> tuple[tuple[str, float], ...]:
+    pairs = (pair.split("=") for pair in text.split(",") if pair.strip())
+    return tuple(sorted({name.strip(): units.parse_number(value) for name, value in pairs}.items()))
+
+
+FLAG = Kind(lambda text: bool(("false", "true").index(text.lower())), lambda on: str(on).lower(), "true or false", "")
+_FINITE_RATE = number(0.001, 1e8)
+_RATE = Kind(
+    lambda text: MAX_RATE if text.strip().lower() == "max" else _FINITE_RATE.parse(text),
+    lambda rate: "max" if rate == MAX_RATE else units.exact_number(rate),
+    f"max, or {_FINITE_RATE.wanted}",
+    "X|max",
+)
+_FFT_SIZE = Kind(_parse_fft_size, str, f"a power of two from 2 to {1 << 20}", "N")
+_PARAMETERS = Kind(
+    _parse_parameters,
+    lambda pairs: ",".join(f"{name}={units.exact_number(value)}" for name, value in pairs),
+    "NAME=NUMBER, with commas between several",
+    "NAME=X",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    name: str
+    kind: Kind
+    group: str
+    help: str
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("_", "-")
+
+    def parse(self, text: str) -> Any:
+        return parse_as(self.kind, self.key, text)
+
+
+def parse_as(kind: Kind, key: str, text: str) -> Any:
+    try:
+        return kind.parse(text)
+    except ValueError:
+        raise BadInput(f"{key} cannot be {text[:60]!r}. Give {kind.wanted}.") from None
+
+
+def _option(default: Any, kind: Kind, group: str, help: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "group": group, "help": help})
+
+
+# fmt: off
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Times are in seconds and sizes in bytes. None leaves the choice to the source or the machine."""
+
+    source: str = _option("sim", _text("SOURCE"), "Source",
+        "sim, a WAV, .npy or raw file, a named pipe, or - for standard input.")
+    rate: float | None = _option(None, _RATE, "Source",
+        "Records a second, or max for as fast as the pipeline takes them. Default: the source's own.")
+    record_size: int = _option(65536, size(1, 1 << 30), "Source",
+        "Bytes of input in a record, rounded down to whole frames.")
+    dtype: str | None = _option(None, choice(*DTYPES), "Source",
+        "Sample type of input that does not say; c in front means I/Q pairs. Default: i16.")
+    channels: int | None = _option(None, count(1, MAX_CHANNELS), "Source",
+        "Interleaved channels of input that does not say. Default: 1.")
+    sample_rate: float | None = _option(None, number(0.001, 1e12), "Source",
+        "Frames a second of input that does not say.")
+    loop: bool = _option(False, FLAG, "Source",
+        "Play a file again from its start when it ends.")
+
+    device: str | None = _option(None, _text("DEVICE"), "Pipeline",
+        "Index or part of a name. Default: PYOPENCL_CTX, else the first GPU, else a CPU device.")
+    workload: str = _option("spectrum", _text("WORKLOAD"), "Pipeline",
+        "spectrum, copy, busy, chain, mixed, or a TOML file.")
+    fft_size: int = _option(1024, _FFT_SIZE, "Pipeline",
+        "Points in each FFT of spectrum.")
+    kernel_time: float = _option(0.005, seconds(1e-6, 10), "Pipeline",
+        "How long the kernels of busy or chain run for each buffer.")
+    param: tuple[tuple[str, float], ...] = _option((), _PARAMETERS, "Pipeline",
+        "Values for the workload's own parameters.")
+    queues: int = _option(2, count(1, 16), "Pipeline",
+        "OpenCL command queues. Commands in different queues can overlap.")
+    buffers: int = _option(16, count(1, 1024), "Pipeline",
+        "Buffers in the ring. Each one more lengthens the deadline by one period.")
+    batch: int = _option(1, count(1, 65536), "Pipeline",
+        "Records in each buffer. More of them spread the cost of a command, and add latency.")
+    layout: str = _option("per-buffer", choice("per-buffer", "per-stage", "out-of-order"), "Pipeline",
+        "What a queue serves: whole buffers in order, one stage of every buffer, or whole buffers in any order.")
+    on_overrun: str | None = _option(None, choice("drop", "overwrite", "stop", "wait"), "Pipeline",
+        "What happens when a record finds no free buffer. Default: drop, or wait for a pipe.")
+
+    duration: float | None = _option(None, seconds(0.001, 1e8), "Run",
+        "End after this long.")
+    records: int | None = _option(None, count(1, 10**15), "Run",
+        "End after the source has produced this many records.")
+    output: str | None = _option(None, _text("FILE"), "Run",
+        "Write the good results here as raw bytes, in record order.")
+    force: bool = _option(False, FLAG, "Run",
+        "Replace output files that already exist.")
+    hang_timeout: float = _option(10.0, seconds(0.1, 86400), "Run",
+        "Give up on a device or engine that makes no progress for this long.")
+
+    threads: str = _option("single", choice("single", "per-queue"), "Experiments",
+        "One host thread enqueues everything, or each queue has its own.")
+    submit: str = _option("on-arrival", choice("on-arrival", "pre-armed", "blocking"), "Experiments",
+        "Enqueue when a record is complete, ahead of time behind a signal, or waiting for each command.")
+    memory: str = _option("pinned", choice("pinned", "pageable"), "Experiments",
+        "The kind of host memory that uploads read and downloads write.")
+    allocate: str = _option("once", choice("once", "per-record"), "Experiments",
+        "Allocate device and result memory at the start, or anew each time a buffer is filled.")
+    host_time: float = _option(0.0, seconds(0, 10), "Experiments",
+        "Time that the host spends on the result of each buffer.")
+    engine: str = _option("process", choice("process", "thread"), "Experiments",
+        "Run the engine in a helper process, or in this one, where painting can cause overruns.")
+    fill: float = _option(1.0, number(0.001, 1), "Experiments",
+        "The share of each period during which the instrument writes.")
+    jitter: float = _option(0.0, number(0, 1), "Experiments",
+        "Start each record late by a random share of a period, up to this.")
+    burst: int = _option(1, count(1, 1 << 20), "Experiments",
+        "Deliver records in groups of this many at four times the rate, with pauses that keep the mean.")
+    seed: int = _option(0, count(0, 2**32 - 1), "Experiments",
+        "Seed of the simulated noise and of the jitter.")
+    # fmt: on
+
+    def with_options(self, texts: Mapping[str, str]) -> "Settings":
+        """These settings with some replaced, by option name and as typed."""
+        changes = {}
+        for key, text in texts.items():
+            option = find_option(key)
+            changes[option.name] = option.parse(text)
+        if "param" in changes:
+            changes["param"] = tuple(sorted(dict((*self.param, *changes["param"])).items()))
+        return replace(self, **changes)
+
+    def text(self, name: str) -> str:
+        value = getattr(self, name)
+        return "auto" if value is None else OPTIONS[name].kind.show(value)
+
+    def differences(self, other: "Settings") -> list[str]:
+        return [name for name in OPTIONS if getattr(self, name) != getattr(other, name)]
+
+    def as_options(self) -> dict[str, Any]:
+        """Every option that has a value, as a settings file or JSON holds it."""
+        plain: dict[str, Any] = {}
+        for name, option in OPTIONS.items():
+            value = getattr(self, name)
+            if value is None or value == ():
+                continue
+            if name == "param":
+                value = dict(value)
+            elif option.kind.placeholder in ("TIME", "SIZE") or value == MAX_RATE:
+                value = self.text(name).replace(" ", "").replace("µ", "u")
+            plain[option.key] = value
+        return plain
+
+
+OPTIONS = {spec.name: Option(spec.name, **spec.metadata) for spec in fields(Settings)}
+
+# The rest fix the stream or the files of a run, so changing one starts a new run.
+LIVE_OPTIONS = frozenset({
+    "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
+    "threads", "submit", "memory", "allocate", "host_time",
+})  # fmt: skip
+
+
+def find_option(key: str) -> Option:
+    if option := OPTIONS.get(key.strip().removeprefix("--").replace("-", "_")):
+        return option
+    raise BadInput(f"There is no option {key[:60]!r}. {suggest(key, (option.key for option in OPTIONS.values()))}")

@@ -1,0 +1,81 @@
+"""The rows of a trace. All times are nanoseconds on the host's clock since the run began."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[Any]
+Times = NDArray[np.int64]
+StageKind = Literal["upload", "kernel", "download"]
+
+NONE = -1
+
+
+class Outcome(IntEnum):
+    PROCESSED = 0
+    DROPPED = 1
+    OVERWRITTEN = 2
+    ABORTED = 3
+
+
+class Activity(IntEnum):
+    """What a span shows. Those before GATE occupy the host."""
+
+    CALL = 0  # inside an enqueue call
+    TAKE = 1  # taking a result and its stamps
+    READ = 2  # reading a replayed file
+    ALLOCATE = 3
+    WORK = 4  # the host time of the settings
+    OUTPUT = 5  # waiting for room in the output queue
+    STALL = 6  # the scheduling thread did not run when it was due to
+    GATE = 7  # a pre-armed chain waiting for its record
+    HELD = 8  # the source held back under `wait`
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """Stages are numbered through the whole run, so that rows keep their meaning when the workload changes."""
+
+    name: str
+    kind: StageKind
+    after: tuple[int, ...] = ()
+
+
+def _row(names: str) -> np.dtype[Any]:
+    small = {"buffer", "queue", "stage", "outcome", "activity"}
+    return np.dtype([(name, np.int16 if name in small else np.int64) for name in names.split()])
+
+
+# `record` is the first record of a buffer. `start` and `end` of a command are the device's own stamps.
+COMMAND = _row("record buffer queue stage bytes call_start call_end queued submitted start end")
+# A fill starts when the instrument begins to write it, and ends when the host takes its result or it is abandoned.
+FILL = _row("record count buffer outcome start complete end deadline")
+SPAN = _row("record buffer queue stage activity start end")
+# `holder` is the record that was still in the buffer.
+LOSS = _row("record count buffer holder outcome start end")
+
+
+def to_rows(values: Any, dtype: np.dtype[Any]) -> Rows:
+    """Rows from integers that are listed row by row."""
+    names = dtype.names or ()
+    grid = np.asarray(values, np.int64).reshape(-1, len(names))
+    rows = np.empty(len(grid), dtype)
+    for index, name in enumerate(names):
+        rows[name] = grid[:, index]
+    return rows
+
+
+def merge_losses(losses: Rows, keep: int) -> Rows:
+    """At most `keep` rows that cover the same times and count the same records, by joining the closest neighbours."""
+    if len(losses) <= keep:
+        return losses
+    losses = losses[np.argsort(losses["start"], kind="stable")]
+    gaps = losses["start"][1:] - np.maximum.accumulate(losses["end"])[:-1]
+    firsts = np.append(0, np.sort(np.argsort(gaps, kind="stable")[len(gaps) - keep + 1 :]) + 1)
+    merged: Rows = losses[firsts]
+    merged["count"] = np.add.reduceat(losses["count"], firsts)
+    merged["end"] = np.maximum.reduceat(losses["end"], firsts)
+    return merged

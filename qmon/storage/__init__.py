@@ -1,0 +1,1 @@
+"""Files that qmon writes and reads back."""
