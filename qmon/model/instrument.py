@@ -40,6 +40,7 @@ class Instrument(ABC):
         self.ring, self.batch, self.policy = ring, batch, policy
         self.changeover = Changeover()
         self.overran = False  # under `stop`
+        self.error: Exception | None = None  # what ended the source early
         self.held_ns = 0
         self.holds: list[tuple[int, int]] = []  # when the source was held, for the caller to collect
 
@@ -82,8 +83,12 @@ class Instrument(ABC):
         """How full a live source's intake is."""
         return None
 
+    def silent_ns(self, now_ns: int) -> int:
+        """How long a live source has sent nothing."""
+        return 0
+
     def close(self) -> None:  # noqa: B027
-        """Let go of threads. Records that never reached the ring are counted as aborted."""
+        """Records that never reached the ring are counted as aborted."""
 
 
 class PacedInstrument(Instrument):
@@ -144,7 +149,9 @@ class PacedInstrument(Instrument):
         elif self.policy == "stop":
             due = 1
         if count := min(due * self.batch, self._limit - self._next):
-            self.ring.lose(self._next, count, self._begin_ns, self._schedule.complete_ns(self._next + count - 1, 1), outcome)
+            self.ring.lose(
+                self._next, count, self._begin_ns, self._schedule.complete_ns(self._next + count - 1, 1), outcome
+            )
             self._next += count
             if self.policy == "stop":
                 self.overran, self._records = True, self._next
@@ -173,7 +180,9 @@ class PacedInstrument(Instrument):
                 self.ring.withdraw(fill)
             else:
                 fill.count = self._next - fill.record
-                fill.complete_ns = max(min(fill.complete_ns, now_ns), self._schedule.complete_ns(fill.record, fill.count))
+                fill.complete_ns = max(
+                    min(fill.complete_ns, now_ns), self._schedule.complete_ns(fill.record, fill.count)
+                )
                 self._set_deadline(fill)
         self._reschedule()
 

@@ -50,6 +50,17 @@ class Setup:
         return self.rate is not None and self.rate != MAX_RATE
 
     @property
+    def result_bytes(self) -> int:
+        """Of one record."""
+        return self.plan.result_bytes // self.settings.batch
+
+    @property
+    def patience_s(self) -> float:
+        """How long one chain may take before the device counts as hung."""
+        asked_s = sum(step.lasts_s or 0 for step in self.plan.steps)
+        return self.settings.hang_timeout + self.settings.host_time + 2 * self.settings.queues * asked_s
+
+    @property
     def period_ns(self) -> float:
         """Of a buffer; 0 where there is no schedule."""
         return 1e9 * self.settings.batch / self.rate if self.rate else 0.0
@@ -79,6 +90,8 @@ class Totals:
     queues_used: frozenset[int] = frozenset()
     held_ns: int = 0
     padded_bytes: int = 0
+    lost_upstream: int | None = None
+    holed: int = 0  # processed records in which data lost upstream left a hole
     # When the counts last rose, so that slow rates can be told without waiting for many records.
     produced_at_ns: int = 0
     processed_at_ns: int = 0
@@ -95,6 +108,7 @@ class Report:
     occupied: int = 0  # the most buffers in use at once
     oldest_used: float | None = None  # of its deadline, by the oldest record still in flight
     intake_share: float | None = None
+    silent_ns: int = 0  # since a live source last sent anything
     commands: Rows = field(default_factory=lambda: np.empty(0, COMMAND))
     fills: Rows = field(default_factory=lambda: np.empty(0, FILL))
     spans: Rows = field(default_factory=lambda: np.empty(0, SPAN))
@@ -110,6 +124,8 @@ class Report:
             since_ns=(earlier or self).since_ns,
             time_ns=self.time_ns,
             settled_ns=self.settled_ns,
+            intake_share=self.intake_share,
+            silent_ns=self.silent_ns,
             occupied=max(self.occupied, (earlier or self).occupied),
         )
 
@@ -117,6 +133,7 @@ class Report:
 @dataclass(frozen=True, slots=True)
 class Devices:
     devices: tuple[DeviceInfo, ...]
+    error: QmonError | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,5 +182,10 @@ class Stop:
     pass
 
 
-Request = Start | Change | Stop
+@dataclass(frozen=True, slots=True)
+class ListDevices:
+    pass
+
+
+Request = Start | Change | Stop | ListDevices
 Message = Devices | Started | Report | Changed | Refused | Notice | Finished

@@ -44,6 +44,7 @@ class Fill:
     data: Bytes | None = None
     chained: bool = False
     spoiled_ns: int = NONE
+    holed: tuple[int, ...] = ()  # its records in which silence stands for data lost upstream
 
 
 class Ring:

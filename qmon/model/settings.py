@@ -1,6 +1,7 @@
 """What a run is asked to do. One table of options serves the flags, the settings file and the window."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -71,9 +72,13 @@ def _parse_fft_size(text: str) -> int:
     return value
 
 
+def _parse_pairs(text: str) -> tuple[tuple[str, str], ...]:
+    pairs = (pair.split("=", 1) for pair in re.split(r",(?=\s*[\w-]+\s*=)", text.strip(", ")) if pair)
+    return tuple(sorted({name.strip(): value.strip() for name, value in pairs}.items()))
+
+
 def _parse_parameters(text: str) -> tuple[tuple[str, float], ...]:
-    pairs = (pair.split("=") for pair in text.split(",") if pair.strip())
-    return tuple(sorted({name.strip(): units.parse_number(value) for name, value in pairs}.items()))
+    return tuple((name, units.parse_number(value)) for name, value in _parse_pairs(text))
 
 
 FLAG = Kind(lambda text: bool(("false", "true").index(text.lower())), lambda on: str(on).lower(), "true or false", "")
@@ -90,6 +95,12 @@ _PARAMETERS = Kind(
     lambda pairs: ",".join(f"{name}={units.exact_number(value)}" for name, value in pairs),
     "NAME=NUMBER, with commas between several",
     "NAME=X",
+)
+_PAIRS = Kind(
+    _parse_pairs,
+    lambda pairs: ",".join(f"{name}={value}" for name, value in pairs),
+    "NAME=VALUE, with commas between several",
+    "NAME=VALUE",
 )
 
 
@@ -125,7 +136,8 @@ class Settings:
     """Times are in seconds and sizes in bytes. None leaves the choice to the source or the machine."""
 
     source: str = _option("sim", _text("SOURCE"), "Source",
-        "sim, a WAV, .npy or raw file, a named pipe, or - for standard input.")
+        "sim, a file, a named pipe, - for standard input, udp://HOST:PORT, zmq+tcp://HOST:PORT, cmd:COMMAND "
+        "or py:MODULE:NAME.")
     rate: float | None = _option(None, _RATE, "Source",
         "Records a second, or max for as fast as the pipeline takes them. Default: the source's own.")
     record_size: int = _option(65536, size(1, 1 << 30), "Source",
@@ -136,8 +148,14 @@ class Settings:
         "Interleaved channels of input that does not say. Default: 1.")
     sample_rate: float | None = _option(None, number(0.001, 1e12), "Source",
         "Frames a second of input that does not say.")
+    centre_frequency: float | None = _option(None, number(0, 1e15), "Source",
+        "The frequency in the middle of an I/Q spectrum, in Hz.")
+    header: str = _option("none", choice("none", "seq", "seq-size", "gnuradio"), "Source",
+        "What comes before the samples: seq or seq-size in a UDP packet, gnuradio in a ZeroMQ message.")
+    source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
+        "Options of a plug-in, or dataset=PATH in an HDF5 file.")
     loop: bool = _option(False, FLAG, "Source",
-        "Play a file again from its start when it ends.")
+        "When the source ends, play a file again, restart a command, or wait for a named pipe's next writer.")
 
     device: str | None = _option(None, _text("DEVICE"), "Pipeline",
         "Index or part of a name. Default: PYOPENCL_CTX, else the first GPU, else a CPU device.")
@@ -165,11 +183,30 @@ class Settings:
     records: int | None = _option(None, count(1, 10**15), "Run",
         "End after the source has produced this many records.")
     output: str | None = _option(None, _text("FILE"), "Run",
-        "Write the good results here as raw bytes, in record order.")
+        "Write the good results here in record order: raw bytes, or HDF5 if the name ends in .h5.")
     force: bool = _option(False, FLAG, "Run",
         "Replace output files that already exist.")
     hang_timeout: float = _option(10.0, seconds(0.1, 86400), "Run",
         "Give up on a device or engine that makes no progress for this long.")
+
+    record: str | None = _option(None, _text("FILE"), "Recording",
+        "Keep the whole run in this .qmon file.")
+    record_limit: int = _option(4 << 30, size(1 << 20, 1 << 44), "Recording",
+        "Past this size a recording keeps its summaries and the detail around overruns, and thins the rest.")
+    trigger: str = _option("off", choice("off", "overrun", "headroom"), "Recording",
+        "On an overrun, or on low headroom too: save the moment into the trigger folder, or freeze the view.")
+    trigger_headroom: float = _option(0.2, number(0, 1), "Recording",
+        "The headroom below which the headroom trigger fires, as a share of the deadline.")
+    trigger_folder: str | None = _option(None, _text("FOLDER"), "Recording",
+        "Where each trigger saves a recording and a screenshot. With none, a trigger freezes the window's view.")
+    trigger_time: float = _option(2.0, seconds(0.1, 60), "Recording",
+        "How much a trigger saves before and after its moment.")
+    trigger_quota: int = _option(1 << 30, size(1 << 20, 1 << 44), "Recording",
+        "Triggers are only counted once the folder's captures take this much.")
+    metrics_port: int | None = _option(None, count(1, 65535), "Recording",
+        "Serve Prometheus metrics on this port.")
+    metrics_host: str = _option("127.0.0.1", _text("HOST"), "Recording",
+        "The address on which metrics are served.")
 
     threads: str = _option("single", choice("single", "per-queue"), "Experiments",
         "One host thread enqueues everything, or each queue has its own.")
@@ -217,7 +254,7 @@ class Settings:
             value = getattr(self, name)
             if value is None or value == ():
                 continue
-            if name == "param":
+            if isinstance(value, tuple):
                 value = dict(value)
             elif option.kind.placeholder in ("TIME", "SIZE") or value == MAX_RATE:
                 value = self.text(name).replace(" ", "").replace("µ", "u")

@@ -1,6 +1,7 @@
 """What the engine needs from a source of records and from a writer of results."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -15,10 +16,23 @@ class SourceInfo:
     sample_rate: float | None
     frames: int | None = None  # of a file
     notices: tuple[str, ...] = ()
+    centre_frequency: float | None = None
+
+
+def runs_code(source: str) -> bool:
+    return source.startswith(("cmd:", "py:"))
+
+
+def names_a_file(source: str) -> bool:
+    return not (source in ("sim", "-") or "://" in source or source.startswith("sim:") or runs_code(source))
 
 
 class Source(ABC):
     info: SourceInfo
+
+    def news(self) -> list[str]:
+        """What the operator should hear of, each thing once. Called from another thread than the one that reads."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Let go of files and sockets."""
@@ -40,19 +54,38 @@ class Replay(Source):
 
 
 class Stream(Source):
-    """Bytes that arrive when their sender likes."""
+    """Bytes that arrive when their sender likes. One thread calls `receive`, and nothing else does."""
+
+    can_be_held = True  # whether the sender waits when nothing is read
+    lost_upstream: int | None = None  # packets or messages that the sender's numbering shows never arrived
+
+    def __init__(self) -> None:
+        # Where silence stands for missing data, or (with no length) where data is missing: rising positions among
+        # all the bytes that `receive` has stored. Each is added before the call that stores its first byte returns.
+        self.holes: deque[tuple[int, int]] = deque()
 
     @abstractmethod
     def receive(self, into: Bytes) -> int:
-        """Store what has arrived and return its length. Return 0 after a short silence; raise EOFError at the end."""
+        """Store what has arrived and return its length. Return 0 after 50 ms of silence; raise EOFError at the end."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """The good results of one buffer."""
+
+    record: int
+    data: Bytes  # a row for each record
+    begin_ns: int
+    complete_ns: int
+    holed: tuple[int, ...] = ()
 
 
 class ResultWriter(Protocol):
     def has_room(self) -> bool:
         """Whether `put` may be called. Raises Failure once writing has failed."""
 
-    def put(self, record: int, count: int, data: Bytes) -> None:
-        """Take over `data`, the results of `count` records from `record` on, without waiting for the disk."""
+    def put(self, result: Result) -> None:
+        """Take over a result without waiting for the disk."""
 
     def close(self, produced: int) -> None:
         """Write what is left. Raises Failure if anything could not be written."""

@@ -31,8 +31,9 @@ class Activity(IntEnum):
     WORK = 4  # the host time of the settings
     OUTPUT = 5  # waiting for room in the output queue
     STALL = 6  # the scheduling thread did not run when it was due to
-    GATE = 7  # a pre-armed chain waiting for its record
-    HELD = 8  # the source held back under `wait`
+    REPORT = 7  # publishing this trace
+    GATE = 8  # a pre-armed chain waiting for its record
+    HELD = 9  # the source held back under `wait`
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,12 +123,14 @@ class _Planner:
                 raise ValueError(f"{name} cannot be {value:g}. Give {noun} from {parameter.min} to {parameter.max}.")
             self._names[name] = int(value) if parameter.whole else float(value)
 
-    def _number(self, formula: Formula, place: str, more: tuple[str, ...] = ()) -> float:
+    def _number(self, formula: Formula, place: str, buffers: tuple[str, ...] = ()) -> float:
         try:
-            # `more` lets a misspelt buffer be recognised; the NaN keeps a buffer out of arithmetic.
-            value = evaluate(formula, dict.fromkeys(more, float("nan")) | self._names)
+            # The buffers are among the names so that a misspelt one is recognised.
+            value = evaluate(formula, dict.fromkeys(buffers, 1) | self._names)
         except ValueError as error:
             raise ValueError(f"in {place}, {error}") from None
+        if misused := names_in(formula).intersection(buffers):
+            raise ValueError(f"in {place}, the buffer {misused.pop()} stands in a formula. Give it alone.")
         self._uses |= names_in(formula)
         return value
 

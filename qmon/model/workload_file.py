@@ -91,9 +91,15 @@ def load_workload(name: str) -> Workload:
 
 
 def _explained(problem: str) -> str:
-    problem = problem.replace("`$.", "`").replace(" - at ", " in ").replace("Object contains unknown field", "unknown key")
+    problem = (
+        problem.replace("`$.", "`").replace(" - at ", " in ").replace("Object contains unknown field", "unknown key")
+    )
     if unknown := re.match(r"unknown key `(.*?)`(?: in `(\w+))?", problem):
-        tables: dict[str, type[msgspec.Struct]] = {"stages": StageSpec, "parameters": Parameter, "requires": Requirement}
+        tables: dict[str, type[msgspec.Struct]] = {
+            "stages": StageSpec,
+            "parameters": Parameter,
+            "requires": Requirement,
+        }
         return f"{problem}. {suggest(unknown[1], tables.get(unknown[2], Spec).__struct_fields__)}"
     return f"{problem.replace('Object missing required field', 'missing key')}. Correct it there."
 

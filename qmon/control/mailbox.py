@@ -1,0 +1,43 @@
+"""A queue of messages that never makes its writer wait: past a limit, reports lose their detail but not their counts."""
+
+from collections import deque
+from threading import Condition
+
+from qmon.model.messages import Message, Report
+
+_MAX_BYTES = 32 << 20
+_REPORT_BYTES = 40_000  # its histograms
+
+
+def _size(message: Message) -> int:
+    if not isinstance(message, Report):
+        return 0
+    rows = (message.commands, message.fills, message.spans, message.losses)
+    previews = sum(one.data.nbytes + (0 if one.spectra is None else one.spectra.nbytes) for one in message.previews)
+    return _REPORT_BYTES + previews + sum(one.nbytes for one in rows)
+
+
+class Mailbox:
+    def __init__(self, max_bytes: int = _MAX_BYTES) -> None:
+        self._messages: deque[Message] = deque()
+        self._changed = Condition()
+        self._bytes, self._max_bytes = 0, max_bytes
+
+    def put(self, message: Message) -> None:
+        with self._changed:
+            if isinstance(message, Report) and self._bytes > self._max_bytes:
+                last = self._messages[-1]
+                thinned = last if isinstance(last, Report) and not last.detailed else None
+                if thinned is not None:
+                    self._bytes -= _size(self._messages.pop())
+                message = message.without_detail(thinned)
+            self._bytes += _size(message)
+            self._messages.append(message)
+            self._changed.notify()
+
+    def get(self, timeout_s: float | None = 0) -> Message | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._messages, timeout_s):
+                return None
+            self._bytes -= _size(self._messages[0])
+            return self._messages.popleft()

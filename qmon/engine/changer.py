@@ -1,0 +1,105 @@
+"""Changing settings under a running instrument: build beside the old pipeline, drain, switch, free."""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from threading import Thread
+from typing import TypeVar
+
+import pyopencl as cl
+
+from qmon.engine.builder import Build, build, draft
+from qmon.engine.devices import Device, Hung
+from qmon.engine.feed import Feed
+from qmon.engine.scheduler import Scheduler
+from qmon.model.errors import BadInput, QmonError
+from qmon.model.messages import Change, Changed, Message, Refused
+from qmon.model.schedule import NEVER
+from qmon.model.settings import LIVE_OPTIONS, OPTIONS
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+
+def _in_background(work: Callable[[], T]) -> Steps[T]:
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    # A daemon, since a hanging kernel in a new workload must not keep the process alive.
+    thread = Thread(target=run, name="qmon change", daemon=True)
+    thread.start()
+    while thread.is_alive():
+        yield
+    return future.result()
+
+
+class Changer:
+    """Runs on the scheduling thread, a small step for each call of `step`."""
+
+    def __init__(self, device: Device, feed: Feed, scheduler: Scheduler, send: Callable[[Message], None]) -> None:
+        self._device, self._feed, self._scheduler, self._send = device, feed, scheduler, send
+        self._wanted: Change | None = None
+        self._steps: Steps[None] | None = None
+        self._now_ns = 0
+        self.busy = False
+
+    def request(self, change: Change) -> None:
+        """Of the requests that come in during one change, the last one counts."""
+        self._wanted = Change(change.settings, change.reload or (self._wanted is not None and self._wanted.reload))
+        self.busy = True
+
+    def step(self, now_ns: int) -> None:
+        self._now_ns = now_ns
+        if self._steps is None and self._wanted is not None:
+            self._steps, self._wanted = self._change(self._wanted), None
+        if self._steps is None or next(self._steps, self) is self:
+            self._steps, self.busy = None, self._wanted is not None
+
+    def _change(self, change: Change) -> Steps[None]:
+        device, feed, running = self._device, self._feed, self._scheduler.build
+        instrument, disturbed = feed.instrument, False
+        try:
+            if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
+                raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
+            wanted = yield from _in_background(lambda: draft(device, feed, change.settings, running, change.reload))
+            if disturbed := not wanted.keeps_pipeline:
+                instrument.changeover.open()
+                self._scheduler.disturbed_until_ns = NEVER
+            new = yield from _in_background(lambda: build(device, feed, wanted, running))
+        except Hung:
+            raise
+        except (QmonError, cl.Error) as error:
+            self._send(Refused(self._now_ns, change.settings, str(error)))
+        else:
+            old = [running]
+            running = new
+            yield from self._switch(old[0], new)
+            yield from _in_background(old.clear)
+        if disturbed:
+            yield from self._catch_up()
+
+    def _switch(self, old: Build, new: Build) -> Steps[None]:
+        instrument, setup = self._feed.instrument, new.setup
+        if setup.rate is not None and setup.rate != old.setup.rate:
+            instrument.set_rate(setup.rate, self._now_ns)
+        instrument.policy = setup.policy
+        if new.pipeline is not old.pipeline:
+            self._feed.pause(setup, new.blocks, self._now_ns)
+            while not instrument.quiet or instrument.ring.occupied or self._scheduler.chains:
+                yield
+            self._feed.resume(setup, new.blocks)
+        self._scheduler.switch(new)
+        self._send(Changed(self._now_ns, setup))
+
+    def _catch_up(self) -> Steps[None]:
+        instrument = self._feed.instrument
+        instrument.changeover.close(
+            self._now_ns, instrument.lag_ns(self._now_ns), self._scheduler.build.setup.period_ns
+        )
+        while self._wanted is None and instrument.changeover.excuses(self._now_ns) and instrument.lag_ns(self._now_ns):
+            yield
+        self._scheduler.disturbed_until_ns = self._now_ns

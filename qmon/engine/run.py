@@ -1,0 +1,195 @@
+"""One run, from opening the device to the last report."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from time import perf_counter_ns, sleep
+
+from qmon.engine.builder import build, draft
+from qmon.engine.changer import Changer
+from qmon.engine.clock import DeviceClock
+from qmon.engine.collector import Collector
+from qmon.engine.devices import Device, hung
+from qmon.engine.feed import Feed, PatternFeed, ReplayFeed
+from qmon.engine.live_feed import StreamFeed
+from qmon.engine.scheduler import Scheduler
+from qmon.model.errors import BadInput
+from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
+from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.source import Pattern, Replay, ResultWriter, Source, Stream
+from qmon.model.trace import NONE, Activity
+
+_REPORT_NS = 33_000_000
+_STALL_NS = 1_000_000
+_LONGEST_NAP_NS = 1_000_000
+_SHORTEST_NAP_NS = 20_000
+_OVERSLEEP_NS = 80_000
+_SPIN_BELOW_NS = 20_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """The engine's ties to the rest of qmon."""
+
+    send: Callable[[Message], None]
+    requests: SimpleQueue[Request | None]  # None ends the worker
+    open_source: Callable[[Settings], Source]
+    open_writer: Callable[[Setup, float], ResultWriter | None]
+
+
+def _feed(source: Source, settings: Settings) -> Feed:
+    frame_bytes = source.info.format.frame_bytes
+    if not (frames := settings.record_size // frame_bytes):
+        raise BadInput(
+            f"A record of {settings.record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size."
+        )
+    if isinstance(source, Pattern):
+        return PatternFeed(source, frames)
+    if isinstance(source, Replay):
+        return ReplayFeed(source, frames)
+    assert isinstance(source, Stream)
+    return StreamFeed(source, frames)
+
+
+class Run:
+    def __init__(self, device: Device, settings: Settings, wiring: Wiring) -> None:
+        self._device, self._settings, self._wiring = device, settings, wiring
+        self._stopped = self._ends_worker = False
+        self._stuck: tuple[object, int] = (None, 0)
+
+    def go(self) -> str:
+        """Returns why it ended. Whatever happens, the last report balances and everything is closed."""
+        device, settings, send = self._device, self._settings, self._wiring.send
+        with ExitStack() as stack:
+            stack.callback(lambda: self._wiring.requests.put(None) if self._ends_worker else None)
+            source = self._wiring.open_source(settings)
+            stack.callback(source.close)
+            feed = self._feed = _feed(source, settings)
+            first = build(device, feed, draft(device, feed, settings))
+            self._clock = DeviceClock(device)
+            if writer := self._wiring.open_writer(first.setup, time.time()):
+                stack.callback(lambda: writer.close(feed.instrument.ring.ledger.produced))
+            epoch_ns = self._epoch_ns = perf_counter_ns()
+            send(Started(first.setup, time.time()))
+            for text in filter(None, (device.notice, *source.info.notices)):
+                send(Notice(text))
+            feed.start(first.setup, first.blocks, epoch_ns)
+            self._collector = Collector(feed.instrument, self._clock, epoch_ns)
+            self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
+            self._changer = Changer(device, feed, self._scheduler, send)
+            del first  # or its memory would outlive a change
+            stack.callback(lambda: self._publish(perf_counter_ns() - epoch_ns, last=True))
+            stack.callback(self._scheduler.close)
+            stack.callback(feed.close)
+            self._loop()
+        if feed.instrument.error is not None:
+            raise feed.instrument.error
+        return self._why_ended()
+
+    def _loop(self) -> None:
+        instrument, scheduler, changer, collector = (
+            self._feed.instrument,
+            self._scheduler,
+            self._changer,
+            self._collector,
+        )
+        advance, step, ring, ledger = instrument.advance, scheduler.step, instrument.ring, instrument.ring.ledger
+        epoch_ns, requests = self._epoch_ns, self._wiring.requests
+        report_ns, produced, awake_ns, spins = _REPORT_NS, 0, NONE, self._may_spin()
+        while True:
+            now_ns = perf_counter_ns() - epoch_ns
+            if awake_ns != NONE and now_ns - awake_ns > _STALL_NS:
+                collector.span(Activity.STALL, awake_ns, now_ns)
+            advance(now_ns)
+            if ledger.produced != produced:
+                produced, collector.produced_at_ns = ledger.produced, now_ns
+            if not requests.empty():
+                self._obey(requests.get(), now_ns)
+            if changer.busy:
+                changer.step(now_ns)
+            awake_ns = NONE
+            worked = step(now_ns)
+            # A report waits a little for a moment when no record needs the host.
+            if now_ns >= report_ns + (_REPORT_NS // 4 if worked else 0):
+                self._tick(now_ns - report_ns + _REPORT_NS)
+                report_ns, spins = now_ns + _REPORT_NS, self._may_spin()
+            elif not worked:
+                if not (scheduler.chains or ring.waiting or changer.busy) and instrument.exhausted(now_ns):
+                    return
+                awake_ns = now_ns
+                if not spins or changer.busy:
+                    awake_ns += (nap_ns := self._nap_ns(now_ns))
+                    if nap_ns:
+                        sleep(nap_ns / 1e9)
+
+    def _may_spin(self) -> bool:
+        """Waking from a sleep can take a millisecond, but spinning starves a CPU device and this process's threads."""
+        setup = self._scheduler.build.setup
+        settings = setup.settings
+        alone = not (
+            self._feed.has_thread or settings.output or settings.engine == "thread" or settings.threads != "single"
+        )
+        spare_core = setup.device.kind != "CPU" and (os.cpu_count() or 1) >= 4
+        return alone and spare_core and (setup.deadline_ns or 0) < _SPIN_BELOW_NS
+
+    def _nap_ns(self, now_ns: int) -> int:
+        chain = self._scheduler.waiting_for_device()
+        nap_ns = _LONGEST_NAP_NS // 4 if self._feed.has_thread else _LONGEST_NAP_NS
+        if chain is not None:  # look often at a young chain, so that the delay stays a small share of its time
+            age_ns = now_ns - max(chain.since_ns, self._collector.processed_at_ns)
+            nap_ns = min(nap_ns, max(_SHORTEST_NAP_NS, age_ns // 16))
+        return max(0, min(nap_ns, self._feed.instrument.next_event_ns(now_ns) - now_ns - _OVERSLEEP_NS))
+
+    def _obey(self, request: Request | None, now_ns: int) -> None:
+        if isinstance(request, Change) and not self._stopped:
+            self._changer.request(request)
+        elif request is None:  # meant for the worker, once this run has drained
+            self._ends_worker = True
+        elif isinstance(request, Stop):
+            self._stopped = True
+            self._feed.instrument.stop(now_ns)
+
+    def _tick(self, since_last_ns: int) -> None:
+        start_ns = perf_counter_ns() - self._epoch_ns
+        self._watch(since_last_ns)
+        self._clock.update()
+        self._publish(start_ns)
+        self._collector.span(Activity.REPORT, start_ns, perf_counter_ns() - self._epoch_ns)
+
+    def _watch(self, since_last_ns: int) -> None:
+        """Counts only the time for which this thread was running, so that a suspended engine blames no kernel."""
+        chain, setup = self._scheduler.waiting_for_device(), self._scheduler.build.setup
+        stuck_ns = self._stuck[1] + min(since_last_ns, 3 * _REPORT_NS) if chain and chain.fill is self._stuck[0] else 0
+        self._stuck = (chain.fill if chain else None, stuck_ns)
+        if stuck_ns > setup.patience_s * 1e9:
+            raise hung(stuck_ns / 1e9)
+
+    def _publish(self, now_ns: int, last: bool = False) -> None:
+        feed, chains, setup = self._feed, self._scheduler.chains, self._scheduler.build.setup
+        for text in feed.source.news():
+            self._wiring.send(Notice(text))
+        oldest = chains[0] if chains and not last else None
+        report = self._collector.report(
+            now_ns, min(now_ns, oldest.since_ns) if oldest else now_ns, setup.rate != MAX_RATE
+        )
+        used = None
+        if oldest and oldest.fill.deadline_ns > 0 and oldest.fill.begin_ns >= self._scheduler.disturbed_until_ns:
+            used = max(0, now_ns - oldest.fill.complete_ns) / oldest.fill.deadline_ns
+        lost_upstream = feed.source.lost_upstream if isinstance(feed.source, Stream) else None
+        totals = replace(report.totals, padded_bytes=feed.padded_bytes, lost_upstream=lost_upstream)
+        self._wiring.send(replace(report, totals=totals, oldest_used=used))
+
+    def _why_ended(self) -> str:
+        instrument, settings = self._feed.instrument, self._settings
+        if instrument.overran:
+            return "overrun"
+        if settings.records and instrument.ring.ledger.produced >= settings.records:
+            return "records"
+        if self._stopped:
+            return "stopped"
+        if settings.duration and perf_counter_ns() - self._epoch_ns >= settings.duration * 1e9:
+            return "duration"
+        return "end of source"

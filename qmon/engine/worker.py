@@ -1,0 +1,51 @@
+"""The engine's thread: it answers requests, one run after another, and every failure becomes a message."""
+
+import traceback
+from collections.abc import Callable
+
+import pyopencl as cl
+
+from qmon.engine.devices import Device, find_devices
+from qmon.engine.run import Run, Wiring
+from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.messages import Devices, Finished, ListDevices, Start
+
+
+class Worker:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._devices: dict[str | None, Device] = {}
+
+    def serve(self) -> None:
+        while (request := self._wiring.requests.get()) is not None:
+            match request:
+                case ListDevices():
+                    self._list_devices()
+                case Start(settings):
+                    self._finish(lambda: Run(self._device(settings.device), settings, self._wiring).go())  # noqa: B023
+
+    def _device(self, wanted: str | None) -> Device:
+        """A context, and the kernels built in it, serve all runs in a row on one device."""
+        if wanted not in self._devices:
+            self._devices = {wanted: Device(wanted)}
+        return self._devices[wanted]
+
+    def _list_devices(self) -> None:
+        try:
+            self._wiring.send(Devices(tuple(info for info, _ in find_devices())))
+        except Failure as error:
+            self._wiring.send(Devices((), error))
+
+    def _finish(self, job: Callable[[], str]) -> None:
+        try:
+            self._wiring.send(Finished(job()))
+            return
+        except QmonError as error:
+            # Plain classes, since whoever reads this need not import the engine.
+            failure = BadInput(str(error)) if isinstance(error, BadInput) else Failure(str(error))
+        except (cl.Error, MemoryError) as error:
+            failure = Failure(f"The device failed: {error}. Check the kernels' indexing, or use less memory.")
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            failure = Failure(f"The engine failed: {error!r} in {place.name}, line {place.lineno}. Please report this.")
+        self._wiring.send(Finished("error", failure))

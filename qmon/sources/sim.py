@@ -1,0 +1,41 @@
+"""A simulated digitiser: two tones, a chirp and noise."""
+
+import numpy as np
+
+from qmon.model.samples import Bytes
+from qmon.model.settings import Settings
+from qmon.model.source import Pattern
+from qmon.sources.describe import describe
+
+# No power of two, so that successive laps do not cut the signal into the same records.
+_PERIOD_SAMPLES = 2_000_000
+TONES = ((0.05, 0.3), (0.21, 0.1))  # cycles a sample, and amplitude
+_CHIRP = (0.02, 0.48, 0.15)  # from, to, and amplitude
+_NOISE = 0.01
+
+
+class Simulator(Pattern):
+    def __init__(self, settings: Settings) -> None:
+        self.info = describe(settings, "SIMULATED", "simulated digitiser")
+        self._seed = settings.seed
+
+    def period(self) -> Bytes:
+        form = self.info.format
+        frames = max(1, _PERIOD_SAMPLES // form.channels // 400) * 400  # whole cycles of the tones, and of the chirp
+        at, (low, high, amplitude) = np.arange(frames, dtype=np.float64), _CHIRP
+        waves = [(frequency * at[:400], size) for frequency, size in TONES]
+        waves.append(((low + (high - low) / (2 * frames) * at) * at, amplitude))
+        shape = (frames, form.channels, form.components)
+        values = np.random.default_rng(self._seed).standard_normal(shape, np.float32) * np.float32(_NOISE)
+        gains = np.linspace(1, 0.5, form.channels, dtype=np.float32)
+        for cycles, size in waves:
+            angle = (2 * np.pi * (cycles - np.floor(cycles))).astype(np.float32)
+            for component, wave in enumerate((np.cos, np.sin)[: form.components]):
+                values[:, :, component] += np.tile(size * wave(angle), frames // len(angle))[:, None] * gains
+        if form.component.kind != "f":
+            values = np.rint(values * form.full_scale + form.silence)
+        return values.astype(form.component).reshape(-1).view(np.uint8)
+
+
+def open_source(settings: Settings) -> Simulator:
+    return Simulator(settings)

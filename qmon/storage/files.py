@@ -1,0 +1,39 @@
+"""Creating files without harming the ones that are there."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qmon.model.errors import BadInput, Failure
+
+
+def claim(name: str, force: bool) -> Path:
+    """A path that may be written: nothing of value is there, or the operator has agreed to replace it."""
+    path = Path(name).expanduser()
+    try:
+        if path.is_dir():
+            raise BadInput(f"{path} is a folder. Name a file.")
+        if not path.parent.is_dir():
+            raise BadInput(f"The folder {path.parent} does not exist. Create it, or name another.")
+        if not force and path.is_file() and path.stat().st_size:
+            raise BadInput(f"{path} already exists. Name another file, or add --force to replace it.")
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    return path
+
+
+def write_failure(path: Path, error: OSError) -> Failure:
+    return Failure(f"Cannot write {path}: {error.strerror or error}. Free some space there, or name another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once it is whole."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".qmon-") as folder:
+            yield (scratch := Path(folder) / path.name)
+            os.replace(scratch, path.resolve())  # noqa: PTH105
+    except OSError as error:
+        raise write_failure(path, error) from None

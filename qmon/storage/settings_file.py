@@ -1,0 +1,64 @@
+"""Settings as a TOML file. Its keys are the names of the options."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from qmon.model.errors import BadInput
+from qmon.model.files import read_toml
+from qmon.model.settings import Settings, find_option
+from qmon.model.source import names_a_file
+from qmon.model.workload_file import BUILT_IN
+from qmon.storage.files import replacing
+
+VERSION = 1
+
+
+def _paths(settings: Settings) -> dict[str, Path]:
+    names = ["output", "record", "trigger_folder"]
+    names += ["source"] * names_a_file(settings.source) + ["workload"] * (settings.workload not in BUILT_IN)
+    return {name: Path(value).expanduser() for name in names if (value := getattr(settings, name))}
+
+
+def _text(key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        if find_option(key).kind.placeholder.startswith("NAME="):
+            return ",".join(f"{name}={one}" for name, one in value.items())
+    elif not isinstance(value, list):
+        return str(value)
+    raise BadInput(f"{key} cannot be a list or a table. Give it one value.")
+
+
+def from_options(table: dict[str, Any], base: Settings | None = None) -> Settings:
+    """The reverse of `Settings.as_options`."""
+    names = [find_option(key).key for key in table]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise BadInput(f"{twice} is given twice. Remove one.")
+    return (base or Settings()).with_options({key: _text(key, value) for key, value in table.items()})
+
+
+def load_settings(path: Path) -> Settings:
+    """Paths in the file count from the file's own folder."""
+    table = read_toml(path, VERSION)
+    try:
+        settings = from_options(table)
+    except BadInput as error:
+        raise BadInput(f"{path.name}: {error}") from None
+    changes: dict[str, Any] = {name: str(path.parent.absolute() / one) for name, one in _paths(settings).items()}
+    return replace(settings, **changes)
+
+
+def save_settings(settings: Settings, path: Path) -> None:
+    """Consent to replace files is not saved: it was given for one run."""
+    folder = Path(os.path.abspath(path.parent))  # noqa: PTH100
+    changes: dict[str, Any] = {}
+    for name, one in _paths(settings).items():
+        whole = Path(os.path.abspath(one))  # noqa: PTH100
+        changes[name] = f"./{whole.relative_to(folder).as_posix()}" if whole.is_relative_to(folder) else str(whole)
+    options = replace(settings, **changes).as_options()
+    del options["force"]
+    with replacing(path) as scratch:
+        scratch.write_text(tomli_w.dumps({"version": VERSION, **options}), encoding="utf-8")
