@@ -13,12 +13,13 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 
 import qmon
+from qmon.control.helper import HELPER_FLAG
 from qmon.control.mailbox import Mailbox
 from qmon.model.errors import Failure
-from qmon.model.messages import Finished, Message, Request, Stop
+from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Message, Request, Stop
 
-HELPER_FLAG = "--helper-process"  # how a stand-alone build, which has no `python -m`, starts its helper
 _CLOSE_S = 4
+_LIST_S = 60
 
 
 class Engine(ABC):
@@ -60,11 +61,17 @@ def _interrupts_blocked() -> Iterator[None]:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def own_command(*arguments: str) -> list[str]:
+    """A command line that starts this very qmon, and finds no module that happens to lie in the working folder."""
+    if getattr(sys, "frozen", False):
+        return [sys.executable, *arguments]
+    start = f"import sys; sys.path.append({str(Path(qmon.__file__).parents[1])!r}); from qmon.__main__ import main; main()"
+    return [sys.executable, "-P", "-c", start, *arguments]
+
+
 def _spawn(handle: int) -> "subprocess.Popen[bytes]":
     """Unlike `multiprocessing`, this leaves the child its standard input."""
-    # The helper must find this very qmon, and no module that happens to lie in the working folder.
-    start = f"import sys; sys.path.append({str(Path(qmon.__file__).parents[1])!r}); import qmon.control.helper as h; h.main({handle})"
-    command = (
+    command = own_command(HELPER_FLAG, str(handle))
         [sys.executable, HELPER_FLAG, str(handle)]
         if getattr(sys, "frozen", False)
         else [sys.executable, "-P", "-c", start]
@@ -154,3 +161,14 @@ class ThreadEngine(Engine):
 
 def start_engine(kind: str = "process") -> Engine:
     return ThreadEngine() if kind == "thread" else ProcessEngine()
+
+
+def list_devices() -> tuple[DeviceInfo, ...]:
+    with contextlib.closing(start_engine()) as engine:
+        engine.send(ListDevices())
+        answer = engine.inbox.get(_LIST_S)
+    if isinstance(answer, Devices | Finished) and answer.error:
+        raise answer.error
+    if not isinstance(answer, Devices):
+        raise Failure(f"No OpenCL driver answered within {_LIST_S} s. Check the GPU and its driver.")
+    return answer.devices

@@ -13,6 +13,7 @@ from typing import Any
 from qmon.control.mailbox import Mailbox
 from qmon.model.messages import Request, Stop
 
+HELPER_FLAG = "--helper-process"
 _SWITCH_INTERVAL_S = 1e-4
 _LAST_DRAIN_S = 3
 

@@ -81,6 +81,7 @@ def _numbered(plan: Plan, before: Setup | None) -> tuple[tuple[Stage, ...], int]
 def build(device: Device, feed: Feed, wanted: Draft, running: Build | None = None) -> Build:
     setup, settings = wanted.setup, wanted.setup.settings
     if running and wanted.keeps_pipeline:
+        setup = replace(setup, pinned_upload_ns=running.pipeline.pinned_upload_ns)
         return replace(running, setup=setup, arguments=running.pipeline.arguments_for(setup.plan))
     try:
         blocks = running.blocks if running and wanted.keeps_blocks else feed.allocate(device.queue(), settings)
@@ -92,4 +93,5 @@ def build(device: Device, feed: Feed, wanted: Draft, running: Build | None = Non
         raise BadInput(
             f"The driver refuses the workload {setup.plan.name} ({error}). Check its sizes and args."
         ) from None
+    setup = replace(setup, pinned_upload_ns=pipeline.pinned_upload_ns)
     return Build(setup, wanted.workload, blocks, pipeline, pipeline.arguments)

@@ -8,7 +8,7 @@ import pyopencl as cl
 from qmon.engine.arguments import typed_arguments
 from qmon.engine.devices import Device, wait_for
 from qmon.engine.memory import host_blocks
-from qmon.engine.slot import Arguments, Slot
+from qmon.engine.slot import Arguments, Command, Slot
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.workload import SPIN, Plan
@@ -40,6 +40,7 @@ class Pipeline:
         self._clear()
         self._warm_up(warmed, typed, sample)
         self.arguments = self.arguments_for(plan)
+        self.pinned_upload_ns = self._try_pinned(warmed[0], len(sample)) if settings.memory == "pageable" else None
         for slot in self.slots:
             if self.per_record:
                 slot.free()
@@ -114,6 +115,20 @@ class Pipeline:
             if step.lasts_s is not None:
                 self._calibrate(slots[0], at, typed)
 
+    def _try_pinned(self, slot: Slot, nbytes: int) -> int | None:
+        """So that advice to pin memory rests on a measurement."""
+        upload = next((slot.commands[at] for at, step in enumerate(self._plan.steps) if step.kind == "upload"), None)
+        if upload is None:
+            return None
+        (block,) = host_blocks(self._side_queue, nbytes, 1, pinned=True)
+        return min(self._shortest_ns(upload, block, 1) for _ in range(3))
+
+    def _shortest_ns(self, command: Command, data: Bytes | None, tries: int) -> int:
+        events = [command.enqueue(data, None) for _ in range(tries)]
+        command.queue.flush()
+        self._wait(events)
+        return min(event.profile.end - event.profile.start for event in events)
+
     def _spin_key(self, at: int) -> object:
         step = self._plan.steps[at]
         return self._plan.code, self._plan.build_options, step.target, step.global_size, step.local_size
@@ -121,10 +136,7 @@ class Pipeline:
     def _calibrate(self, slot: Slot, at: int, typed: Arguments) -> None:
         def shortest_ns(turns: int, tries: int) -> int:
             slot.bind(self._spinning(typed, turns))
-            events = [slot.commands[at].enqueue(None, None) for _ in range(tries)]
-            slot.commands[at].queue.flush()
-            self._wait(events)
-            return min(event.profile.end - event.profile.start for event in events)
+            return self._shortest_ns(slot.commands[at], None, tries)
 
         idle_ns = self._idle_ns[at] = shortest_ns(0, 2)
         if self._spin_key(at) in self._device.turn_ns:

@@ -1,14 +1,13 @@
 """The engine's thread: it answers requests, one run after another, and every failure becomes a message."""
 
 import traceback
-from collections.abc import Callable
 
 import pyopencl as cl
 
 from qmon.engine.devices import Device, find_devices
 from qmon.engine.run import Run, Wiring
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.messages import Devices, Finished, ListDevices, Start
+from qmon.model.messages import Devices, Examine, Finished, ListDevices, Start
 
 
 class Worker:
@@ -21,8 +20,8 @@ class Worker:
             match request:
                 case ListDevices():
                     self._list_devices()
-                case Start(settings):
-                    self._finish(lambda: Run(self._device(settings.device), settings, self._wiring).go())  # noqa: B023
+                case Start() | Examine():
+                    self._finish(request)
 
     def _device(self, wanted: str | None) -> Device:
         """A context, and the kernels built in it, serve all runs in a row on one device."""
@@ -36,9 +35,17 @@ class Worker:
         except Failure as error:
             self._wiring.send(Devices((), error))
 
-    def _finish(self, job: Callable[[], str]) -> None:
+    def _carry_out(self, request: Start | Examine) -> str:
+        if isinstance(request, Start):
+            return Run(self._device(request.settings.device), request.settings, self._wiring).go()
+        from qmon.engine.probes import examine
+
+        examine(self._device(request.device), self._wiring.send)
+        return "examined"
+
+    def _finish(self, request: Start | Examine) -> None:
         try:
-            self._wiring.send(Finished(job()))
+            self._wiring.send(Finished(self._carry_out(request)))
             return
         except QmonError as error:
             # Plain classes, since whoever reads this need not import the engine.

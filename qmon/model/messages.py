@@ -44,6 +44,7 @@ class Setup:
     policy: str
     host_bytes: int
     device_bytes: int
+    pinned_upload_ns: int | None = None  # what an upload took from pinned memory, where the run's is pageable
 
     @property
     def paced(self) -> bool:
@@ -143,6 +144,18 @@ class Started:
 
 
 @dataclass(frozen=True, slots=True)
+class Observed:
+    """Stands in place of `Started` for another program's trace. It comes again when stages or queues are added."""
+
+    name: str
+    stages: tuple[Stage, ...]
+    queues: tuple[str, ...]
+    device: str | None = None
+    wall_time_s: float | None = None
+    reports_overruns: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Changed:
     time_ns: int
     setup: Setup
@@ -157,6 +170,14 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """The operator's own words."""
+
+    time_ns: int
     text: str
 
 
@@ -187,5 +208,17 @@ class ListDevices:
     pass
 
 
-Request = Start | Change | Stop | ListDevices
-Message = Devices | Started | Report | Changed | Refused | Notice | Finished
+@dataclass(frozen=True, slots=True)
+class Examine:
+    """Measure what the driver does. `Measurement`s follow, and then `Finished`."""
+
+    device: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """The base of what an examination sends."""
+
+
+Request = Start | Change | Stop | ListDevices | Examine
+Message = Devices | Measurement | Started | Observed | Report | Changed | Refused | Notice | Note | Finished

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[Any]
 Times = NDArray[np.int64]
-StageKind = Literal["upload", "kernel", "download"]
+StageKind = Literal["upload", "kernel", "download", "other"]  # only another program has the last
 
 NONE = -1
 
@@ -50,6 +50,7 @@ def _row(names: str) -> np.dtype[Any]:
     return np.dtype([(name, np.int16 if name in small else np.int64) for name in names.split()])
 
 
+# What another program's trace does not tell is NONE.
 # `record` is the first record of a buffer. `start` and `end` of a command are the device's own stamps.
 COMMAND = _row("record buffer queue stage bytes call_start call_end queued submitted start end")
 # A fill starts when the instrument begins to write it, and ends when the host takes its result or it is abandoned.

@@ -10,7 +10,7 @@ _QUANTITY = re.compile(
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "ib")
 }
-_SECONDS = {"": "1", "s": "1", "ns": "1e-9", "us": "1e-6", "µs": "1e-6", "μs": "1e-6", "ms": "1e-3"} | {  # noqa: RUF001
+_SECONDS = {"": "1", "s": "1", "ns": "1e-9", "us": "1e-6", "µs": "1e-6", "μs": "1e-6", "ms": "1e-3"} | {
     "m": "60", "min": "60", "h": "3600", "d": "86400",
 }  # fmt: skip
 _PREFIXES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9}

@@ -1,0 +1,80 @@
+"""The critical path of one record: what it was waiting for or doing, from its completion until it was taken."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qmon.analysis.detail import Slice
+from qmon.analysis.intervals import Track
+from qmon.analysis.waits import Cause, Waits
+from qmon.model.trace import NONE, Activity
+
+ACTIVITY_WORDS = {
+    Activity.CALL: "in an enqueue call",
+    Activity.TAKE: "taking results",
+    Activity.READ: "reading the file",
+    Activity.ALLOCATE: "allocating memory",
+    Activity.WORK: "doing host work",
+    Activity.OUTPUT: "waiting for the output file",
+    Activity.STALL: "suspended or not scheduled",
+    Activity.REPORT: "publishing the trace",
+    Activity.GATE: "waiting for the record to arrive",
+    Activity.HELD: "holding the source",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Leg:
+    start_ns: int
+    end_ns: int
+    text: str
+    command: int = NONE  # the one that ran or waited
+    cause: Cause | None = None
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+def host_activity(piece: Slice, start_ns: int, end_ns: int) -> Activity | None:
+    """What the host did for most of that time, if it was one thing."""
+    spans, commands = piece.spans, piece.commands[piece.commands["call_start"] != NONE]
+    tracks = {one: Track.of(spans[spans["activity"] == one]) for one in Activity if one < Activity.GATE}
+    tracks[Activity.CALL].add(commands["call_start"], commands["call_end"])
+    covered = {one: int(track.covered(start_ns, end_ns)) for one, track in tracks.items()}
+    longest = max(covered, key=covered.__getitem__)
+    return longest if 2 * covered[longest] > end_ns - start_ns else None
+
+
+def with_host(text: str, piece: Slice, start_ns: int, end_ns: int) -> str:
+    activity = host_activity(piece, start_ns, end_ns)
+    return text if activity is None else f"{text} (the host was {ACTIVITY_WORDS[activity]})"
+
+
+def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
+    """Its legs add up to the record's latency. Empty if the slice does not hold that record."""
+    commands, fills = piece.commands, piece.fills[piece.fills["record"] == record]
+    mine = np.flatnonzero(commands["record"] == record)
+    if not len(fills) or not len(mine):
+        return []
+    path = [int(mine[np.argmax(commands["end"][mine])])]
+    while waits.dependency[path[0]] != NONE:
+        path.insert(0, int(waits.dependency[path[0]]))
+    legs: list[Leg] = []
+    now_ns, taken_ns = int(fills["complete"][0]), int(fills["end"][0])
+
+    def extend(until_ns: int, text: str, command: int = NONE, cause: Cause | None = None) -> None:
+        nonlocal now_ns
+        if (until_ns := min(until_ns, taken_ns)) > now_ns:
+            if command == NONE or cause in (Cause.NOT_ENQUEUED, Cause.HOST_BLOCKED):
+                text = with_host(text, piece, now_ns, until_ns)
+            legs.append(Leg(now_ns, until_ns, text, command, cause))
+            now_ns = until_ns
+
+    for command in path:
+        name = piece.stages[commands["stage"][command]].name
+        for until_ns, cause in zip(waits.edges[command, 1:].tolist(), map(Cause, waits.causes[command]), strict=True):
+            extend(until_ns, f"{name} waiting: {cause.label}", command, cause)
+        extend(int(commands["end"][command]), f"{name} running", command)
+    extend(taken_ns, "result waiting to be taken")
+    return legs

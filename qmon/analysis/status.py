@@ -1,0 +1,126 @@
+"""Am I keeping up?"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from qmon.analysis.history import History
+from qmon.analysis.pressure import RISKY_SHARE
+from qmon.model.messages import Totals
+from qmon.model.settings import MAX_RATE
+from qmon.model.units import counted, format_ns, format_rate
+
+_RATE_WINDOW_NS = 1_000_000_000
+_SILENT_NS = 1e9
+_SHORTFALL = 0.95
+_SHORTFALL_NEEDS_NS = 4e9
+HELD_WARNING = "A held instrument may lose data where qmon cannot see."
+
+
+class State(StrEnum):
+    STARTING = "STARTING"
+    KEEPING_UP = "KEEPING UP"
+    FLAT_OUT = "FULL SPEED"
+    AT_RISK = "AT RISK"
+    OVERRUN = "OVERRUN"
+    DATA_LOST = "DATA LOST"
+    NO_DATA = "NO DATA"
+    WATCHING = "WATCHING"
+    STOPPED = "STOPPED"
+    FAILED = "FAILED"
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The figures are of the last few seconds while a run goes on, and of the whole run once it has ended."""
+
+    state: State
+    reason: str
+    records_per_s: float | None = None
+    bytes_per_s: float | None = None
+    input_per_s: float | None = None  # records
+    headroom: float | None = None
+    latency_p99_ns: float | None = None
+    lost: int | None = None
+    lost_upstream: int | None = None
+
+
+def headroom(totals: Totals, since: Totals | None = None) -> float | None:
+    used = totals.deadline_used.quantile(0.99, since and since.deadline_used)
+    return None if used is None else max(0.0, 1 - used)
+
+
+def losses(history: History) -> int:
+    """What the operator acknowledges: a number that rises whenever anything is lost."""
+    return history.totals.ledger.lost + (history.totals.lost_upstream or 0)
+
+
+def status(history: History, acknowledged: Totals | None = None) -> Status:
+    totals, setup, now_ns = history.totals, history.setup, history.now_ns
+    state, reason = _state(history, acknowledged or Totals())
+    if setup is None:
+        counts = history.observed is not None and history.observed.reports_overruns
+        return Status(state, reason, lost=totals.ledger.lost if counts else None)
+    since = None if history.finished else history.recent[0][1]
+    if history.finished:
+        rates = [
+            count * 1e9 / now_ns if now_ns else None for count in (totals.ledger.processed, totals.ledger.produced)
+        ]
+    else:
+        start_ns = now_ns - max(_RATE_WINDOW_NS, round(3 * history.period_ns))
+        rates = [history.trends.rate(name, start_ns, now_ns) for name in ("processed", "produced")]
+    return Status(
+        state, reason, rates[0], None if rates[0] is None else rates[0] * setup.record_bytes, rates[1],
+        headroom(totals, since), totals.latency_ns.quantile(0.99, since and since.latency_ns),
+        totals.ledger.lost, totals.lost_upstream,
+    )  # fmt: skip
+
+
+def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
+    totals, setup, finished = history.totals, history.setup, history.finished
+    if finished and finished.error:
+        return State.FAILED, str(finished.error)
+    if lost := totals.ledger.lost - acknowledged.ledger.lost:
+        ago_ns = history.now_ns - history.episodes.all[-1].end_ns if history.episodes.all else 0
+        when = "; the run has ended" if finished else f", the last {format_ns(ago_ns)} ago" if ago_ns > 2e9 else ""
+        return State.OVERRUN, f"{counted(lost, 'record')} lost{when}."
+    if lost := (totals.lost_upstream or 0) - (acknowledged.lost_upstream or 0):
+        return State.DATA_LOST, f"{counted(lost, 'packet')} lost before reaching qmon."
+    if finished:
+        return State.STOPPED, f"Ended: {finished.ended}."
+    if setup is None:
+        return (
+            (State.WATCHING, "Another program's trace.") if history.observed else (State.STARTING, "Building kernels.")
+        )
+    if setup.rate == MAX_RATE:
+        return State.FLAT_OUT, "At this rate there is no deadline."
+    if history.report.silent_ns > _SILENT_NS:
+        return State.NO_DATA, f"The sender has been quiet for {history.report.silent_ns / 1e9:.0f} s."
+    if risk := _risk(history):
+        return State.AT_RISK, risk
+    return State.KEEPING_UP, ""
+
+
+def _risk(history: History) -> str:
+    if history.totals.held_ns > history.recent[-2 if len(history.recent) > 1 else 0][1].held_ns:
+        return f"The source is being held. {HELD_WARNING}"
+    if (left_s := history.pressure.time_left_s) is not None:
+        return f"The ring is filling: overrun in about {format_ns(left_s * 1e9)}."
+    if (peak := history.pressure.peak) > RISKY_SHARE:
+        return f"A record used {min(peak, 1):.0%} of its deadline."
+    return shortfall(history)
+
+
+def shortfall(history: History) -> str:
+    """A sentence if a live source delivers less than its declared sample rate."""
+    setup, (since_ns, earlier), totals = history.setup, history.recent[0], history.totals
+    if setup is None or setup.source.kind != "LIVE" or not setup.rate or not setup.source.sample_rate:
+        return ""
+    length_ns = totals.produced_at_ns - max(since_ns, earlier.produced_at_ns)
+    if not earlier.ledger.produced or length_ns < _SHORTFALL_NEEDS_NS:
+        return ""
+    records = totals.ledger.produced - earlier.ledger.produced
+    share = records * 1e9 / (totals.produced_at_ns - earlier.produced_at_ns) / setup.rate
+    if share >= _SHORTFALL:
+        return ""
+    measured, declared = (format_rate(one * setup.source.sample_rate) for one in (share, 1))
+    return f"The source delivers {measured} samples/s, short of the declared {declared}."

@@ -1,0 +1,114 @@
+"""A run in a few figures: the object that `--json` prints, and the same in words."""
+
+from dataclasses import asdict
+from typing import Any
+
+from qmon.analysis.advice import Assessment
+from qmon.analysis.history import History
+from qmon.analysis.status import HELD_WARNING, headroom
+from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
+
+Summary = dict[str, Any]
+_COUNTS = ("produced", "processed", "dropped", "overwritten", "aborted")
+_SHOWN_EPISODES = 5
+
+
+def summarise(history: History, assessment: Assessment) -> Summary:
+    """What another program's trace cannot tell is None."""
+    totals, setup, observed, finished = history.totals, history.setup, history.observed, history.finished
+    ledger, duration_s, own = totals.ledger, history.now_ns / 1e9, observed is None
+    records = {name: getattr(ledger, name) if own else None for name in _COUNTS}
+    if observed and observed.reports_overruns:
+        records["dropped"] = ledger.dropped
+    per_s = (ledger.processed / duration_s if duration_s else 0.0) if own else None
+    latency_ns = [totals.latency_ns.quantile(share) for share in (0.5, 0.99)] + [totals.latency_ns.maximum or None]
+    return {
+        "source": {"kind": setup.source.kind, "name": setup.source.name} if setup else observed and {"kind": "TRACE", "name": observed.name},
+        "device": setup.device.name if setup else observed and observed.device,
+        "driver": setup and f"{setup.device.platform} {setup.device.driver}",
+        "started": history.wall_time_s,
+        "duration_s": duration_s,
+        "ended": finished and finished.ended,
+        "error": str(finished.error) if finished and finished.error else None,
+        "records": records,
+        "lost_upstream": totals.lost_upstream,
+        "holed_records": totals.holed if own else None,
+        "padded_bytes": totals.padded_bytes if own else None,
+        "held_s": totals.held_ns / 1e9 if own else None,
+        "records_per_s": per_s,
+        "bytes_per_s": per_s and setup and per_s * setup.record_bytes,
+        "latency_s": {name: value and value / 1e9 for name, value in zip(("p50", "p99", "max"), latency_ns, strict=True)},
+        "headroom": headroom(totals) if own else None,
+        "overlap": history.overlapped_ns / history.busy_ns if history.busy_ns else None,
+        "commands": totals.commands,
+        "queues_used": len(totals.queues_used),
+        "bottleneck": assessment.bottleneck if own else None,
+        "advice": [asdict(advice) for advice in assessment.advice],
+        "episodes": [
+            {"start_s": one.start_ns / 1e9, "end_s": one.end_ns / 1e9, "records": one.records, "explanation": one.explanation}
+            for one in history.episodes.all
+        ],
+        "notices": [entry.text for entry in history.log if entry.kind == "notice"],
+        "notes": [{"time_s": entry.time_ns / 1e9, "text": entry.text} for entry in history.log if entry.kind == "note"],
+        "settings": setup and setup.settings.as_options(),
+    }  # fmt: skip
+
+
+def lost_anything(summary: Summary) -> bool:
+    return any(summary["records"][name] for name in _COUNTS[2:]) or bool(summary["lost_upstream"])
+
+
+def in_words(summary: Summary) -> list[tuple[str, str]]:
+    """Rows of a label and its text. What was not measured is left out."""
+    source, latency_s = summary["source"], summary["latency_s"]
+    counts = [
+        f"{count:,} {name}"
+        for name, count in summary["records"].items()
+        if count or (count == 0 and name in _COUNTS[:3])
+    ]
+    rows = [
+        ("Source", source and f"{source['kind']} · {source['name']}"),
+        ("Device", summary["device"] and summary["device"] + (f" ({summary['driver']})" if summary["driver"] else "")),
+        (
+            "Duration",
+            format_ns(summary["duration_s"] * 1e9) + (f", ended: {summary['ended']}" if summary["ended"] else ""),
+        ),
+        ("Records", ", ".join(counts)),
+    ]
+    if summary["lost_upstream"] is not None:
+        holes = f"; {counted(summary['holed_records'], 'record')} with holes" if summary["holed_records"] else ""
+        rows.append(("Lost upstream", counted(summary["lost_upstream"], "packet") + holes))
+    if summary["records_per_s"]:
+        rows.append(
+            (
+                "Throughput",
+                f"{format_rate(summary['records_per_s'])} records/s, {format_byte_rate(summary['bytes_per_s'])}",
+            )
+        )
+    if latency_s["max"]:
+        rows.append(("Latency", ", ".join(f"{name} {format_ns(value * 1e9)}" for name, value in latency_s.items())))
+    if summary["headroom"] is not None:
+        rows.append(("Headroom", f"{summary['headroom']:.0%} of the deadline"))
+    overlap = "" if summary["overlap"] is None else f", overlapping for {summary['overlap']:.0%} of the busy time"
+    rows.append(("Commands", f"{summary['commands']:,} on {counted(summary['queues_used'], 'queue')}{overlap}"))
+    if summary["held_s"]:
+        rows.append(("Source held", f"{format_ns(summary['held_s'] * 1e9)}. {HELD_WARNING}"))
+    if summary["padded_bytes"]:
+        rows.append(("Padding", f"The last record was padded with {format_bytes(summary['padded_bytes'])} of silence."))
+    rows.append(("Bottleneck", summary["bottleneck"]))
+    for one in summary["episodes"][:_SHOWN_EPISODES]:
+        rows.append(
+            ("Overrun", f"At {one['start_s']:.3f} s, {counted(one['records'], 'record')} lost. {one['explanation']}")
+        )
+    if (more := len(summary["episodes"]) - _SHOWN_EPISODES) > 0:
+        rows.append(("Overrun", f"And {counted(more, 'more episode')}."))
+    for rank, advice in enumerate(summary["advice"], 1):
+        flags = " ".join(f"--{key} {value.replace(' ', '')}" for key, value in advice["options"].items())
+        rows.append(
+            (
+                f"Advice {rank}",
+                f"{advice['action']}{f' ({flags})' if flags else ''}. {advice['evidence']} {advice['gain']}",
+            )
+        )
+    rows += (("Note", f"At {note['time_s']:.1f} s: {note['text']}") for note in summary["notes"])
+    return [(label, text.strip()) for label, text in rows if text]

@@ -1,0 +1,84 @@
+"""The `qmon` command: its subcommands, and how errors leave it."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from qmon import __version__
+from qmon.analysis.advice import Assessment
+from qmon.analysis.history import History
+from qmon.analysis.summary import summarise
+from qmon.cli.options import takes_settings
+from qmon.cli.output import print_json, say
+from qmon.model.errors import BadInput, QmonError
+from qmon.model.messages import Finished
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+# Each command's module and function. Only the one that is asked for is imported, which keeps the start quick.
+_COMMANDS = {
+    "gui": ("window", "gui"),
+    "run": ("run", "run"),
+    "devices": ("run", "devices"),
+    "doctor": ("doctor", "doctor"),
+    "compare": ("compare", "compare"),
+    "tune": ("tune", "tune"),
+    "open": ("window", "open_files"),
+    "report": ("report", "report"),
+    "export": ("export", "export"),
+    "picture": ("window", "picture"),
+}
+
+
+def _register(wanted: str) -> None:
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        module, function = _COMMANDS[name]
+        command = getattr(import_module(f"qmon.cli.{module}"), function)
+        app.command(name, hidden=name == "picture")(takes_settings(command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"qmon {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _qmon(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Monitor a GPU acquisition pipeline. With no command, open the window: see qmon gui --help."""
+
+
+def _failed(error: QmonError, arguments: list[str]) -> int:
+    say(str(error))
+    if "--json" in arguments:
+        history = History()
+        history.add(Finished("error", error))
+        print_json(summarise(history, Assessment()) if arguments[0] in ("run", "report") else {"error": str(error)})
+    return error.exit_status
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
+        arguments.insert(0, "gui")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    _register(arguments[0])
+    try:
+        status = app(arguments, prog_name="qmon", standalone_mode=False)
+    except QmonError as error:
+        status = _failed(error, arguments)
+    except typer.TyperException as error:
+        status = _failed(BadInput(f"{error.format_message()} See qmon --help."), arguments)
+    except typer.Abort:
+        status = 130
+    sys.exit(status)

@@ -1,0 +1,58 @@
+"""The options of the settings as flags, for every command that takes settings."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qmon.model.settings import FLAG, OPTIONS, Option, Settings
+from qmon.storage.settings_file import load_settings
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    default, kind = getattr(Settings(), option.name), option.kind
+    words = [option.help, f"One of: {', '.join(kind.choices)}." if kind.choices else ""]
+    words.append(f"Default: {kind.show(default)}." if default not in (None, ()) and kind is not FLAG else "")
+    flag = f"--{option.key}/--no-{option.key}" if kind is FLAG else f"--{option.key}"
+    details = typer.Option(
+        flag,
+        help=" ".join(filter(None, words)),
+        metavar=kind.placeholder or None,
+        rich_help_panel=option.group,
+        show_default=False,
+    )
+    annotation = bool | None if kind is FLAG else list[str] | None if isinstance(default, tuple) else str | None
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[annotation, details]
+    )
+
+
+def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Replaces a command's `settings` by `--config` and a flag for each option. It gets `given` too if it asks."""
+    own = inspect.signature(command).parameters
+    if "settings" not in own:
+        return command
+
+    @functools.wraps(command)
+    def wrapper(config: Path | None, **arguments: Any) -> Any:
+        values = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None and value != []}
+        texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in values.items()}
+        settings = (load_settings(config) if config else Settings()).with_options(texts)
+        return command(settings=settings, **arguments, **({"given": set(texts)} if "given" in own else {}))
+
+    config = typer.Option("--config", metavar="FILE", help="A TOML file with any of the options as keys. Flags win.")
+    parameters = [
+        *(one.replace(kind=one.KEYWORD_ONLY) for name, one in own.items() if name not in ("settings", "given")),
+        inspect.Parameter(
+            "config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[Path | None, config]
+        ),
+        *map(_parameter, OPTIONS.values()),
+    ]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {one.name: one.annotation for one in parameters}
+    return wrapper

@@ -1,0 +1,39 @@
+"""A run's course in small rows, which outlive its detail and can be folded to any coarseness."""
+
+import numpy as np
+
+from qmon.model.messages import Report, Setup
+from qmon.model.trace import NONE, Outcome, Rows
+
+# As they stood at `time`. The counts are of the whole run so far.
+_LAST = ("time", "produced", "produced_at", "processed", "processed_at", "lost", "deadline", "buffers")
+# The most since the row before. `latency` and `deadline` count from a buffer's completion, and are NONE if unknown.
+_MOST = ("latency", "occupied")
+TICK = np.dtype([(name, np.int64) for name in (*_LAST, *_MOST)])
+
+
+def tick(report: Report, setup: Setup | None) -> Rows:
+    totals, ledger = report.totals, report.totals.ledger
+    good = report.fills[report.fills["outcome"] == Outcome.PROCESSED]
+    deadline_ns = setup.deadline_ns if setup else None
+    if setup and setup.source.kind == "LIVE":
+        deadline_ns = good["deadline"].min() if len(good) else None
+    row = (
+        report.time_ns, ledger.produced, totals.produced_at_ns, ledger.processed, totals.processed_at_ns, ledger.lost,
+        NONE if deadline_ns is None else round(deadline_ns), setup.settings.buffers if setup else 0,
+        (good["end"] - good["complete"]).max(initial=NONE), report.occupied,
+    )  # fmt: skip
+    return np.array([row], TICK)
+
+
+def fold(ticks: Rows, width_ns: float) -> Rows:
+    """One row for each stretch of that width. No peak is lost."""
+    if not len(ticks):
+        return ticks
+    firsts = np.flatnonzero(np.diff(ticks["time"] // max(1, int(width_ns)), prepend=-1))
+    folded: Rows = ticks[np.append(firsts[1:], len(ticks)) - 1]
+    for name in _MOST:
+        folded[name] = np.maximum.reduceat(ticks[name], firsts)
+    unknown = folded["deadline"] == NONE
+    folded["deadline"][unknown] = np.maximum.reduceat(ticks["deadline"], firsts)[unknown]
+    return folded

@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from qmon.control.engines import own_command, start_engine
+from qmon.control.session import Session
+from qmon.model.settings import Settings
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+
+def make_settings(**options):
+    """Options as they are typed: `make_settings(rate="max", record_size="4KiB")`."""
+    return Settings().with_options({name: str(value) for name, value in options.items()})
+
+
+class SharedEngine:
+    """One helper process serves all tests, until one of them makes it fail."""
+
+    engine = None
+
+    @classmethod
+    def get(cls):
+        if cls.engine is None or not cls.engine.alive:
+            cls.close()
+            cls.engine = start_engine()
+        return cls.engine
+
+    @classmethod
+    def close(cls):
+        if cls.engine is not None:
+            cls.engine.close()
+        cls.engine = None
+
+
+def pytest_sessionfinish():
+    SharedEngine.close()
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    def alive():
+        shared = SharedEngine.engine
+        processes = {child.pid for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE}
+        threads = {thread for thread in threading.enumerate() if thread.name.startswith("qmon")}
+        return (processes | threads) - ({shared.process.pid, shared._reader} if shared else set())
+
+    before = alive()
+    yield
+    end = time.monotonic() + 10
+    while (leaked := alive() - before) and time.monotonic() < end:
+        time.sleep(0.02)
+    assert not leaked
+
+
+@pytest.fixture
+def settings():
+    return make_settings
+
+
+@pytest.fixture
+def start():
+    """Starts a session on the real device. It is stopped after the test."""
+    sessions = []
+
+    def start(**options):
+        sessions.append(Session(make_settings(**options), SharedEngine.get()))
+        return sessions[-1]
+
+    yield start
+    for session in sessions:
+        if session.running and not session.stopping:
+            session.stop()
+        session.wait()
+        session.close()
+
+
+@pytest.fixture
+def run():
+    """Runs to the end on the real device, and returns the session."""
+
+    def run(**options):
+        with closing(Session(make_settings(**options), SharedEngine.get())) as session:
+            session.wait()
+        assert session.history.totals.ledger.balanced
+        return session
+
+    return run
+
+
+@pytest.fixture
+def until():
+    """Pumps a session until a condition holds. The limit only keeps a broken test from hanging."""
+
+    def until(session, condition):
+        end = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < end, "the condition never came true"
+            assert session.history.finished is None, session.history.finished
+            session.pump(0.02)
+
+    return until
+
+
+@pytest.fixture
+def qmon(tmp_path):
+    """Runs the command in a scratch folder. With --json, the result's `json` is what it printed."""
+
+    def qmon(*arguments, env=None, **more):
+        if "input" not in more:
+            more.setdefault("stdin", subprocess.DEVNULL)
+        command = own_command(*map(str, arguments))
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, env=os.environ | (env or {}), **more)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr, done.stderr
+        done.json = json.loads(done.stdout) if "--json" in arguments else None
+        return done
+
+    return qmon
+
+
+@pytest.fixture
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the folder of real inputs is absent")
+    return SAMPLES
