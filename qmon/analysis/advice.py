@@ -156,10 +156,20 @@ class _Adviser:
             if size > _LARGE_SHARE and (not changes or self._helps(**changes)):
                 found.append((size, self._advice(cause, bottleneck, evidence.format(size), action, **changes)))
 
-        add(2 * share(Activity.OUTPUT), "output", "output",
-            f"Results waited for the output file {share(Activity.OUTPUT):.0%} of the time.", "Write to a faster disk")  # fmt: skip
-        add(share(Activity.READ), "source", "source", "Reading the file took {:.0%} of the time.",
-            "Replay from a faster disk, or from raw samples")  # fmt: skip
+        add(
+            2 * share(Activity.OUTPUT),
+            "output",
+            "output",
+            f"Results waited for the output file {share(Activity.OUTPUT):.0%} of the time.",
+            "Write to a faster disk",
+        )
+        add(
+            share(Activity.READ),
+            "source",
+            "source",
+            "Reading the file took {:.0%} of the time.",
+            "Replay from a faster disk, or from raw samples",
+        )
         work = f"Host work takes {format_ns(settings.host_time * 1e9)} a buffer, {{:.0%}} of the time."
         shorter_s = float(f"{settings.host_time / 2 * min(1, 1.5 * self._capacity / self._rate or 1):.2g}")
         add(
@@ -171,21 +181,37 @@ class _Adviser:
             host_time=shorter_s,
         )
         if settings.allocate == "per-record":  # a driver may put an allocation off until the first call that needs it
-            add(min(1, share(Activity.ALLOCATE) + share(Activity.CALL)), "allocation", "allocation",
+            add(
+                min(1, share(Activity.ALLOCATE) + share(Activity.CALL)),
+                "allocation",
+                "allocation",
                 "Allocating for each record, and the calls that follow it, took {:.0%} of the time.",
-                "Allocate once", allocate="once")  # fmt: skip
+                "Allocate once",
+                allocate="once",
+            )
         if settings.submit == "blocking":
-            add(share(Activity.CALL), "blocking", "host", "The host sat in blocking calls {:.0%} of the time.",
-                "Enqueue without blocking", submit="on-arrival")  # fmt: skip
+            add(
+                share(Activity.CALL),
+                "blocking",
+                "host",
+                "The host sat in blocking calls {:.0%} of the time.",
+                "Enqueue without blocking",
+                submit="on-arrival",
+            )
         if setup.pinned_upload_ns:
             at = next(at for at, step in enumerate(setup.plan.steps) if step.kind == "upload")
             nbytes, pageable_ns = setup.plan.steps[at].nbytes, float(np.median(self._profile.running_ns[:, at]))
             speeds = [format_byte_rate(nbytes * 1e9 / max(1, one)) for one in (pageable_ns, setup.pinned_upload_ns)]
             copying = min(1, self._load.kinds["upload"] + self._load.kinds["download"])
             if setup.device.kind != "CPU":  # there, all memory is the same
-                add(max(copying, share(Activity.CALL)), "pageable", "upload",
+                add(
+                    max(copying, share(Activity.CALL)),
+                    "pageable",
+                    "upload",
                     f"Uploads from pageable memory run at {speeds[0]}, against {speeds[1]} from pinned.",
-                    "Use pinned memory", memory="pinned")  # fmt: skip
+                    "Use pinned memory",
+                    memory="pinned",
+                )
         return [advice for _, advice in sorted(found, key=lambda pair: -pair[0])]
 
     def _batch(self) -> Iterator[Advice]:
@@ -206,7 +232,8 @@ class _Adviser:
         changes = {"queues": queues} | ({"buffers": 2 * queues} if settings.buffers < 2 * queues else {})
         if settings.submit != "blocking" and self._helps(**changes) and queues > settings.queues:
             busiest = max(self._load.kinds, key=self._load.kinds.__getitem__)
-            evidence = f"The device was busy {self._load.busy:.0%} of the time, and commands overlapped in {self._load.overlap or 0:.0%} of that."
+            evidence = f"The device was busy {self._load.busy:.0%} of the time, "
+            evidence += f"and commands overlapped in {self._load.overlap or 0:.0%} of that."
             action = f"Use {queues} queues" + (f" and {2 * queues} buffers" if len(changes) > 1 else "")
             yield self._advice("queues", busiest, evidence, action, **changes)
 

@@ -40,7 +40,7 @@ def costs(profile: Profile, settings: Settings) -> Costs:
     setup, host_ns = profile.setup, profile.host_ns
     measured, device = setup.settings, setup.device
     scale, on_cpu = settings.batch / measured.batch, device.kind == "CPU"
-    running_ns, calling_ns, needs = profile.running_ns.copy(), profile.calling_ns.copy(), []
+    running_ns, calling_ns, needs = profile.running_ns.copy(), profile.calling_ns.copy(), list[tuple[str, int]]()
     lanes = {"kernel": device.compute_units} if on_cpu else {"upload": 1, "kernel": GPU_LANES, "download": 1}
     plain_ns = min(_PLAIN_CALL_NS, float(np.median(calling_ns, axis=0).min()))
     unburdened = any(getattr(settings, name) != getattr(measured, name) for name in ("submit", "allocate", "memory"))

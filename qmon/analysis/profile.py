@@ -32,7 +32,7 @@ class Profile:
     records_per_s: float  # leaving the stalls out
 
 
-def _median(values: NDArray[np.generic], otherwise: float) -> float:
+def _median(values: Values | Times, otherwise: float) -> float:
     return max(0.0, float(np.median(values))) if len(values) else otherwise
 
 

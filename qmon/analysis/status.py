@@ -45,7 +45,7 @@ class Status:
 
 
 def headroom(totals: Totals, since: Totals | None = None) -> float | None:
-    used = totals.deadline_used.quantile(0.99, since and since.deadline_used)
+    used = totals.deadline_used.quantile(0.99, since.deadline_used if since else None)
     return None if used is None else max(0.0, 1 - used)
 
 
@@ -70,7 +70,7 @@ def status(history: History, acknowledged: Totals | None = None) -> Status:
         rates = [history.trends.rate(name, start_ns, now_ns) for name in ("processed", "produced")]
     return Status(
         state, reason, rates[0], None if rates[0] is None else rates[0] * setup.record_bytes, rates[1],
-        headroom(totals, since), totals.latency_ns.quantile(0.99, since and since.latency_ns),
+        headroom(totals, since), totals.latency_ns.quantile(0.99, since.latency_ns if since else None),
         totals.ledger.lost, totals.lost_upstream,
     )  # fmt: skip
 

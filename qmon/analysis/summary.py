@@ -23,7 +23,9 @@ def summarise(history: History, assessment: Assessment) -> Summary:
     per_s = (ledger.processed / duration_s if duration_s else 0.0) if own else None
     latency_ns = [totals.latency_ns.quantile(share) for share in (0.5, 0.99)] + [totals.latency_ns.maximum or None]
     return {
-        "source": {"kind": setup.source.kind, "name": setup.source.name} if setup else observed and {"kind": "TRACE", "name": observed.name},
+        "source": {"kind": setup.source.kind, "name": setup.source.name}
+        if setup
+        else observed and {"kind": "TRACE", "name": observed.name},
         "device": setup.device.name if setup else observed and observed.device,
         "driver": setup and f"{setup.device.platform} {setup.device.driver}",
         "started": history.wall_time_s,
@@ -37,7 +39,9 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "held_s": totals.held_ns / 1e9 if own else None,
         "records_per_s": per_s,
         "bytes_per_s": per_s and setup and per_s * setup.record_bytes,
-        "latency_s": {name: value and value / 1e9 for name, value in zip(("p50", "p99", "max"), latency_ns, strict=True)},
+        "latency_s": {
+            name: value and value / 1e9 for name, value in zip(("p50", "p99", "max"), latency_ns, strict=True)
+        },
         "headroom": headroom(totals) if own else None,
         "overlap": history.overlapped_ns / history.busy_ns if history.busy_ns else None,
         "commands": totals.commands,
@@ -45,13 +49,18 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "bottleneck": assessment.bottleneck if own else None,
         "advice": [asdict(advice) for advice in assessment.advice],
         "episodes": [
-            {"start_s": one.start_ns / 1e9, "end_s": one.end_ns / 1e9, "records": one.records, "explanation": one.explanation}
+            {
+                "start_s": one.start_ns / 1e9,
+                "end_s": one.end_ns / 1e9,
+                "records": one.records,
+                "explanation": one.explanation,
+            }
             for one in history.episodes.all
         ],
         "notices": [entry.text for entry in history.log if entry.kind == "notice"],
         "notes": [{"time_s": entry.time_ns / 1e9, "text": entry.text} for entry in history.log if entry.kind == "note"],
         "settings": setup and setup.settings.as_options(),
-    }  # fmt: skip
+    }
 
 
 def lost_anything(summary: Summary) -> bool:

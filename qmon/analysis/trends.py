@@ -83,9 +83,15 @@ class Trends:
             np.where(rows[name] == NONE, np.nan, rows[name] / 1e9) for name in ("latency", "deadline")
         )
         return Series(
-            rows["time"] / 1e9, _rates(context, "produced", edges["time"]), _rates(context, "processed", edges["time"]),
-            latency_s, deadline_s, rows["occupied"].astype(float), rows["buffers"].astype(float), np.diff(edges["lost"]) > 0,
-        )  # fmt: skip
+            rows["time"] / 1e9,
+            _rates(context, "produced", edges["time"]),
+            _rates(context, "processed", edges["time"]),
+            latency_s,
+            deadline_s,
+            rows["occupied"].astype(float),
+            rows["buffers"].astype(float),
+            np.diff(edges["lost"]) > 0,
+        )
 
     def rate(self, name: str, start_ns: int, end_ns: int) -> float | None:
         """Records `produced` or `processed` a second."""

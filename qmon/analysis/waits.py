@@ -73,7 +73,7 @@ class Waits:
         return _by_cause(self.causes.ravel(), np.diff(np.clip(self.edges, start_ns, end_ns)).ravel())
 
 
-def _by_cause(causes: NDArray[Any], lengths_ns: Times) -> Times:
+def _by_cause(causes: NDArray[Any], lengths_ns: NDArray[Any]) -> Times:
     return np.bincount(causes, lengths_ns, len(Cause)).astype(np.int64)
 
 
@@ -156,7 +156,7 @@ def explain(piece: Slice) -> Waits:
     lag_ns = start_ns - ready_ns
     alone = known & (busy.covered(ready_ns, start_ns) == 0)
     launch_ns = int(np.clip(4 * np.median(lag_ns[alone]) if alone.any() else 0, *_LAUNCH_NS))
-    # Past its launch latency, a command that was ready is held by other commands as long as any run, and then by nothing.
+    # Past its launch latency, a ready command is held by other commands as long as any run, and then by nothing.
     late_ns = np.where(known, np.maximum(ready_ns, start_ns - launch_ns), start_ns)
     crowded_ns = ready_ns + busy.covered(ready_ns, late_ns)
 
@@ -177,7 +177,7 @@ def explain(piece: Slice) -> Waits:
         np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH), axis=1
     ).astype(np.int8)
 
-    # An idle stretch is part of the wait of the command that ends it. No other command ran, so only the host held that.
+    # An idle stretch is part of the wait of the command that ends it, which no other command was holding back.
     gap_starts, gap_ends = np.append(piece.start_ns, busy.ends), np.append(busy.starts, piece.end_ns)
     ender = np.append(np.searchsorted(start_ns, busy.starts), NONE)
     gap_starts, gap_ends = (np.clip(times, piece.start_ns, piece.end_ns) for times in (gap_starts, gap_ends))

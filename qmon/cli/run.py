@@ -69,7 +69,8 @@ def devices(as_json: Json = False) -> None:
     print_rows(
         (
             str(one.index),
-            f"{one.name} ({one.kind}), {one.compute_units} compute units, {format_bytes(one.memory_bytes)}; {one.platform} {one.driver}",
+            f"{one.name} ({one.kind}), {one.compute_units} compute units, {format_bytes(one.memory_bytes)}; "
+            f"{one.platform} {one.driver}",
         )
         for one in found
     )

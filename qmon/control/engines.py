@@ -65,17 +65,15 @@ def own_command(*arguments: str) -> list[str]:
     """A command line that starts this very qmon, and finds no module that happens to lie in the working folder."""
     if getattr(sys, "frozen", False):
         return [sys.executable, *arguments]
-    start = f"import sys; sys.path.append({str(Path(qmon.__file__).parents[1])!r}); from qmon.__main__ import main; main()"
+    start = (
+        f"import sys; sys.path.append({str(Path(qmon.__file__).parents[1])!r}); from qmon.__main__ import main; main()"
+    )
     return [sys.executable, "-P", "-c", start, *arguments]
 
 
 def _spawn(handle: int) -> "subprocess.Popen[bytes]":
     """Unlike `multiprocessing`, this leaves the child its standard input."""
     command = own_command(HELPER_FLAG, str(handle))
-        [sys.executable, HELPER_FLAG, str(handle)]
-        if getattr(sys, "frozen", False)
-        else [sys.executable, "-P", "-c", start]
-    )
     # A kernel's printf must not land in the JSON on standard output.
     output = 2 if sys.stderr else subprocess.DEVNULL
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}

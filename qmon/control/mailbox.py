@@ -1,4 +1,4 @@
-"""A queue of messages that never makes its writer wait: past a limit, reports lose their detail but not their counts."""
+"""A queue of messages that never makes its writer wait: past a limit, reports lose detail but not counts."""
 
 from collections import deque
 from threading import Condition

@@ -13,7 +13,7 @@ _TIMEOUT_S = 120
 
 
 def draw(trace: Path, picture: Path, view: View = "timeline", window_ns: tuple[int, int] | None = None) -> None:
-    """Draw a recording or another program's trace, by default the whole of it, in the format of the picture's suffix."""
+    """Draw a recording or another program's trace, by default all of it, in the format that the suffix names."""
     times = [f"--start-ns={window_ns[0]}", f"--end-ns={window_ns[1]}"] if window_ns else []
     command = own_command("picture", f"--view={view}", *times, "--", str(trace), str(picture))
     try:

@@ -28,7 +28,7 @@ class Histogram:
         return twin
 
     def quantile(self, share: float, since: "Histogram | None" = None) -> float | None:
-        """The value that this share of the counts stays within. `since` is an earlier copy, whose counts are left out."""
+        """The value that this share of the counts stays within. `since` is an earlier copy, to be left out."""
         running = np.cumsum(self.counts if since is None else self.counts - since.counts)
         if not running[-1]:
             return None

@@ -11,8 +11,9 @@ from qmon.sources.describe import describe
 
 # Read as raw samples, these would play as noise with no sign that anything is wrong.
 _NOT_RAW = {
-    ".7z", ".aif", ".aiff", ".bz2", ".cl", ".csv", ".flac", ".gz", ".jpg", ".json", ".m4a", ".mat", ".md", ".mp3", ".npz",
-    ".ogg", ".pdf", ".png", ".py", ".qmon", ".tar", ".tdms", ".toml", ".tsv", ".txt", ".xlsx", ".xz", ".zip", ".zst",
+    ".7z", ".aif", ".aiff", ".bz2", ".cl", ".csv", ".flac", ".gz", ".jpg", ".json", ".m4a", ".mat", ".md", ".mp3",
+    ".npz", ".ogg", ".pdf", ".png", ".py", ".qmon", ".tar", ".tdms", ".toml", ".tsv", ".txt", ".xlsx", ".xz", ".zip",
+    ".zst",
 }  # fmt: skip
 
 
