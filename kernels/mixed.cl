@@ -2,7 +2,8 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
-kernel void nothing(void) {}
+// NVIDIA's compiler cannot describe the arguments of a kernel that has none.
+kernel void nothing(uint unused) {}
 
 // Shifts each byte left by its position in the record, modulo 8.
 kernel void shift_by_position(global const uchar *bytes, global uchar *shifted) {

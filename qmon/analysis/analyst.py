@@ -78,7 +78,8 @@ class Analyst:
             return self._by_cause[self._lost_by_cause.most_common(1)[0][0]]
         return self.current
 
-    def update(self) -> None:
+    def update(self, closing: bool = False) -> None:
+        """`closing` says that the settings are about to change, so that there will be no later look at these."""
         history = self._history
         if not history.setups or self._done:
             return
@@ -86,14 +87,14 @@ class Analyst:
             self._since_ns, self.current, self._after_loss = since_ns, Assessment(), False
             self._looked_ns, self._totals = history.now_ns, history.totals
         self._done = history.finished is not None
-        if not self._done and history.now_ns - self._looked_ns < _INTERVAL_NS:
+        if not (closing := closing or self._done) and history.now_ns - self._looked_ns < _INTERVAL_NS:
             return
         marks = history.episodes.marks
         marks = marks[marks["end"] >= max(since_ns, self._looked_ns - _SETTLING_NS)]
         lost = history.totals.ledger.lost - self._totals.ledger.lost if len(marks) else 0
         first_ns = int(marks["start"].min()) if lost else None
         # The rows that explain an overrun come in after it.
-        if first_ns is not None and not self._done and history.report.settled_ns < first_ns + _SETTLING_NS:
+        if first_ns is not None and not closing and history.report.settled_ns < first_ns + _SETTLING_NS:
             return
         if lost or self._troubled():
             if assessment := self._assess(first_ns, lost):

@@ -80,6 +80,8 @@ class Session(Watched):
         return messages
 
     def _note(self, message: Message) -> None:
+        if isinstance(message, Changed):
+            self.analyst.update(closing=True)
         self.history.add(message)
         if isinstance(message, Refused | Changed) and self.history.setup:
             asked = message.settings if isinstance(message, Refused) else message.setup.settings

@@ -1,5 +1,7 @@
 """Checking a stage's arguments against what its kernel declares."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyopencl as cl
 
@@ -7,7 +9,7 @@ from qmon.engine.devices import Device
 from qmon.model.errors import BadInput, suggest
 from qmon.model.workload import C_TYPES, SPIN, Plan, Step
 
-Argument = str | np.generic | cl.LocalMemory  # a string is a buffer's name, or SPIN
+Argument: TypeAlias = str | np.generic | cl.LocalMemory  # a string is a buffer's name, or SPIN
 _SPACE = cl.kernel_arg_address_qualifier
 
 

@@ -61,14 +61,12 @@ class Changer:
 
     def _change(self, change: Change) -> Steps[None]:
         device, feed, running = self._device, self._feed, self._scheduler.build
-        instrument, disturbed = feed.instrument, False
+        feed.instrument.changeover.open()
+        self._scheduler.disturbed_until_ns = NEVER
         try:
             if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
                 raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
             wanted = yield from _in_background(lambda: draft(device, feed, change.settings, running, change.reload))
-            if disturbed := not wanted.keeps_pipeline:
-                instrument.changeover.open()
-                self._scheduler.disturbed_until_ns = NEVER
             new = yield from _in_background(lambda: build(device, feed, wanted, running))
         except Hung:
             raise
@@ -79,8 +77,7 @@ class Changer:
             running = new
             yield from self._switch(old[0], new)
             yield from _in_background(old.clear)
-        if disturbed:
-            yield from self._catch_up()
+        yield from self._catch_up()
 
     def _switch(self, old: Build, new: Build) -> Steps[None]:
         instrument, setup = self._feed.instrument, new.setup

@@ -133,7 +133,7 @@ class Device:
 
 
 def is_complete(event: cl.Event) -> bool:
-    status = event.command_execution_status
+    status: int = event.command_execution_status
     if status < 0:
         raise Failure(f"A command failed on the device with status {status}. Check the kernels' indexing and sizes.")
     return status == 0

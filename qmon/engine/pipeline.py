@@ -127,7 +127,7 @@ class Pipeline:
         events = [command.enqueue(data, None) for _ in range(tries)]
         command.queue.flush()
         self._wait(events)
-        return min(event.profile.end - event.profile.start for event in events)
+        return min(int(event.profile.end - event.profile.start) for event in events)
 
     def _spin_key(self, at: int) -> object:
         step = self._plan.steps[at]

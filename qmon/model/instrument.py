@@ -212,7 +212,7 @@ class PacedInstrument(Instrument):
 
     def set_rate(self, rate: float, now_ns: int) -> None:
         self.advance(now_ns)
-        self._schedule.set_rate(rate, now_ns, self._next)
+        self._schedule.set_rate(rate, now_ns, self._next, self._held)
         self._held = False
         self._reschedule()
         if (fill := self.ring.writing) is not None:

@@ -64,8 +64,8 @@ class Schedule:
     def slip(self, delay_ns: int) -> None:
         self._anchor_ns += delay_ns
 
-    def set_rate(self, rate: float, now_ns: int, next_record: int) -> None:
+    def set_rate(self, rate: float, now_ns: int, next_record: int, held: bool = False) -> None:
         """Go on from the position reached, so that even a record that is half written finishes at the new rate."""
-        self._anchor = min(self._position(now_ns), next_record) if self.period_ns else next_record
+        self._anchor = self._position(now_ns) if self.period_ns and not held else next_record
         self._anchor_ns = now_ns
         self.period_ns = 1e9 / rate
