@@ -1,0 +1,62 @@
+"""`qmon compare`."""
+
+from typing import Annotated
+
+import typer
+
+from qmon.cli.options import Json
+from qmon.cli.output import print_json, print_rows, say, terminal_job
+from qmon.experiments import compare as experiment
+from qmon.model.errors import BadInput
+from qmon.model.settings import OPTIONS, Settings, find_option, number, parse_as, seconds
+from qmon.model.units import exact_seconds, format_byte_rate, format_rate
+
+Side = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE,…", help="Options that only this side has, as queues=2,batch=8.")
+]
+
+
+def parse_share(key: str, text: str) -> float:
+    """`0.05` or `5%`."""
+    if text.strip().endswith("%"):
+        return float(parse_as(number(0, 99), key, text.strip().removesuffix("%")) / 100)
+    return float(parse_as(number(0, 0.99), key, text))
+
+
+def _side(settings: Settings, flag: str, texts: list[str] | None) -> Settings:
+    for text in texts or ():
+        for key, value in parse_as(OPTIONS["source_options"].kind, flag, text):
+            try:
+                settings = settings.with_options({find_option(key).key: value})
+            except BadInput as error:
+                raise BadInput(f"{flag}: {error}") from None
+    return settings
+
+
+def compare(
+    settings: Settings,
+    a: Side = None,
+    b: Side = None,
+    smallest: Annotated[str, typer.Option(metavar="SHARE", help="The smallest difference that matters.")] = "5%",
+    trial_time: Annotated[
+        str, typer.Option(metavar="TIME", help="How long each trial runs, unless --records sets that.")
+    ] = exact_seconds(experiment.TRIAL_S),
+    as_json: Json = False,
+) -> None:
+    """Is B really faster than A? The other options apply to both, and the rate is max unless it is set."""
+    if not (a or b):
+        raise BadInput("There is nothing to compare. Say how the two differ, as in --a queues=1 --b queues=2.")
+    sides = _side(settings, "--a", a), _side(settings, "--b", b)
+    least, trial_s = parse_share("smallest", smallest), parse_as(seconds(0.01, 600), "trial-time", trial_time)
+    if any(side.duration for side in sides):
+        say("A comparison ends when its verdict is clear, so duration is ignored. Set trial-time for longer trials.")
+    with terminal_job() as job:
+        result = experiment.compare(*sides, job, least, trial_s)
+    if as_json:
+        print_json(result.as_json())
+        return
+    rows = []
+    for name, side, per_s, bytes_per_s in zip("AB", sides, result.records_per_s, result.bytes_per_s, strict=True):
+        own = ", ".join(f"{OPTIONS[one].key} {side.text(one) or 'default'}" for one in sides[0].differences(sides[1]))
+        rows.append((name, f"{format_rate(per_s)} records/s, {format_byte_rate(bytes_per_s)} ({own or 'as given'})"))
+    print_rows([*rows, ("Verdict", result.sentence)])

@@ -1,0 +1,255 @@
+"""Choosing which trials to run, on the way to the settings that meet a goal."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from qmon.experiments.trials import Trial
+from qmon.model.errors import BadInput
+from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.units import format_bytes, format_ns
+
+TUNED = ("queues", "buffers", "batch", "layout")
+QUEUES = (1, 2, 3, 4, 6, 8)
+MAX_BUFFERS = 1024
+_MAX_BATCH = 65536
+_LARGEST_INPUT_BYTES = 64 << 20  # of a buffer; past this a command's fixed cost is lost in its transfer
+_ROOMY_BYTES = 1 << 30
+_ROOMY_S = 0.25
+_PROBE_BUFFERS = 8
+_FINALISTS = 4
+_TIE = 0.02
+_STALL_ALLOWANCE = 1.2
+# Each kind of trial takes this share of the budget, and at least this many buffers.
+_PROBE, _FINAL, _SURVEY, _CONFIRM = (0.006, 4), (0.012, 8), (0.07, 6), (0.16, 12)
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    margin: float = 0.25  # the least headroom
+    max_memory: int | None = None  # bytes of the ring, on the host and the device together
+    max_latency_s: float | None = None  # the 99th percentile
+    locked: frozenset[str] = frozenset()  # those of TUNED that keep their values
+
+    def past_limits(self, memory_bytes: float, latency_s: float) -> str:
+        if self.max_memory and memory_bytes > self.max_memory:
+            return f"the ring takes {format_bytes(memory_bytes)}, past the limit of {format_bytes(self.max_memory)}"
+        if self.max_latency_s and latency_s > self.max_latency_s:
+            return f"latency is {format_ns(latency_s * 1e9)}, past the limit of {format_ns(self.max_latency_s * 1e9)}"
+        return ""
+
+    def missed_by(self, trial: Trial) -> str:
+        """Why a trial does not meet this goal. Empty if it does."""
+        if trial.loss:
+            return f"{trial.loss * 100:.2g}% of the records were lost"
+        if trial.filling:
+            return "the ring kept filling"
+        if trial.setup.paced and (trial.headroom or 0) < self.margin:
+            return f"headroom is {trial.headroom or 0:.0%}, short of {self.margin:.0%}"
+        return self.past_limits(memory_of(trial), trial.latency_p99_s)
+
+
+def memory_of(trial: Trial) -> int:
+    return trial.buffer_bytes * trial.settings.buffers
+
+
+def place_of(settings: Settings) -> tuple[int, int, int, str]:
+    return settings.queues, settings.buffers, settings.batch, settings.layout
+
+
+class Search:
+    """`first` is a trial with the least batch, which tells the rate and the sizes."""
+
+    def __init__(
+        self, first: Trial, goal: Goal, run: Callable[[Settings, bool], Trial], spent_s: Callable[[], float],
+        budget_s: float,
+    ) -> None:  # fmt: skip
+        self._first, self._goal, self._run, self._spent_s, self._budget_s = first, goal, run, spent_s, budget_s
+        self.rate = first.setup.rate or MAX_RATE
+        self.trials: list[Trial] = []
+        self._probes: dict[tuple[int, int, int, str], Trial | None] = {}
+        self._bytes = {first.settings.batch: first.buffer_bytes}  # of a buffer, by batch
+        most = min(_MAX_BATCH, _LARGEST_INPUT_BYTES // first.setup.record_bytes)
+        self._batches = self._choices("batch", [1 << power for power in range(max(1, most.bit_length()))])
+        self._batches[1:] = [batch for batch in self._batches[1:] if self._fits(batch)]
+
+    def _choices(self, name: str, values: Iterable[int]) -> list[int]:
+        return [getattr(self._first.settings, name)] if name in self._goal.locked else list(values)
+
+    def _past(self, share: float) -> bool:
+        return self._spent_s() > share * self._budget_s
+
+    def _buffer_bytes(self, batch: int) -> float:
+        nearest = min(self._bytes, key=lambda known: abs(math.log(known / batch)))
+        return self._bytes[nearest] * batch / nearest
+
+    def _fits(self, batch: int) -> bool:
+        (fewest,) = self._choices("buffers", [2])
+        return not self._goal.past_limits(fewest * self._buffer_bytes(batch), (batch - 1) / self.rate)
+
+    def _with_ring(self, settings: Settings, buffers: float) -> Settings:
+        """That many buffers, as far as the goal allows."""
+        room = (self._goal.max_memory or math.inf) / self._buffer_bytes(settings.batch)
+        (count,) = self._choices("buffers", [max(1, int(min(buffers, room, MAX_BUFFERS)))])
+        return replace(settings, buffers=count)
+
+    def _try(self, settings: Settings, kind: tuple[float, int], rate: float) -> Trial | None:
+        """None if the driver or the workload refuses these settings."""
+        length_s = max(kind[0] * self._budget_s, kind[1] * max(settings.batch, settings.burst) / rate)
+        try:
+            trial = self._run(replace(settings, rate=rate, duration=length_s), kind is _CONFIRM)
+        except BadInput:
+            if not self.trials:
+                raise
+            return None
+        self.trials.append(trial)
+        self._bytes[settings.batch] = trial.buffer_bytes
+        return trial
+
+    def _probe(self, settings: Settings) -> float:
+        """Records a second at full speed."""
+        if (place := place_of(settings)) not in self._probes:
+            self._probes[place] = self._try(settings, _PROBE, MAX_RATE)
+        return trial.records_per_s if (trial := self._probes[place]) else 0.0
+
+    def _shapes(self, settings: Settings) -> list[Settings]:
+        """The queues and layouts that are worth a trial, the plainest first."""
+        stages = len(self._first.setup.plan.steps)
+        shapes = [("per-buffer", 2), ("per-buffer", 4), ("per-stage", min(stages, 8)), ("per-buffer", 8)]
+        shapes += [("per-buffer", 3), ("per-buffer", 1), ("out-of-order", 2), ("per-stage", 2)]
+        if "layout" in self._goal.locked:
+            shapes = [(settings.layout, queues) for _, queues in shapes]
+        return [
+            self._with_ring(replace(settings, layout=layout, queues=queues), max(_PROBE_BUFFERS, 2 * queues))
+            for layout, queues in dict.fromkeys((one, *self._choices("queues", [count])) for one, count in shapes)
+        ]
+
+    def _best_shape(self, settings: Settings, enough: float, until: float) -> Settings:
+        best, *others = self._shapes(settings)
+        for shape in others:
+            if self._probe(best) >= enough or self._past(until):
+                break
+            if self._probe(shape) > self._probe(best) * (1 + _TIE):
+                best = shape
+        return best
+
+    def _score(self, trial: Trial | None) -> float:
+        """Any trial within the limits ranks above those past them, and among those the lowest latency is best."""
+        if trial is None:
+            return -math.inf
+        return -trial.latency_p99_s if self._goal.missed_by(trial) else trial.records_per_s
+
+    def _ranked(self) -> list[Trial]:
+        return sorted(filter(None, self._probes.values()), key=self._score, reverse=True)
+
+    def _probe_all(self, candidates: Iterable[Settings], until: float) -> Settings:
+        for settings in candidates:
+            if not (self._probes and self._past(until)):
+                self._probe(settings)
+        return self._ranked()[0].settings
+
+    def fastest(self) -> Trial:
+        """One setting after another is varied from the best so far. The last trial is the confirming one."""
+        start = self._shapes(self._first.settings)[1 if self._goal.locked.isdisjoint({"queues"}) else 0]
+        ladder = [self._with_ring(replace(start, batch=one), start.buffers) for one in self._batches[::2]]
+        best = self._probe_all(ladder, 0.25)
+        if self._goal.max_latency_s:  # at full speed every buffer waits its turn, so a short ring is a quick one
+            best = self._probe_all([self._with_ring(one, 3) for one in ladder], 0.35)
+        shapes = self._shapes(best)
+        if self._goal.max_latency_s:
+            shapes = [self._with_ring(one, best.buffers) for one in shapes]
+        best = self._probe_all(shapes, 0.5)
+        near = [one for one in self._batches if best.batch / 4 <= one <= 4 * best.batch]
+        best = self._probe_all([self._with_ring(replace(best, batch=one), best.buffers) for one in near], 0.6)
+        self._probe_all([self._with_ring(best, count) for count in (4, 16, 2, 3, 6, 32, 1)], 0.68)
+        return self._confirm_fastest(self._finalists())
+
+    def _finalists(self) -> list[Settings]:
+        """The best of many short trials was partly lucky, so the leaders run again in turn. Ties go to less memory."""
+        leaders = [[trial] for trial in self._ranked()[:_FINALISTS]]
+        for _ in range(3):
+            if len(leaders) > 1 and not self._past(0.82):
+                for trials in leaders:
+                    trials += filter(None, [self._try(trials[0].settings, _FINAL, MAX_RATE)])
+        scored = [(statistics.median(map(self._score, trials[1:] or trials)), trials[0]) for trials in leaders]
+        tie = (top := max(score for score, _ in scored)) - abs(top) * _TIE
+        scored.sort(key=lambda pair: (-min(pair[0], tie), memory_of(pair[1]), pair[1].settings.queues))
+        return [trial.settings for _, trial in scored]
+
+    def _confirm_fastest(self, finalists: list[Settings]) -> Trial:
+        confirmed: list[Trial] = []
+        for settings in finalists:
+            confirmed += filter(None, [self._try(settings, _SURVEY, MAX_RATE)])
+            if confirmed and (self._score(confirmed[-1]) > 0 or self._past(1)):
+                break
+        return max(confirmed or self.trials, key=self._score)
+
+    def _needed(self, trial: Trial) -> int:
+        """While nothing is lost, latency does not depend on the ring's size, so one run tells the least that serves."""
+        usual_s, longest_s = trial.held_s
+        deadline_s = max(usual_s * (1 + _TIE) / (1 - self._goal.margin), longest_s * _STALL_ALLOWANCE)
+        return math.ceil(trial.settings.fill + deadline_s * self.rate / trial.settings.batch)
+
+    def _roomy(self, settings: Settings) -> Settings:
+        lasting = _ROOMY_S * self.rate / settings.batch + 2 * settings.burst / settings.batch
+        return self._with_ring(
+            settings, max(_PROBE_BUFFERS, min(lasting, _ROOMY_BYTES / self._buffer_bytes(settings.batch)))
+        )
+
+    def _survey(self) -> list[Trial]:
+        """Runs at the rate with a roomy ring, for the smallest batches that can keep up. The most promising first."""
+        surveys: list[Trial] = []
+        least, capacities, shape = 0.0, [0.0, 0.0], self._shapes(self._first.settings)[0]
+        for batch in self._batches:
+            if batch < least and batch != self._batches[-1]:
+                continue
+            if self.trials and self._past(0.55):
+                break
+            shape = self._with_ring(replace(shape, batch=batch), max(_PROBE_BUFFERS, 2 * shape.queues))
+            # Far short of the rate, only a larger batch can help, if anything can; the shapes are tried there.
+            if self._probe(shape) < 2 * self.rate and (batch == self._batches[0] or self._probe(shape) > self.rate / 3):
+                shape = max(shape, self._best_shape(shape, 2 * self.rate, 0.4), key=self._probe)
+            capacities.append(capacity := self._probe(shape))
+            if capacity < self.rate * (1 + _TIE):
+                if capacity < 1.1 * capacities[-3]:
+                    break
+                least = batch * min(8, self.rate / max(capacity, 1e-9))
+            elif trial := self._try(self._roomy(shape), _SURVEY, self.rate):
+                surveys.append(trial)
+                if self._serves(trial) and (capacity > 1.5 * self.rate or sum(map(self._serves, surveys)) > 1):
+                    break
+                least = batch * self._needed(trial) / self._with_ring(shape, MAX_BUFFERS).buffers / 2
+        return sorted(surveys, key=lambda one: (not self._serves(one), self._needed(one) * one.buffer_bytes))
+
+    def _serves(self, survey: Trial) -> bool:
+        needed = self._needed(survey)
+        roomy_enough = self._with_ring(survey.settings, needed).buffers >= needed or not self._goal.missed_by(survey)
+        return roomy_enough and not survey.filling and not self._goal.past_limits(0, survey.latency_p99_s)
+
+    def leanest(self) -> Trial:
+        """The confirming run of the smallest ring that holds the rate, or else the trial that came nearest."""
+        confirmed = []
+        for survey in self._survey():
+            settings, growth = self._with_ring(survey.settings, self._needed(survey)), 1.25
+            while trial := self._try(settings, _CONFIRM, self.rate):
+                confirmed.append(trial)
+                if not self._goal.missed_by(trial):
+                    return trial
+                buffers = max(self._needed(trial), math.ceil(growth * settings.buffers))
+                if self._past(1 - 2 * _CONFIRM[0]):  # there may be time for only one more
+                    buffers = max(buffers, self._roomy(settings).buffers)
+                settings, growth = self._with_ring(settings, buffers), growth * 1.25
+                slow = self._goal.past_limits(0, trial.latency_p99_s)
+                if slow or self._past(1):
+                    break
+                if settings.buffers == trial.settings.buffers:  # only a larger batch can lengthen the deadline now
+                    if 2 * settings.batch not in self._batches or self._goal.max_memory:
+                        break
+                    settings = replace(settings, batch=2 * settings.batch)
+            if self._past(1):
+                break
+        if confirmed:
+            return min(confirmed, key=lambda trial: (trial.loss, -(trial.headroom or 0)))
+        fastest = max(self.trials, key=lambda trial: trial.records_per_s)
+        return self._try(fastest.settings, _CONFIRM, self.rate) or fastest

@@ -1,0 +1,126 @@
+"""Short runs that leave nothing behind, for the experiments that need many of them."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qmon.analysis.analyst import Analyst
+from qmon.analysis.history import History
+from qmon.analysis.status import headroom
+from qmon.control.engines import Engine, start_engine
+from qmon.control.session import Session
+from qmon.experiments.job import Job
+from qmon.model.messages import Setup
+from qmon.model.settings import Settings
+from qmon.model.source import names_a_file
+from qmon.model.trace import Outcome
+from qmon.sources.registry import PIPE, kind_of
+
+_FILLING_SHARE = 0.01
+
+
+def is_live(source: str) -> bool:
+    return kind_of(source) is PIPE or not (source == "sim" or names_a_file(source))
+
+
+def as_seen(history: History, settings: Settings) -> Settings:
+    """Settings that also state what a running live source has shown of itself, for the simulator to imitate."""
+    if (setup := history.setup) is None or not is_live(settings.source):
+        return settings
+    source = setup.source
+    rate = 1e9 * setup.settings.batch / history.period_ns if history.period_ns else None
+    return replace(
+        settings, dtype=source.format.dtype, channels=source.format.channels, sample_rate=source.sample_rate, rate=rate
+    )
+
+
+def for_trials(settings: Settings) -> tuple[Settings, tuple[str, ...]]:
+    """Settings that write nothing and take nothing from an instrument, and what the operator should know of that."""
+    trial = replace(
+        settings, output=None, record=None, trigger="off", trigger_folder=None, metrics_port=None, duration=None,
+        on_overrun="drop", loop=True,
+    )  # fmt: skip
+    notices = []
+    if is_live(settings.source):
+        trial = replace(trial, source="sim", header="none", source_options=())
+        notices.append(
+            f"The trials ran on the simulator in place of {settings.source}, with {settings.dtype or 'i16'} samples "
+            f"in {settings.channels or 1} channel(s), so they leave out the cost of receiving."
+        )
+    if settings.output or settings.record:
+        notices.append("The trials wrote no output or recording, so they leave out the cost of that.")
+    return trial, tuple(notices)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    setup: Setup
+    history: History
+    length_s: float = 0.0  # until the last result was taken
+    records: int = 0  # processed
+    loss: float = 0.0  # the share of the records
+    headroom: float | None = None
+    latency_p99_s: float = 0.0  # of a record, with the wait for its batch
+    held_s: tuple[float, float] = (0.0, 0.0)  # how long a complete buffer stayed in use: the 99th percentile, the most
+    filling: bool = False  # the backlog grew, so a longer run would overrun
+
+    @property
+    def settings(self) -> Settings:
+        return self.setup.settings
+
+    @property
+    def records_per_s(self) -> float:
+        return self.records / self.length_s if self.records else 0.0
+
+    @property
+    def buffer_bytes(self) -> int:
+        """What one buffer of the ring takes, on the host and the device together."""
+        setup = self.setup
+        return setup.record_bytes * setup.settings.batch + setup.plan.result_bytes + sum(setup.plan.buffers.values())
+
+
+def measure(history: History) -> Trial:
+    setup, totals, fills = history.setup, history.totals, history.detail.fills.rows
+    assert setup is not None
+    fills = fills[fills["outcome"] == Outcome.PROCESSED]
+    held_ns = fills["end"] - fills["complete"] if len(fills) else np.zeros(1)
+    # A stall raises some latencies; only an overload raises the least of them.
+    third = max(1, len(held_ns) // 3)
+    growth_ns = held_ns[-third:].min() - held_ns[:third].min()
+    return Trial(
+        setup, history, totals.processed_at_ns / 1e9, totals.ledger.processed,
+        totals.ledger.lost / max(1, totals.ledger.produced), headroom(totals),
+        (totals.latency_ns.quantile(0.99) or 0) / 1e9,
+        (float(np.percentile(held_ns, 99)) / 1e9, float(held_ns.max()) / 1e9),
+        setup.paced and bool(growth_ns > max(setup.period_ns, _FILLING_SHARE * totals.processed_at_ns)),
+    )  # fmt: skip
+
+
+class Bench:
+    """Keeps its engines from one trial to the next, so that kernels are built once."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._engines: dict[tuple[str, str | None], Engine] = {}
+
+    def run(self, settings: Settings, until_loss: bool = False) -> Trial:
+        self._job.check()
+        if (key := (settings.engine, settings.device)) not in self._engines:
+            self._engines[key] = start_engine(settings.engine)
+        with closing(Session(settings, self._engines[key])) as session:
+            session.analyst = Analyst(History())  # advice would take longer to work out than the trial takes to run
+            while session.running:
+                session.pump(0.05)
+                if self._job.cancelled():
+                    session.engine.kill("Cancelled.")  # nothing is written, so nothing needs to drain
+                    self._job.check()
+                if until_loss and session.history.totals.ledger.lost and session.running and not session.stopping:
+                    session.stop()
+        if (finished := session.history.finished) and finished.error:
+            raise finished.error
+        return measure(session.history)
+
+    def close(self) -> None:
+        for engine in self._engines.values():
+            engine.close()
