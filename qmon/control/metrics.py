@@ -1,0 +1,105 @@
+"""A run's ledger, throughput, latency and headroom, served for Prometheus."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from qmon import __version__
+from qmon.analysis.status import headroom
+from qmon.model.errors import BadInput
+from qmon.model.messages import Changed, Finished, Message, Report, Setup, Started, Totals
+
+_RECENT_S = 15  # a usual scrape interval, so that no slow record falls between two looks
+_OUTCOMES = ("processed", "dropped", "overwritten", "aborted")
+
+
+@dataclass(frozen=True, slots=True)
+class _State:
+    setup: Setup | None = None
+    report: Report | None = None
+    earlier: tuple[int, Totals] | None = None
+    heard_s: float = 0.0
+    finished: Finished | None = None
+
+
+class Metrics(Collector):
+    """`update` only swaps one state for the next; the figures are worked out on the thread of whoever asks."""
+
+    def __init__(self, host: str, port: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._state = clock, _State()
+        self._recent: deque[tuple[int, Totals]] = deque([(0, Totals())], maxlen=_RECENT_S + 1)
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            self._server, self._thread = start_http_server(port, host, registry)
+        except (OSError, UnicodeError) as error:
+            raise BadInput(
+                f"Cannot serve metrics on {host} port {port}: {getattr(error, 'strerror', error)}. "
+                "Choose another metrics-port or metrics-host."
+            ) from None
+        self._thread.name, self.port = "qmon metrics", self._server.server_port
+
+    def update(self, message: Message) -> None:
+        state = self._state
+        if isinstance(message, Started | Changed):
+            self._state = replace(state, setup=message.setup)
+        elif isinstance(message, Finished):
+            self._state = replace(state, finished=message)
+        elif isinstance(message, Report):
+            # Whoever else gets this report may settle its ledger after a failure.
+            totals = replace(message.totals, ledger=replace(message.totals.ledger))
+            report = replace(message.without_detail(), totals=totals)
+            self._state = replace(state, report=report, earlier=self._recent[0], heard_s=self._clock())
+            if report.time_ns - self._recent[-1][0] >= max(1e9, state.setup.period_ns if state.setup else 0):
+                self._recent.append((report.time_ns, totals))
+
+    def collect(self) -> Iterator[Metric]:
+        """What has not been measured is left out."""
+        state = self._state
+        setup, finished = state.setup, state.finished
+        ledger = replace(state.report.totals.ledger if state.report else Totals().ledger)
+        if finished:
+            ledger.abort()
+        yield CounterMetricFamily("qmon_records_produced", "Records that the source delivered.", ledger.produced)
+        for name in _OUTCOMES:
+            yield CounterMetricFamily(f"qmon_records_{name}", f"Records that were {name}.", getattr(ledger, name))
+        gauges: dict[str, tuple[str, float | None]] = {
+            "running": ("1 while the run goes on.", setup is not None and not finished),
+            "failed": ("1 once the run has ended in an error.", bool(finished and finished.error)),
+            "records_in_flight": ("Records in the ring.", ledger.in_flight),
+        }
+        if setup:
+            about = {"version": __version__, "device": setup.device.name, "workload": setup.plan.name}
+            # Not the source's name, which may be a command line with a password in it.
+            yield InfoMetricFamily("qmon", "What is running.", about | {"source_kind": setup.source.kind})
+            yield CounterMetricFamily("qmon_processed_bytes", "Input processed.", ledger.processed * setup.record_bytes)
+            gauges["buffers"] = "Buffers in the ring.", setup.settings.buffers
+            gauges["deadline_seconds"] = "A buffer's deadline.", setup.deadline_ns and setup.deadline_ns / 1e9
+        if (report := state.report) and state.earlier:
+            totals, (since_ns, earlier) = report.totals, state.earlier
+            yield CounterMetricFamily("qmon_source_held_seconds", "Time the source was held.", totals.held_ns / 1e9)
+            if totals.lost_upstream is not None:
+                yield CounterMetricFamily("qmon_lost_upstream", "Packets that never arrived.", totals.lost_upstream)
+            if not finished:
+                length_s, records = (report.time_ns - since_ns) / 1e9, ledger.processed - earlier.ledger.processed
+                gauges["records_per_second"] = "Processed lately.", records / length_s if length_s else None
+                gauges["headroom_ratio"] = "The share of the deadline left unused lately.", headroom(totals, earlier)
+                gauges["report_age_seconds"] = "Since the engine last reported.", self._clock() - state.heard_s
+                latency = GaugeMetricFamily("qmon_latency_seconds", "Latency lately.", labels=["quantile"])
+                for share in (0.5, 0.99, 1):
+                    if (value_ns := totals.latency_ns.quantile(share, earlier.latency_ns)) is not None:
+                        latency.add_metric([str(share)], value_ns / 1e9)
+                yield latency
+        for name, (text, value) in gauges.items():
+            if value is not None:
+                yield GaugeMetricFamily(f"qmon_{name}", text, float(value))
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        self._thread.join()
