@@ -6,12 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.analysis.table import join
-from qmon.model.ticks import TICK, fold
+from qmon.model.ticks import FINE_NS, TICK, fold, thin
 from qmon.model.trace import NONE, Rows
-
-_MAX_ROWS = 24_000
-_FINE_NS = 200_000_000
-_COARSE_ROWS = 4000
 
 Values = NDArray[np.float64]
 
@@ -35,7 +31,7 @@ def _rates(rows: Rows, name: str, edges_ns: NDArray[np.int64]) -> Values:
     risen = np.diff(rows[name], prepend=-1) > 0
     at_ns, counts = rows[f"{name}_at"][risen], rows[name][risen]
     usual_ns = 2 * (at_ns[-1] - at_ns[-2]) if len(at_ns) > 1 else 0
-    if edges_ns[-1] - at_ns[-1] < max(usual_ns, _FINE_NS):  # the next rise is not overdue
+    if edges_ns[-1] - at_ns[-1] < max(usual_ns, FINE_NS):  # the next rise is not overdue
         edges_ns = np.minimum(edges_ns, at_ns[-1])
     lengths_s = np.diff(edges_ns) / 1e9
     rates: Values = np.diff(np.interp(edges_ns, at_ns, counts)) / np.where(lengths_s > 0, lengths_s, np.nan)
@@ -56,11 +52,9 @@ class Trends:
     def _settle(self) -> None:
         if self._pending:
             kept = max(1, len(self._rows) - 1)
-            self._rows = join([self._rows[:kept], fold(join([self._rows[kept:], *self._pending]), _FINE_NS)])
+            self._rows = join([self._rows[:kept], fold(join([self._rows[kept:], *self._pending]), FINE_NS)])
             self._pending.clear()
-        if len(rows := self._rows) > _MAX_ROWS:
-            older = rows[1 : -_MAX_ROWS // 2]
-            self._rows = join([rows[:1], fold(older, older["time"][-1] / _COARSE_ROWS), rows[-_MAX_ROWS // 2 :]])
+        self._rows = thin(self._rows)
 
     @property
     def rows(self) -> Rows:

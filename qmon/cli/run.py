@@ -12,6 +12,7 @@ from qmon.cli.options import Json
 from qmon.cli.output import Progress, interrupts, print_json, print_rows, say
 from qmon.control.engines import list_devices
 from qmon.control.session import Session
+from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Notice
 from qmon.model.settings import Settings
 from qmon.model.units import format_byte_rate, format_bytes, format_ns, format_rate
@@ -40,9 +41,11 @@ def print_summary(summary: Summary, as_json: bool) -> None:
 
 def run(settings: Settings, as_json: Json = False) -> None:
     """Run the pipeline with no window, and print a summary."""
+    if settings.trigger != "off" and settings.trigger_folder is None:
+        raise BadInput("With no window there is no view for a trigger to freeze. Add --trigger-folder FOLDER.")
     progress = Progress()
     with interrupts() as received, closing(Session(settings)) as session:
-        while session.running:
+        while session.running or session.saving:
             for message in session.pump(0.1):
                 if isinstance(message, Notice):
                     say(message.text)
@@ -57,6 +60,8 @@ def run(settings: Settings, as_json: Json = False) -> None:
     if finished and finished.error:
         say(str(finished.error))
         raise typer.Exit(finished.error.exit_status)
+    if session.alarm:
+        raise typer.Exit(Failure.exit_status)
     raise typer.Exit(LOST_DATA if lost_anything(summary) else 0)
 
 

@@ -11,6 +11,7 @@ from qmon.model.messages import Message, Report
 
 class Watched(ABC):
     history: History
+    focus_ns: tuple[int, int] | None = None  # what to show first, where that is not the whole run
 
     @abstractmethod
     def pump(self, timeout_s: float = 0) -> list[Message]:

@@ -10,6 +10,8 @@ _LAST = ("time", "produced", "produced_at", "processed", "processed_at", "lost",
 # The most since the row before. `latency` and `deadline` count from a buffer's completion, and are NONE if unknown.
 _MOST = ("latency", "occupied")
 TICK = np.dtype([(name, np.int64) for name in (*_LAST, *_MOST)])
+FINE_NS = 200_000_000
+MAX_TICKS = 24_000
 
 
 def tick(report: Report, setup: Setup | None) -> Rows:
@@ -37,3 +39,11 @@ def fold(ticks: Rows, width_ns: float) -> Rows:
     unknown = folded["deadline"] == NONE
     folded["deadline"][unknown] = np.maximum.reduceat(ticks["deadline"], firsts)[unknown]
     return folded
+
+
+def thin(ticks: Rows, most: int = MAX_TICKS) -> Rows:
+    """No more than that many rows: the first and the latest stay as they are, and those between are folded."""
+    if len(ticks) <= most:
+        return ticks
+    older = ticks[1 : -most // 2]
+    return np.concatenate([ticks[:1], fold(older, older["time"][-1] / (most // 6)), ticks[-most // 2 :]])

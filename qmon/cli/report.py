@@ -1,0 +1,36 @@
+"""`qmon report`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qmon.cli.options import Json
+from qmon.cli.output import say
+from qmon.cli.run import print_summary
+from qmon.control.opening import open_trace
+from qmon.control.page import write_page
+from qmon.model.errors import BadInput
+from qmon.storage.files import claim
+
+
+def report(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A recording, or another program's Chrome trace.")],
+    as_json: Json = False,
+    html: Annotated[
+        str | None, typer.Option("--html", metavar="FILE", help="Also write one self-contained page with pictures.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the page if it already exists.")] = False,
+) -> None:
+    """Print the summary of a recording or another program's trace."""
+    file = file.expanduser()
+    page = None if html is None else claim(html, force)
+    if page and page.exists() and (not page.is_file() or (file.exists() and page.samefile(file))):
+        raise BadInput(f"{page} cannot be replaced by the page. Name another file.")
+    with closing(open_trace(file)) as watched:
+        summary = watched.summary()
+    if page:
+        write_page(page, file, watched.history, summary)
+        say(f"Wrote {page}.")
+    print_summary(summary, as_json)

@@ -1,0 +1,166 @@
+"""The tables of a recording, and how values become bytes. docs/recording.md describes the same for other readers."""
+
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.histogram import Histogram
+from qmon.model.messages import Changed, Finished, Note, Notice, Observed, Preview, Refused, Report, Started, Totals
+from qmon.model.ring import Ledger
+from qmon.model.ticks import TICK
+from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"qmon")
+MAX_BLOB_BYTES = 32 << 20  # packed or unpacked
+DETAIL = (COMMAND, FILL, SPAN, LOSS)
+SERIES = {"ticks": TICK, "losses": LOSS}
+
+SCHEMA = (
+    "CREATE TABLE state (name TEXT PRIMARY KEY, data BLOB)",
+    "CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, time_ns INTEGER, kind TEXT, data BLOB)",
+    "CREATE TABLE series (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, data BLOB)",
+    "CREATE TABLE chunks (id INTEGER PRIMARY KEY, since_ns INTEGER, until_ns INTEGER, settled_ns INTEGER, "
+    "start_ns INTEGER, end_ns INTEGER, row_count INTEGER, distance_ns INTEGER)",
+    "CREATE TABLE detail (id INTEGER PRIMARY KEY, data BLOB)",
+    "CREATE INDEX chunks_by_time ON chunks (end_ns)",
+    "CREATE INDEX chunks_by_distance ON chunks (distance_ns DESC, id)",
+    "CREATE INDEX series_by_name ON series (name)",
+)
+
+T = TypeVar("T")
+Event = Started | Observed | Changed | Refused | Notice | Note | Finished
+_EVENTS: dict[str, type[Event]] = {kind.__name__: kind for kind in (Started, Observed, Changed, Refused, Notice, Note)}
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """What each commit brings up to date, beside the totals."""
+
+    written_s: float
+    closed: str | None  # why nothing more will be written
+    last_chunk: int
+    lanes: frozenset[tuple[int, int]]
+    activities: frozenset[int]
+
+
+def tables(report: Report) -> tuple[Rows, ...]:
+    return report.commands, report.fills, report.spans, report.losses
+
+
+def _deflate(data: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> bytes:
+    packer = zlib.compressobj(1, strategy=strategy)
+    return packer.compress(data) + packer.flush()
+
+
+def _inflate(blob: bytes) -> bytes:
+    """The checksum at the end of the stream is what finds damage."""
+    unpacker = zlib.decompressobj()
+    data = unpacker.decompress(blob, MAX_BLOB_BYTES)
+    if not unpacker.eof:
+        raise ValueError("a block is cut short or too large")
+    return data
+
+
+def pack(value: Any) -> bytes:
+    return _deflate(msgspec.msgpack.encode(value))
+
+
+def unpack(blob: bytes, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(_inflate(blob), type=kind)
+
+
+def _planes(rows: Rows) -> bytes:
+    """Differences down each column, byte by byte: most of those bytes are zero, and stand together."""
+    steps = np.diff(np.array([rows[name] for name in rows.dtype.names or ()], np.int64), prepend=0)
+    zigzag = ((steps << 1) ^ (steps >> 63)).astype("<i8", copy=False)
+    return zigzag.view(np.uint8).reshape(*steps.shape, 8).transpose(0, 2, 1).tobytes()
+
+
+def _rows(data: bytes, dtype: np.dtype[Any]) -> Rows:
+    names = dtype.names or ()
+    planes = np.frombuffer(data, np.uint8).reshape(len(names), 8, len(data) // (8 * len(names)))
+    rows = np.empty(planes.shape[2], dtype)
+    for name, column in zip(names, planes, strict=True):
+        zigzag = column.T.copy().view("<u8")[:, 0]
+        rows[name] = np.cumsum(((zigzag >> 1) ^ -(zigzag & 1)).view(np.int64))
+    return rows
+
+
+def pack_rows(*parts: Rows) -> bytes:
+    return _deflate(msgspec.msgpack.encode([_planes(rows) for rows in parts]), zlib.Z_RLE)
+
+
+def unpack_rows(blob: bytes, *dtypes: np.dtype[Any]) -> list[Rows]:
+    return [_rows(data, dtype) for data, dtype in zip(unpack(blob, list[bytes]), dtypes, strict=True)]
+
+
+def pack_event(event: Event) -> bytes:
+    if isinstance(event, Finished):
+        return pack((event.ended, event.error and str(event.error), event.error.exit_status if event.error else 0))
+    return pack(event)
+
+
+def unpack_event(kind: str, blob: bytes) -> Event:
+    if kind != "Finished":
+        return unpack(blob, _EVENTS[kind])
+    ended, text, status = unpack(blob, tuple[str, str | None, int])
+    return Finished(ended, None if text is None else (BadInput if status == BadInput.exit_status else Failure)(text))
+
+
+def pack_preview(preview: Preview) -> bytes:
+    spectra = np.empty((0, 0), "<f4") if preview.spectra is None else preview.spectra.astype("<f4")
+    return pack((preview.record, preview.data.tobytes(), len(spectra), spectra.tobytes()))
+
+
+def unpack_preview(blob: bytes) -> Preview:
+    record, data, channels, spectra = unpack(blob, tuple[int, bytes, int, bytes])
+    power = np.frombuffer(spectra, "<f4").reshape(channels, -1) if channels else None
+    return Preview(record, np.frombuffer(data, np.uint8), power)
+
+
+@dataclass(frozen=True, slots=True)
+class _Standing:
+    time_ns: int
+    settled_ns: int
+    occupied: int
+    silent_ns: int
+    intake_share: float | None
+    ledger: Ledger
+    latency_ns: tuple[float, list[int]]
+    deadline_used: tuple[float, list[int]]
+    commands: int
+    queues_used: frozenset[int]
+    held_ns: int
+    padded_bytes: int
+    lost_upstream: int | None
+    holed: int
+    produced_at_ns: int
+    processed_at_ns: int
+
+
+_OF_REPORT = ("time_ns", "settled_ns", "occupied", "silent_ns", "intake_share")
+_HISTOGRAMS = ("latency_ns", "deadline_used")
+_OF_TOTALS = tuple(name for name in _Standing.__annotations__ if name not in _OF_REPORT + _HISTOGRAMS)
+
+
+def pack_totals(report: Report) -> bytes:
+    values = {name: getattr(report, name) for name in _OF_REPORT}
+    values |= {name: getattr(report.totals, name) for name in _OF_TOTALS}
+    for name in _HISTOGRAMS:
+        histogram: Histogram = getattr(report.totals, name)
+        values[name] = histogram.maximum, histogram.counts.tolist()
+    return pack(values)
+
+
+def unpack_totals(blob: bytes) -> Report:
+    standing = unpack(blob, _Standing)
+    totals = Totals(**{name: getattr(standing, name) for name in _OF_TOTALS})
+    for name in _HISTOGRAMS:
+        histogram: Histogram = getattr(totals, name)
+        histogram.maximum, histogram.counts[:] = getattr(standing, name)
+    return replace(Report(totals=totals), **{name: getattr(standing, name) for name in _OF_REPORT})
