@@ -1,0 +1,38 @@
+"""The doctor's measurements. Nothing here judges them."""
+
+from collections.abc import Callable
+
+import pyopencl as cl
+
+from qmon.engine.devices import Device
+from qmon.engine.probes import blocking, concurrency, speed
+from qmon.engine.probes.advertised import advertised
+from qmon.engine.probes.bench import Bench
+from qmon.model import measurements as found
+from qmon.model.messages import Measurement
+
+_PROBES: tuple[tuple[type[Measurement], Callable[[Bench], Measurement], str], ...] = (
+    (found.Overlaps, concurrency.overlaps, "Overlap across queues"),
+    (found.OutOfOrder, concurrency.out_of_order, "The out-of-order queue"),
+    (found.Queues, concurrency.queues, "Queues that run at once"),
+    (found.Calls, blocking.calls, "Calls that block"),
+    (found.Allocations, blocking.allocations, "Allocation beside running work"),
+    (found.Bandwidth, speed.bandwidth, "Bandwidth"),
+    (found.Launches, speed.launches, "Launch latency"),
+    (found.Profiling, speed.profiling, "The cost of profiling"),
+    (found.Timer, speed.timer, "The timer"),
+)
+
+
+def examine(device: Device, send: Callable[[Measurement], None]) -> None:
+    send(advertised(device))
+    send(found.Probing(0, "Warming up"))
+    bench = Bench(device)
+    for done, (wanted, probe, text) in enumerate(_PROBES, 1):
+        send(found.Probing(done / (len(_PROBES) + 1), text))
+        try:
+            bench.calibrate()
+            send(probe(bench))
+        except cl.Error as error:
+            bench.drain()
+            send(found.ProbeFailed(wanted, str(error)))

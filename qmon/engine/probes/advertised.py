@@ -1,0 +1,27 @@
+"""What the driver says of itself."""
+
+from typing import Any
+
+import pyopencl as cl
+
+from qmon.engine.devices import Device
+from qmon.model.measurements import Advertised
+
+
+def _ask(device: Device, name: str) -> Any:
+    """None where the query is of a later OpenCL, or of another vendor."""
+    try:
+        return device.cl.get_info(getattr(cl.device_info, name))
+    except (cl.Error, AttributeError):
+        return None
+
+
+def advertised(device: Device) -> Advertised:
+    return Advertised(
+        device.info,
+        out_of_order=bool(device.cl.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE),
+        copy_engines=_ask(device, "ATTRIBUTE_ASYNC_ENGINE_COUNT_NV"),
+        timer_resolution_ns=device.cl.profiling_timer_resolution,
+        device_queues=_ask(device, "MAX_ON_DEVICE_QUEUES") or 0,
+        extensions=frozenset(device.cl.extensions.split()),
+    )

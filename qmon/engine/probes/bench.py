@@ -1,0 +1,180 @@
+"""What every probe needs: queues, memory, a kernel of a chosen length, and a log of the commands of a trial."""
+
+import ctypes
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from statistics import median
+from threading import Timer
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from qmon.engine.clock import DeviceClock
+from qmon.engine.devices import Device, wait_for
+from qmon.engine.memory import check_memory, host_blocks
+from qmon.engine.native import loader
+from qmon.model.files import KERNELS, read_text
+from qmon.model.measurements import Command, Kind, Trial
+
+MS = 1_000_000
+QUEUES = 16
+
+_COPY_BYTES = 64 << 20
+_PATIENCE_S = 20
+_CALIBRATION_NS = 8 * MS
+_MAX_TURNS = 1 << 32
+_FEWEST_TRIALS = 3
+
+
+def repeats(count: int, budget_s: float) -> Iterator[int]:
+    """Fewer than `count` on a slow or busy machine, so that the examination ends in time."""
+    end_s = time.monotonic() + budget_s
+    for index in range(count):
+        if index >= _FEWEST_TRIALS and time.monotonic() > end_s:
+            return
+        yield index
+
+
+class Bench:
+    """Commands name their queue by its index in `queues`. `trial` waits for all since the last trial."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.copy_bytes = size = min(_COPY_BYTES, device.info.max_buffer_bytes // 4)
+        check_memory(device, 2 * size, 3 * size, 4 * size, 0)
+        # Made in a row and first, since drivers deal their hardware queues out in turn.
+        self.queues = [device.queue() for _ in range(QUEUES)]
+        self._clock = DeviceClock(device)
+        self.brackets: list[tuple[int, int, int]] = []
+        self._host = {pinned: host_blocks(self.queues[0], size, 2, pinned) for pinned in (True, False)}
+        self._buffers = [self.buffer(size), self.buffer(size)]
+        # A driver may order kernels that share a buffer, so each launch takes the next of these.
+        self._outputs = [self.buffer(4) for _ in range(2 * QUEUES)]
+        code = read_text(KERNELS / "spin.cl") + read_text(KERNELS / "probes.cl")
+        self._spin = cl.Kernel(device.compile("doctor", code), "spin")
+        self._launches, self._turn_ns = 0, 1.0
+        self._log: list[tuple[Command, cl.Event | None]] = []
+        for index in range(len(self._outputs)):
+            self.kernel(index % QUEUES, 0)
+        self.drain()
+        for queue in (0, 1):
+            for pinned in self._host:
+                self.copy("upload", queue, pinned)
+                self.copy("download", queue, pinned)
+                self.drain()
+        self._turns = 1 << 14
+        while self._spin_ns() < _CALIBRATION_NS / 2 and self._turns < _MAX_TURNS:
+            self._turns *= 2
+
+    def _spin_ns(self) -> int:
+        self._launch(0, self._turns)
+        return self.trial()[0].run_ns
+
+    def calibrate(self) -> None:
+        """Done before each probe, since a device's speed changes with its load and temperature."""
+        self._turn_ns = max(1, median(self._spin_ns() for _ in range(3))) / self._turns
+        self._turn_ns = max(self._turn_ns, 0.1)  # or a broken timer could ask for a kernel that never ends
+        self._turns = max(1, int(_CALIBRATION_NS / self._turn_ns))
+        self.bracket()
+
+    def bracket(self) -> None:
+        """Keeps the tightest of some readings of the device's clock between two of the host's."""
+        readings = []
+        for _ in range(12):
+            before_ns = perf_counter_ns()
+            marker = cl.enqueue_marker(self.queues[0])
+            readings.append((marker, before_ns, perf_counter_ns()))
+        self.queues[0].flush()
+        wait_for([marker for marker, _, _ in readings], _PATIENCE_S)
+        marker, before_ns, after_ns = min(readings, key=lambda reading: reading[2] - reading[1])
+        self.brackets.append((marker.profile.queued, before_ns, after_ns))
+
+    def buffer(self, nbytes: int, pinned: bool = False) -> cl.Buffer:
+        return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | pinned * cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+
+    @contextmanager
+    def using(self, *queues: cl.CommandQueue) -> Iterator[None]:
+        usual, self.queues = self.queues, list(queues)
+        try:
+            yield
+        finally:
+            self.queues = usual
+
+    def enqueue(self, kind: Kind, queue: int, call: Callable[[cl.CommandQueue], cl.Event]) -> cl.Event:
+        """The flush counts as part of the call: some drivers do all their blocking there."""
+        target = self.queues[queue]
+        flush, handle = loader().clFlush, ctypes.c_void_p(target.int_ptr)
+        called_ns = perf_counter_ns()
+        event = call(target)
+        flush(handle)  # pyopencl's holds the interpreter lock, so a gate's timer could not end a block in it
+        returned_ns = perf_counter_ns()
+        done = event.command_execution_status == cl.command_execution_status.COMPLETE
+        self._log.append((Command(kind, queue, called_ns, returned_ns, 0, 0, done), event))
+        return event
+
+    def _launch(self, queue: int, turns: int) -> cl.Event:
+        self._launches += 1
+        self._spin.set_arg(0, self._outputs[self._launches % len(self._outputs)])
+        self._spin.set_arg(1, np.uint64(turns))
+        return self.enqueue("kernel", queue, lambda target: cl.enqueue_nd_range_kernel(target, self._spin, (1,), (1,)))
+
+    def kernel(self, queue: int, lasts_ns: float) -> cl.Event:
+        """One work item, which leaves the rest of the device free."""
+        return self._launch(queue, int(lasts_ns / self._turn_ns))
+
+    def copy(
+        self, kind: Kind, queue: int, pinned: bool = True, nbytes: int | None = None, gate: cl.Event | None = None
+    ) -> cl.Event:
+        """Uploads and downloads share no memory."""
+        down = kind == "download"
+        host, buffer = self._host[pinned][down][:nbytes], self._buffers[down]
+        ends, after = (host, buffer) if down else (buffer, host), None if gate is None else [gate]
+        return self.enqueue(
+            kind, queue, lambda target: cl.enqueue_copy(target, *ends, is_blocking=False, wait_for=after)
+        )
+
+    @contextmanager
+    def host(self, kind: Kind = "host") -> Iterator[None]:
+        """Logs what the host does inside the block."""
+        start_ns = perf_counter_ns()
+        yield
+        end_ns = perf_counter_ns()
+        self._log.append((Command(kind, None, start_ns, end_ns, start_ns, end_ns), None))
+
+    @contextmanager
+    def gate(self, shut_ns: int) -> Iterator[cl.UserEvent]:
+        """Opened by a timer, so a call that blocks on it cannot deadlock. Its wait comes first in the trial."""
+        gate, shut_at_ns = cl.UserEvent(self.device.context), perf_counter_ns()
+        opened_ns: list[int] = []
+
+        def open_gate() -> None:
+            opened_ns.append(perf_counter_ns())
+            gate.set_status(cl.command_execution_status.COMPLETE)
+
+        timer = Timer(shut_ns / 1e9, open_gate)
+        timer.start()
+        try:
+            yield gate
+        finally:
+            timer.join()
+        self._log.insert(0, (Command("wait", None, shut_at_ns, opened_ns[0], shut_at_ns, opened_ns[0]), None))
+
+    def drain(self) -> list[tuple[Command, Any]]:
+        log, self._log = self._log, []
+        wait_for([event for _, event in log if event is not None], _PATIENCE_S)
+        return log
+
+    def trial(self) -> Trial:
+        commands = []
+        for command, event in self.drain():
+            if event is not None:
+                stamps = np.array([event.profile.start, event.profile.end], np.int64)
+                start_ns, end_ns = self._clock.fit.to_host(stamps).tolist()
+                command = replace(command, start_ns=start_ns, end_ns=end_ns)
+            commands.append(command)
+        self._clock.update()
+        return tuple(commands)

@@ -1,0 +1,72 @@
+"""Probes of what runs at once."""
+
+from qmon.engine.probes.bench import MS, QUEUES, Bench, repeats
+from qmon.model.errors import BadInput
+from qmon.model.measurements import Kind, OutOfOrder, Overlaps, Pair, Queues
+
+_KERNEL_NS = 20 * MS
+_GATE_NS = 60 * MS
+_GATED_BYTES = 1 << 20
+
+
+def _pair(bench: Bench, first: Kind, second: Kind, queues: tuple[int, int] = (0, 1)) -> Pair:
+    def enqueue(kind: Kind, queue: int) -> None:
+        if kind == "kernel":
+            bench.kernel(queue, _KERNEL_NS)
+        else:
+            bench.copy(kind, queue)
+
+    def alone_ns(kind: Kind, queue: int) -> int:
+        enqueue(kind, queue)
+        return bench.trial()[0].run_ns
+
+    apart_ns = min(alone_ns(first, queues[0]) + alone_ns(second, queues[1]) for _ in range(2))
+    trials = []
+    # Two copies are over soon, so a busy host often enqueues the second too late for the trial to count.
+    for _ in repeats(9 if first == "kernel" else 25, 1):
+        enqueue(first, queues[0])
+        enqueue(second, queues[1])
+        trials.append(bench.trial())
+    return Pair(tuple(trials), apart_ns)
+
+
+def overlaps(bench: Bench) -> Overlaps:
+    return Overlaps(
+        _pair(bench, "kernel", "upload"),
+        _pair(bench, "kernel", "download"),
+        _pair(bench, "upload", "download"),
+        _pair(bench, "kernel", "kernel"),
+    )
+
+
+def out_of_order(bench: Bench) -> OutOfOrder:
+    try:
+        queue = bench.device.queue(out_of_order=True)
+    except BadInput as error:
+        return OutOfOrder(refusal=str(error))
+    gated = []
+    with bench.using(queue):
+        pairs = (_pair(bench, "kernel", "kernel", (0, 0)), _pair(bench, "kernel", "upload", (0, 0)))
+        for _ in repeats(5, 0.6):
+            with bench.gate(_GATE_NS) as gate:
+                bench.copy("upload", 0, nbytes=_GATED_BYTES, gate=gate)
+                bench.copy("download", 0, nbytes=_GATED_BYTES)
+            gated.append(bench.trial())
+    return OutOfOrder(None, pairs, tuple(gated))
+
+
+def queues(bench: Bench) -> Queues:
+    together, held = [], []
+    for _ in repeats(3, 0.5):
+        for queue in range(QUEUES):
+            bench.kernel(queue, _KERNEL_NS / 2)
+        together.append(bench.trial())
+    for _ in range(3):
+        for holder in range(QUEUES):
+            bench.kernel(holder, _KERNEL_NS)
+            # While this one waits for the first, it holds up all that is behind it in the same hardware queue.
+            bench.kernel(holder, 0)
+            for step in range(1, QUEUES):
+                bench.kernel((holder + step) % QUEUES, 0)
+            held.append(bench.trial())
+    return Queues(tuple(together), tuple(held))
