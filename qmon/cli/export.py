@@ -1,0 +1,53 @@
+"""`qmon export`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qmon.cli.output import say
+from qmon.control.exporting import ROW_SUFFIXES, checked_window, export_rows
+from qmon.control.opening import open_trace
+from qmon.control.pictures import PICTURE_SUFFIXES, View, draw
+from qmon.model.errors import BadInput
+from qmon.model.schedule import NEVER
+from qmon.model.settings import parse_as, seconds
+from qmon.storage.files import claim, replacing
+
+Time = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Of the range, counted from the start of the run, as 1.5s or 20ms.")
+]
+
+
+def _time_ns(key: str, text: str | None, otherwise: int) -> int:
+    return otherwise if text is None else round(1e9 * float(parse_as(seconds(0, 1e9), key, text)))
+
+
+def export(
+    file: Annotated[Path, typer.Argument(help="A recording, or another program's trace.")],
+    out: Annotated[str, typer.Argument(help="Ends in .csv, .json (a Chrome trace), .png, .svg or .pdf.")],
+    start: Time = None,
+    end: Time = None,
+    view: Annotated[View, typer.Option(help="What a picture shows.")] = "timeline",
+    force: Annotated[bool, typer.Option("--force", help="Replace OUT if it exists.")] = False,
+) -> None:
+    """Write a run, or a range of it, as a table, a Chrome trace or a picture."""
+    if (suffix := Path(out).suffix.lower()) not in (known := (*ROW_SUFFIXES, *PICTURE_SUFFIXES)):
+        raise BadInput(f"qmon cannot tell a format from the name {out}. End it in one of {', '.join(known)}.")
+    file = file.expanduser()
+    if (path := claim(out, force=True)).exists() and file.exists() and path.samefile(file):
+        raise BadInput(f"{path} is the trace itself. Name another file.")
+    claim(out, force)
+    wanted_ns = _time_ns("start", start, 0), _time_ns("end", end, NEVER)
+    with closing(open_trace(file)) as watched:
+        watched.pump()
+        window_ns = checked_window(watched.history, wanted_ns)
+        for entry in watched.history.log if watched.history.observed else ():
+            if entry.kind == "notice":
+                say(entry.text)
+        if suffix in ROW_SUFFIXES:
+            export_rows(watched, path, wanted_ns)
+            return
+    with replacing(path) as scratch:
+        draw(file, scratch, view, window_ns if start or end else None)

@@ -1,0 +1,25 @@
+"""What an export says besides its rows."""
+
+from dataclasses import dataclass
+
+from qmon.model.trace import Activity, Outcome, Stage
+
+VERSION = 1
+ACTIVITIES = {activity.value: activity.name.lower() for activity in Activity}
+OUTCOMES = {outcome.value: outcome.name.lower() for outcome in Outcome}
+MISSING = "Detail was not kept here. Something may have run."
+
+
+@dataclass(frozen=True, slots=True)
+class About:
+    title: str
+    device: str | None
+    wall_time_s: float | None
+    start_ns: int
+    end_ns: int
+    stages: tuple[Stage, ...]
+    queues: tuple[str, ...]
+    reports_overruns: bool
+    missing: tuple[tuple[int, int], ...]  # the stretches whose rows were not kept
+    log: tuple[tuple[int, str, str], ...]  # time, kind and text
+    version: int = VERSION
