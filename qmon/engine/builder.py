@@ -14,7 +14,7 @@ from qmon.model.messages import Setup
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.trace import Stage
-from qmon.model.workload import Plan, make_plan
+from qmon.model.workload import Plan, make_plan, without_uploads
 from qmon.model.workload_file import Workload, load_workload
 
 _MAX_RUN_STAGES = 32767
@@ -44,6 +44,9 @@ def draft(device: Device, feed: Feed, settings: Settings, running: Build | None 
     known = running is not None and not reload and settings.workload == running.setup.settings.workload
     workload = running.workload if running and known else load_workload(settings.workload)
     plan = make_plan(workload, settings, feed.source.info.format, feed.frames, device.names)
+    if feed.source.info.peer:
+        plan = without_uploads(plan)
+    feed.accept(plan, settings)
     if running and settings.output and plan.result_bytes // settings.batch != running.setup.result_bytes:
         raise BadInput("That would change the size of the results in the output file. Stop the run first.")
     block_bytes, blocks = feed.shape(settings)
@@ -51,7 +54,7 @@ def draft(device: Device, feed: Feed, settings: Settings, running: Build | None 
     setup = Setup(
         settings, device.info, feed.source.info, plan, stages, first_stage, feed.record_bytes,
         feed.rate(settings), feed.policy(settings),
-        host_bytes=block_bytes * blocks + plan.result_bytes * settings.buffers,
+        host_bytes=feed.blocks_on_host * block_bytes * blocks + plan.result_bytes * settings.buffers,
         device_bytes=sum(plan.buffers.values()) * settings.buffers,
     )  # fmt: skip
     keeps_blocks = (
@@ -87,6 +90,7 @@ def build(device: Device, feed: Feed, wanted: Draft, running: Build | None = Non
         blocks = running.blocks if running and wanted.keeps_blocks else feed.allocate(device.queue(), settings)
         sample = blocks[0][: setup.record_bytes * settings.batch]
         pipeline = Pipeline(device, setup.plan, settings, setup.first_stage, sample)
+        feed.equip(pipeline.slots, blocks)
     except (MemoryError, cl.MemoryError) as error:
         raise Failure(f"Memory could not be allocated ({error}). Lower buffers, batch or record-size.") from None
     except cl.LogicError as error:

@@ -11,23 +11,23 @@ from qmon.model.ring import Fill
 
 
 class Chain:
-    __slots__ = ("calls_ns", "enqueued", "events", "fill", "gate", "since_ns", "slot")
+    __slots__ = ("calls_ns", "enqueued", "events", "fill", "signals", "since_ns", "slot")
 
-    def __init__(self, fill: Fill, slot: Slot, gate: cl.Event | None, since_ns: int) -> None:
-        self.fill, self.slot, self.gate, self.since_ns = fill, slot, gate, since_ns
+    def __init__(self, fill: Fill, slot: Slot, signals: list[cl.Event] | None, since_ns: int) -> None:
+        self.fill, self.slot, self.signals, self.since_ns = fill, slot, signals, since_ns
         self.events: list[cl.Event] = []
         self.calls_ns: list[tuple[int, int]] = []
         self.enqueued = False
 
     def enqueue(self, one_run: bool = False) -> None:
         """Enqueue the commands that are left, or only those up to the next change of queue."""
-        events, commands, data, gate = self.events, self.slot.commands, self.fill.data, self.gate
+        events, commands, data, signals = self.events, self.slot.commands, self.fill.data, self.signals
         for command in commands[len(events) :]:
             after = None
             if command.after:
                 after = [events[at] for at in command.after]
-            elif gate is not None and command.is_root:
-                after = [gate]
+            elif signals is not None and command.is_root:
+                after = signals
             start_ns = perf_counter_ns()
             events.append(command.enqueue(data, after))
             if command.ends_run:

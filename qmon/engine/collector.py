@@ -45,6 +45,10 @@ class Collector:
         assert fill.data is not None
         form, batch = setup.source.format, setup.settings.batch
         nbytes = min(setup.record_bytes, max(_PREVIEW_FRAMES, setup.settings.fft_size) * form.frame_bytes)
+        if setup.source.peer:
+            nbytes = 0
+            if not setup.plan.gives_spectra:
+                return
         spectra = None
         if setup.plan.gives_spectra:
             (result,) = results.values()

@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from qmon.engine.collector import Collector
 from qmon.engine.memory import host_blocks
+from qmon.engine.slot import Slot
 from qmon.model.instrument import Instrument, PacedInstrument
 from qmon.model.messages import Setup
 from qmon.model.ring import Fill, Ring
@@ -16,6 +17,7 @@ from qmon.model.schedule import NEVER, Schedule
 from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import Pattern, Replay, Source
 from qmon.model.trace import Activity
+from qmon.model.workload import Plan
 
 SIMULATED_RATE = 100.0
 
@@ -23,6 +25,7 @@ SIMULATED_RATE = 100.0
 class Feed(ABC):
     instrument: Instrument
     has_thread = False
+    blocks_on_host = True
 
     def __init__(self, source: Source, frames: int) -> None:
         self.source, self.frames = source, frames
@@ -42,6 +45,9 @@ class Feed(ABC):
     def policy(self, settings: Settings) -> str:
         return "wait" if self.rate(settings) == MAX_RATE else settings.on_overrun or "drop"
 
+    def accept(self, plan: Plan, settings: Settings) -> None:  # noqa: B027
+        """Raises BadInput if the source cannot feed this."""
+
     def shape(self, settings: Settings) -> tuple[int, int]:
         """The size and the number of the blocks that it needs."""
         return self.record_bytes * settings.batch, settings.buffers
@@ -49,6 +55,9 @@ class Feed(ABC):
     def allocate(self, queue: cl.CommandQueue, settings: Settings) -> list[Bytes]:
         """Runs on another thread while the run goes on."""
         return host_blocks(queue, *self.shape(settings), settings.memory == "pinned")
+
+    def equip(self, slots: list[Slot], blocks: list[Bytes]) -> None:  # noqa: B027
+        """Put any device memory of its own into a new pipeline, which has been warmed up without it."""
 
     def start(self, setup: Setup, blocks: list[Bytes], epoch_ns: int) -> None:
         settings = setup.settings
@@ -79,6 +88,9 @@ class Feed(ABC):
 
     def release(self, fill: Fill) -> None:  # noqa: B027
         """Nothing will read this fill's data again."""
+
+    def watch(self, ran_ns: int, patience_s: float) -> None:  # noqa: B027
+        """Called with each report. Raises Failure if the source has hung."""
 
     def close(self) -> None:  # noqa: B027
         """Make sure that nothing writes into the blocks any more."""

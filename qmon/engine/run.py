@@ -9,17 +9,20 @@ from queue import SimpleQueue
 from time import perf_counter_ns, sleep
 
 from qmon.engine.builder import build, draft
+from qmon.engine.card_feed import CardFeed
 from qmon.engine.changer import Changer
 from qmon.engine.clock import DeviceClock
 from qmon.engine.collector import Collector
 from qmon.engine.devices import Device, hung
 from qmon.engine.feed import Feed, PatternFeed, ReplayFeed
 from qmon.engine.live_feed import StreamFeed
+from qmon.engine.peer import NO_WAVEFORM, PeerFeed, PeerScheduler, SimulatedPeerFeed
+from qmon.engine.peer_card_feed import PeerCardFeed
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
 from qmon.model.settings import MAX_RATE, Settings
-from qmon.model.source import Pattern, Replay, ResultWriter, Source, Stream
+from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, Stream
 from qmon.model.trace import NONE, Activity
 
 _REPORT_NS = 33_000_000
@@ -40,14 +43,16 @@ class Wiring:
     open_writer: Callable[[Setup, float], ResultWriter | None]
 
 
-def _feed(source: Source, settings: Settings) -> Feed:
+def _feed(device: Device, source: Source, settings: Settings) -> Feed:
     frame_bytes = source.info.format.frame_bytes
     if not (frames := settings.record_size // frame_bytes):
         raise BadInput(
             f"A record of {settings.record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size."
         )
     if isinstance(source, Pattern):
-        return PatternFeed(source, frames)
+        return SimulatedPeerFeed(source, frames, device.queue()) if source.info.peer else PatternFeed(source, frames)
+    if isinstance(source, CardSource):
+        return PeerCardFeed(source, frames, device.cl) if source.info.peer else CardFeed(source, frames)
     if isinstance(source, Replay):
         return ReplayFeed(source, frames)
     assert isinstance(source, Stream)
@@ -67,26 +72,29 @@ class Run:
             stack.callback(lambda: self._wiring.requests.put(None) if self._ends_worker else None)
             source = self._wiring.open_source(settings)
             stack.callback(source.close)
-            feed = self._feed = _feed(source, settings)
+            feed = self._feed = _feed(device, source, settings)
             first = build(device, feed, draft(device, feed, settings))
             self._clock = DeviceClock(device)
             if writer := self._wiring.open_writer(first.setup, time.time()):
                 stack.callback(lambda: writer.close(feed.instrument.ring.ledger.produced))
             epoch_ns = self._epoch_ns = perf_counter_ns()
             send(Started(first.setup, time.time()))
-            for text in filter(None, (device.notice, *source.info.notices)):
+            for text in filter(None, (device.notice, *source.info.notices, NO_WAVEFORM if source.info.peer else None)):
                 send(Notice(text))
             feed.start(first.setup, first.blocks, epoch_ns)
             self._collector = Collector(feed.instrument, self._clock, epoch_ns)
-            self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
+            if isinstance(feed, PeerFeed):
+                self._scheduler: Scheduler = PeerScheduler(first, feed, self._collector, writer, epoch_ns)
+            else:
+                self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
             self._changer = Changer(device, feed, self._scheduler, send)
             del first  # or its memory would outlive a change
             stack.callback(lambda: self._publish(perf_counter_ns() - epoch_ns, last=True))
             stack.callback(self._scheduler.close)
             stack.callback(feed.close)
             self._loop()
-        if feed.instrument.error is not None:
-            raise feed.instrument.error
+            if feed.instrument.error is not None:  # raised in here, so that a failure in closing cannot hide it
+                raise feed.instrument.error
         return self._why_ended()
 
     def _loop(self) -> None:
@@ -162,7 +170,9 @@ class Run:
     def _watch(self, since_last_ns: int) -> None:
         """Counts only the time for which this thread was running, so that a suspended engine blames no kernel."""
         chain, setup = self._scheduler.waiting_for_device(), self._scheduler.build.setup
-        stuck_ns = self._stuck[1] + min(since_last_ns, 3 * _REPORT_NS) if chain and chain.fill is self._stuck[0] else 0
+        ran_ns = min(since_last_ns, 3 * _REPORT_NS)
+        self._feed.watch(ran_ns, setup.settings.hang_timeout)
+        stuck_ns = self._stuck[1] + ran_ns if chain and chain.fill is self._stuck[0] else 0
         self._stuck = (chain.fill if chain else None, stuck_ns)
         if stuck_ns > setup.patience_s * 1e9:
             raise hung(stuck_ns / 1e9)

@@ -1,6 +1,7 @@
 """Driving fills through the stage graph: start a chain for each, and take the results in ring order."""
 
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter_ns, sleep
 
 import numpy as np
@@ -30,6 +31,8 @@ class Scheduler:
         self.chains: deque[Chain] = deque()
         self.disturbed_until_ns = 0  # fills that began before this were delayed by a change of settings
         self._armed: Chain | None = None
+        self._gate: cl.UserEvent | None = None  # of the armed chain
+        self._new_chain: Callable[..., Chain] = Chain
         self._threads: QueueThreads | None = None
         self._output_full_ns = NONE
         self.build = build
@@ -57,7 +60,8 @@ class Scheduler:
             worked = True
         elif (fill := ring.writing) is not None:
             if self._pre_armed and ring.arm() is not None:
-                self._armed = self._start(fill, cl.UserEvent(self._pipeline.queues[0].context), now_ns)
+                self._gate = cl.UserEvent(self._pipeline.queues[0].context)
+                self._armed = self._start(fill, [self._gate], now_ns)
                 worked = True
             elif fill.data is None and not self.chains:
                 self._feed.load(fill, self._collector)
@@ -80,7 +84,7 @@ class Scheduler:
     def _now_ns(self) -> int:
         return perf_counter_ns() - self._epoch_ns
 
-    def _start(self, fill: Fill, gate: cl.Event | None, now_ns: int) -> Chain:
+    def _start(self, fill: Fill, gate: list[cl.Event] | None, now_ns: int) -> Chain:
         if fill.data is None:
             self._feed.load(fill, self._collector)
         slot = self._pipeline.slots[fill.buffer]
@@ -90,7 +94,7 @@ class Scheduler:
             self._collector.span(Activity.ALLOCATE, start_ns, self._now_ns(), fill)
         if slot.arguments is not self._arguments:
             slot.bind(self._arguments)
-        chain = Chain(fill, slot, gate, now_ns)
+        chain = self._new_chain(fill, slot, gate, now_ns)
         self.chains.append(chain)
         if self._threads is None:
             chain.enqueue()
@@ -100,8 +104,8 @@ class Scheduler:
 
     def _open_gate(self, chain: Chain) -> None:
         """The record is complete, or it was withdrawn and the chain must run out with a result that nobody takes."""
-        assert isinstance(chain.gate, cl.UserEvent)
-        chain.gate.set_status(cl.command_execution_status.COMPLETE)
+        assert self._gate is not None
+        self._gate.set_status(cl.command_execution_status.COMPLETE)
         armed_ns, chain.since_ns, self._armed = chain.since_ns, self._now_ns(), None
         first, fill = chain.slot.commands[0], chain.fill
         if fill.count:

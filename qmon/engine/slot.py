@@ -36,6 +36,7 @@ class Slot:
         kernels: dict[int, cl.Kernel],
     ) -> None:  # fmt: skip
         self._plan, self._blocking, self.kernels = plan, settings.submit == "blocking", kernels
+        self.inputs = plan.inputs
         self.memory: dict[str, cl.Buffer] = {}
         self.results: dict[int, Bytes] = {}  # by step
         self.arguments: Arguments | None = None

@@ -33,6 +33,8 @@ class Arrival:
     complete_ns: int = NONE
     count: int = 0
     holed: tuple[int, ...] = ()
+    lost_as: Outcome = Outcome.DROPPED
+    planned: bool = False  # lost while qmon had the card stopped for a change, which is no overrun
 
 
 class Intake:
@@ -100,12 +102,14 @@ class LiveInstrument(Instrument):
             return True
         self._keep_time(arrival, due_ns)
         if arrival.data is None:
-            ring.lose(arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, Outcome.DROPPED)
-            if self.policy == "stop":
+            ring.lose(arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, arrival.lost_as)
+            if self.policy == "stop" and not arrival.planned:
                 self.overran = self._intake.stopping = True
+                self._withdraw()
             return True
         if fill is None:
             ring.begin(fill := Fill(arrival.record, 0, arrival.begin_ns, NEVER, data=arrival.data), now_ns)
+        fill.record = arrival.record  # a card can report a loss after the fill has begun
         fill.count, fill.complete_ns, fill.holed = arrival.count, arrival.complete_ns, arrival.holed
         ring_ns = round((ring.buffers - 1) * self.batch * self._period_ns)
         if self._pool.spare:

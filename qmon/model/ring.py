@@ -74,7 +74,7 @@ class Ring:
         if (victim := self._fills[self._head]) is not None:
             if self.waiting and self.waiting[0] is victim:
                 self.waiting.popleft()
-            self._spoil(victim, now_ns)
+            self.spoil(victim, now_ns)
             self._lapped = True
         fill.buffer = self._head
         self._fills[self._head] = self.writing = fill
@@ -117,7 +117,7 @@ class Ring:
         if not self.waiting:
             return None
         while self._lapped and len(self.waiting) > 1:
-            self._spoil(self.waiting.popleft(), now_ns)
+            self.spoil(self.waiting.popleft(), now_ns)
         fill = self.waiting[0]
         if self._chained[fill.buffer] and not fill.chained:
             return None
@@ -135,11 +135,14 @@ class Ring:
         self.ledger.processed += fill.count
         return True
 
+    def is_chained(self, buffer: int) -> bool:
+        return self._chained[buffer]
+
     def _vacate(self, fill: Fill) -> None:
         self._fills[fill.buffer] = None
         self.occupied -= 1
 
-    def _spoil(self, fill: Fill, now_ns: int) -> None:
+    def spoil(self, fill: Fill, now_ns: int) -> None:
         fill.spoiled_ns = now_ns
         self._vacate(fill)
         self.ledger.in_flight -= fill.count

@@ -1,10 +1,13 @@
 """What the engine needs from a source of records and from a writer of results."""
 
+import traceback
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
+from qmon.model.errors import Failure, QmonError
 from qmon.model.samples import Bytes, SampleFormat
 
 
@@ -17,6 +20,7 @@ class SourceInfo:
     frames: int | None = None  # of a file
     notices: tuple[str, ...] = ()
     centre_frequency: float | None = None
+    peer: bool = False  # it writes into device memory itself, so the host never sees its data
 
 
 def runs_code(source: str) -> bool:
@@ -67,6 +71,32 @@ class Stream(Source):
     @abstractmethod
     def receive(self, into: Bytes) -> int:
         """Store what has arrived and return its length. Return 0 after 50 ms of silence; raise EOFError at the end."""
+
+
+class CardSource(Source):
+    """A plug-in's `qmon.plugin.Card`, which the engine drives."""
+
+    def __init__(self, name: str, card: Any) -> None:
+        self.name, self.card = name, card
+        self.notices: deque[str] = deque()
+
+    def news(self) -> list[str]:
+        return [self.notices.popleft() for _ in range(len(self.notices))]
+
+    def close(self) -> None:
+        try:
+            self.card.close()
+        except (Exception, SystemExit) as error:
+            if not isinstance(error.__context__, QmonError):  # the first failure counts
+                raise card_failure(self.name, error) from None
+
+
+def card_failure(name: str, error: BaseException) -> Failure:
+    """A plug-in's exception, with the place that raised it in place of a traceback."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    text = " ".join(str(error).split()).rstrip(".")[:1000]
+    return Failure(f"The plug-in {name} failed with {type(error).__name__}: {text}{place}. Check it and its card.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A workload worked out in numbers for one set of settings on one device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qmon.model.errors import BadInput, suggest
 from qmon.model.formula import Formula, evaluate, names_in
@@ -42,10 +42,32 @@ class Plan:
     parameters: dict[str, Parameter]
     uses: frozenset[str]  # the names in its formulas
     gives_spectra: bool
+    inputs: tuple[str, ...] = ()  # the buffers that a peer-to-peer card fills, in place of uploads
 
     @property
     def result_bytes(self) -> int:
         return sum(step.nbytes for step in self.steps if step.kind == "download")
+
+
+def without_uploads(plan: Plan) -> Plan:
+    """The plan for a card that has filled the device's buffers before a chain begins."""
+    steps: list[Step] = []
+    stands_for: list[tuple[int, ...]] = []
+    for at, step in enumerate(plan.steps):
+        after = tuple(sorted({index for one in step.after for index in stands_for[one]}))
+        if step.kind != "upload":
+            stands_for.append((len(steps),))
+            steps.append(replace(step, after=after))
+        elif any(step.target in (one.args if one.kind == "kernel" else (one.target,)) for one in plan.steps[:at]):
+            raise BadInput(
+                f"{plan.name} uses {step.target} before stage {step.name!r} uploads into it, and a peer-to-peer card "
+                "fills it first. Give that stage a buffer of its own."
+            )
+        else:
+            stands_for.append(after)
+    if not steps:
+        raise BadInput(f"{plan.name} only uploads, and a peer-to-peer card needs no upload. Add another stage.")
+    return replace(plan, steps=tuple(steps), inputs=tuple(step.target for step in plan.steps if step.kind == "upload"))
 
 
 def assign_queues(kinds: list[StageKind], layout: str, queues: int, buffer: int) -> list[int]:
