@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from statistics import median
+from statistics import mean
 from threading import Timer
 from time import perf_counter_ns
 from typing import Any
@@ -25,16 +25,15 @@ QUEUES = 16
 
 _COPY_BYTES = 64 << 20
 _PATIENCE_S = 20
-_CALIBRATION_NS = 8 * MS
+_CALIBRATION_NS = 6 * MS
 _MAX_TURNS = 1 << 32
-_FEWEST_TRIALS = 3
 
 
-def repeats(count: int, budget_s: float) -> Iterator[int]:
+def repeats(count: int, budget_s: float, fewest: int = 3) -> Iterator[int]:
     """Fewer than `count` on a slow or busy machine, so that the examination ends in time."""
     end_s = time.monotonic() + budget_s
     for index in range(count):
-        if index >= _FEWEST_TRIALS and time.monotonic() > end_s:
+        if index >= fewest and time.monotonic() > end_s:
             return
         yield index
 
@@ -67,18 +66,20 @@ class Bench:
                 self.copy("download", queue, pinned)
                 self.drain()
         self._turns = 1 << 14
-        while self._spin_ns() < _CALIBRATION_NS / 2 and self._turns < _MAX_TURNS:
+        while min(self._spin_ns(), self._spin_ns()) < _CALIBRATION_NS and self._turns < _MAX_TURNS:
             self._turns *= 2
 
     def _spin_ns(self) -> int:
-        self._launch(0, self._turns)
-        return self.trial()[0].run_ns
+        """By the host's clock, so that the time which a busy machine takes away counts too."""
+        start_ns = perf_counter_ns()
+        self._launch(0, self._turns).wait()
+        lasted_ns = perf_counter_ns() - start_ns
+        self.drain()
+        return lasted_ns
 
     def calibrate(self) -> None:
         """Done before each probe, since a device's speed changes with its load and temperature."""
-        self._turn_ns = max(1, median(self._spin_ns() for _ in range(3))) / self._turns
-        self._turn_ns = max(self._turn_ns, 0.1)  # or a broken timer could ask for a kernel that never ends
-        self._turns = max(1, int(_CALIBRATION_NS / self._turn_ns))
+        self._turn_ns = mean(self._spin_ns() for _ in range(4)) / self._turns
         self.bracket()
 
     def bracket(self) -> None:

@@ -61,7 +61,7 @@ def queues(bench: Bench) -> Queues:
         for queue in range(QUEUES):
             bench.kernel(queue, _KERNEL_NS / 2)
         together.append(bench.trial())
-    for _ in range(3):
+    for _ in repeats(4, 1.2, fewest=2):
         for holder in range(QUEUES):
             bench.kernel(holder, _KERNEL_NS)
             # While this one waits for the first, it holds up all that is behind it in the same hardware queue.

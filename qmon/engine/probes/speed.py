@@ -19,8 +19,8 @@ _CHAIN_BYTES = 4096
 def bandwidth(bench: Bench) -> Bandwidth:
     sizes = [*(size for size in _SIZES if size < bench.copy_bytes), bench.copy_bytes]
     transfers = []
-    for _ in repeats(7, 1.2):
-        for nbytes, pinned, direction in product(sizes, (True, False), _DIRECTIONS):
+    for nbytes, pinned, direction in product(sizes, (True, False), _DIRECTIONS):
+        for _ in repeats(9, 0.12):
             bench.copy(direction, 0, pinned, nbytes).wait()
             known_ns = perf_counter_ns()
             (command,) = bench.trial()

@@ -56,7 +56,7 @@ def calls(found: Calls, pageable: bool) -> Finding:
         return Finding("no", f"The host is held by {_listed(holding)}.", measured, table, bars)
     if any(_conduct(call) == _UNCLEAR for call in tried):
         return Finding("inconclusive", NOISY, measured, table, bars)
-    return Finding("yes", "Every call returns at once, with its command still to run.", measured, table, bars)
+    return Finding("yes", "Every call returns at once, before its command has run.", measured, table, bars)
 
 
 def _outlasted(trial: Trial) -> bool:

@@ -8,7 +8,7 @@ from qmon.experiments.checks.question import NOISY, Finding, Question, draw, spa
 from qmon.model.measurements import Queues, Trial
 from qmon.model.units import format_ns
 
-_FAIR_TRIALS = 2
+_FAIR_TRIALS = 3
 
 
 def _peak(trial: Trial) -> int:
@@ -63,7 +63,9 @@ def sharing(found: Queues) -> Finding:
     if untold or sum(map(len, lines)) != len(queues):
         return Finding("inconclusive", NOISY, measured, bars=bars)
     if not groups:
-        return Finding("no", f"None of {len(queues)} queues holds up another.", measured, bars=bars)
+        peak = max(map(_peak, found.together))
+        pool = f", but any of them waits once {peak} others are busy" if peak < len(queues) else ""
+        return Finding("no", f"No two of the {len(queues)} queues are tied together{pool}.", measured, bars=bars)
     table = (("Line", "Queues"), *((str(at), _names(line)) for at, line in enumerate(sorted(lines, key=min), 1)))
     if len(lines) == 1:
         answer = f"All {len(queues)} queues act as one: a kernel on any of them holds up the rest."
@@ -82,5 +84,5 @@ QUESTIONS = (
         at_once,
         lambda says: f"Compute units: {says.device.compute_units}.",
     ),
-    Question("shared_queues", "Do queues share a hardware queue?", Queues, sharing),
+    Question("shared_queues", "Are some queues tied to one hardware queue?", Queues, sharing),
 )

@@ -31,7 +31,9 @@ def bandwidth(found: Bandwidth) -> Finding:
         for head, one in zip(heads, largest, strict=True)
     )
     answer = "At {}, pinned memory gives {} up and {} down, and pageable {} and {}.".format(*table[-1])
-    measured = f"The best of {len(found.transfers) // len(best)} copies, from the call until the host knew of the end."
+    measured = (
+        f"{len(found.transfers)} copies, each from the call until the host knew of its end; the best of each kind."
+    )
     return Finding("measured", answer, measured, table, bars)
 
 
