@@ -5,7 +5,6 @@ from pathlib import Path
 from qmon.control.playback import Playback
 from qmon.control.watched import Watched
 from qmon.model.errors import BadInput
-from qmon.storage.recording_reader import SQLITE_MAGIC
 
 
 def open_trace(path: Path) -> Watched:
@@ -18,12 +17,9 @@ def open_trace(path: Path) -> Watched:
             from qmon.control.foreign import ForeignTrace
 
             return ForeignTrace(path)
-        with path.open("rb") as file:
-            magic = file.read(len(SQLITE_MAGIC))
+        # Only SQLite may open it: closing any other handle would drop the locks of a recorder in this process.
+        if not path.stat().st_size:
+            raise BadInput(f"{path} is empty. If a recording is about to start there, try again in a moment.")
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if not magic:
-        raise BadInput(f"{path} is empty. If a recording is about to start there, try again in a moment.")
-    if magic != SQLITE_MAGIC:
-        raise BadInput(f"{path} is not a recording. Name a .qmon file, or a Chrome trace ending in .json or .json.gz.")
     return Playback(path)

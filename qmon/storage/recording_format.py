@@ -76,8 +76,8 @@ def unpack(blob: bytes, kind: type[T]) -> T:
 
 def _planes(rows: Rows) -> bytes:
     """Differences down each column, byte by byte: most of those bytes are zero, and stand together."""
-    steps = np.diff(np.array([rows[name] for name in rows.dtype.names or ()], np.int64), prepend=0)
-    zigzag = ((steps << 1) ^ (steps >> 63)).astype("<i8", copy=False)
+    steps: Rows = np.diff(np.array([rows[name] for name in rows.dtype.names or ()], np.int64), prepend=0)
+    zigzag: Rows = ((steps << 1) ^ (steps >> 63)).astype("<i8", copy=False)
     return zigzag.view(np.uint8).reshape(*steps.shape, 8).transpose(0, 2, 1).tobytes()
 
 

@@ -16,7 +16,6 @@ from qmon.model.messages import Preview, Report
 from qmon.model.trace import Rows
 from qmon.storage import recording_format as form
 
-SQLITE_MAGIC = b"SQLite format 3\0"
 PATIENT_S = 20.0
 _DAMAGE = (sqlite3.Error, zlib.error, msgspec.MsgspecError, ValueError, TypeError, LookupError, ArithmeticError)
 
@@ -39,21 +38,29 @@ class RecordingReader:
     """Call its other methods inside `reading`, and keep that short: the writer cannot commit meanwhile."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._real = path, path.resolve()
+        self._identity = self._identify()
         try:
             # Opened for writing where that is allowed, so that SQLite can undo a commit that a crash cut short.
-            address = f"file:{quote(os.fsencode(path.absolute()), safe='')}"  # as_uri() would make a share a host
+            address = f"file:{quote(os.fsencode(self._real), safe='')}"  # as_uri() would make a share a host
             self._db = sqlite3.connect(f"{address}?mode=rw", uri=True, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise BadInput(f"Cannot read {path}: {error}. Check the path.") from None
         try:
             self._db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, form.MAX_BLOB_BYTES)
-            self._db.executescript("PRAGMA query_only = ON; PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON")
             with self.reading():
+                for setting in ("query_only = ON", "trusted_schema = OFF", "cell_size_check = ON"):
+                    self._db.execute(f"PRAGMA {setting}")
                 self._check()
         except BaseException:
             self.close()
             raise
+
+    def _identify(self) -> int | None:
+        try:
+            return self._real.stat().st_ino
+        except OSError:
+            return None
 
     def _check(self) -> None:
         if self._pragma("application_id") != form.APPLICATION_ID:
@@ -69,6 +76,9 @@ class RecordingReader:
     @contextmanager
     def reading(self, patience_s: float = PATIENT_S) -> Iterator[None]:
         """One consistent view of the file. Whatever goes wrong inside is put down to damage."""
+        # SQLite would take the journal of a new file of this name for a crashed one of its own, and delete it.
+        if self._identify() != self._identity:
+            raise BadInput(f"{self.path} has been replaced, moved or deleted. Open it again.")
         try:
             self._db.execute(f"PRAGMA busy_timeout = {round(patience_s * 1000)}")
             self._db.execute("BEGIN")
@@ -80,6 +90,10 @@ class RecordingReader:
             code = getattr(error, "sqlite_errorcode", 0)
             if code & 0xFF == sqlite3.SQLITE_BUSY:
                 raise Busy(f"{self.path} is locked by another program. Try again when that has finished.") from None
+            if code == sqlite3.SQLITE_NOTADB:
+                raise BadInput(
+                    f"{self.path} is not a recording. Name a .qmon file, or a Chrome trace ending in .json or .json.gz."
+                ) from None
             if code & 0xFF == sqlite3.SQLITE_READONLY:
                 raise BadInput(
                     f"{self.path} was cut off in the middle of a write. "

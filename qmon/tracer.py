@@ -1,0 +1,308 @@
+"""Watch your own pyopencl program in qmon: hand its events to a `Tracer`, and run `qmon open` on the file."""
+
+import atexit
+import logging
+import os
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import replace
+from operator import index
+from pathlib import Path
+from threading import Event, Lock, Thread
+from time import perf_counter_ns
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from qmon.model.errors import QmonError
+from qmon.model.messages import Finished, Notice, Observed, Report, Totals
+from qmon.model.observation import Overlap, PassiveClock
+from qmon.model.ring import Ledger
+from qmon.model.trace import COMMAND, LOSS, NONE, Outcome, Rows, Stage, StageKind, to_rows
+from qmon.model.units import counted
+from qmon.storage.recording_writer import COMMIT_S, RecordingWriter, claim_recording
+
+__all__ = ["Tracer"]
+
+_LOOK_S = 0.05
+_TURN = 64  # events between two offers of the interpreter lock to the host
+_DRAIN_S = 1
+_CLOSE_S = 10
+_LATE_NS = 1_000_000_000  # a blocking call is handed over only after it has run
+_NEWS_NS = 10_000_000_000
+_MAX_OVERRUNS = 4096  # between two looks; further ones are joined to the last
+_MAX_STAGES, _MAX_QUEUES, _MAX_NAME = 1000, 256, 200
+
+_STAMPS = tuple(getattr(cl.profiling_info, name) for name in ("QUEUED", "SUBMIT", "START", "END"))
+_KINDS: dict[int, StageKind] = {
+    getattr(cl.command_type, name): kind
+    for kind, names in {
+        "upload": ("WRITE_BUFFER", "WRITE_BUFFER_RECT", "WRITE_IMAGE"),
+        "kernel": ("NDRANGE_KERNEL", "TASK", "NATIVE_KERNEL"),
+        "download": ("READ_BUFFER", "READ_BUFFER_RECT", "READ_IMAGE"),
+    }.items()
+    for name in names
+}
+_FULL = "the tracer was full. Raise max_pending."
+_NO_STAMPS = "no time stamps. Create each queue with PROFILING_ENABLE, and leave out user events."
+_FAILED = "the command failed on the device."
+_UNUSABLE = "add() needs a pyopencl event, and whole numbers for record, buffer and nbytes."
+_TOO_MANY = f"there are more than {_MAX_QUEUES} queues or {_MAX_STAGES} names."
+
+E = TypeVar("E")
+_Handed = tuple[Any, Any, Any, Any, Any, int]
+_log = logging.getLogger("qmon")
+
+
+class Tracer:
+    """Writes a recording of the events that it is handed. It raises nothing: trouble is logged, and is in `error`.
+
+    An existing file is replaced only with `force`. At most `max_pending` unfinished events are held. Past
+    `limit_bytes` the file keeps its summaries and the detail around overruns, and thins the rest.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, force: bool = False, max_pending: int = 65_536,
+        limit_bytes: int = 4 << 30, reports_overruns: bool = False,
+    ) -> None:  # fmt: skip
+        self.error: str | None = None
+        self.refused = 0  # events that found the tracer full
+        self._handed: deque[_Handed] = deque()
+        self._pending: list[_Handed] = []
+        self._overruns: list[list[int]] = []
+        self._room = 0  # for `_handed`; the background thread keeps it up to date
+        self._lock, self._closing = Lock(), Event()
+        self._epoch_ns, self._pid = perf_counter_ns(), os.getpid()
+        self._thread: Thread | None = None
+        try:
+            self._max_pending = max(1, index(max_pending))
+            writer = RecordingWriter(claim_recording(os.fspath(path), force), max(1 << 20, index(limit_bytes)))
+            self._scribe = _Scribe(writer, reports_overruns)
+            self._thread = Thread(target=self._run, name="qmon tracer", daemon=True)
+            self._room = self._max_pending
+            self._thread.start()
+        except Exception as error:
+            self._thread = None
+            self._give_up(error)
+        else:
+            atexit.register(self.close)
+
+    def add(
+        self, event: E, name: str | None = None, *, record: int = NONE, buffer: int = NONE, nbytes: int = NONE
+    ) -> E:
+        """Hand over a command's event, from any thread, and get it back. `name` labels its stage."""
+        if len(self._handed) < self._room:
+            self._handed.append((event, name, record, buffer, nbytes, perf_counter_ns()))
+        else:  # making room would mean dropping an unfinished event, and that waits for its command
+            with self._lock:
+                self.refused += 1
+        return event
+
+    def overrun(self, count: int = 1, *, record: int = NONE, buffer: int = NONE) -> None:
+        """Say that the program has just lost this many records, from `record` on."""
+        now_ns = perf_counter_ns() - self._epoch_ns
+        try:
+            row = [*np.array([index(record), index(count)], np.int64).tolist(), int(np.int16(index(buffer)))]
+        except (TypeError, OverflowError):
+            _log.warning("qmon ignored an overrun: its count, record and buffer must be whole numbers.")
+            return
+        if count > 0:
+            with self._lock:
+                if len(self._overruns) < _MAX_OVERRUNS:
+                    self._overruns.append([*row, NONE, Outcome.DROPPED, now_ns, now_ns])
+                else:
+                    self._overruns[-1][1] += row[1]
+                    self._overruns[-1][-1] = now_ns
+
+    def close(self) -> None:
+        """Finish the file, after a second at most for commands that still run. The program's exit does this too."""
+        if self._thread and os.getpid() == self._pid:  # a forked child has no such thread
+            self._closing.set()
+            self._thread.join(_CLOSE_S)
+            if not (self._pending or self._handed):  # or the exit hook keeps them alive, since dropping them would wait
+                atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _give_up(self, error: Exception) -> None:
+        self._room = 0
+        self.error = str(error).replace("--force", "force=True") if isinstance(error, QmonError) else repr(error)
+        _log.warning("qmon is not tracing. %s", self.error)
+
+    def _run(self) -> None:
+        scribe = self._scribe
+        try:
+            while not self._closing.wait(_LOOK_S):
+                self._look()
+            self._max_pending = self._room = 0
+            end_s = time.monotonic() + _DRAIN_S
+            self._look()
+            while self._pending and time.monotonic() < end_s:
+                time.sleep(_LOOK_S / 5)
+                self._look()
+            scribe.finish(len(self._pending))
+        except Exception as error:
+            self._give_up(error)
+            scribe.writer.abandon()
+            while self._sift(lambda _: None) and not self._closing.wait(_LOOK_S):
+                pass
+
+    def _sift(self, take: Callable[[_Handed], None]) -> bool:
+        """Pass on the events that have finished, and let go of them. Returns whether any are left."""
+        events = self._pending
+        self._room = max(0, min(self._room, self._max_pending - len(events) - len(self._handed)))
+        events += [self._handed.popleft() for _ in range(len(self._handed))]
+        left = []
+        for count, handed in enumerate(events, 1):
+            try:
+                status = handed[0].get_info(cl.event_info.COMMAND_EXECUTION_STATUS)
+            except (AttributeError, TypeError, cl.Error):
+                self._scribe.left_out[_UNUSABLE] += 1
+            else:
+                if status > 0:
+                    left.append(handed)
+                elif status < 0:
+                    self._scribe.left_out[_FAILED] += 1
+                else:
+                    take(handed)
+            if not count % _TURN:
+                time.sleep(0)
+        self._pending = left
+        self._room = 0 if self.error else max(0, self._max_pending - len(left))
+        return bool(left)
+
+    def _look(self) -> None:
+        self._sift(self._scribe.take)
+        with self._lock:
+            overruns, self._overruns, refused = self._overruns, [], self.refused
+        now_ns = perf_counter_ns()
+        settled_ns = self._pending[0][-1] if self._pending else now_ns
+        self._scribe.report(self._epoch_ns, now_ns, settled_ns, to_rows(overruns, LOSS), refused)
+
+
+class _Scribe:
+    """Turns finished events into a recording, on the tracer's own thread."""
+
+    def __init__(self, writer: RecordingWriter, reports_overruns: bool) -> None:
+        self.writer = writer
+        self.left_out: Counter[str] = Counter()
+        self._told: Counter[str] = Counter()
+        name = Path(sys.argv[0] if sys.argv else "").name.encode(errors="replace").decode()
+        self._observed = Observed(name or "python", (), (), None, time.time(), reports_overruns)
+        self._stages: dict[tuple[str | None, int], int] = {}
+        self._queues: dict[
+            int, tuple[int, Any, int]
+        ] = {}  # its number, itself so that its address is not reused, device
+        self._devices: dict[int, tuple[str, PassiveClock, list[tuple[int, ...]]]] = {}
+        self._report, self._overlap = Report(), Overlap()
+        self._commit_ns = self._news_ns = 0
+        self._written = self._observed
+        writer.add_event(self._observed)
+        writer.commit()
+
+    def take(self, handed: _Handed) -> None:
+        event, name, record, buffer, nbytes, handed_ns = handed
+        try:
+            record, buffer, nbytes = index(record), index(buffer), index(nbytes)
+            if not (abs(record) < 1 << 63 and abs(nbytes) < 1 << 63 and abs(buffer) < 1 << 15):
+                raise TypeError
+            queued, submitted, start, end = map(event.get_profiling_info, _STAMPS)
+            if not 0 < start <= end < 1 << 63:
+                self.left_out[_NO_STAMPS] += 1
+                return
+            queue, _, device = self._queue(event.get_info(cl.event_info.COMMAND_QUEUE))
+            stage = self._stage(name, event.get_info(cl.event_info.COMMAND_TYPE))
+        except cl.Error:
+            self.left_out[_NO_STAMPS] += 1
+        except OverflowError:
+            self.left_out[_TOO_MANY] += 1
+        except (TypeError, AttributeError):
+            self.left_out[_UNUSABLE] += 1
+        else:
+            row = (record, buffer, queue, stage, nbytes, handed_ns, NONE, queued, submitted, start, end)
+            self._devices[device][2].append(row)
+
+    def _queue(self, queue: Any) -> tuple[int, Any, int]:
+        if (known := self._queues.get(queue.int_ptr)) is None:
+            if (number := len(self._queues)) >= _MAX_QUEUES:
+                raise OverflowError
+            device = queue.device
+            self._devices.setdefault(device.int_ptr, (device.name.strip(), PassiveClock(), []))
+            known = self._queues[queue.int_ptr] = number, queue, device.int_ptr
+            names = ", ".join(name for name, _, _ in self._devices.values())
+            self._observed = replace(self._observed, queues=(*self._observed.queues, f"Queue {number}"), device=names)
+        return known
+
+    def _stage(self, name: object, command: int) -> int:
+        key = None if name is None else str(name)[:_MAX_NAME], command
+        if (number := self._stages.get(key)) is None:
+            if (number := len(self._stages)) >= _MAX_STAGES:
+                raise OverflowError
+            self._stages[key], kind = number, _KINDS.get(command, "other")
+            usual = cl.command_type.to_string(command, "command %d").lower() if kind == "other" else kind
+            stage = Stage((key[0] or usual).encode(errors="replace").decode(), kind)
+            self._observed = replace(self._observed, stages=(*self._observed.stages, stage))
+        return number
+
+    def _commands(self, epoch_ns: int) -> Rows:
+        grids = [np.empty((0, len(COMMAND)), np.int64)]
+        for _, clock, rows in self._devices.values():
+            if rows:
+                grids.append(grid := np.array(rows, np.int64))
+                rows.clear()
+                grid[:, -4:] = clock.to_host(grid[:, -4:], grid[:, 5] - epoch_ns)
+                grid[:, 5] = NONE  # the moment of the handover is not that of the call
+        return to_rows(np.concatenate(grids), COMMAND)
+
+    def report(self, epoch_ns: int, now_ns: int, settled_ns: int, losses: Rows, refused: int) -> None:
+        commands, earlier, totals = self._commands(epoch_ns), self._report, self._report.totals
+        now_ns, settled_ns = now_ns - epoch_ns, settled_ns - epoch_ns
+        if len(losses) and not self._observed.reports_overruns:
+            self._observed = replace(self._observed, reports_overruns=True)
+        if self._observed is not self._written:
+            self.writer.add_event(self._observed)
+            self._written = self._observed
+        totals = Totals(
+            Ledger(dropped=totals.ledger.dropped + int(losses["count"].sum())), totals.latency_ns, totals.deadline_used,
+            totals.commands + len(commands), totals.queues_used.union(np.unique(commands["queue"]).tolist()),
+        )  # fmt: skip
+        self._report = report = Report(earlier.time_ns, now_ns, settled_ns, totals, commands=commands, losses=losses)
+        if refused > self.left_out[_FULL]:  # its rows are kept, and its time reads as a gap
+            self.left_out[_FULL] = refused
+            self.writer.add_detail(replace(report, time_ns=report.since_ns))
+            report = replace(report, detailed=False)
+        self.writer.add_report(report)
+        self._overlap.add(commands["start"], commands["end"])
+        if self.left_out != self._told and now_ns >= self._news_ns:
+            self._news_ns = now_ns + _NEWS_NS
+            self._tell()
+        if now_ns >= self._commit_ns:
+            self._commit_ns = now_ns + round(COMMIT_S * 1e9)
+            self._put_overlap(settled_ns - _LATE_NS)
+            self.writer.commit()
+
+    def _put_overlap(self, until_ns: int) -> None:
+        self._overlap.settle(until_ns)
+        self.writer.put("overlap", (self._overlap.busy_ns, self._overlap.overlapped_ns))
+
+    def _tell(self) -> None:
+        for reason in self.left_out - self._told:
+            text = f"{counted(self.left_out[reason], 'event')} left out so far: {reason}"
+            self.writer.add_event(Notice(text))
+            if not self._told[reason]:
+                _log.warning("qmon: %s", text)
+        self._told = self.left_out.copy()
+
+    def finish(self, unfinished: int) -> None:
+        self.left_out["the command had not finished when the tracer closed."] = unfinished
+        self._tell()
+        self._put_overlap(self._report.time_ns + _LATE_NS)
+        self.writer.add_event(Finished("tracer closed"))
+        self.writer.close()
