@@ -8,7 +8,7 @@ import numpy as np
 
 from qmon.engine.collector import Collector
 from qmon.engine.feed import Feed
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 from qmon.model.live import Arrival, Intake, LiveInstrument, Pool
 from qmon.model.messages import Setup
 from qmon.model.ring import Fill, Ring
@@ -126,8 +126,10 @@ class StreamFeed(LiveFeed):
                         if not filled:
                             arrival.begin_ns = intake.heard_ns
                         filled += received
-            except EOFError:
+            except (EOFError, Failure) as end:
                 filled, self._limit = self._pad(into, filled), 0
+                if isinstance(end, Failure):
+                    raise
             finally:
                 count = filled // record_bytes
                 carried = into[count * record_bytes : filled].copy()

@@ -47,9 +47,3 @@ class SampleFormat:
         """Frames by channels, with integers scaled to ±1."""
         values = (data.view(self.component).astype(np.float64) - self.silence) / self.full_scale
         return values.view(np.complex128 if self.components == 2 else np.float64).reshape(-1, self.channels)
-
-
-def dtype_name(dtype: np.dtype[Any]) -> str | None:
-    """What qmon calls a NumPy type of either byte order, if it is a sample type."""
-    name = f"cf{4 * dtype.itemsize}" if dtype.kind == "c" else f"{dtype.kind}{8 * dtype.itemsize}"
-    return name if name in DTYPES else None

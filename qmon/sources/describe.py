@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
@@ -27,6 +27,14 @@ def describe(
     if settings.centre_frequency is not None:
         centre_frequency = settings.centre_frequency
     return SourceInfo(kind, name, form, settings.sample_rate or sample_rate, frames, notices, centre_frequency)
+
+
+def source_option(settings: Settings, name: str) -> str | None:
+    """The value of the one option that a source has."""
+    options = dict(settings.source_options)
+    for unknown in options.keys() - {name}:
+        raise BadInput(f"This source has no option {unknown[:60]!r}. {suggest(unknown, [name])}")
+    return options.get(name)
 
 
 def cut_short(name: str, frames: int, promised: int) -> tuple[str, ...]:

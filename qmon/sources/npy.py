@@ -7,22 +7,23 @@ import numpy as np
 from numpy.lib import format as npy
 
 from qmon.model.errors import BadInput
-from qmon.model.samples import Bytes, SampleFormat, dtype_name
+from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import Replay
 from qmon.sources.describe import cut_short, describe
 from qmon.sources.raw import RawFile
+from qmon.sources.stored import Stored, orient
 
 
 class _ByChannel(Replay):
     """An array that holds one channel after another."""
 
-    def __init__(self, file: RawFile, offset: int, stored: SampleFormat, stored_frames: int) -> None:
+    def __init__(self, file: RawFile, offset: int, stored: Stored, channels: int, stored_frames: int) -> None:
         self.info, self._file, self._offset, self._stored_frames = file.info, file, offset, stored_frames
-        self._channels, self._sample_bytes = stored.channels, stored.frame_bytes // stored.channels
+        self._channels, self._sample_bytes = channels, stored.sample_bytes
 
     def read(self, frame: int, into: Bytes) -> None:
-        frames = into.view(f"V{self._sample_bytes}").reshape(-1, self._channels)
+        frames = into.view(f"V{self.info.format.frame_bytes // self._channels}").reshape(-1, self._channels)
         column = np.empty(len(frames), frames.dtype)
         for channel in range(self._channels):
             position = self._offset + (channel * self._stored_frames + frame) * self._sample_bytes
@@ -42,21 +43,12 @@ def open_source(settings: Settings) -> Replay:
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise BadInput(f"{path.name} is not a NumPy file ({str(error)[:100]}). Save it with numpy.save.") from None
         offset = file.tell()
-    if (name := dtype_name(dtype)) is None:
-        raise BadInput(f"{path.name} holds {dtype}, which is no sample type. Save it as int16, int32 or float32.")
-    sizes = [size for size in shape if size != 1] or [1]
-    if len(sizes) > 2 or min(sizes) < 0:
-        raise BadInput(f"{path.name} has the shape {shape}. Save it as frames, or as frames by channels.")
-    notices: tuple[str, ...] = ()
-    if len(sizes) == 2 and 0 < sizes[0] < sizes[1]:
-        sizes, fortran = sizes[::-1], not fortran
-        notices = (f"{path.name} has the shape {shape}, which is read as channels by frames.",)
-    promised, channels = (*sizes, 1)[:2] if min(sizes) else (0, 1)
-    stored, by_channel = SampleFormat(name, channels), fortran and channels > 1
+    stored = Stored.of(path.name, dtype)
+    promised, channels, turned, notices = orient(path.name, shape, settings.channels)
+    by_channel = fortran != turned and channels > 1
     samples = (path.stat().st_size - offset) // dtype.itemsize
     frames = max(0, min(promised, samples - (channels - 1) * promised if by_channel else samples // channels))
-    info = describe(
-        settings, "REPLAY", path.name, stored, None, frames, notices + cut_short(path.name, frames, promised)
-    )
-    raw = RawFile(path, info, offset, swapped=dtype.byteorder == ">")
-    return _ByChannel(raw, offset, stored, promised) if by_channel else raw
+    notices += stored.notices(path.name) + cut_short(path.name, frames, promised)
+    info = describe(settings, "REPLAY", path.name, stored.format(channels), None, frames, notices)
+    raw = RawFile(path, info, offset, stored)
+    return _ByChannel(raw, offset, stored, channels, promised) if by_channel else raw

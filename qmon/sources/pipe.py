@@ -11,10 +11,10 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo, Stream
+from qmon.model.source import SourceInfo
 from qmon.sources.describe import describe
+from qmon.sources.splice import SILENCE_S, Splice, check_header
 
-_SILENCE_S = 0.05
 _PIPE_BYTES = 1 << 20
 
 if sys.platform == "win32":
@@ -26,7 +26,7 @@ if sys.platform == "win32":
 
     def _readable(descriptor: int) -> bool:
         """Windows cannot select on a pipe."""
-        end_s = time.monotonic() + _SILENCE_S
+        end_s = time.monotonic() + SILENCE_S
         with contextlib.suppress(OSError):  # closed, or a file: either way a read returns at once
             while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0]:
                 if time.monotonic() > end_s:
@@ -42,33 +42,54 @@ else:
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def _readable(descriptor: int) -> bool:
-        return bool(select.select([descriptor], [], [], _SILENCE_S)[0])
+        return bool(select.select([descriptor], [], [], SILENCE_S)[0])
 
 
-class Pipe(Stream):
-    def __init__(self, info: SourceInfo, file: io.FileIO, outlives_writer: bool = False) -> None:
-        super().__init__()
-        self.info, self._file, self._outlives_writer = info, file, outlives_writer
-        _prepare(file.fileno())
+class Pipe(Splice):
+    def __init__(self, info: SourceInfo, file: io.FileIO | None, outlives_writer: bool = False) -> None:
+        super().__init__(info)
+        self._outlives_writer = outlives_writer
+        self._writer_began = 0  # the position of the present writer's first byte
+        self._attach(file)
+
+    def _attach(self, file: io.FileIO | None) -> None:
+        self._file = file
+        if file is not None:
+            _prepare(file.fileno())
 
     def receive(self, into: Bytes) -> int:
+        if self.queue:
+            return self.pour(into.data)
+        assert self._file is not None
         try:
             count = self._file.readinto(into.data) if _readable(self._file.fileno()) else None
         except BrokenPipeError:  # how Windows ends a pipe
             count = 0
         except OSError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the sender.") from None
-        if count == 0:
-            if not self._outlives_writer:
-                raise EOFError
-            time.sleep(_SILENCE_S)
+        if count:
+            if not self.position and into[: min(4, count)].tobytes() == b"RIFF":
+                self.tell(f"{self.info.name} starts with a WAV header, which is played as samples. Send it as -t raw.")
+            self.position += count
+        elif count == 0:
+            self._writer_left()
         return count or 0
 
+    def _writer_left(self) -> None:
+        if not self._outlives_writer:
+            raise EOFError
+        if self.position > self._writer_began:
+            self.put_break()
+            self._writer_began = self.position
+        time.sleep(SILENCE_S)
+
     def close(self) -> None:
-        self._file.close()
+        if self._file is not None:
+            self._file.close()
 
 
 def open_source(settings: Settings) -> Pipe:
+    check_header(settings, "A pipe", "none")
     if settings.source == "-":
         if os.isatty(0):
             raise BadInput(

@@ -3,11 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import Replay, SourceInfo
 from qmon.sources.describe import describe
+from qmon.sources.stored import Stored
 
 # Read as raw samples, these would play as noise with no sign that anything is wrong.
 _NOT_RAW = {
@@ -18,22 +21,29 @@ _NOT_RAW = {
 
 
 class RawFile(Replay):
-    def __init__(self, path: Path, info: SourceInfo, offset: int = 0, swapped: bool = False) -> None:
-        self.info, self._offset, self._swapped = info, offset, swapped
+    def __init__(self, path: Path, info: SourceInfo, offset: int = 0, stored: Stored | None = None) -> None:
+        self.info, self._offset, played = info, offset, info.format.component
+        self._stored = stored if stored and stored.component != played else None
+        self.stored_frame_bytes = (
+            info.format.frame_bytes // played.itemsize * (stored.component if stored else played).itemsize
+        )
         self._file = path.open("rb")
 
     def read(self, frame: int, into: Bytes) -> None:
-        self.read_at(self._offset + frame * self.info.format.frame_bytes, into)
+        self.read_at(self._offset + frame * self.stored_frame_bytes, into)
 
     def read_at(self, position: int, into: Bytes) -> None:
+        data = into
+        if self._stored:
+            data = np.empty(len(into) * self.stored_frame_bytes // self.info.format.frame_bytes, np.uint8)
         try:
             self._file.seek(position)
-            if self._file.readinto(into.data) < len(into):
+            if self._file.readinto(data.data) < len(data):
                 raise Failure(f"{self.info.name} became shorter while it was played. Start again.")
         except OSError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the disk.") from None
-        if self._swapped:
-            into.view(self.info.format.component).byteswap(inplace=True)
+        if self._stored:
+            self._stored.convert(data, into)
 
     def close(self) -> None:
         self._file.close()

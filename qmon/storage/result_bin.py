@@ -1,6 +1,7 @@
 """Results as raw bytes, with a list of any gaps beside them."""
 
 import contextlib
+import io
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,22 @@ def gaps_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.gaps.csv")
 
 
+def _append(file: io.FileIO, data: memoryview) -> None:
+    while data:
+        data = data[file.write(data) :]
+
+
+def _cut(file: io.FileIO, nbytes: int) -> None:
+    with contextlib.suppress(OSError):  # a pipe or a device cannot be cut
+        file.truncate(file.seek(nbytes))
+
+
 class BinFile(ResultFile):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("wb", buffering=0)
+        self._file = io.FileIO(path, "w")
         gaps_path(path).unlink(missing_ok=True)
-        self._next_record = self._nbytes = 0
-        self._has_gaps = False
+        self._next_record = self._nbytes = self._gaps_bytes = 0
 
     def write(self, results: list[Result]) -> None:
         record, nbytes, gaps = self._next_record, self._nbytes, []
@@ -32,21 +42,23 @@ class BinFile(ResultFile):
             record, nbytes = result.record + len(result.data), nbytes + result.data.nbytes
         data = results[0].data if len(results) == 1 else np.concatenate([result.data for result in results])
         try:
-            left = data.reshape(-1).data
-            while left:
-                left = left[self._file.write(left) :]
+            _append(self._file, data.reshape(-1).data)
             self._list(gaps)
         except OSError:
-            with contextlib.suppress(OSError):  # a pipe or a device cannot be cut
-                self._file.truncate(self._nbytes)
+            _cut(self._file, self._nbytes)
             raise
         self._next_record, self._nbytes = record, nbytes
 
     def _list(self, gaps: list[str]) -> None:
-        if gaps:
-            with gaps_path(self.path).open("a", encoding="ascii") as file:
-                file.writelines([_GAPS_HEADER] * (not self._has_gaps) + gaps)
-            self._has_gaps = True
+        if gaps and not self.path.is_char_device():
+            text = "".join([_GAPS_HEADER] * (not self._gaps_bytes) + gaps).encode()
+            with io.FileIO(gaps_path(self.path), "a") as file:
+                try:
+                    _append(file, memoryview(text))
+                except OSError:
+                    _cut(file, self._gaps_bytes)
+                    raise
+            self._gaps_bytes += len(text)
 
     def close(self, produced: int) -> None:
         self._file.close()

@@ -1,7 +1,9 @@
 """Writing results from a bounded queue, so that the engine never waits for a disk unseen."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from threading import Event, Thread
 
@@ -12,6 +14,7 @@ from qmon.storage.files import write_failure
 _QUEUE_BYTES = 64 << 20
 _QUEUE_RESULTS = 16384
 _GATHER_S = 0.02
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ResultFile(ABC):
@@ -21,7 +24,7 @@ class ResultFile(ABC):
 
     @abstractmethod
     def write(self, results: list[Result]) -> None:
-        """Append these. After a failure, the file must still hold whole records only."""
+        """Append these. A full disk must leave the file as it was."""
 
     @abstractmethod
     def close(self, produced: int) -> None:
@@ -29,8 +32,10 @@ class ResultFile(ABC):
 
 
 class QueuedWriter:
-    def __init__(self, file: ResultFile) -> None:
-        self._file = file
+    """While it closes, it tells every `tell_s` what it waits for, since the engine is silent then."""
+
+    def __init__(self, file: ResultFile, tell: Callable[[str], None], tell_s: float) -> None:
+        self._file, self._tell, self._tell_s = file, tell, tell_s
         self._queue: deque[Result] = deque()
         self._put_bytes = self._written_bytes = 0
         self._produced: int | None = None
@@ -53,9 +58,22 @@ class QueuedWriter:
     def close(self, produced: int) -> None:
         self._produced = produced
         self._wake.set()
-        self._thread.join()
+        self._thread.join(self._tell_s)
+        while self._thread.is_alive():
+            left_mib = (self._put_bytes - self._written_bytes) / 2**20
+            self._tell(f"The disk is slow: {left_mib:.1f} MiB of results are still to be written to {self._file.path}.")
+            self._thread.join(self._tell_s)
         if self._error is not None:
             raise self._error
+
+    def _write(self, results: list[Result]) -> None:
+        try:
+            self._file.write(results)
+        except OSError as error:
+            if len(results) == 1 or error.errno not in FULL:
+                raise
+            self._write(results[: len(results) // 2])  # keep what does fit
+            self._write(results[len(results) // 2 :])
 
     def _serve(self) -> None:
         while self._produced is None or (self._queue and self._error is None):
@@ -67,7 +85,7 @@ class QueuedWriter:
                     results.append(self._queue.popleft())
                     nbytes += results[-1].data.nbytes
                 try:
-                    self._file.write(results)
+                    self._write(results)
                 except OSError as error:
                     self._error = write_failure(self._file.path, error)
                 self._written_bytes += nbytes

@@ -1,0 +1,107 @@
+import contextlib
+import json
+import tarfile
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from qmon.model.errors import BadInput
+
+VALUES = np.random.default_rng(0).integers(0, 100, (500, 4))
+DATA = VALUES.astype("<i2").tobytes()
+fuzz = hypothesis_settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def core(**fields):
+    return {f"core:{name}": value for name, value in fields.items()}
+
+
+def save(folder, data=DATA, captures=(), annotations=(), encoding="utf-8", **fields):
+    about = core(**{"datatype": "ri16_le", "num_channels": 4, "version": "1.2.0"} | fields)
+    meta = {"global": about, "captures": captures, "annotations": annotations}
+    (folder / "a.1.sigmf-data").write_bytes(data)
+    (folder / "a.1.sigmf-meta").write_text(json.dumps(meta), encoding)
+    return folder / "a.1.sigmf-meta"
+
+
+def pack(folder):
+    with tarfile.open(folder / "a.sigmf", "w") as archive:
+        for name in ("a.1.sigmf-meta", "a.1.sigmf-data"):
+            archive.add(folder / name, f"a/{name}")
+    return folder / "a.sigmf"
+
+
+@pytest.mark.parametrize("kind", "rc")
+@pytest.mark.parametrize(
+    "name",
+    ["i8", "u8", *(f"{one}_{end}" for one in ("i16", "u16", "i32", "u32", "f32", "f64") for end in ("le", "be"))],
+)
+def test_every_datatype(played, tmp_path, kind, name):
+    stored = f"{'>' if name.endswith('be') else '<'}{name[0]}{int(name[1:3]) // 8}"
+    channels = 4 if kind == "r" else 2
+    info, values = played(save(tmp_path, VALUES.astype(stored).tobytes(), datatype=kind + name, num_channels=channels))
+    assert info.format.channels == channels
+    np.testing.assert_array_equal(values, VALUES - 2**31 * name.startswith("u32"))
+
+
+def test_any_name_of_a_recording_gives_its_rate_and_frequency(played, tmp_path):
+    meta = save(tmp_path, sample_rate=2e6, captures=[core(sample_start=0, frequency=1.09e9)], encoding="utf-8-sig")
+    for path in (meta, meta.with_suffix(".sigmf-data"), pack(tmp_path)):
+        info, values = played(path)
+        assert (info.sample_rate, info.centre_frequency, info.notices, values.tobytes()) == (2e6, 1.09e9, (), DATA)
+
+
+def test_headers_and_a_trailer_in_a_foreign_dataset_are_skipped(played, tmp_path):
+    (tmp_path / "a.dat").write_bytes(b"head!" + DATA[:1600] + b"mid" + DATA[1600:] + b"the trailer")
+    captures = [core(sample_start=0, header_bytes=5), core(sample_start=200, header_bytes=3)]
+    info, values = played(save(tmp_path, b"", captures, dataset="a.dat", trailing_bytes=11))
+    assert (values.tobytes(), info.notices) == (DATA, ())
+
+
+def test_a_recording_cut_short_plays_what_it_has(played, tmp_path):
+    save(tmp_path)
+    archive = pack(tmp_path)
+    archive.write_bytes(archive.read_bytes().partition(DATA)[0] + DATA[:800])
+    for path in (
+        lambda: archive,
+        lambda: save(tmp_path, DATA[:803]),
+        lambda: save(tmp_path, DATA[:800], annotations=[core(sample_start=300, sample_count=9)]),
+    ):
+        info, values = played(path())
+        assert values.tobytes() == DATA[:800]
+        assert "cut short" in info.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [({"datatype": "ri16"}, "datatype"), ({"num_channels": 0}, "num_channels"), ({"sample_rate": -1}, "sample_rate"),
+     ({"metadata_only": True}, "metadata only"), ({"dataset": "../a"}, "dataset"), ({"dataset": "b"}, "no b beside")],
+)  # fmt: skip
+def test_bad_metadata_is_named(played, tmp_path, fields, words):
+    with pytest.raises(BadInput, match=words):
+        played(save(tmp_path, **fields))
+
+
+anything = st.integers(0, 600) | st.integers() | st.floats() | st.text(max_size=4) | st.none()
+places = st.lists(st.dictionaries(st.sampled_from(list(core(sample_start=0, header_bytes=0))), st.integers(0, 600)))
+
+
+@fuzz
+@given(st.dictionaries(st.sampled_from(["num_channels", "offset", "trailing_bytes", "dataset"]), anything), places)
+def test_any_metadata_is_played_or_refused(played, tmp_path, fields, captures):
+    with contextlib.suppress(BadInput):
+        assert 0 < played(save(tmp_path, captures=captures, **fields))[1].nbytes <= len(DATA)
+
+
+@fuzz
+@given(st.integers(0, 4000), st.integers(0, 255), st.integers(0, 9000))
+def test_a_damaged_archive_is_played_or_refused(played, tmp_path, at, value, length):
+    save(tmp_path)
+    content = bytearray((path := pack(tmp_path)).read_bytes())
+    content[at] = value
+    path.write_bytes(content[:length])
+    with contextlib.suppress(BadInput):
+        assert 0 < played(path)[1].nbytes <= len(DATA)
