@@ -75,3 +75,8 @@ class Track:
 
     def covered(self, starts: Any, ends: Any) -> Times:
         return self.covered_until(np.asarray(ends)) - self.covered_until(np.asarray(starts))
+
+
+def touched(starts_ns: Times, ends_ns: Times, edges_ns: Times) -> NDArray[np.bool_]:
+    """The pixels that any of these stretches touches, however short it is."""
+    return np.diff(Track(starts_ns, np.maximum(ends_ns, starts_ns + 1)).covered_until(edges_ns)) > 0

@@ -83,7 +83,7 @@ def _spectrum_db(preview: Preview, setup: Setup, channel: int) -> Values:
     form, iq = setup.source.format, setup.source.format.components == 2
     power = None if preview.spectra is None else preview.spectra[channel].astype(np.float64)
     # The power of very small or large floating-point samples does not fit into the device's float32.
-    if power is None or not 1e-30 < power.max() < np.inf:
+    if power is None or (len(preview.data) and not 1e-30 < power.max() < np.inf):
         samples = np.nan_to_num(form.decode(preview.data[: setup.settings.fft_size * form.frame_bytes])[:, channel])
         window = np.hanning(len(samples) + 1)[:-1] if len(samples) > 2 else np.ones(len(samples))
         scale = max(float(np.abs(samples).max()), 1e-300)

@@ -24,6 +24,7 @@ class State(StrEnum):
     OVERRUN = "OVERRUN"
     DATA_LOST = "DATA LOST"
     NO_DATA = "NO DATA"
+    NO_ANSWER = "NO ANSWER"
     WATCHING = "WATCHING"
     STOPPED = "STOPPED"
     FAILED = "FAILED"

@@ -2,13 +2,16 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from qmon.model.errors import BadInput
 from qmon.model.settings import FLAG, OPTIONS, Option, Settings
+from qmon.model.source import runs_code
 from qmon.storage.settings_file import load_settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -32,6 +35,12 @@ def _parameter(option: Option) -> inspect.Parameter:
     )
 
 
+def _confirm_code(config: Path | None, settings: Settings) -> None:
+    asks = f"{config} would run this on your computer: {settings.source!r} {settings.text('source_options')}".strip()
+    if not (sys.stdin and sys.stdin.isatty() and typer.confirm(f"{asks}\nRun it?", err=True)):
+        raise BadInput(f"{asks}. To allow that, give the same source with --source.")
+
+
 def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     """Replaces a command's `settings` by `--config` and a flag for each option. It gets `given` too if it asks."""
     own = inspect.signature(command).parameters
@@ -43,6 +52,8 @@ def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         values = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None and value != []}
         texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in values.items()}
         settings = (load_settings(config) if config else Settings()).with_options(texts)
+        if runs_code(settings.source) and "source" not in texts:
+            _confirm_code(config, settings)
         return command(settings=settings, **arguments, **({"given": set(texts)} if "given" in own else {}))
 
     config = typer.Option("--config", metavar="FILE", help="A TOML file with any of the options as keys. Flags win.")

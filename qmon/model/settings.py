@@ -126,6 +126,13 @@ def parse_as(kind: Kind, key: str, text: str) -> Any:
         raise BadInput(f"{key} cannot be {text[:60]!r}. Give {kind.wanted}.") from None
 
 
+def parse_share(key: str, text: str) -> float:
+    """`0.05` or `5%`."""
+    if text.strip().endswith("%"):
+        return float(parse_as(number(0, 99), key, text.strip().removesuffix("%")) / 100)
+    return float(parse_as(number(0, 0.99), key, text))
+
+
 def _option(default: Any, kind: Kind, group: str, help: str) -> Any:
     return field(default=default, metadata={"kind": kind, "group": group, "help": help})
 
@@ -239,6 +246,19 @@ class Settings:
         if "param" in changes:
             changes["param"] = tuple(sorted(dict((*self.param, *changes["param"])).items()))
         return replace(self, **changes)
+
+    def with_text(self, name: str, text: str) -> "Settings":
+        """As typed into a box, where nothing at all stands for the default."""
+        if text.strip() in ("", "auto"):
+            return replace(self, **{name: getattr(Settings(), name)})
+        return self.with_options({name: text.strip()})
+
+    def with_pairs(self, text: str) -> "Settings":
+        """As in `queues=2,batch=8`."""
+        settings = self
+        for key, value in parse_as(_PAIRS, "A list of options", text):
+            settings = settings.with_text(find_option(key).name, value)
+        return settings
 
     def text(self, name: str) -> str:
         value = getattr(self, name)

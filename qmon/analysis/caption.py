@@ -1,0 +1,52 @@
+"""The words that let a picture stand alone in a logbook."""
+
+from datetime import datetime
+
+from qmon.analysis.advice import Assessment
+from qmon.analysis.history import History
+from qmon.analysis.summary import in_words, summarise
+from qmon.model.messages import Setup
+from qmon.model.settings import OPTIONS, Settings
+from qmon.model.units import format_bytes, format_ns
+
+_ALWAYS = ("queues", "buffers", "batch", "layout")
+_WHEN_CHANGED = ("param", "threads", "submit", "memory", "allocate", "host_time", "engine", "fill", "jitter", "burst")
+
+
+def time_of_day(history: History, time_ns: int, digits: int = 0) -> str:
+    """Or the time since the start, where the trace does not say when that was."""
+    if history.wall_time_s is None:
+        return f"{time_ns / 1e9:.{digits}f} s"
+    text = datetime.fromtimestamp(history.wall_time_s + time_ns / 1e9).strftime("%H:%M:%S.%f")
+    return text[: 9 + digits].rstrip(".")
+
+
+def describe_setup(setup: Setup) -> str:
+    settings, form = setup.settings, setup.source.format
+    rate = "" if setup.rate is None else f"rate {OPTIONS['rate'].kind.show(float(f'{setup.rate:.6g}'))}"
+    names: list[str] = [name for name in ("fft_size", "kernel_time") if name in setup.plan.uses]
+    names += [*_ALWAYS, *(name for name in settings.differences(Settings()) if name in _WHEN_CHANGED)]
+    parts = [setup.plan.name, rate, f"records of {format_bytes(setup.record_bytes)} ({form.dtype} × {form.channels})"]
+    parts += [f"{OPTIONS[name].key} {settings.text(name)}" for name in names]
+    return ", ".join(filter(None, [*parts, f"on-overrun {setup.policy}"]))
+
+
+def caption(history: History, start_ns: int, end_ns: int, note: str = "") -> list[str]:
+    rows, setup = dict(in_words(summarise(history, Assessment()))), history.setup_at(end_ns)
+    when = f"from {start_ns / 1e9:.6f} s"
+    if history.wall_time_s is not None:
+        moment = datetime.fromtimestamp(history.wall_time_s + max(0, start_ns) / 1e9).astimezone()
+        when = f"from {moment.isoformat(' ', 'milliseconds')}"
+    counts = [
+        f"{label}: {rows[label]}"
+        for label in ("Records", "Lost upstream", "Throughput", "Latency", "Headroom")
+        if label in rows
+    ]
+    lines = [
+        " · ".join(filter(None, [history.title, rows.get("Device")])),
+        describe_setup(setup) if setup else f"Commands: {rows['Commands']}",
+        f"The timeline shows {format_ns(end_ns - start_ns)} {when}. Whole run, {rows['Duration']}. "
+        + ". ".join(counts),
+        f"Note: {note.strip()}" if note.strip() else "",
+    ]
+    return [line for line in lines if line]

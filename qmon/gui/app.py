@@ -1,0 +1,111 @@
+"""Starting Qt, and running the window until it closes."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QMessageLogContext, QSettings, Qt, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtWidgets import QApplication
+
+from qmon.analysis.caption import caption
+from qmon.control.opening import open_trace
+from qmon.control.pictures import View
+from qmon.gui.export import timeline_picture, widget_picture
+from qmon.gui.window import Window
+from qmon.model.errors import QmonError
+from qmon.model.settings import Settings
+
+_NO_WINDOW = (
+    "No window can be opened on this display. Check DISPLAY, run packaging/launch.py to install missing "
+    "X11 libraries (such as libxcb-cursor0), or use qmon run, which needs no window."
+)
+_CHORES_MS = 250
+_FULL_COLLECTION_CHORES = 1200
+_LARGEST_POINT_SIZE = 9
+
+
+def _fail_plainly(kind: QtMsgType, context: QMessageLogContext, text: str) -> None:
+    """Qt would print a page about its plug-ins, and abort."""
+    if kind == QtMsgType.QtFatalMsg:
+        print(_NO_WINDOW, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def application() -> QApplication:
+    if not isinstance(app := QApplication.instance(), QApplication):
+        QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
+        qInstallMessageHandler(_fail_plainly)
+        app = QApplication(["qmon"])
+        qInstallMessageHandler(None)
+    app.setStyle("Fusion")
+    app.setDesktopFileName("qmon")
+    font = app.font()
+    font.setPointSizeF(min(font.pointSizeF(), _LARGEST_POINT_SIZE))
+    app.setFont(font)
+    return app
+
+
+def make_window(settings: Settings, theme: str | None, remembers: bool) -> Window:
+    application()
+    memory = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "qmon", "window") if remembers else None
+    return Window(settings, memory, theme)
+
+
+def run_window(window: Window, interrupted: Callable[[], bool], screenshot: Path | None) -> None:
+    """With `screenshot`, the window saves itself there when its run has ended, and closes. Raises if it cannot."""
+    app, turns, errors = application(), 0, list[QmonError]()
+
+    def chores() -> None:
+        nonlocal turns
+        turns += 1
+        gc.collect(2 if turns % _FULL_COLLECTION_CHORES == 0 else 1)
+        if screenshot and (window.controller.session is None or interrupted()):
+            try:
+                window.monitor.refresh(everything=True)
+                app.processEvents()
+                window.files.picture(whole_window=True).save(screenshot)
+            except QmonError as error:
+                errors.append(error)
+        elif not interrupted():
+            return
+        timer.stop()
+        window.closes_unasked = True
+        app.closeAllWindows()
+        app.quit()
+
+    # Collecting garbage on another thread would destroy Qt objects there.
+    gc.disable()
+    gc.freeze()
+    timer = QTimer(interval=_CHORES_MS)
+    timer.timeout.connect(chores)
+    timer.start()
+    window.show()
+    app.exec()
+    if errors:
+        raise errors[0]
+
+
+def draw_picture(trace: Path, path: Path, what: View, window_ns: tuple[int, int] | None) -> None:
+    window = make_window(Settings(), "light", remembers=False)
+    try:
+        watched, monitor = open_trace(trace), window.monitor
+        window.controller.watch(watched, trace)
+        window.show()
+        monitor.panel.view.show(*(window_ns or watched.focus_ns or (0, watched.history.now_ns)))
+        monitor.panel.timeline.changed()
+        monitor.trends.range.setCurrentText("Whole run")
+        monitor.refresh(everything=True)
+        application().processEvents()
+        notes = [entry.text for entry in watched.history.log if entry.kind == "note"]
+        words = caption(watched.history, monitor.panel.view.start_ns, monitor.panel.view.end_ns, "".join(notes[-1:]))
+        if what == "timeline":
+            timeline_picture(monitor.panel.timeline, words).save(path)
+            return
+        if what == "trends":
+            monitor.trends.canvas.setFixedSize(1100, 240)
+            application().processEvents()
+        widget_picture(window if what == "window" else monitor.trends.canvas, words, window.theme).save(path)
+    finally:
+        window.close()

@@ -1,0 +1,114 @@
+"""Pictures with a caption, as files or for the clipboard."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from PySide6.QtCore import QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
+from PySide6.QtSvg import QSvgGenerator
+from PySide6.QtWidgets import QWidget
+
+from qmon.control.pictures import PICTURE_SUFFIXES
+from qmon.gui.theme import Theme
+from qmon.gui.timeline.paint import Painting
+from qmon.gui.timeline.widget import Timeline
+from qmon.model.errors import BadInput
+from qmon.storage.files import replacing
+
+_SCALE = 2
+_MARGIN_PX = 8
+_LEAST_TIMELINE_PX = 1100
+_TALLEST_PX = 2000
+_WRAPPED = Qt.TextFlag.TextWordWrap | Qt.AlignmentFlag.AlignLeft
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    size: QSize
+    draw: Callable[[QPainter], None]
+    caption: list[str]
+    theme: Theme
+    widget: QWidget
+
+    def _lines(self) -> list[tuple[QRectF, QFont, str]]:
+        lines, y = [], float(self.size.height() + _MARGIN_PX)
+        for at, text in enumerate(self.caption):
+            font = QFont(self.widget.font())
+            font.setBold(at == 0)
+            font.setPixelSize(round(font.pointSizeF() * self.widget.logicalDpiY() / 72))
+            room = QRectF(_MARGIN_PX, y, self.size.width() - 2 * _MARGIN_PX, _TALLEST_PX)
+            room.setHeight(QFontMetricsF(font).boundingRect(room.adjusted(0, 0, -20, 0), _WRAPPED, text).height() + 2)
+            lines.append((room, font, text))
+            y = room.bottom()
+        return lines
+
+    @property
+    def whole(self) -> QSize:
+        return QSize(self.size.width(), round(self._lines()[-1][0].bottom()) + _MARGIN_PX)
+
+    def paint_on(self, device: QPaintDevice) -> None:
+        with QPainter() as painter:
+            if not painter.begin(device):
+                raise OSError("it cannot be opened")
+            painter.setFont(self.widget.font())
+            painter.fillRect(QRect(QPoint(), self.whole), QColor(self.theme.window))
+            self.draw(painter)
+            painter.setPen(QColor(self.theme.text))
+            for room, font, text in self._lines():
+                painter.setFont(font)
+                painter.drawText(room, _WRAPPED, text)
+
+    def image(self) -> QImage:
+        image = QImage(self.whole * _SCALE, QImage.Format.Format_RGB32)
+        image.setDevicePixelRatio(_SCALE)
+        self.paint_on(image)
+        image.setDevicePixelRatio(1)
+        image.setText("Description", "\n".join(self.caption))
+        return image
+
+    def save(self, path: Path, image: QImage | None = None) -> None:
+        """Given its `image`, a PNG can be saved on any thread."""
+        if (suffix := path.suffix.lower()) not in PICTURE_SUFFIXES:
+            raise BadInput(f"qmon cannot draw into {path.name}. End the name with .png, .svg or .pdf.")
+        with replacing(path) as scratch:
+            if suffix == ".png":
+                if not (image or self.image()).save(str(scratch), quality=80):
+                    raise OSError("the picture could not be stored")
+            elif suffix == ".svg":
+                svg = QSvgGenerator()
+                svg.setFileName(str(scratch))
+                svg.setSize(self.whole)
+                svg.setViewBox(QRect(QPoint(), self.whole))
+                svg.setResolution(self.widget.logicalDpiY())
+                svg.setTitle("qmon")
+                svg.setDescription("")
+                self.paint_on(svg)
+                del svg  # which closes its file
+            else:
+                pdf = QPdfWriter(str(scratch))
+                pdf.setResolution(self.widget.logicalDpiY())
+                pdf.setPageSize(
+                    QPageSize(
+                        QSizeF(self.whole) * 72 / pdf.resolution(),
+                        QPageSize.Unit.Point,
+                        "",
+                        QPageSize.SizeMatchPolicy.ExactMatch,
+                    )
+                )
+                pdf.setPageMargins(QMarginsF())
+                self.paint_on(pdf)
+                del pdf
+
+
+def timeline_picture(timeline: Timeline, caption: list[str]) -> Picture:
+    width, height = max(timeline.width(), _LEAST_TIMELINE_PX), timeline.height()
+    height = min(_TALLEST_PX, height + timeline.make_scene(width, height, 1).overflow_px)
+    scene = timeline.make_scene(width, height, _SCALE)
+    return Picture(
+        QSize(width, height), lambda painter: Painting(painter, scene).paint(), caption, timeline.theme, timeline
+    )
+
+
+def widget_picture(widget: QWidget, caption: list[str], theme: Theme) -> Picture:
+    return Picture(widget.size(), lambda painter: widget.render(painter, QPoint()), caption, theme, widget)

@@ -1,0 +1,33 @@
+"""Asking what to export, and with which note."""
+
+from PySide6.QtWidgets import QDialog, QLineEdit, QRadioButton, QWidget
+
+from qmon.gui.widgets import button, column, label, row
+
+SAVE, COPY = 2, 3  # what `exec` returns
+
+
+class ExportDialog(QDialog):
+    def __init__(self, parent: QWidget, note: str, has_timeline: bool) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Export a picture")
+        self.timeline, self.window_ = QRadioButton("The &timeline"), QRadioButton("The whole &window")
+        self.timeline.setEnabled(has_timeline)
+        (self.timeline if has_timeline else self.window_).setChecked(True)
+        self.note = QLineEdit(note, placeholderText="Your note, for the caption", maxLength=2000)
+        save = button("&Save as PNG, SVG or PDF…", "The file's suffix chooses the format.", lambda: self.done(SAVE))
+        save.setDefault(True)
+        copy = button("&Copy", "Put the picture on the clipboard.", lambda: self.done(COPY))
+        words = label("The caption names the source, device, driver, settings, time and counts.", faint=True)
+        cancel = button("Cancel", "", self.reject)
+        self.setLayout(
+            column(
+                row(self.timeline, self.window_, None),
+                self.note,
+                words,
+                row(None, cancel, copy, save),
+                margin=10,
+                spacing=8,
+            )
+        )
+        self.note.setFocus()

@@ -1,0 +1,164 @@
+"""An editor for each kind of option. They show text and emit text; the settings do the parsing."""
+
+import math
+from collections.abc import Sequence
+
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QSlider, QWidget
+
+from qmon.gui.widgets import column, label, row, tip
+from qmon.model.settings import FLAG, Kind, Option, Settings
+
+_NAMES = {"fft_size": "FFT size", "dtype": "Sample type", "param": "Parameters", "force": "Replace files"}
+_DRAG_MS = 60
+
+
+def title(option: Option) -> str:
+    return _NAMES.get(option.name, option.name.replace("_", " ").capitalize())
+
+
+def explanation(option: Option) -> str:
+    return f"{option.help} On the command line: --{option.key}"
+
+
+class _NoStrayWheel(QObject):
+    """Scrolling past a control must not change a running acquisition."""
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        stray = event.type() == QEvent.Type.Wheel and isinstance(watched, QWidget) and not watched.hasFocus()
+        if stray:
+            event.ignore()
+        return stray
+
+
+def guard_wheel(widget: QWidget) -> None:
+    widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+    widget.installEventFilter(_NoStrayWheel(widget))
+
+
+class Field(QWidget):
+    edited = Signal(str)
+
+    def show_text(self, text: str) -> None:
+        raise NotImplementedError
+
+
+class TextField(Field):
+    def __init__(self) -> None:
+        super().__init__()
+        self.edit = QLineEdit(placeholderText="auto")
+        self.edit.editingFinished.connect(self._finished)
+        self.setLayout(row(self.edit))
+
+    def _finished(self) -> None:
+        if self.edit.isModified():
+            self.edit.setModified(False)
+            self.edited.emit(self.edit.text())
+
+    def show_text(self, text: str) -> None:
+        if not self.edit.isModified():
+            self.edit.setText("" if text == "auto" else text)
+            self.edit.setCursorPosition(0)
+
+
+class ChoiceField(Field):
+    def __init__(self, choices: Sequence[str]) -> None:
+        super().__init__()
+        self.box = QComboBox(
+            sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon, minimumContentsLength=8
+        )
+        self.box.addItems(list(choices))
+        self.box.textActivated.connect(self.edited)
+        guard_wheel(self.box)
+        self.setLayout(row(self.box))
+
+    def show_text(self, text: str) -> None:
+        if self.box.findText(text) < 0:
+            self.box.addItem(text)
+        self.box.setCurrentText(text)
+
+
+class FlagField(Field):
+    def __init__(self) -> None:
+        super().__init__()
+        self.box = QCheckBox()
+        self.box.clicked.connect(lambda on: self.edited.emit(FLAG.show(on)))
+        self.setLayout(row(self.box))
+
+    def show_text(self, text: str) -> None:
+        self.box.setChecked(text == "true")
+
+
+def field_for(option: Option) -> Field:
+    optional = ("auto",) if getattr(Settings(), option.name) is None else ()
+    field = (
+        FlagField()
+        if option.kind is FLAG
+        else ChoiceField(optional + option.kind.choices)
+        if option.kind.choices
+        else TextField()
+    )
+    field.setToolTip(tip(explanation(option)))
+    return field
+
+
+class SliderField(Field):
+    """The slider offers round values, and the box beside it takes any. Unless `live`, a drag counts once it ends."""
+
+    def __init__(self, name: str, help: str, kind: Kind, steps: Sequence[float], live: bool = True) -> None:
+        super().__init__()
+        self._kind, self._steps, self._live = kind, steps, live
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setMaximum(len(steps) - 1)
+        self.slider.setPageStep(1)
+        self.entry = TextField()
+        self.entry.edit.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.entry.setFixedWidth(self.fontMetrics().horizontalAdvance("8888.88 KiB") + 8)
+        self._timer = QTimer(self, singleShot=True, interval=_DRAG_MS)
+        self._timer.timeout.connect(self._commit)
+        self.slider.valueChanged.connect(self._moved)
+        self.slider.sliderReleased.connect(self._commit)
+        self.entry.edited.connect(self.edited)
+        self.slider.setAccessibleName(name)
+        guard_wheel(self.slider)
+        self.setToolTip(tip(help))
+        self.setLayout(column(row((label(name), 1), self.entry), self.slider, spacing=0))
+        self._pending = False
+
+    def _text(self) -> str:
+        return self._kind.show(self._steps[self.slider.value()])
+
+    def _moved(self) -> None:
+        self._pending = True
+        self.entry.edit.setText(self._text())
+        if (self._live or not self.slider.isSliderDown()) and not self._timer.isActive():
+            self._timer.start()
+
+    def _commit(self) -> None:
+        if self._pending:
+            self._pending = False
+            self.edited.emit(self._text())
+
+    def show_text(self, text: str) -> None:
+        if self._pending or self.slider.isSliderDown():
+            return
+        self.entry.show_text(text)
+        if text != "auto":
+            self.show_position(self._kind.parse(text))
+
+    def show_position(self, value: float) -> None:
+        nearest = min(
+            range(len(self._steps)),
+            key=lambda at: 0 if self._steps[at] == value else abs(self._steps[at] - min(value, 1e30)),
+        )
+        self.slider.blockSignals(True)
+        self.slider.setValue(nearest)
+        self.slider.blockSignals(False)
+
+
+def decades(low: int, high: int) -> list[float]:
+    """Round values from one power of ten to another."""
+    steps = [
+        float(f"{digits}e{power}") for power in range(low, high) for digits in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7.5)
+    ]
+    return [*steps, math.pow(10, high)]

@@ -1,0 +1,164 @@
+"""What the File menu does: settings, recordings, pictures and rows."""
+
+import copy
+from collections.abc import Callable
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject
+from PySide6.QtWidgets import QApplication, QFileDialog
+
+from qmon.analysis.caption import caption
+from qmon.control.opening import open_trace
+from qmon.control.still import Still
+from qmon.gui.background import Background
+from qmon.gui.export import Picture, timeline_picture, widget_picture
+from qmon.gui.export_dialog import COPY, SAVE, ExportDialog
+from qmon.gui.widgets import ask
+from qmon.model.errors import QmonError
+from qmon.model.source import runs_code
+from qmon.storage.settings_file import load_settings, save_settings
+
+if TYPE_CHECKING:
+    from qmon.gui.window import Window
+
+_TRACES = "Recordings and traces (*.qmon *.json *.json.gz);;All files (*)"
+
+
+class FileActions(QObject):
+    def __init__(self, window: "Window") -> None:
+        super().__init__(window)
+        self._window, self._controller, self.note = window, window.controller, ""
+        self.background = Background(self)
+        self.background.failed.connect(self._controller.failed)
+        self.background.succeeded.connect(lambda path: self._controller.noticed.emit(f"Saved {path}."))
+
+    def _guarded(self, act: Callable[[], object]) -> None:
+        try:
+            act()
+        except QmonError as error:
+            self._controller.failed.emit(str(error))
+
+    def _name_to_save(self, title: str, stem: str, formats: dict[str, str]) -> Path | None:
+        """The dialog adds the chosen format's suffix before it asks whether to replace a file."""
+        dialog = QFileDialog(
+            self._window,
+            title,
+            stem or f"qmon-{datetime.now():%Y%m%d-%H%M%S}",
+            acceptMode=QFileDialog.AcceptMode.AcceptSave,
+        )
+        suffixes = {f"{name} (*.{suffix})": suffix for name, suffix in formats.items()}
+        dialog.setNameFilters(list(suffixes))
+        dialog.setDefaultSuffix(next(iter(formats.values())))
+        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
+        path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+        dialog.deleteLater()
+        return path
+
+    def load_settings(self) -> None:
+        if name := QFileDialog.getOpenFileName(self._window, "Load settings", "", "Settings (*.toml);;All files (*)")[
+            0
+        ]:
+            self._guarded(lambda: self._load(Path(name)))
+
+    def _load(self, path: Path) -> None:
+        settings = load_settings(path)
+        question = (
+            f"{path.name} would run this on your computer:\n\n{settings.source}\n{settings.text('source_options')}"
+        )
+        if not runs_code(settings.source) or ask(self._window, question, "Run it"):
+            self._controller.apply(settings)
+            self._controller.noticed.emit(f"Loaded {path}.")
+
+    def save_settings(self) -> None:
+        if path := self._name_to_save("Save settings", "qmon", {"Settings": "toml"}):
+            self._guarded(lambda: self._save(path))
+
+    def _save(self, path: Path) -> None:
+        save_settings(self._controller.settings, path)
+        self._controller.noticed.emit(f"Saved {path}.")
+
+    def open(self) -> None:
+        if name := QFileDialog.getOpenFileName(self._window, "Open a recording or a trace", "", _TRACES)[0]:
+            self._guarded(lambda: self._open(Path(name)))
+
+    def _open(self, path: Path) -> None:
+        trace = open_trace(path)
+        if self._controller.may_interrupt("Opening a file"):
+            self._controller.stop_then(lambda: self._controller.watch(trace, path))
+        else:
+            trace.close()
+
+    def open_two(self) -> None:
+        first = QFileDialog.getOpenFileName(self._window, "Open the left one", "", _TRACES)[0]
+        if (
+            second := first
+            and QFileDialog.getOpenFileName(self._window, "Open the right one", str(Path(first).parent), _TRACES)[0]
+        ):
+            self._guarded(lambda: self._window.show_pair(Path(first), Path(second)))
+
+    def toggle_recording(self) -> None:
+        if (session := self._controller.session) and (path := session.recording):
+            session.stop_recording()
+            self._controller.noticed.emit(f"Saved {path}.")
+        elif session and (path := self._name_to_save("Record into", "", {"Recording": "qmon"})):
+            self._guarded(lambda: session.start_recording(path, force=True))
+        self._controller.changed.emit()
+
+    def picture(self, whole_window: bool) -> Picture:
+        window, timeline = self._window, self._window.monitor.panel.timeline
+        words = caption(self._controller.watched.history, timeline.view.start_ns, timeline.view.end_ns, self.note)
+        if window.stack.currentWidget() is not window.monitor_page:
+            return widget_picture(
+                window.stack, [f"qmon, {datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}", self.note], window.theme
+            )
+        return widget_picture(window, words, window.theme) if whole_window else timeline_picture(timeline, words)
+
+    def copy(self, whole_window: bool) -> None:
+        QApplication.clipboard().setImage(self.picture(whole_window).image())
+        self._controller.noticed.emit("The picture is on the clipboard.")
+
+    def export_picture(self) -> None:
+        """The timeline holds still meanwhile, so that the picture is what the operator saw."""
+        window = self._window
+        view = window.monitor.panel.view
+        followed, view.follows = view.follows, False
+        dialog = ExportDialog(window, self.note, window.stack.currentWidget() is window.monitor_page)
+        choice, self.note, whole_window = dialog.exec(), dialog.note.text(), dialog.window_.isChecked()
+        dialog.deleteLater()
+        if choice == COPY:
+            self.copy(whole_window)
+        elif choice == SAVE and (
+            path := self._name_to_save("Export a picture", "", {"PNG": "png", "SVG": "svg", "PDF": "pdf"})
+        ):
+            self._guarded(lambda: self.save_picture(path, whole_window))
+        view.follows = followed
+
+    def save_picture(self, path: Path, whole_window: bool) -> None:
+        picture = self.picture(whole_window)
+        if path.suffix.lower() == ".png" and not self.background.busy:  # compressing it would pause the window
+            image = picture.image()
+            self.background.start(lambda job: picture.save(path, image) or path)  # type: ignore[func-returns-value]
+        else:
+            picture.save(path)
+            self._controller.noticed.emit(f"Saved {path}.")
+
+    def export_rows(self, whole_run: bool) -> None:
+        from qmon.control.exporting import export_rows
+
+        view, source = self._window.monitor.panel.view, self._controller.path
+        window_ns = None if whole_run else (view.start_ns, view.end_ns)
+        if self.background.busy:
+            self._controller.failed.emit("The last export is still being written. Try again when it is saved.")
+        elif path := self._name_to_save("Export the commands", "", {"CSV": "csv", "Chrome trace": "json"}):
+            still = None if source else Still(copy.deepcopy(self._controller.watched.history))
+
+            def work(job: object) -> Path:
+                with closing(still or open_trace(source or path)) as watched:
+                    export_rows(watched, path, window_ns)
+                return path
+
+            self._controller.noticed.emit(f"Writing {path}…")
+            self.background.start(work)

@@ -1,0 +1,89 @@
+"""The menus, and with them every shortcut."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu, QMessageBox
+
+from qmon import __version__
+from qmon.gui.toolbar import PAGES
+
+if TYPE_CHECKING:
+    from qmon.gui.window import Window
+
+_WORDS = f"""qmon {__version__}
+
+An instrument writes each record into the next buffer of a ring. The buffer's chain of stages (upload, kernels, \
+download) then runs in a queue on the device. The buffer is free again once the host has taken its result.
+
+Overrun: a record began and its buffer was not free, so data was lost.
+Deadline: the time from a record's completion until its buffer is needed again.
+Headroom: the share of the deadline left unused.
+Latency: the time from a record's completion until its result is taken.
+
+On the timeline, the wheel zooms, a drag pans, a click traces a record, and a double click zooms in on it. \
+Rest the pointer on any bar or control to have it explained."""
+
+
+def _add(menu: QMenu, text: str, keys: str, act: Callable[[], object], checked: bool | None = None) -> QAction:
+    action = menu.addAction(text)
+    action.setShortcuts([QKeySequence(one) for one in keys.split()])
+    action.setCheckable(checked is not None)
+    action.setChecked(bool(checked))
+    action.triggered.connect(lambda: act())
+    return action
+
+
+def build_menus(window: "Window") -> None:
+    files, controller, panel, bar = window.files, window.controller, window.monitor.panel, window.menuBar()
+    menu = bar.addMenu("&File")
+    _add(menu, "&Open a recording or trace…", "Ctrl+O", files.open)
+    _add(menu, "Open &two side by side…", "", files.open_two)
+    menu.addSeparator()
+    _add(menu, "&Load settings…", "Ctrl+L", files.load_settings)
+    _add(menu, "&Save settings…", "Ctrl+S", files.save_settings)
+    menu.addSeparator()
+    _add(menu, "&Export a picture…", "Ctrl+E", files.export_picture)
+    _add(menu, "&Copy the timeline", "Ctrl+C", lambda: files.copy(whole_window=False))
+    _add(menu, "Copy the &window", "Ctrl+Shift+C", lambda: files.copy(whole_window=True))
+    _add(menu, "Export the range in &view as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=False))
+    _add(menu, "Export the whole &run as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=True))
+    menu.addSeparator()
+    _add(menu, "&Quit", "Ctrl+Q", window.close)
+
+    menu = bar.addMenu("&Run")
+    _add(menu, "&Start or stop", "F5", window.toggle_run)
+    _add(menu, "&Record, or stop recording", "Ctrl+R", files.toggle_recording)
+    _add(menu, "Re&load the workload", "F6", window.reload_workload)
+    _add(menu, "&Acknowledge", "A", controller.acknowledge)
+    _add(menu, "Add a &note", "Ctrl+N", window.begin_note)
+    _add(menu, "&Undo the last advice", "Ctrl+Z", controller.undo)
+    menu.addSeparator()
+    window.beep = _add(menu, "&Beep on overrun", "", lambda: None, checked=False)
+    _add(menu, "&Trigger and recording options…", "", lambda: window.edit_options("Recording"))
+    _add(menu, "All &options…", "Ctrl+,", window.edit_options)
+
+    menu = bar.addMenu("&View")
+    _add(menu, "&Freeze, or go back to the present", "Space", panel.toggle_freeze)
+    _add(menu, "Zoom &in", "+ =", lambda: panel.zoom(0.5))
+    _add(menu, "Zoom &out", "-", lambda: panel.zoom(2))
+    _add(menu, "&Earlier", "Left", lambda: panel.pan(-0.25))
+    _add(menu, "&Later", "Right", lambda: panel.pan(0.25))
+    _add(menu, "Ten &records", "Home", panel.fit)
+    _add(menu, "&Whole run", "End", panel.show_all)
+    _add(menu, "&Cursors", "C", panel.toggle_cursors)
+    _add(menu, "&Buffer lanes", "B", panel.toggle_buffers)
+    menu.addSeparator()
+    for at, name in enumerate(PAGES):
+        _add(menu, name, f"Ctrl+{at + 1}", lambda at=at: window.toolbar.pages.setCurrentIndex(at))  # type: ignore[misc]
+    menu.addSeparator()
+    _add(
+        menu,
+        "Dark or light &theme",
+        "Ctrl+T",
+        lambda: window.set_theme("light" if window.theme_name == "dark" else "dark"),
+    )
+    _add(menu, "Full &screen", "F11", lambda: window.showNormal() if window.isFullScreen() else window.showFullScreen())
+
+    _add(bar.addMenu("&Help"), "&What the words mean", "F1", lambda: QMessageBox.about(window, "qmon", _WORDS))

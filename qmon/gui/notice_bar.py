@@ -1,0 +1,32 @@
+"""An error that needs reading, shown in the window and not in a dialog."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
+
+from qmon.gui.theme import Theme
+from qmon.gui.widgets import row, tool
+
+_MOST_LINES = 7
+
+
+class NoticeBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__(visible=False)
+        self.words = QPlainTextEdit(readOnly=True)
+        layout = row((self.words, 1), margin=4)
+        layout.addWidget(
+            tool("Dismiss", "The message stays in the event log.", self.hide), 0, Qt.AlignmentFlag.AlignTop
+        )
+        self.setLayout(layout)
+
+    def set_theme(self, theme: Theme) -> None:
+        colours = f"background: {theme.base}; color: {theme.text}; border-left: 5px solid {theme.overrun}"
+        self.words.setStyleSheet(f"QPlainTextEdit {{ border: none; {colours}; }}")
+
+    def show_text(self, text: str) -> None:
+        """No text hides it."""
+        self.words.setPlainText(text)
+        metrics, width = self.fontMetrics(), max(300, self.window().width() - 140)
+        lines = sum(1 + metrics.horizontalAdvance(line) // width for line in text.splitlines())
+        self.words.setFixedHeight(min(lines, _MOST_LINES) * metrics.lineSpacing() + 14)
+        self.setVisible(bool(text))

@@ -1,0 +1,68 @@
+"""The compare page: two variants of the present settings, the verdict, and their timelines."""
+
+from collections.abc import Callable
+
+from qmon.control.still import Still
+from qmon.experiments.compare import Comparison, compare
+from qmon.experiments.job import Job
+from qmon.gui.controller import Controller
+from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.side_by_side import SideBySide
+from qmon.gui.theme import Theme
+from qmon.gui.widgets import clear, column, entry, label, row
+from qmon.model.settings import parse_share
+from qmon.storage.presets import Preset
+
+_PURPOSE = (
+    "Is B really faster than A? Both run in turn at full speed, with the present settings and the changes given here."
+)
+_SIDE = "Options and their values, as in queues=2,layout=per-stage. The rest are as on the Monitor page."
+
+
+class ComparePage(ExperimentPage):
+    def __init__(self, controller: Controller, theme: Theme) -> None:
+        super().__init__(controller, theme, "Compare", _PURPOSE)
+        self.a, self.b = entry("queues=1", _SIDE), entry("queues=2", _SIDE)
+        self.both = entry("", _SIDE, "as on the Monitor page")
+        self.smallest = entry("5%", "No winner is named for a smaller difference than this.", width_px=60)
+        self.result: SideBySide | None = None
+        self._results = column(None)
+        form = row(
+            label("A"),
+            (self.a, 2),
+            label("B"),
+            (self.b, 2),
+            label("Both"),
+            (self.both, 3),
+            label("Smallest difference"),
+            self.smallest,
+        )
+        self.setLayout(column(form, self.controls, self.verdict, (self._results, 1), margin=8, spacing=8))
+
+    def run_preset(self, preset: Preset) -> None:
+        settings, wanted = self.controller.settings, preset.settings(self.controller.settings)
+        both = {name.replace("_", "-"): wanted.text(name) for name in wanted.differences(settings)} | preset.options
+        for box, options in ((self.a, preset.a), (self.b, preset.b), (self.both, both)):
+            box.setText(", ".join(f"{key}={value}" for key, value in options.items()))
+        self.run()
+
+    def prepare(self) -> Callable[[Job], Comparison]:
+        both = self.controller.settings.with_text("rate", "max").with_pairs(self.both.text())
+        a, b, smallest = (
+            both.with_pairs(self.a.text()),
+            both.with_pairs(self.b.text()),
+            parse_share("smallest", self.smallest.text()),
+        )
+        self._names = (f"A: {self.a.text()}", f"B: {self.b.text()}")
+        return lambda job: compare(a, b, job, smallest)
+
+    def show_result(self, result: Comparison) -> None:
+        self.verdict.setText(result.sentence)
+        clear(self._results)
+        self.result = SideBySide(self._names, (Still(result.histories[0]), Still(result.histories[1])), self.theme)
+        self._results.addWidget(self.result, 1)
+
+    def set_theme(self, theme: Theme) -> None:
+        super().set_theme(theme)
+        if self.result:
+            self.result.set_theme(theme)

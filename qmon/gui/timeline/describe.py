@@ -1,0 +1,99 @@
+"""What the thing under the pointer is, in words."""
+
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QPointF
+
+from qmon.analysis.caption import time_of_day
+from qmon.analysis.path import ACTIVITY_WORDS, with_host
+from qmon.analysis.waits import Cause
+from qmon.gui.timeline.scene import Bar, Scene
+from qmon.model.trace import NONE, Activity, Outcome
+from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns
+
+
+def describe(scene: Scene, point: QPointF) -> str:
+    if not scene.area.contains(point) or (lane := scene.lane_at(point.y())) is None:
+        return ""
+    bar, pixel = scene.bar_at(point), scene.pixel(point.x())
+    if bar is None and lane.kind == "queue":  # a gap in a queue is explained where the whole device is idle
+        bar = next(
+            (one for one in scene.bars if one.kind == "idle" and one.rect.left() <= point.x() <= one.rect.right()), None
+        )
+    if bar is not None:
+        return _WORDS[bar.kind](scene, bar)
+    first_ns, last_ns = scene.edges_ns[max(0, pixel - 2)], scene.edges_ns[min(pixel + 3, len(scene.edges_ns) - 1)]
+    marks = scene.marks[(scene.marks["end"] >= first_ns) & (scene.marks["start"] <= last_ns)]
+    lines = [f"Overrun: {counted(int(marks['count'].sum()), 'record')} lost near here."] if len(marks) else []
+    if scene.missing[pixel]:
+        lines.append("The commands of this time are not at hand, but the counts are whole. In a recording, zoom in.")
+    elif layers := scene.layers.get(lane):
+        shares = ", ".join(f"{layer.name} {layer.shares[pixel]:.1%}" for layer in layers if layer.shares[pixel])
+        width = format_ns(int(np.diff(scene.edges_ns)[pixel]))
+        lines.append(f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands.")
+    return "\n".join(lines)
+
+
+def _records(row: Any) -> str:
+    first, count = int(row["record"]), int(row["count"])
+    return f"Record {first:,}" if count == 1 else f"Records {first:,} to {first + count - 1:,}"
+
+
+def _command(scene: Scene, bar: Bar) -> str:
+    row, history = bar.row, scene.history
+    length_ns, nbytes = int(row["end"] - row["start"]), int(row["bytes"])
+    place = [history.queue_name(row["queue"])] + [
+        f"{name} {row[name]:,}" for name in ("record", "buffer") if row[name] != NONE
+    ]
+    lines = [
+        history.stages[row["stage"]].name[:200],
+        ", ".join(place),
+        f"Ran for {format_ns(length_ns)} from {time_of_day(history, row['start'], 6)}",
+    ]
+    if nbytes > 0:
+        lines.append(f"{format_bytes(nbytes)} at {format_byte_rate(nbytes * 1e9 / max(1, length_ns))}")
+    if row["call_start"] != NONE:
+        lines.append(f"The enqueue call took {format_ns(row['call_end'] - row['call_start'])}")
+    stamps = [f"{name} {format_ns(row['start'] - row[name])}" for name in ("queued", "submitted") if row[name] != NONE]
+    if stamps:
+        lines.append(f"It was {' and '.join(stamps)} before it started".capitalize())
+    if scene.waits and (waited_ns := int(row["start"] - scene.waits.edges[bar.command, 0])) > 0:
+        lines.append(
+            f"It waited {format_ns(waited_ns)}, mostly because {scene.waits.main_cause(bar.command).sentence}."
+        )
+    return "\n".join(lines)
+
+
+def _fill(scene: Scene, bar: Bar) -> str:
+    row = bar.row
+    text = f"{_records(row)} in buffer {row['buffer']}: {Outcome(row['outcome']).name.lower()}"
+    text += f"\nWritten in {format_ns(row['complete'] - row['start'])}, "
+    text += f"and let go {format_ns(row['end'] - row['complete'])} later"
+    return text + ("" if row["deadline"] == NONE else f"\nDeadline {format_ns(row['deadline'])}")
+
+
+def _loss(scene: Scene, bar: Bar) -> str:
+    row = bar.row
+    if row["record"] == NONE:
+        return f"Overrun: {counted(int(row['count']), 'record')} lost."
+    text = f"{_records(row)}: {Outcome(row['outcome']).name.lower()}."
+    return text + ("" if row["holder"] == NONE else f"\nBuffer {row['buffer']} still held record {row['holder']:,}.")
+
+
+def _span(scene: Scene, bar: Bar) -> str:
+    row, activity = bar.row, Activity(bar.row["activity"])
+    subject = {Activity.GATE: "A pre-armed chain", Activity.HELD: "The full ring"}.get(activity, "The host")
+    record = "" if row["record"] == NONE else f" (record {row['record']:,})"
+    return f"{subject} was {ACTIVITY_WORDS[activity]} for {format_ns(row['end'] - row['start'])}{record}."
+
+
+def _idle(scene: Scene, bar: Bar) -> str:
+    cause, start_ns, end_ns = Cause(bar.row["cause"]), int(bar.row["start"]), int(bar.row["end"])
+    text = f"The device was idle for {format_ns(end_ns - start_ns)}: {cause.sentence}"
+    if scene.piece and cause in (Cause.NOT_ENQUEUED, Cause.HOST_BLOCKED, Cause.NO_BUFFER):
+        text = with_host(text, scene.piece, start_ns, end_ns)
+    return f"{text}."
+
+
+_WORDS = {"command": _command, "call": _command, "fill": _fill, "loss": _loss, "span": _span, "idle": _idle}

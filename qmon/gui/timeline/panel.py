@@ -1,0 +1,120 @@
+"""The timeline with its buttons."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QScrollBar, QWidget
+
+from qmon.control.watched import Watched
+from qmon.gui.theme import Theme
+from qmon.gui.timeline.view import View, opening_span_ns
+from qmon.gui.timeline.widget import Timeline
+from qmon.gui.widgets import column, label, row, tool, yielding
+from qmon.model.trace import NONE
+
+
+class TimelinePanel(QWidget):
+    def __init__(self, watched: Watched, theme: Theme) -> None:
+        super().__init__()
+        self.timeline = Timeline(watched, theme)
+        self.freeze = tool("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze, True)
+        self.cursors = tool("Cursors", "Two lines to drag, with the time between them (C).", self.toggle_cursors, True)
+        self.buffers = tool("Buffers", "Show a lane for each buffer of the ring (B).", self.toggle_buffers, True)
+        self.hint = yielding(label(faint=True))
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self._scroll = QScrollBar(Qt.Orientation.Vertical)
+        self._scroll.hide()
+        self._scroll.valueChanged.connect(self._scrolled)
+        buttons = row(
+            self.freeze,
+            tool("10 records", "Zoom to about ten records (Home).", self.fit),
+            tool("Whole run", "Zoom out to the whole run (End).", self.show_all),
+            tool("−", "Zoom out (−, or the mouse wheel).", lambda: self.zoom(2)),
+            tool("+", "Zoom in (+, or the mouse wheel).", lambda: self.zoom(0.5)),
+            self.cursors, self.buffers, (self.hint, 1), spacing=3,
+        )  # fmt: skip
+        self.setLayout(column(buttons, (row((self.timeline, 1), self._scroll, spacing=0), 1), spacing=3))
+        self.timeline.moved.connect(self._show_state)
+        self.timeline.laid_out.connect(self._fit_scroll, Qt.ConnectionType.QueuedConnection)
+        self._show_state()
+
+    @property
+    def view(self) -> View:
+        return self.timeline.view
+
+    def set_watched(self, watched: Watched) -> None:
+        self.timeline.watched, self.timeline.view = watched, View(shows_buffers=self.view.shows_buffers)
+        self.refresh(at_once=True)
+        self.timeline.changed()
+
+    def refresh(self, at_once: bool = False) -> None:
+        watched, view = self.timeline.watched, self.view
+        if at_once and view.follows:  # a recording loads the rows that the sweep is triggered by
+            end_ns = watched.history.report.settled_ns
+            watched.need(end_ns - 3 * (opening_span_ns(watched.history) or view.span_ns), end_ns)
+        growing = self.timeline.scene is not None and view.end_ns > watched.history.now_ns - 10**8 > view.start_ns
+        if view.follow(watched.history, at_once) or at_once or (growing and not view.follows):
+            self.timeline.update()
+
+    def _show_state(self) -> None:
+        view = self.view
+        self.freeze.setChecked(not view.follows)
+        self.cursors.setChecked(bool(view.cursors_ns))
+        self.buffers.setChecked(view.shows_buffers)
+        self.hint.setText(
+            "Wheel zooms · drag pans · click traces a record"
+            if view.follows
+            else "Frozen · Space goes back to the present"
+        )
+
+    def _fit_scroll(self) -> None:
+        overflow_px = self.timeline.scene.overflow_px if self.timeline.scene else 0
+        self._scroll.setVisible(overflow_px > 0)
+        self._scroll.setRange(0, overflow_px)
+        self._scroll.setPageStep(self.timeline.height())
+        self._scroll.setValue(self.view.scroll_px)
+
+    def _scrolled(self, value: int) -> None:
+        if value != self.view.scroll_px:
+            self.view.scroll_px = value
+            self.timeline.update()
+
+    def toggle_freeze(self) -> None:
+        self.view.follows, self.view.record = not self.view.follows, NONE
+        self.refresh(at_once=True)
+        self.timeline.changed()
+
+    def toggle_cursors(self) -> None:
+        view = self.view
+        view.cursors_ns = [] if view.cursors_ns else [view.start_ns + view.span_ns * third // 3 for third in (1, 2)]
+        self.timeline.changed()
+
+    def toggle_buffers(self) -> None:
+        self.view.shows_buffers = not self.view.shows_buffers
+        self.timeline.changed()
+
+    def zoom(self, factor: float) -> None:
+        self.view.zoom(self.timeline.watched.history, factor)
+        self.timeline.changed()
+
+    def pan(self, share: float) -> None:
+        self.view.pan(self.timeline.watched.history, round(share * self.view.span_ns))
+        self.timeline.changed()
+
+    def fit(self) -> None:
+        view, history = self.view, self.timeline.watched.history
+        if not view.follows:
+            view.zoom(history, (opening_span_ns(history, view.end_ns) or view.span_ns) / view.span_ns)
+        view.fits = True
+        self.refresh(at_once=True)
+        self.timeline.changed()
+
+    def show_all(self) -> None:
+        history = self.timeline.watched.history
+        follows = self.view.follows and history.finished is None
+        self.view.show(0, max(history.now_ns, 10**6))
+        self.view.follows = follows
+        self.timeline.changed()
+
+    def jump(self, time_ns: int, record: int = NONE) -> None:
+        self.view.centre(self.timeline.watched.history, time_ns)
+        self.view.record = record
+        self.timeline.changed()

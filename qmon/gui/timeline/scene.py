@@ -1,0 +1,279 @@
+"""Laying a view out: its lanes, and in them either single bars or each pixel's occupancy."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QPointF, QRectF
+
+from qmon.analysis.detail import Slice
+from qmon.analysis.history import History
+from qmon.analysis.intervals import touched
+from qmon.analysis.waits import Cause, Waits, explain
+from qmon.gui.theme import Theme
+from qmon.gui.timeline.view import View
+from qmon.model.trace import NONE, Activity, Outcome, Rows, Times
+
+RULER_PX, LEGEND_PX = 36, 20
+_MAX_ROWS = 2000  # in view, for single bars
+_MAX_STAGE_TRACKS = 200
+_LANE_PX = (16, 90)
+_NARROW_PX = 3
+_WEIGHTS = {"instrument": 0.7, "queue": 1.0, "idle": 0.5, "host": 0.7, "buffer": 0.4}
+_THIRDS = {"upload": 0, "kernel": 1, "other": 1, "download": 2}
+
+LaneKind = Literal["instrument", "queue", "idle", "host", "buffer"]
+BarKind = Literal["fill", "loss", "command", "call", "span", "idle"]
+Shares = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    kind: LaneKind
+    index: int
+    label: str
+    top: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    rect: QRectF
+    colour: str
+    label: str
+    kind: BarKind
+    row: Any
+    record: int = NONE
+    command: int = NONE  # its place in the scene's slice
+    hatched: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    name: str
+    colour: str
+    shares: Shares  # by pixel
+
+
+class Scene:
+    def __init__(
+        self,
+        history: History,
+        view: View,
+        theme: Theme,
+        width: float,
+        height: float,
+        label_px: float,
+        pixel_ratio: float = 1,
+    ) -> None:
+        self.history, self.view, self.theme = history, view, theme
+        self.start_ns, self.span_ns, self.end_ns = view.start_ns, view.span_ns, view.end_ns
+        self.area = QRectF(label_px, RULER_PX, max(1.0, width - label_px - 6), max(1.0, height - RULER_PX - LEGEND_PX))
+        self.colours = theme.stage_colours(history.stages)
+        self.edges_ns: Times = self.start_ns + np.linspace(
+            0, self.span_ns, round(self.area.width() * pixel_ratio) + 1
+        ).astype(np.int64)
+        self.bars: list[Bar] = []
+        self.layers: dict[Lane, list[Layer]] = {}
+        self.piece: Slice | None = None
+        self.waits: Waits | None = None
+        self.legend: dict[str, str] = {}
+        self.lanes = self._lay_lanes()
+        detail = history.detail
+        if sum(len(table.near(self.start_ns, self.end_ns)) for table in detail.tables) <= _MAX_ROWS:
+            self._add_bars()
+        else:
+            self.layers = {lane: self._occupancy(lane) for lane in self.lanes.values()}
+            self.legend = {
+                layer.name: layer.colour for layers in self.layers.values() for layer in layers if layer.shares.any()
+            }
+        marks = history.episodes.marks
+        self.marks = marks[(marks["end"] >= self.start_ns) & (marks["start"] <= self.end_ns)]
+        self.lost = touched(self.marks["start"], self.marks["end"], self.edges_ns)
+        self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
+
+    def x(self, time_ns: float) -> float:
+        return self.area.left() + (time_ns - self.start_ns) / self.span_ns * self.area.width()
+
+    def time_ns(self, x: float) -> int:
+        return self.start_ns + round((x - self.area.left()) / self.area.width() * self.span_ns)
+
+    def pixel(self, x: float) -> int:
+        return int(np.clip(np.searchsorted(self.edges_ns, self.time_ns(x), "right") - 1, 0, len(self.edges_ns) - 2))
+
+    def lane_at(self, y: float) -> Lane | None:
+        return next((lane for lane in self.lanes.values() if lane.top <= y < lane.top + lane.height), None)
+
+    def bar_at(self, point: QPointF) -> Bar | None:
+        hits = [bar for bar in self.bars if bar.rect.adjusted(-2, 0, 2, 0).contains(point)]
+        return min(hits, key=lambda bar: bar.rect.width() + 4 * (not bar.rect.contains(point)), default=None)
+
+    def _lay_lanes(self) -> dict[tuple[str, int], Lane]:
+        history, wanted = self.history, list[tuple[LaneKind, int, str]]()
+        shown = [
+            history.setup_at(self.start_ns),
+            *(one for at, one in history.setups if self.start_ns <= at <= self.end_ns),
+        ]
+        queues = max((setup.settings.queues for setup in shown if setup), default=0)
+        buffers = max((setup.settings.buffers for setup in shown if setup), default=0)
+        if history.observed:
+            queues = len(history.observed.queues)
+        elif history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten
+            queues = max(queues, *(queue + 1 for queue, _ in history.detail.lanes))
+        if not history.observed or history.observed.reports_overruns:
+            wanted.append(("instrument", 0, "Instrument"))
+        wanted += [("queue", queue, history.queue_name(queue)) for queue in range(queues)]
+        wanted += [("idle", 0, "Device idle"), ("host", 0, "Host")]
+        wanted += [("buffer", buffer, f"Buffer {buffer}") for buffer in range(buffers * self.view.shows_buffers)]
+        weights = np.array([_WEIGHTS[kind] for kind, _, _ in wanted])
+        heights = np.full(len(wanted), float(_LANE_PX[0]))
+        for unit in range(_LANE_PX[1], _LANE_PX[0], -1):
+            if (tried := np.maximum(np.floor(weights * unit), _LANE_PX[0])).sum() <= self.area.height():
+                heights = tried
+                break
+        self.overflow_px = max(0, round(heights.sum() - self.area.height()))
+        tops = self.area.top() + np.cumsum(heights) - heights - min(self.view.scroll_px, self.overflow_px)
+        visible = (tops + heights > self.area.top()) & (tops < self.area.bottom())
+        return {
+            wanted[at][:2]: Lane(*wanted[at], float(tops[at]), float(heights[at])) for at in np.flatnonzero(visible)
+        }
+
+    def _bar(
+        self,
+        key: tuple[str, int],
+        start_ns: int,
+        end_ns: int,
+        level: tuple[int, int] = (0, 1),
+        third: int | None = None,
+        **bar: Any,
+    ) -> None:
+        if (lane := self.lanes.get(key)) is None or end_ns < self.start_ns or start_ns > self.end_ns:
+            return
+        left, right = max(self.x(start_ns), self.area.left() - 4), min(self.x(end_ns), self.area.right() + 4)
+        if right - left < _NARROW_PX and third is not None:  # or the next stage would hide it
+            level, right = (third, 3), left + _NARROW_PX
+        height = (lane.height - 4) / level[1]
+        self.bars.append(Bar(QRectF(left, lane.top + 2 + level[0] * height, max(1.0, right - left), height), **bar))
+
+    def _add_bars(self) -> None:
+        history, theme = self.history, self.theme
+        piece = self.piece = history.slice(
+            self.start_ns, max(self.start_ns, min(self.end_ns, history.report.settled_ns))
+        )
+        for fill in history.detail.fills.between(self.start_ns, self.end_ns):
+            record, _, buffer, outcome, start_ns, complete_ns, end_ns, _ = fill.item()
+            same = {
+                "label": f"{record:,}",
+                "kind": "fill",
+                "row": fill,
+                "record": record,
+                "hatched": outcome != Outcome.PROCESSED,
+            }
+            self._bar(("instrument", 0), start_ns, complete_ns, colour=theme.record, **same)
+            self._bar(("buffer", buffer), start_ns, complete_ns, colour=theme.record, **same)
+            self._bar(("buffer", buffer), complete_ns, end_ns, colour=theme.accent, **same)
+        for loss in history.detail.losses.between(self.start_ns, self.end_ns):
+            label = f"{loss['count']:,} lost" if loss["count"] > 1 else "lost"
+            self._bar(
+                ("instrument", 0), loss["start"], loss["end"], colour=theme.overrun, label=label, kind="loss", row=loss
+            )
+        for span in history.detail.spans.between(self.start_ns, self.end_ns):
+            record, _, queue, _, activity, start_ns, end_ns = span.item()
+            key = {Activity.GATE: ("queue", queue), Activity.HELD: ("instrument", 0)}.get(activity, ("host", 0))
+            name, count = Activity(activity).name.lower(), len(self.bars)
+            self._bar(
+                key, start_ns, end_ns, (3, 4) if activity == Activity.GATE else (0, 1), colour=theme.activity(activity),
+                label=name, kind="span", row=span, record=record, hatched=activity >= Activity.GATE,
+            )  # fmt: skip
+            if len(self.bars) > count and activity != Activity.REPORT:
+                self.legend[name] = theme.activity(activity)
+        self.waits = explain(piece)
+        self._add_commands(piece.commands)
+        for idle in self.waits.idle:
+            if not history.detail.missing.covered(idle["start"], idle["end"]):
+                cause = Cause(idle["cause"])
+                self._bar(
+                    ("idle", 0),
+                    idle["start"],
+                    idle["end"],
+                    colour=theme.cause(cause),
+                    label=cause.label,
+                    kind="idle",
+                    row=idle,
+                )
+
+    def _add_commands(self, commands: Rows) -> None:
+        stages, call_colour, levels = self.history.stages, self.theme.activity(Activity.CALL), _levels(commands)
+        legend = {}
+        for at, command in enumerate(commands):
+            record, _, queue, stage, _, call_start_ns, call_end_ns, _, _, start_ns, end_ns = command.item()
+            name, kind, same = stages[stage].name, stages[stage].kind, {"row": command, "record": record, "command": at}
+            self._bar(
+                ("queue", queue),
+                start_ns,
+                end_ns,
+                levels[at],
+                _THIRDS[kind],
+                colour=self.colours[stage],
+                label=name,
+                kind="command",
+                **same,
+            )
+            legend[stage] = (name, self.colours[stage])
+            if call_start_ns != NONE:
+                self._bar(
+                    ("host", 0), call_start_ns, call_end_ns, colour=call_colour, label="call", kind="call", **same
+                )
+                self.legend["call"] = call_colour
+        self.legend = dict(legend[stage] for stage in sorted(legend)) | self.legend
+
+    def _occupancy(self, lane: Lane) -> list[Layer]:
+        detail, edges_ns, theme = self.history.detail, self.edges_ns, self.theme
+        if lane.kind == "queue":
+            if len(detail.lanes) >= _MAX_STAGE_TRACKS:
+                return [Layer("commands", theme.accent, detail.commands.occupancy(edges_ns, (("queue", lane.index),)))]
+            return [
+                Layer(
+                    self.history.stages[stage].name,
+                    self.colours[stage],
+                    detail.commands.occupancy(edges_ns, (("queue", queue), ("stage", stage))),
+                )
+                for queue, stage in sorted(detail.lanes)
+                if queue == lane.index
+            ]
+        if lane.kind == "idle":
+            settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
+            return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]
+        if lane.kind == "buffer":
+            return [Layer("in use", theme.accent, detail.fills.occupancy(edges_ns, (("buffer", lane.index),)))]
+        if lane.kind == "instrument":
+            layers = [Layer("writing", theme.record, detail.fills.occupancy(edges_ns, (), "start", "complete"))]
+            activities = detail.activities & {Activity.HELD}
+        else:
+            layers = [
+                Layer(
+                    "call",
+                    theme.activity(Activity.CALL),
+                    detail.commands.occupancy(edges_ns, (), "call_start", "call_end"),
+                )
+            ]
+            activities = {one for one in detail.activities if one < Activity.GATE}
+        return layers + [
+            Layer(
+                Activity(one).name.lower(), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one),))
+            )
+            for one in sorted(activities)
+        ]
+
+
+def _levels(commands: Rows) -> list[tuple[int, int]]:
+    """Commands that overlap in one queue go one under another: each one's level, and how many its queue has."""
+    ends_ns: dict[int, list[int]] = {}
+    placed = []
+    for queue, start_ns, end_ns in zip(*(commands[name].tolist() for name in ("queue", "start", "end")), strict=True):
+        ends = ends_ns.setdefault(queue, [])
+        level = next((at for at, one in enumerate(ends) if one <= start_ns + (end_ns - start_ns) // 20), len(ends))
+        ends[level : level + 1] = [end_ns]
+        placed.append((queue, level))
+    return [(level, len(ends_ns[queue])) for queue, level in placed]

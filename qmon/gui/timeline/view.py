@@ -1,0 +1,96 @@
+"""Which stretch of a run the timeline shows. It knows nothing of Qt."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qmon.analysis.history import History
+from qmon.model.trace import NONE
+
+_OPENING_BUFFERS = 10
+_OPENING_COMMANDS = 100
+_ROLLS_FROM_NS = 2_000_000_000
+_SWEEP_NS = 200_000_000
+_SHORTEST_NS = 1000
+
+
+@dataclass
+class View:
+    start_ns: int = 0
+    span_ns: int = 100_000_000
+    follows: bool = True
+    fits: bool = True  # the span keeps to about ten buffers' periods
+    cursors_ns: list[int] = field(default_factory=list)
+    record: int = NONE
+    shows_buffers: bool = False
+    scroll_px: int = 0
+    _swept_ns: int = -_SWEEP_NS
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.span_ns
+
+    def follow(self, history: History, at_once: bool = False) -> bool:
+        """Short spans hold still and are swept anew five times a second, as on an oscilloscope. Long ones roll."""
+        if not self.follows or not (
+            at_once or self.span_ns >= _ROLLS_FROM_NS or history.now_ns - self._swept_ns >= _SWEEP_NS
+        ):
+            return False
+        self._swept_ns = history.now_ns
+        paced = history.setup is not None and history.setup.paced
+        if self.fits and (span_ns := opening_span_ns(history)) and (paced or not 0.7 < span_ns / self.span_ns < 1.4):
+            self.span_ns = span_ns
+        rolls = self.span_ns >= _ROLLS_FROM_NS and history.finished is None
+        start_ns = max(0, history.now_ns - self.span_ns) if rolls else self._trigger_ns(history)
+        self.cursors_ns = [cursor + start_ns - self.start_ns for cursor in self.cursors_ns]
+        self.start_ns = start_ns
+        return True
+
+    def _trigger_ns(self, history: History) -> int:
+        """The start of a record in the first queue, so that a steady pipeline gives a steady picture."""
+        fills, commands = history.detail.fills, history.detail.commands
+        end_ns = history.report.settled_ns
+        if history.finished and len(commands):  # the ring's draining is not typical of the run
+            end_ns = min(end_ns, int(fills.rows["complete"][-1] if len(fills) else commands.rows["end"][-1]))
+        latest_ns = end_ns - self.span_ns
+        recent, setup = fills.rows[: fills.index(latest_ns)][-16:], history.setup
+        starts_ns = recent["start"][recent["buffer"] % (setup.settings.queues if setup else 1) == 0]
+        if len(starts_ns) and latest_ns - starts_ns[-1] < 2 * self.span_ns:
+            latest_ns = int(starts_ns[-1]) - self.span_ns // 100
+        return max(0, latest_ns)
+
+    def show(self, start_ns: int, end_ns: int) -> None:
+        self.start_ns, self.span_ns = start_ns, max(_SHORTEST_NS, end_ns - start_ns)
+        self.follows = self.fits = False
+
+    def centre(self, history: History, time_ns: int) -> None:
+        """Freeze on a moment, close enough to see single commands."""
+        span_ns = min(self.span_ns, opening_span_ns(history, time_ns) or self.span_ns)
+        self.start_ns, self.span_ns, self.follows = time_ns - span_ns * 2 // 3, span_ns, False
+
+    def zoom(self, history: History, factor: float, at_share: float = 0.5) -> None:
+        span_ns = int(np.clip(self.span_ns * factor, _SHORTEST_NS, max(1.05 * history.now_ns, self.span_ns, 1e9)))
+        self.start_ns += round((self.span_ns - span_ns) * at_share)
+        self.span_ns, self.fits = span_ns, False
+        self._keep_in_run(history)
+        self.follow(history, at_once=True)
+
+    def pan(self, history: History, delay_ns: int) -> None:
+        self.start_ns += delay_ns
+        self.follows = False
+        self._keep_in_run(history)
+
+    def _keep_in_run(self, history: History) -> None:
+        self.start_ns = max(-self.span_ns // 20, min(self.start_ns, history.now_ns - self.span_ns * 9 // 10))
+
+
+def opening_span_ns(history: History, at_ns: int | None = None) -> int:
+    """0 while it cannot be told."""
+    setup = history.setup if at_ns is None else history.setup_at(at_ns)
+    if setup and setup.paced:
+        return max(_SHORTEST_NS, round(_OPENING_BUFFERS * setup.period_ns))
+    if setup and history.period_ns:
+        return max(_SHORTEST_NS, round(_OPENING_BUFFERS * history.period_ns))
+    table = history.detail.commands
+    rows = table.rows[: len(table) if at_ns is None else table.index(at_ns)][-_OPENING_COMMANDS:]
+    return max(_SHORTEST_NS, int(1.02 * (rows["end"].max() - rows["start"][0]))) if len(rows) else 0

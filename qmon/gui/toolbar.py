@@ -1,0 +1,141 @@
+"""The top row: start and stop, record, the device, the source, presets and the pages."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
+
+from qmon.gui.controller import Controller
+from qmon.gui.fields import guard_wheel
+from qmon.gui.source_dialog import SourceDialog, pick_file, with_source
+from qmon.gui.widgets import button, label, row, tip
+from qmon.model.source import names_a_file
+from qmon.sources.registry import SIMULATOR
+from qmon.storage.presets import presets
+
+PAGES = {
+    "Monitor": "The running pipeline (Ctrl+1).",
+    "Doctor": "What the driver really does (Ctrl+2).",
+    "Compare": "Whether one setting is really faster than another (Ctrl+3).",
+    "Tune": "Find the settings that hold the rate (Ctrl+4).",
+}
+_FILE, _OTHER = "Replay a file…", "Pipe, network, card or other…"
+
+
+def _picker(help: str) -> QComboBox:
+    box = QComboBox(
+        sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon, minimumContentsLength=10
+    )
+    box.setToolTip(tip(help))
+    box.setMaximumWidth(320)
+    guard_wheel(box)
+    return box
+
+
+class Toolbar(QWidget):
+    toggled_run = Signal()
+    toggled_recording = Signal()
+    exported = Signal()
+    preset_chosen = Signal(object)
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self.run = button(
+            "Start",
+            "Start or stop the run (F5). Pressed again while it drains, it cuts that short.",
+            self.toggled_run.emit,
+        )
+        self.record = button(
+            "Record…", "Keep the run in a file that qmon can open later (Ctrl+R).", self.toggled_recording.emit
+        )
+        self.record.setCheckable(True)
+        self.device, self.source = (
+            _picker("The OpenCL device. Choosing another starts a new run."),
+            _picker("Where the records come from."),
+        )
+        self.device.activated.connect(self._choose_device)
+        self.source.textActivated.connect(self._choose_source)
+        self.presets = button("Presets", "Settings that teach something on any device.", lambda: None)
+        self.presets.setMenu(menu := QMenu(self, toolTipsVisible=True))
+        for preset in presets():
+            if preset.a and not any(action.isSeparator() for action in menu.actions()):
+                menu.addSeparator()
+            action = menu.addAction(preset.title)
+            action.setToolTip(tip(preset.help))
+            action.triggered.connect(lambda _, preset=preset: self.preset_chosen.emit(preset))
+        self.pages = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+        for name, help in PAGES.items():
+            self.pages.setTabToolTip(self.pages.addTab(name), help)
+        export = button("Export…", "Save or copy a picture with a caption (Ctrl+E).", self.exported.emit)
+        self.setLayout(
+            row(
+                self.run,
+                self.record,
+                label("Device"),
+                (self.device, 8),
+                label("Source"),
+                (self.source, 8),
+                self.presets,
+                None,
+                self.pages,
+                export,
+                margin=4,
+            )
+        )
+
+    def refresh(self) -> None:
+        controller = self._controller
+        session, settings, setup = controller.session, controller.settings, controller.watched.history.setup
+        self.run.setText("Start" if session is None else "Cut short" if session.stopping else "Stop")
+        self.run.setEnabled(not controller.experimenting)
+        recording = session.recording if session else None
+        self.record.setText("● Recording" if recording else "Record…")
+        self.record.setChecked(recording is not None)
+        self.record.setEnabled(session is not None)
+        in_use = (
+            setup.device if setup and controller.path is None and setup.settings.device == settings.device else None
+        )
+        devices = [f"{one.index}: {one.name} ({one.kind})" for one in controller.devices]
+        _fill(
+            self.device,
+            devices,
+            in_use.index if in_use else int(settings.device or 0) if (settings.device or "").isdigit() else -1,
+        )
+        self.device.setPlaceholderText(settings.device or "automatic")
+        name = (
+            Path(settings.source).name
+            if names_a_file(settings.source)
+            else "standard input"
+            if settings.source == "-"
+            else settings.source
+        )
+        sources = [SIMULATOR.title, *([] if settings.source == "sim" else [name]), _FILE, _OTHER]
+        _fill(self.source, sources, int(settings.source != "sim"))
+
+    def _choose_device(self, index: int) -> None:
+        controller, setup = self._controller, self._controller.watched.history.setup
+        if not (controller.session and setup and setup.device.index == index):
+            controller.restart(replace(controller.settings, device=str(index)), "A change of device")
+
+    def _choose_source(self, text: str) -> None:
+        settings = present = self._controller.settings
+        if text == SIMULATOR.title:
+            settings = with_source(present, "sim")
+        elif text == _FILE:
+            settings = with_source(present, name) if (name := pick_file(self)) else present
+        else:
+            dialog = SourceDialog(self, present)
+            settings = dialog.settings if dialog.exec() else present
+            dialog.deleteLater()
+        if settings != present:
+            self._controller.restart(settings, "A change of source")
+        self.refresh()
+
+
+def _fill(box: QComboBox, texts: list[str], current: int) -> None:
+    if texts != [box.itemText(at) for at in range(box.count())]:
+        box.clear()
+        box.addItems(texts)
+    box.setCurrentIndex(current if current < len(texts) else -1)

@@ -1,0 +1,131 @@
+"""Small parts that many panels use. Whatever text they are given stays text."""
+
+import html
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFont, QPalette
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFrame,
+    QLabel,
+    QLayout,
+    QLineEdit,
+    QMessageBox,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QToolButton,
+    QWidget,
+)  # fmt: skip
+
+
+def tip(text: str) -> str:
+    """As a tooltip, which Qt would otherwise read as markup and leave unwrapped."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""
+
+
+def sized(font: QFont, scale: float, bold: bool = False) -> QFont:
+    font = QFont(font)
+    font.setPointSizeF(font.pointSizeF() * scale)
+    font.setBold(bold)
+    return font
+
+
+def label(text: str = "", scale: float = 1, bold: bool = False, faint: bool = False, wraps: bool = False) -> QLabel:
+    result = QLabel(text, wordWrap=wraps, textFormat=Qt.TextFormat.PlainText)
+    result.setFont(sized(result.font(), scale, bold))
+    if faint:
+        result.setForegroundRole(QPalette.ColorRole.PlaceholderText)
+    if wraps:
+        result.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return result
+
+
+def yielding(widget: QLabel) -> QLabel:
+    """Its text never widens the window."""
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, widget.sizePolicy().verticalPolicy())
+    return widget
+
+
+def button(text: str, help: str, act: Callable[[], object]) -> QPushButton:
+    result = QPushButton(text, autoDefault=False)
+    result.setToolTip(tip(help))
+    result.clicked.connect(lambda: act())
+    return result
+
+
+def tool(text: str, help: str, act: Callable[[], object], checkable: bool = False) -> QToolButton:
+    result = QToolButton()
+    result.setText(text)
+    result.setToolTip(tip(help))
+    result.setCheckable(checkable)
+    result.clicked.connect(lambda: act())
+    return result
+
+
+def entry(text: str, help: str, empty: str = "", width_px: int | None = None) -> QLineEdit:
+    result = QLineEdit(text, placeholderText=empty)
+    result.setToolTip(tip(help))
+    if width_px:
+        result.setMaximumWidth(width_px)
+    return result
+
+
+Part = QWidget | QLayout | None  # None is empty room
+
+
+def _box(
+    direction: QBoxLayout.Direction, parts: tuple[Part | tuple[Part, int], ...], margin: int, spacing: int
+) -> QBoxLayout:
+    layout = QBoxLayout(direction)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(spacing)
+    for one in parts:
+        part, stretch = one if isinstance(one, tuple) else (one, 0)
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part, stretch)
+        else:
+            layout.addWidget(part, stretch)
+    return layout
+
+
+def row(*parts: Part | tuple[Part, int], margin: int = 0, spacing: int = 6) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.LeftToRight, parts, margin, spacing)
+
+
+def column(*parts: Part | tuple[Part, int], margin: int = 0, spacing: int = 4) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.TopToBottom, parts, margin, spacing)
+
+
+def holding(layout: QLayout) -> QWidget:
+    widget = QWidget()
+    widget.setLayout(layout)
+    return widget
+
+
+def scrolling(widget: QWidget) -> QScrollArea:
+    area = QScrollArea(widgetResizable=True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setWidget(widget)
+    return area
+
+
+def clear(layout: QLayout) -> None:
+    while (item := layout.takeAt(0)) is not None:
+        if (widget := item.widget()) is not None:
+            widget.hide()
+            widget.deleteLater()
+
+
+def ask(parent: QWidget, question: str, agree: str) -> bool:
+    box = QMessageBox(QMessageBox.Icon.Warning, "qmon", question, QMessageBox.StandardButton.Cancel, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    yes = box.addButton(agree, QMessageBox.ButtonRole.AcceptRole)
+    box.setDefaultButton(QMessageBox.StandardButton.Cancel)
+    box.exec()
+    box.deleteLater()
+    return box.clickedButton() is yes

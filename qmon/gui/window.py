@@ -1,0 +1,276 @@
+"""The main window: it puts the panels together and connects them to the controller."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from importlib import import_module
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QSettings, Qt
+from PySide6.QtGui import QAction, QCloseEvent, QIcon
+from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QStackedWidget, QTabWidget
+
+from qmon.analysis.status import losses
+from qmon.control.opening import open_trace
+from qmon.control.session import Session
+from qmon.gui import widgets
+from qmon.gui.advice_panel import AdvicePanel
+from qmon.gui.controller import Controller
+from qmon.gui.file_actions import FileActions
+from qmon.gui.menus import build_menus
+from qmon.gui.monitor import Monitor, splitter
+from qmon.gui.notice_bar import NoticeBar
+from qmon.gui.options_form import OptionsForm, all_options_dialog, in_group
+from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.side_by_side import SideBySide
+from qmon.gui.status_strip import StatusStrip
+from qmon.gui.theme import THEMES, apply_theme, load_theme
+from qmon.gui.toolbar import PAGES, Toolbar
+from qmon.gui.tuning_panel import TuningPanel
+from qmon.gui.widgets import button, column, holding, label, scrolling, tip, yielding
+from qmon.model.files import RESOURCES
+from qmon.model.settings import Settings
+from qmon.storage.presets import Preset
+
+FIRST_SIZE = (1366, 720)
+_LAYOUT_VERSION = 1
+_STATUS_S = 0.2
+_BEEP_S = 5
+
+
+class Window(QMainWindow):
+    beep: QAction
+
+    def __init__(self, settings: Settings, memory: QSettings | None = None, theme: str | None = None) -> None:
+        """`memory` keeps the layout from one start to the next."""
+        super().__init__()
+        self.setWindowIcon(QIcon(str(RESOURCES / "qmon.svg")))
+        self._memory = memory if memory is None or int(str(memory.value("version", 1))) <= _LAYOUT_VERSION else None
+        remembered = str(self._memory.value("theme", "")) if self._memory else ""
+        self.theme_name = theme or (remembered if remembered in THEMES else THEMES[0])
+        self.theme = load_theme(self.theme_name)
+        apply_theme(self.theme)
+        self.controller = Controller(settings, lambda question, agree: widgets.ask(self, question, agree))
+        self.pages: dict[str, ExperimentPage] = {}
+        self.pair: SideBySide | None = None
+        self.closes_unasked = False
+        self._status_s = self._beep_s = 0.0
+        self._losses, self._triggered_ns = 0, None
+        self._lay_out()
+        self.files = FileActions(self)
+        build_menus(self)
+        self._connect()
+        self.resize(*FIRST_SIZE)
+        self._recall()
+        self._show_settings()
+
+    def _lay_out(self) -> None:
+        self.toolbar, self.strip, self.notice = Toolbar(self.controller), StatusStrip(), NoticeBar()
+        self.notice.set_theme(self.theme)
+        self.monitor = Monitor(self.controller.watched, self.theme)
+        self.tuning, self.advice = TuningPanel(), AdvicePanel()
+        self.experiments = OptionsForm(["layout", *in_group("Experiments")])
+        self.controls = QTabWidget(documentMode=True)
+        self.controls.setMinimumWidth(self.fontMetrics().horizontalAdvance("x" * 33))
+        more = button("All options…", "Every option of the command line.", self.edit_options)
+        self.controls.addTab(scrolling(self.tuning), "Tuning")
+        self.controls.addTab(scrolling(holding(column(self.experiments, more, None))), "Experiments")
+        self.controls.setTabToolTip(1, "Other ways to feed the device, and an unsteady instrument.")
+        self.sidebar = splitter(Qt.Orientation.Vertical, "sidebar", (self.controls, 400, 0), (self.advice, 190, 1))
+        self.monitor_page = splitter(Qt.Orientation.Horizontal, "page", (self.sidebar, 256, 0), (self.monitor, 1110, 1))
+        self.stack = QStackedWidget()
+        self.stack.addWidget(self.monitor_page)
+        self.message = yielding(label(faint=True))
+        self.message.setIndent(6)
+        self.setCentralWidget(
+            holding(column(self.toolbar, self.strip, self.notice, (self.stack, 1), self.message, spacing=1))
+        )
+        self.monitor.panel.timeline.setFocus()
+
+    def _connect(self) -> None:
+        controller = self.controller
+        controller.replaced.connect(self._show_watched)
+        controller.changed.connect(self._show_settings)
+        controller.updated.connect(self._show_news)
+        controller.failed.connect(self.notice.show_text)
+        controller.noticed.connect(self._show_message)
+        self.toolbar.toggled_run.connect(self.toggle_run)
+        self.toolbar.toggled_recording.connect(self.files.toggle_recording)
+        self.toolbar.exported.connect(self.files.export_picture)
+        self.toolbar.preset_chosen.connect(self.use_preset)
+        self.toolbar.pages.currentChanged.connect(self._show_page)
+        self.toolbar.pages.tabBarClicked.connect(self._show_page)
+        self.strip.acknowledged.connect(controller.acknowledge)
+        self.strip.acknowledged.connect(self._show_status)
+        self.strip.restarted.connect(controller.start)
+        self.tuning.edited.connect(controller.edit)
+        self.tuning.reloaded.connect(self.reload_workload)
+        self.experiments.edited.connect(controller.edit)
+        self.advice.applied.connect(controller.take_advice)
+        self.advice.undone.connect(controller.undo)
+        self.monitor.events.noted.connect(self._add_note)
+
+    def _show_watched(self) -> None:
+        controller = self.controller
+        self._losses, self._triggered_ns = 0, None
+        self.notice.show_text("")
+        self._show_message("")
+        self.monitor.set_watched(controller.watched)
+        self.controls.setVisible(controller.path is None)
+        self.sidebar.setVisible(controller.path is None or bool(controller.watched.assessment.advice))
+        self.monitor.signal.setVisible(controller.watched.history.observed is None)
+        if controller.path:
+            self.toolbar.pages.setCurrentIndex(0)
+            self._show_page(0)
+
+    def _show_settings(self) -> None:
+        controller = self.controller
+        self.toolbar.refresh()
+        self.tuning.show_settings(controller.settings, None if controller.path else controller.watched.history.setup)
+        self.experiments.show_settings(controller.settings)
+        self._show_status()
+        if controller.watched.history.finished:
+            self.monitor.refresh(everything=True)
+
+    def _show_news(self) -> None:
+        watched = self.controller.watched
+        if self.stack.currentWidget() is self.monitor_page and not self.isMinimized():
+            self.monitor.refresh(everything=watched.history.finished is not None)
+        if time.monotonic() - self._status_s > _STATUS_S or watched.history.finished:
+            self._show_status()
+        if isinstance(watched, Session) and watched.triggered_ns != self._triggered_ns:
+            self._triggered_ns = watched.triggered_ns  # type: ignore[assignment]
+            if (
+                watched.triggered_ns is not None
+                and not watched.settings.trigger_folder
+                and self.monitor.panel.view.follows
+            ):
+                self.monitor.panel.jump(watched.triggered_ns)
+                self._show_message("The trigger has frozen the timeline. Space arms it again.")
+
+    def _show_status(self) -> None:
+        controller, self._status_s = self.controller, time.monotonic()
+        status, history, path = controller.status(), controller.watched.history, controller.path
+        self.strip.show_status(status, history, self.theme, path)
+        self.advice.refresh(controller.watched.assessment, path is None, bool(controller.undo_steps))
+        self.setWindowTitle(" – ".join(filter(None, [status.state, path.name if path else history.title, "qmon"])))
+        if losses(history) > self._losses and controller.session and self._status_s - self._beep_s > _BEEP_S:
+            self._beep_s = self._status_s
+            QApplication.alert(self)
+            if self.beep.isChecked():
+                QApplication.beep()
+        self._losses = losses(history)
+
+    def _show_message(self, text: str) -> None:
+        self.message.setText(text)
+        self.message.setToolTip(tip(text))
+
+    def page(self, name: str) -> ExperimentPage:
+        """Made when it is first needed, which keeps the start quick."""
+        if name not in self.pages:
+            make: Callable[..., ExperimentPage] = getattr(
+                import_module(f"qmon.gui.pages.{name.lower()}"), f"{name}Page"
+            )
+            self.pages[name] = make(self.controller, self.theme)
+            self.stack.addWidget(self.pages[name])
+        return self.pages[name]
+
+    def _show_page(self, index: int) -> None:
+        self.stack.setCurrentWidget(self.page(list(PAGES)[index]) if index > 0 else self.monitor_page)
+        self.strip.show()
+        self.monitor.refresh(everything=index == 0)
+
+    def show_pair(self, left: Path, right: Path) -> None:
+        with ExitStack() as opened:
+            runs = opened.enter_context(closing(open_trace(left))), opened.enter_context(closing(open_trace(right)))
+            opened.pop_all()
+        self._close_pair()
+        self.pair = SideBySide((left.name, right.name), runs, self.theme)
+        self.pair.setContentsMargins(8, 8, 8, 8)
+        self.stack.setCurrentIndex(self.stack.addWidget(self.pair))
+        self.strip.setVisible(self.controller.session is not None)
+
+    def _close_pair(self) -> None:
+        if self.pair is not None:
+            for run in self.pair.runs:
+                run.close()
+            self.stack.removeWidget(self.pair)
+            self.pair.deleteLater()
+        self.pair = None
+
+    def toggle_run(self) -> None:
+        if self.controller.session:
+            self.controller.stop()
+        else:
+            self.controller.start()
+
+    def reload_workload(self) -> None:
+        self.controller.apply(self.controller.settings, reload=True)
+
+    def use_preset(self, preset: Preset) -> None:
+        self.toolbar.pages.setCurrentIndex(list(PAGES).index("Compare" if preset.a else "Monitor"))
+        if preset.a:
+            self.page("Compare").run_preset(preset)  # type: ignore[attr-defined]
+        else:
+            self.controller.restart(preset.settings(self.controller.settings), "A preset")
+
+    def edit_options(self, group: str = "Source") -> None:
+        dialog = all_options_dialog(self, self.controller.settings, group)
+        if dialog.exec():
+            self.controller.apply(dialog.settings)
+        dialog.deleteLater()
+
+    def begin_note(self) -> None:
+        self.monitor.tabs.setCurrentWidget(self.monitor.events)
+        self.monitor.events.note.setFocus()
+
+    def _add_note(self, text: str) -> None:
+        self.files.note = text
+        self.controller.note(text)
+        self.monitor.panel.timeline.setFocus()
+
+    def set_theme(self, name: str) -> None:
+        self.theme_name, self.theme = name, load_theme(name)
+        apply_theme(self.theme)
+        self.monitor.set_theme(self.theme)
+        self.notice.set_theme(self.theme)
+        for page in self.pages.values():
+            page.set_theme(self.theme)
+        if self.pair:
+            self.pair.set_theme(self.theme)
+        self._show_status()
+
+    def _recall(self) -> None:
+        if memory := self._memory:
+            for name, restore in (
+                ("geometry", self.restoreGeometry),
+                *((one.objectName(), one.restoreState) for one in self._splitters()),
+            ):
+                if isinstance(state := memory.value(name), QByteArray):
+                    restore(state)
+            self.beep.setChecked(memory.value("beep") in (True, "true"))
+            if memory.value("buffers") in (True, "true"):
+                self.monitor.panel.toggle_buffers()
+
+    def _splitters(self) -> list[QSplitter]:
+        return [self.monitor_page, *self.monitor_page.findChildren(QSplitter)]
+
+    def _remember(self) -> None:
+        if memory := self._memory:
+            values = {"version": _LAYOUT_VERSION, "theme": self.theme_name, "geometry": self.saveGeometry()}
+            values |= {"beep": self.beep.isChecked(), "buffers": self.monitor.panel.view.shows_buffers}
+            if self.controller.path is None:  # an opened file hides some panels
+                values |= {one.objectName(): one.saveState() for one in self._splitters()}
+            for name, value in values.items():
+                memory.setValue(name, value)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not (self.closes_unasked or self.controller.may_interrupt("Closing the window")):
+            event.ignore()
+            return
+        self._remember()
+        self.hide()
+        for background in (self.files.background, *(page.background for page in self.pages.values())):
+            background.close()
+        self._close_pair()
+        self.controller.close()
