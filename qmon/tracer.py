@@ -37,15 +37,12 @@ _MAX_OVERRUNS = 4096  # between two looks; further ones are joined to the last
 _MAX_STAGES, _MAX_QUEUES, _MAX_NAME = 1000, 256, 200
 
 _STAMPS = tuple(getattr(cl.profiling_info, name) for name in ("QUEUED", "SUBMIT", "START", "END"))
-_KINDS: dict[int, StageKind] = {
-    getattr(cl.command_type, name): kind
-    for kind, names in {
-        "upload": ("WRITE_BUFFER", "WRITE_BUFFER_RECT", "WRITE_IMAGE"),
-        "kernel": ("NDRANGE_KERNEL", "TASK", "NATIVE_KERNEL"),
-        "download": ("READ_BUFFER", "READ_BUFFER_RECT", "READ_IMAGE"),
-    }.items()
-    for name in names
+_COMMANDS: dict[StageKind, tuple[str, ...]] = {
+    "upload": ("WRITE_BUFFER", "WRITE_BUFFER_RECT", "WRITE_IMAGE"),
+    "kernel": ("NDRANGE_KERNEL", "TASK", "NATIVE_KERNEL"),
+    "download": ("READ_BUFFER", "READ_BUFFER_RECT", "READ_IMAGE"),
 }
+_KINDS = {getattr(cl.command_type, name): kind for kind, names in _COMMANDS.items() for name in names}
 _FULL = "the tracer was full. Raise max_pending."
 _NO_STAMPS = "no time stamps. Create each queue with PROFILING_ENABLE, and leave out user events."
 _FAILED = "the command failed on the device."
@@ -197,9 +194,8 @@ class _Scribe:
         name = Path(sys.argv[0] if sys.argv else "").name.encode(errors="replace").decode()
         self._observed = Observed(name or "python", (), (), None, time.time(), reports_overruns)
         self._stages: dict[tuple[str | None, int], int] = {}
-        self._queues: dict[
-            int, tuple[int, Any, int]
-        ] = {}  # its number, itself so that its address is not reused, device
+        # A queue's number, the queue itself so that its address is not reused, and its device.
+        self._queues: dict[int, tuple[int, Any, int]] = {}
         self._devices: dict[int, tuple[str, PassiveClock, list[tuple[int, ...]]]] = {}
         self._report, self._overlap = Report(), Overlap()
         self._commit_ns = self._news_ns = 0
@@ -252,7 +248,7 @@ class _Scribe:
         return number
 
     def _commands(self, epoch_ns: int) -> Rows:
-        grids = [np.empty((0, len(COMMAND)), np.int64)]
+        grids = [np.empty((0, len(COMMAND.names or ())), np.int64)]
         for _, clock, rows in self._devices.values():
             if rows:
                 grids.append(grid := np.array(rows, np.int64))

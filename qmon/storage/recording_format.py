@@ -17,6 +17,7 @@ from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"qmon")
 MAX_BLOB_BYTES = 32 << 20  # packed or unpacked
+_MAX_ROWS = 1 << 17  # of one table in one block
 DETAIL = (COMMAND, FILL, SPAN, LOSS)
 SERIES = {"ticks": TICK, "losses": LOSS}
 
@@ -74,29 +75,39 @@ def unpack(blob: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(_inflate(blob), type=kind)
 
 
-def _planes(rows: Rows) -> bytes:
-    """Differences down each column, byte by byte: most of those bytes are zero, and stand together."""
-    steps: Rows = np.diff(np.array([rows[name] for name in rows.dtype.names or ()], np.int64), prepend=0)
-    zigzag: Rows = ((steps << 1) ^ (steps >> 63)).astype("<i8", copy=False)
-    return zigzag.view(np.uint8).reshape(*steps.shape, 8).transpose(0, 2, 1).tobytes()
+def _planes(column: Rows) -> list[bytes]:
+    """Differences from row to row, byte by byte. Their high bytes are zero, and are left out."""
+    steps: Rows = column.astype(np.int64)
+    steps[1:] -= column[:-1]
+    zigzag = ((steps << 1) ^ (steps >> 63)).astype("<u8")
+    width = max(1, (int(zigzag[1:].max(initial=0)).bit_length() + 7) // 8)
+    return [zigzag[:1].tobytes(), *(zigzag.view(np.uint8)[8 + byte :: 8].tobytes() for byte in range(width))]
 
 
-def _rows(data: bytes, dtype: np.dtype[Any]) -> Rows:
-    names = dtype.names or ()
-    planes = np.frombuffer(data, np.uint8).reshape(len(names), 8, len(data) // (8 * len(names)))
-    rows = np.empty(planes.shape[2], dtype)
-    for name, column in zip(names, planes, strict=True):
-        zigzag = column.T.copy().view("<u8")[:, 0]
-        rows[name] = np.cumsum(((zigzag >> 1) ^ -(zigzag & 1)).view(np.int64))
-    return rows
+def _column(planes: list[bytes]) -> Rows:
+    first, *rest = planes
+    if (count := len(rest[0]) + bool(first)) > _MAX_ROWS:
+        raise ValueError("a block has too many rows")
+    zigzag = np.zeros(count, "<u8")
+    zigzag[:1] = np.frombuffer(first, "<u8")
+    for byte, plane in enumerate(rest):
+        zigzag.view(np.uint8).reshape(-1, 8)[1:, byte] = np.frombuffer(plane, np.uint8)
+    return np.cumsum(((zigzag >> 1) ^ -(zigzag & 1)).view(np.int64))
 
 
 def pack_rows(*parts: Rows) -> bytes:
-    return _deflate(msgspec.msgpack.encode([_planes(rows) for rows in parts]), zlib.Z_RLE)
+    columns = [{name: _planes(rows[name]) for name in rows.dtype.names or ()} for rows in parts]
+    return _deflate(msgspec.msgpack.encode(columns), zlib.Z_RLE)
 
 
 def unpack_rows(blob: bytes, *dtypes: np.dtype[Any]) -> list[Rows]:
-    return [_rows(data, dtype) for data, dtype in zip(unpack(blob, list[bytes]), dtypes, strict=True)]
+    parts = []
+    for packed, dtype in zip(unpack(blob, list[dict[str, list[bytes]]]), dtypes, strict=True):
+        columns = {name: _column(packed[name]) for name in dtype.names or ()}
+        parts.append(rows := np.empty(max(map(len, columns.values())), dtype))
+        for name, column in columns.items():
+            rows[name] = column
+    return parts
 
 
 def pack_event(event: Event) -> bytes:

@@ -123,7 +123,7 @@ def tracing(folder):
         assert watched.history.totals.commands == 50 * len(events)
     print(
         f"Tracer: {np.median(calls_ns) / 1e3:.2f} µs a command on the caller's thread against "
-        f"{np.median(bare_ns) / 1e3:.2f} µs for an empty loop (target: 5 µs); {all_us:.1f} µs with its own thread's work"
+        f"{np.median(bare_ns) / 1e3:.2f} µs for an empty loop (target: 5 µs); {all_us:.1f} µs with its own thread"
     )
 
 
