@@ -1,12 +1,14 @@
 """Writing the rows of whatever is being watched into a file."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from qmon.analysis.history import History
 from qmon.analysis.intervals import Track
+from qmon.control.playback import Playback
 from qmon.control.watched import Watched
 from qmon.model.errors import BadInput
 from qmon.model.messages import Report
@@ -16,6 +18,7 @@ from qmon.storage.chrome_export import write_chrome
 from qmon.storage.csv_export import write_csv
 from qmon.storage.exported import About
 from qmon.storage.files import replacing
+from qmon.storage.recording_reader import RecordingReader
 
 _WRITERS = {".csv": write_csv, ".json": write_chrome}
 ROW_SUFFIXES = tuple(_WRITERS)
@@ -31,6 +34,19 @@ def checked_window(history: History, window_ns: tuple[int, int] | None) -> tuple
     if start_ns > history.now_ns or end_ns < 0:
         raise BadInput(f"The range lies outside the run, which lasts {format_ns(history.now_ns)}. Choose another.")
     return max(0, start_ns), min(end_ns, history.now_ns)
+
+
+def _missing(watched: Watched, start_ns: int, end_ns: int) -> Track:
+    """A recording's history also calls missing what it has not loaded, so the file itself is asked."""
+    if not isinstance(watched, Playback):
+        return watched.history.detail.missing
+    with closing(RecordingReader(watched.path)) as reader, reader.reading():
+        chunks = reader.chunks(start_ns, end_ns)
+    kept = Track(*np.array([(-1, 0), *((one.since_ns, one.until_ns) for one in chunks)], np.int64).T)
+    # A command that ran on at the end of a chunk is in the next one.
+    settled_ns = {one.until_ns: max(one.since_ns, one.settled_ns) for one in chunks if one.until_ns < end_ns}
+    starts_ns = np.array([settled_ns.get(until_ns, until_ns) for until_ns in kept.ends.tolist()])
+    return Track(starts_ns, np.append(kept.starts[1:], max(end_ns, int(starts_ns[-1]))))
 
 
 def _about(history: History, missing: Track, start_ns: int, end_ns: int) -> About:
@@ -74,6 +90,7 @@ def export_rows(watched: Watched, path: Path, window_ns: tuple[int, int] | None 
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise BadInput(f"qmon cannot write rows to {path.name}. End the name in {' or '.join(ROW_SUFFIXES)}.")
     history = watched.history
-    window_ns, missing = checked_window(history, window_ns), history.detail.missing
+    window_ns = checked_window(history, window_ns)
+    missing = _missing(watched, *window_ns)
     with replacing(path) as scratch, scratch.open("wb") as file:
         write(file, _reports(watched, missing, *window_ns), _about(history, missing, *window_ns))

@@ -68,6 +68,7 @@ class Metrics(Collector):
         yield CounterMetricFamily("qmon_records_produced", "Records that the source delivered.", ledger.produced)
         for name in _OUTCOMES:
             yield CounterMetricFamily(f"qmon_records_{name}", f"Records that were {name}.", getattr(ledger, name))
+        yield CounterMetricFamily("qmon_records_lost", "Records dropped, overwritten or aborted.", ledger.lost)
         gauges: dict[str, tuple[str, float | None]] = {
             "running": ("1 while the run goes on.", setup is not None and not finished),
             "failed": ("1 once the run has ended in an error.", bool(finished and finished.error)),
@@ -90,11 +91,9 @@ class Metrics(Collector):
                 gauges["records_per_second"] = "Processed lately.", records / length_s if length_s else None
                 gauges["headroom_ratio"] = "The share of the deadline left unused lately.", headroom(totals, earlier)
                 gauges["report_age_seconds"] = "Since the engine last reported.", self._clock() - state.heard_s
-                latency = GaugeMetricFamily("qmon_latency_seconds", "Latency lately.", labels=["quantile"])
-                for share in (0.5, 0.99, 1):
-                    if (value_ns := totals.latency_ns.quantile(share, earlier.latency_ns)) is not None:
-                        latency.add_metric([str(share)], value_ns / 1e9)
-                yield latency
+                for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1)):
+                    value_ns = totals.latency_ns.quantile(share, earlier.latency_ns)
+                    gauges[f"latency_{name}_seconds"] = f"The {name} of latency lately.", value_ns and value_ns / 1e9
         for name, (text, value) in gauges.items():
             if value is not None:
                 yield GaugeMetricFamily(f"qmon_{name}", text, float(value))

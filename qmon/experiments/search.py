@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from qmon.experiments.trials import Trial
@@ -120,9 +120,11 @@ class Search:
         shapes += [("per-buffer", 3), ("per-buffer", 1), ("out-of-order", 2), ("per-stage", 2)]
         if "layout" in self._goal.locked:
             shapes = [(settings.layout, queues) for _, queues in shapes]
+        if "queues" in self._goal.locked:
+            shapes = [(layout, settings.queues) for layout, _ in shapes]
         return [
             self._with_ring(replace(settings, layout=layout, queues=queues), max(_PROBE_BUFFERS, 2 * queues))
-            for layout, queues in dict.fromkeys((one, *self._choices("queues", [count])) for one, count in shapes)
+            for layout, queues in dict.fromkeys(shapes)
         ]
 
     def _best_shape(self, settings: Settings, enough: float, until: float) -> Settings:
@@ -162,8 +164,17 @@ class Search:
         best = self._probe_all(shapes, 0.5)
         near = [one for one in self._batches if best.batch / 4 <= one <= 4 * best.batch]
         best = self._probe_all([self._with_ring(replace(best, batch=one), best.buffers) for one in near], 0.6)
-        self._probe_all([self._with_ring(best, count) for count in (4, 16, 2, 3, 6, 32, 1)], 0.68)
+        best = self._probe_all(self._at_limits(best), 0.65)
+        self._probe_all([self._with_ring(best, count) for count in (4, 16, 2, 3, 6, 32, 1)], 0.7)
         return self._confirm_fastest(self._finalists())
+
+    def _at_limits(self, best: Settings) -> Iterator[Settings]:
+        """A limit bounds buffers times batch, so the two must be traded against each other and not varied alone."""
+        for batch in self._batches:
+            records = (self._goal.max_latency_s or math.inf) * max(1, self._score(self._ranked()[0]))
+            settings = self._with_ring(replace(best, batch=batch), records / batch)
+            if 2 <= settings.buffers < 2 * _PROBE_BUFFERS:
+                yield from (settings, self._with_ring(settings, settings.buffers + 1))
 
     def _finalists(self) -> list[Settings]:
         """The best of many short trials was partly lucky, so the leaders run again in turn. Ties go to less memory."""

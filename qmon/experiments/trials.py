@@ -21,7 +21,7 @@ _FILLING_SHARE = 0.01
 
 
 def is_live(source: str) -> bool:
-    return kind_of(source) is PIPE or not (source == "sim" or names_a_file(source))
+    return kind_of(source) is PIPE or not (source.partition(":")[0] == "sim" or names_a_file(source))
 
 
 def as_seen(history: History, settings: Settings) -> Settings:
@@ -85,9 +85,9 @@ def measure(history: History) -> Trial:
     assert setup is not None
     fills = fills[fills["outcome"] == Outcome.PROCESSED]
     held_ns = fills["end"] - fills["complete"] if len(fills) else np.zeros(1)
-    # A stall raises some latencies; only an overload raises the least of them.
-    third = max(1, len(held_ns) // 3)
-    growth_ns = held_ns[-third:].min() - held_ns[:third].min()
+    # A stall raises some latencies; only an overload raises the least of them, from each third to the next.
+    least_ns = [part.min() for part in np.array_split(held_ns, 3) if len(part)]
+    growth_ns = 2 * np.diff(least_ns).min() if len(least_ns) == 3 else 0
     return Trial(
         setup, history, totals.processed_at_ns / 1e9, totals.ledger.processed,
         totals.ledger.lost / max(1, totals.ledger.produced), headroom(totals),

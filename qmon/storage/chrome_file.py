@@ -95,8 +95,8 @@ class TraceFile:
         *lines, self._rest = (self._rest + chunk).split(b"\n")
         if len(self._rest) > 64 * _CHUNK_BYTES:
             raise BadInput(f"{self.path} has a line of more than {format_bytes(64 * _CHUNK_BYTES)}. {_WANTED}")
-        if self._rest.strip() == b"]" or self._rest.rstrip().endswith(b"}]"):
-            lines.append(self._rest)
+        if self._rest.strip() == b"]" or self._rest.rstrip().endswith((b"}]", b"}},")):
+            lines, self._rest = [*lines, self._rest], b""
         events = [line.strip(b" \t\r,") for line in lines]
         if last := next((event for event in reversed(events) if event), None):
             self.ended = last.endswith(b"]")

@@ -1,0 +1,47 @@
+# Alerts for stations that run qmon with --metrics-port. Name this file under rule_files in prometheus.yml,
+# and call the job that scrapes the stations "qmon".
+groups:
+  - name: qmon
+    rules:
+      # The second half catches what was lost before the first scrape, which increase() cannot see.
+      - alert: QmonRecordsLost
+        expr: |
+          increase(qmon_records_lost_total[5m]) > 0
+          or (qmon_records_lost_total > 0 unless qmon_records_lost_total offset 5m)
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} lost records in the last 5 minutes."
+
+      - alert: QmonLostUpstream
+        expr: |
+          increase(qmon_lost_upstream_total[5m]) > 0
+          or (qmon_lost_upstream_total > 0 unless qmon_lost_upstream_total offset 5m)
+        labels:
+          severity: critical
+        annotations:
+          summary: "Packets were lost before they reached {{ $labels.instance }}."
+
+      - alert: QmonLowHeadroom
+        expr: qmon_headroom_ratio < 0.2
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has only {{ $value | humanizePercentage }} of its deadline to spare."
+
+      - alert: QmonNoRecords
+        expr: increase(qmon_records_processed_total[2m]) == 0 and qmon_running == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is running, and has processed nothing for minutes."
+
+      - alert: QmonDown
+        expr: up{job="qmon"} == 0 or qmon_running == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} is not acquiring."
