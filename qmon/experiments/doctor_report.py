@@ -7,7 +7,7 @@ from qmon.experiments.examination import Bar, Check, Examination, Table
 from qmon.model.units import format_bytes, format_ns
 
 _COLOURS = {"upload": "#56b4e9", "kernel": "#e69f00", "download": "#009e73", "host": "#cc79a7", "wait": "#c4c9d0"}
-_WIDTH, _LEFT, _RIGHT, _LANE, _AXIS, _LETTER = 860, 104, 30, 20, 22, 6.5  # pixels
+_WIDTH, _LEFT, _RIGHT, _LANE, _AXIS, _LETTER = 860, 124, 30, 20, 22, 6.5  # pixels
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 860px; margin: 2em auto;
   padding: 0 1em }
@@ -19,7 +19,8 @@ dl { display: grid; grid-template-columns: 7em 1fr; margin: .6em 0; font-size: .
 dt, .quiet { color: #59636e } svg { width: 100%; height: auto }
 .verdict { font-size: 13px; font-weight: 600; padding: .1em .6em; border-radius: 1em; background: #e8eaed;
   white-space: nowrap }
-.yes, .no { background: #1c2128; color: #fff } .inconclusive { background: #ffe9a8 }
+.yes { background: #1c2128; color: #fff } .no { background: none; border: 1px solid }
+.inconclusive { background: #ffe9a8 }
 """
 
 

@@ -44,6 +44,7 @@ NO_STAMPS = (command(5, 5), command(5, 5, queue=1))
         ([TOUCHING] * 9, "no"),
         ([BESIDE] + [SERIAL] * 8, "inconclusive"),
         ([SERIAL] * 2 + [LATE] * 7, "inconclusive"),
+        ([(command(0, 2), command(2, 4, queue=1))] * 9, "inconclusive"),
         ([NO_STAMPS] * 9, "inconclusive"),
     ],
 )
@@ -100,6 +101,12 @@ def test_a_pool_of_hardware_queues_ties_no_pair():
 def test_sharing_that_is_thinly_shown_or_contradicts_itself_is_inconclusive():
     assert queues.sharing(four_queues(lambda one, other: True, rounds=1)).verdict == "inconclusive"
     assert queues.sharing(four_queues(lambda one, other: abs(one - other) == 1)).verdict == "inconclusive"
+
+
+def test_a_kernel_too_short_to_be_passed_ties_no_queues():
+    found = four_queues(lambda one, other: True)
+    held = tuple((replace(long, start_ns=long.end_ns - 1_000_000), *others) for long, *others in found.held)
+    assert queues.sharing(replace(found, held=held)).verdict == "inconclusive"
 
 
 def test_a_slow_host_is_not_taken_for_the_limit_of_the_device():

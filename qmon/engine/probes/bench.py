@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from statistics import mean
+from functools import partial
+from statistics import median
 from threading import Timer
 from time import perf_counter_ns
 from typing import Any
@@ -13,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.clock import DeviceClock
-from qmon.engine.devices import Device, wait_for
+from qmon.engine.devices import Device
 from qmon.engine.memory import check_memory, host_blocks
 from qmon.engine.native import loader
+from qmon.model.clock_fit import ClockFit
 from qmon.model.files import KERNELS, read_text
 from qmon.model.measurements import Command, Kind, Trial
 
@@ -24,9 +25,8 @@ MS = 1_000_000
 QUEUES = 16
 
 _COPY_BYTES = 64 << 20
-_PATIENCE_S = 20
-_CALIBRATION_NS = 6 * MS
-_MAX_TURNS = 1 << 32
+_CALIBRATION_NS = 8 * MS
+_MAX_TURNS = 1 << 26
 
 
 def repeats(count: int, budget_s: float, fewest: int = 3) -> Iterator[int]:
@@ -47,7 +47,7 @@ class Bench:
         check_memory(device, 2 * size, 3 * size, 4 * size, 0)
         # Made in a row and first, since drivers deal their hardware queues out in turn.
         self.queues = [device.queue() for _ in range(QUEUES)]
-        self._clock = DeviceClock(device)
+        self._clock = ClockFit()
         self.brackets: list[tuple[int, int, int]] = []
         self._host = {pinned: host_blocks(self.queues[0], size, 2, pinned) for pinned in (True, False)}
         self._buffers = [self.buffer(size), self.buffer(size)]
@@ -65,34 +65,35 @@ class Bench:
                 self.copy("upload", queue, pinned)
                 self.copy("download", queue, pinned)
                 self.drain()
-        self._turns = 1 << 14
+        self._turns = 1 << 17
         while min(self._spin_ns(), self._spin_ns()) < _CALIBRATION_NS and self._turns < _MAX_TURNS:
             self._turns *= 2
 
     def _spin_ns(self) -> int:
-        """By the host's clock, so that the time which a busy machine takes away counts too."""
-        start_ns = perf_counter_ns()
-        self._launch(0, self._turns).wait()
-        lasted_ns = perf_counter_ns() - start_ns
-        self.drain()
-        return lasted_ns
+        self._launch(0, self._turns)
+        return self.trial()[0].run_ns
 
     def calibrate(self) -> None:
         """Done before each probe, since a device's speed changes with its load and temperature."""
-        self._turn_ns = mean(self._spin_ns() for _ in range(4)) / self._turns
+        # The floor keeps a broken timer from asking for a kernel that never ends.
+        self._turn_ns = max(0.1, median(self._spin_ns() for _ in range(3)) / self._turns)
         self.bracket()
 
     def bracket(self) -> None:
         """Keeps the tightest of some readings of the device's clock between two of the host's."""
-        readings = []
-        for _ in range(12):
+        queue, readings = self.queues[0], []
+        self.kernel(0, 0)
+        launch = partial(cl.enqueue_nd_range_kernel, queue, self._spin, (1,), (1,))
+        # A marker is the quicker to enqueue, but Intel's CPU runtime gives it a QUEUED stamp of 0.
+        for enqueue in (partial(cl.enqueue_marker, queue), launch) * 8:
             before_ns = perf_counter_ns()
-            marker = cl.enqueue_marker(self.queues[0])
-            readings.append((marker, before_ns, perf_counter_ns()))
-        self.queues[0].flush()
-        wait_for([marker for marker, _, _ in readings], _PATIENCE_S)
-        marker, before_ns, after_ns = min(readings, key=lambda reading: reading[2] - reading[1])
-        self.brackets.append((marker.profile.queued, before_ns, after_ns))
+            event = enqueue()
+            readings.append((event, before_ns, perf_counter_ns()))
+        queue.finish()
+        self.drain()
+        stamped = ((event.profile.queued, before_ns, after_ns) for event, before_ns, after_ns in readings)
+        self.brackets.append(min(stamped, key=lambda one: (not one[0], one[2] - one[1])))
+        self._clock.add(*self.brackets[-1])
 
     def buffer(self, nbytes: int, pinned: bool = False) -> cl.Buffer:
         return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | pinned * cl.mem_flags.ALLOC_HOST_PTR, nbytes)
@@ -165,8 +166,10 @@ class Bench:
         self._log.insert(0, (Command("wait", None, shut_at_ns, opened_ns[0], shut_at_ns, opened_ns[0]), None))
 
     def drain(self) -> list[tuple[Command, Any]]:
+        """Waits in the driver, since some run commands on the waiting thread. The engine's owner ends a hang."""
         log, self._log = self._log, []
-        wait_for([event for _, event in log if event is not None], _PATIENCE_S)
+        if events := [event for _, event in log if event is not None]:
+            cl.wait_for_events(events)
         return log
 
     def trial(self) -> Trial:
@@ -174,8 +177,7 @@ class Bench:
         for command, event in self.drain():
             if event is not None:
                 stamps = np.array([event.profile.start, event.profile.end], np.int64)
-                start_ns, end_ns = self._clock.fit.to_host(stamps).tolist()
+                start_ns, end_ns = self._clock.to_host(stamps).tolist()
                 command = replace(command, start_ns=start_ns, end_ns=end_ns)
             commands.append(command)
-        self._clock.update()
         return tuple(commands)

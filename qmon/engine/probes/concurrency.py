@@ -4,7 +4,7 @@ from qmon.engine.probes.bench import MS, QUEUES, Bench, repeats
 from qmon.model.errors import BadInput
 from qmon.model.measurements import Kind, OutOfOrder, Overlaps, Pair, Queues
 
-_KERNEL_NS = 20 * MS
+_KERNEL_NS = 30 * MS
 _GATE_NS = 60 * MS
 _GATED_BYTES = 1 << 20
 
@@ -50,7 +50,7 @@ def out_of_order(bench: Bench) -> OutOfOrder:
         for _ in repeats(5, 0.6):
             with bench.gate(_GATE_NS) as gate:
                 bench.copy("upload", 0, nbytes=_GATED_BYTES, gate=gate)
-                bench.copy("download", 0, nbytes=_GATED_BYTES)
+                bench.copy("download", 0, nbytes=_GATED_BYTES).wait()
             gated.append(bench.trial())
     return OutOfOrder(None, pairs, tuple(gated))
 
@@ -59,9 +59,9 @@ def queues(bench: Bench) -> Queues:
     together, held = [], []
     for _ in repeats(3, 0.5):
         for queue in range(QUEUES):
-            bench.kernel(queue, _KERNEL_NS / 2)
+            bench.kernel(queue, _KERNEL_NS / 3)
         together.append(bench.trial())
-    for _ in repeats(4, 1.2, fewest=2):
+    for _ in repeats(3, 1, fewest=2):
         for holder in range(QUEUES):
             bench.kernel(holder, _KERNEL_NS)
             # While this one waits for the first, it holds up all that is behind it in the same hardware queue.

@@ -7,14 +7,13 @@ be serial, with enough of them fair: the waiting command was in the driver's han
 from collections.abc import Sequence
 from dataclasses import replace
 
-from qmon.experiments.checks.question import NOISY, Finding, Question, draw, span_ns
+from qmon.experiments.checks.question import FAIR_CHANCE_NS, NOISY, Finding, Question, draw, span_ns
 from qmon.experiments.examination import Table, Verdict
 from qmon.model.measurements import Advertised, OutOfOrder, Overlaps, Pair, Trial
 from qmon.model.units import format_ns
 
 _OVERLAPPING, _SERIAL = 0.25, 0.05  # shares of the shorter command
 _PROOFS, _FAIR_TRIALS = 2, 3
-_FAIR_GATE_NS = 10_000_000
 _REFUSED = "Refused: the driver will not create an out-of-order queue."
 
 
@@ -25,7 +24,8 @@ def _share(trial: Trial) -> float:
 
 def _fair(trial: Trial) -> bool:
     first, second = sorted(trial, key=lambda one: one.start_ns)
-    return second.run_ns > 0 and first.run_ns > 0 and second.returned_ns <= first.start_ns + first.run_ns / 2
+    chance_ns = first.end_ns - max(first.start_ns, second.returned_ns)
+    return second.run_ns > 0 and chance_ns > (FAIR_CHANCE_NS if first.kind == "kernel" else first.run_ns / 2)
 
 
 def _overlapping(trials: Sequence[Trial]) -> int:
@@ -60,8 +60,8 @@ def _find(pairs: Sequence[Pair], yes: str, no: str, lanes: Sequence[str] = ()) -
     trials = [trial for pair in pairs for trial in pair.trials]
     shown = max(trials, key=lambda trial: (_share(trial) >= _OVERLAPPING, _fair(trial), -span_ns(trial)))
     measured = (
-        f"{_overlapping(trials)} of {len(trials)} trials overlapped, "
-        f"by at most {max(map(_share, trials)):.0%} of the shorter command."
+        f"{_overlapping(trials)} of {len(trials)} trials overlapped. "
+        f"The largest overlap was {max(map(_share, trials)):.0%} of the shorter command."
     )
     if verdict == "inconclusive":
         measured += f" The second command was enqueued in time in {sum(map(_fair, trials))}."
@@ -103,7 +103,7 @@ def gate_passing(found: OutOfOrder) -> Finding:
     if found.refusal:
         return Finding("no", _REFUSED, found.refusal)
     passed = sum(map(_passed, found.gated))
-    fair = sum(gate.end_ns - free.called_ns >= _FAIR_GATE_NS for gate, _, free in found.gated)
+    fair = sum(gate.end_ns - free.called_ns >= FAIR_CHANCE_NS for gate, _, free in found.gated)
     measured = f"The free download finished before the upload's gate opened in {passed} of {len(found.gated)} trials."
     bars = draw(max(found.gated, key=_passed), ("Gate", "Enqueued first", "Enqueued second"))
     if passed >= _PROOFS:

@@ -8,6 +8,7 @@ from qmon.experiments.examination import Bar, Check, Table, Verdict
 from qmon.model.measurements import Advertised, Command, ProbeFailed, Trial
 from qmon.model.messages import Measurement
 
+FAIR_CHANCE_NS = 10_000_000  # long enough for a driver's thread to get its turn on a busy machine
 NOISY = "The trials do not agree well enough to tell; try again when the machine is quiet."
 
 

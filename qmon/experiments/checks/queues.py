@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import combinations
 
-from qmon.experiments.checks.question import NOISY, Finding, Question, draw, span_ns
+from qmon.experiments.checks.question import FAIR_CHANCE_NS, NOISY, Finding, Question, draw, span_ns
 from qmon.model.measurements import Queues, Trial
 from qmon.model.units import format_ns
 
@@ -49,7 +49,7 @@ def sharing(found: Queues) -> Finding:
         for other in others:
             if other.end_ns < long.end_ns - long.run_ns // 20:
                 passed.add(frozenset((long.queue, other.queue)))
-            elif other.returned_ns <= long.start_ns + long.run_ns / 2:
+            elif long.end_ns - max(other.returned_ns, long.start_ns) >= FAIR_CHANCE_NS:
                 waited[frozenset((long.queue, other.queue))] += 1
     queues = range(len(found.held[0]) - 1)
     pairs = [frozenset(pair) for pair in combinations(queues, 2)]
