@@ -64,20 +64,26 @@ class Journal:
     """The messages that a recording needs if it starts late, and that a history does not keep or has yet to see."""
 
     def __init__(self) -> None:
-        self._count = self._now_ns = 0
+        self._count, self._latest = 0, Report()
         self._kept: dict[type, deque[tuple[int, int, Event]]] = {}
-        self.lossy: deque[Report] = deque(maxlen=_UNSEEN_REPORTS)
+        self._lossy: deque[Report] = deque(maxlen=_UNSEEN_REPORTS)
         self.previews: tuple[Preview, ...] = ()
 
     def add(self, message: Message) -> None:
         if isinstance(message, Report):
-            self._now_ns, self.previews = message.time_ns, message.previews[-1:] or self.previews
+            self._latest, self.previews = message, message.previews[-1:] or self.previews
             if len(message.losses):
-                self.lossy.append(message.without_detail())
+                self._lossy.append(message.without_detail())
         elif isinstance(message, Event):
             most = _KEPT_CHANGES if isinstance(message, Changed) else _KEPT_EVENTS
             self._count += 1
-            self._kept.setdefault(type(message), deque(maxlen=most)).append((self._count, self._now_ns, message))
+            entry = self._count, self._latest.time_ns, message
+            self._kept.setdefault(type(message), deque(maxlen=most)).append(entry)
+
+    def reports_after(self, time_ns: int) -> list[Report]:
+        """Those with losses, and the latest, without their detail."""
+        reports = [*self._lossy, *([] if len(self._latest.losses) else [self._latest.without_detail()])]
+        return [report for report in reports if report.time_ns > time_ns]
 
     def events(self) -> list[tuple[int, Event]]:
         entries = [entry for kind in self._kept.copy().values() for entry in kind.copy()]
@@ -137,9 +143,8 @@ class Recorder:
         snapshot = Snapshot.of(journal, analyst, history, history.now_ns - _EARLIER_NS)
         self._snapshot: Snapshot | None = snapshot
         self._findings = snapshot.findings
-        for report in journal.lossy:
-            if report.time_ns > history.now_ns:
-                self.add(report)
+        for report in journal.reports_after(history.now_ns):
+            self.add(report)
         self._thread = Thread(target=self._run, name="qmon recorder", daemon=True)
         self._thread.start()
 

@@ -26,8 +26,8 @@ from qmon.storage.recording_writer import RecordingWriter
 TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 _PREFIX = "trigger-"
 _MAX_WAITING = 3
-_PICTURE_BYTES = 300 << 10
-_LEAST_BYTES = 512 << 10
+_PICTURE_BYTES = 750 << 10
+_LEAST_BYTES = 256 << 10
 _SHOWN_DEADLINES = 3
 
 
@@ -107,6 +107,8 @@ class Trigger:
             return
         around_ns = round(settings.trigger_time * 1e9)
         snapshot = Snapshot.of(self._journal, self._analyst, history, moment_ns - around_ns)
+        if not history.finished:  # an end that the history has yet to reach would abort the records in flight here
+            snapshot.events[:] = [entry for entry in snapshot.events if not isinstance(entry[1], Finished)]
         buffers = history.setup.settings.buffers if history.setup else 1
         shown_ns = min(around_ns, round(_SHOWN_DEADLINES * buffers * history.period_ns) or around_ns)
         focus_ns = max(0, moment_ns - shown_ns), max(moment_ns + 1, min(history.now_ns, moment_ns + shown_ns))

@@ -80,6 +80,15 @@ def test_a_capture_has_the_seconds_before_and_after(settings, tmp_path, drawn):
         assert watched.focus_ns[0] < 10 * S < watched.focus_ns[1]
 
 
+def test_a_capture_ends_where_its_rows_do_though_the_engine_is_further(settings, tmp_path, drawn):
+    bench = Bench(settings(trigger="overrun", trigger_folder=tmp_path))
+    bench.journal.add(Finished("stopped"))
+    bench.play("X..")
+    bench.trigger.close()
+    with closing(open_trace(*tmp_path.glob("*.qmon"))) as watched:
+        assert watched.summary()["ended"] == "end of capture"
+
+
 def test_past_the_quota_triggers_are_only_counted(settings, tmp_path, drawn):
     bench = Bench(settings(trigger="overrun", trigger_folder=tmp_path, trigger_quota="1MiB"))
     for _ in range(5):
