@@ -11,6 +11,10 @@ from qmon.sources.splice import SILENCE_S, Splice, check_header
 
 _NOBLOCK = int(zmq.NOBLOCK)
 _NEVER_LOST = 1 << 44  # items; a longer jump is a new numbering
+_NO_HEADER = (
+    "{} sends messages without a sound GNU Radio header, which are left out. "
+    "Turn on Pass Tags in the sink, or set header to none."
+)
 
 
 class Subscriber(Splice):
@@ -21,7 +25,7 @@ class Subscriber(Splice):
         item = source_option(settings, "item-size")
         self._item_bytes: int = parse_as(size(1, 1 << 30), "item-size", item) if item else self.frame_bytes
         self._item_known = bool(item)
-        self._offset = self._last_bytes = self._messages = self._message_bytes = 0
+        self._offset = self._previous_bytes = self._messages = self._message_bytes = 0
         self._subscribed = False
         if settings.header == "gnuradio":
             self.lost_upstream = 0
@@ -58,46 +62,40 @@ class Subscriber(Splice):
                 break
             if frame.more:  # a topic
                 continue
-            data = self._samples(frame.buffer) if numbered else frame.buffer
-            nbytes = len(data)
-            if not self.queue and at + nbytes <= room and (numbered or nbytes == self.steady_bytes):
+            data = frame.buffer
+            if numbered:
+                try:
+                    offset, start = read_header(data)
+                except ValueError:
+                    self.tell(_NO_HEADER.format(self.info.name))
+                    continue
+                data, items = data[start:], offset - self._offset
+                if not (nbytes := len(data)) or (not items and nbytes == self._previous_bytes):  # empty, or repeated
+                    continue
+                if items * self._item_bytes == self._previous_bytes != 0:
+                    self._item_known = True
+                else:
+                    self._bridge(offset, items)
+                self._offset, self._previous_bytes = offset, nbytes
+                self._messages += 1
+                self._message_bytes += nbytes
+            elif (nbytes := len(data)) != self.steady_bytes:
+                if not self.position and bytes(data[: len(MAGIC)]) == MAGIC:
+                    self.tell(f"{self.info.name} seems to send GNU Radio's header. If so, set header to gnuradio.")
+                self.put_unnumbered(data)
+                at = self.pour(view, at)
+                continue
+            if self.queue or at + nbytes > room:
+                self.put(data)
+                at = self.pour(view, at)
+            else:
                 view[at : at + nbytes] = data
                 at += nbytes
                 self.position += nbytes
-                continue
-            if numbered:
-                self.put(data)
-            else:
-                if not self.position and data[: len(MAGIC)] == MAGIC:
-                    self.tell(f"{self.info.name} seems to send GNU Radio's header. If so, set header to gnuradio.")
-                self.put_unnumbered(data)
-            at = self.pour(view, at)
         return at
 
-    def _samples(self, message: memoryview) -> memoryview:
-        """Those of a numbered message. A hole is queued for any that are missing before them."""
-        try:
-            offset, start = read_header(message)
-        except ValueError:
-            self.tell(
-                f"{self.info.name} sends messages without a sound GNU Radio header, which are left out. "
-                "Turn on Pass Tags in the sink, or set header to none."
-            )
-            return message[:0]
-        data, items = message[start:], offset - self._offset
-        if not data or (not items and len(data) == self._last_bytes):  # empty, or repeated
-            return message[:0]
-        if items * self._item_bytes == self._last_bytes and self._messages:
-            self._item_known = True
-        else:
-            self._bridge(offset, items)
-        self._offset, self._last_bytes = offset, len(data)
-        self._messages += 1
-        self._message_bytes += self._last_bytes
-        return data
-
     def _bridge(self, offset: int, items: int) -> None:
-        missing, name = items * self._item_bytes - self._last_bytes, self.info.name
+        missing, name = items * self._item_bytes - self._previous_bytes, self.info.name
         if not self._messages or not 0 < items < _NEVER_LOST:
             if self._messages:
                 self.tell(f"The sender at {name} started again. The record at each such break is flagged.")
@@ -114,8 +112,8 @@ class Subscriber(Splice):
                 1, round(missing * self._messages / self._message_bytes)
             )
             self.put_hole(missing)
-        elif not self._item_known and self._last_bytes % items == 0:  # each item is a vector of frames
-            self._item_bytes = self._last_bytes // items
+        elif not self._item_known and self._previous_bytes % items == 0:  # each item is a vector of frames
+            self._item_bytes = self._previous_bytes // items
         else:
             self.tell(f"Messages from {name} overlap, and their records are flagged. Check dtype and channels.")
             self.put_break()

@@ -32,6 +32,12 @@ class BinFile(ResultFile):
         self._file = io.FileIO(path, "w")
         gaps_path(path).unlink(missing_ok=True)
         self._next_record = self._nbytes = self._gaps_bytes = 0
+        try:
+            if path.is_file():  # begun now, since a disk that has filled up has no room for another file
+                self._list([""])
+        except OSError:
+            self._file.close()
+            raise
 
     def write(self, results: list[Result]) -> None:
         record, nbytes, gaps = self._next_record, self._nbytes, []
@@ -64,3 +70,5 @@ class BinFile(ResultFile):
         self._file.close()
         if produced > self._next_record:
             self._list([f"lost,{self._next_record},{produced - self._next_record},{self._nbytes}\n"])
+        if self._gaps_bytes == len(_GAPS_HEADER):
+            gaps_path(self.path).unlink(missing_ok=True)

@@ -187,9 +187,7 @@ def copy_a_gibibyte():
                 process.stdin.write(data)
         with output.open("rb") as file:
             same = hashlib.file_digest(file, "sha256").digest() == sent.digest()
-    print(
-        f"copy    1 GiB through a pipe came back {'bit for bit' if same else 'CHANGED'}, exit status {process.returncode}"
-    )
+    print(f"copy    1 GiB piped came back {'bit for bit' if same else 'CHANGED'}, exit status {process.returncode}")
 
 
 def main():

@@ -16,15 +16,14 @@ needs_sox = pytest.mark.skipif(not shutil.which("sox"), reason="sox is absent")
 FLOWGRAPH = """
 import sys, numpy, pmt
 from gnuradio import blocks, gr, network, zeromq
-graph, tagged = gr.top_block(), blocks.throttle(8, 256000)
+graph = gr.top_block()
 tag = gr.tag_utils.python_to_tag((0, pmt.intern("key"), pmt.to_pmt({"time": (1, 0.5)}), pmt.intern("test")))
 tone = 0.5 * numpy.exp(-2j * numpy.pi * 40000 / 256000 * numpy.arange(3200))
-graph.connect(blocks.vector_source_c(tone, True, 1, [tag]), tagged)
 ports = list(map(int, sys.argv[1:]))
-sinks = [network.udp_sink(8, 1, "127.0.0.1", ports[header], header, 1472, True) for header in range(3)]
-sinks += [zeromq.pub_sink(8, 1, f"tcp://127.0.0.1:{ports[3 + tags]}", 100, bool(tags), -1) for tags in range(2)]
+sinks = [network.udp_sink(8, 1, "127.0.0.1", ports[header], header, 1472, True) for header in range(2)]
+sinks += [zeromq.pub_sink(8, 1, f"tcp://127.0.0.1:{ports[2 + tags]}", 100, bool(tags), -1) for tags in range(2)]
 for sink in sinks:
-    graph.connect(tagged, sink)
+    graph.connect(blocks.vector_source_c(tone, True, 1, [tag]), blocks.throttle(8, 256000), sink)
 graph.start()
 print(flush=True)
 sys.stdin.read()
@@ -55,8 +54,9 @@ def gnuradio():
 
 
 def test_gnuradio_gives_its_tone_over_every_transport(gnuradio, run, free_port, peak_hz):
-    ports = [free_port() for _ in range(3)] + [free_port(socket.SOCK_STREAM) for _ in range(2)]
-    links = [("udp", "none"), ("udp", "seq"), ("udp", "seq-size"), ("zmq+tcp", "none"), ("zmq+tcp", "gnuradio")]
+    """Except seq-size, with which the UDP sink of GNU Radio 3.10.5 crashes after its first packets."""
+    ports = [free_port() for _ in range(2)] + [free_port(socket.SOCK_STREAM) for _ in range(2)]
+    links = [("udp", "none"), ("udp", "seq"), ("zmq+tcp", "none"), ("zmq+tcp", "gnuradio")]
     command = [SYSTEM_PYTHON, "-c", FLOWGRAPH, *map(str, ports)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sender:
         try:
@@ -64,7 +64,7 @@ def test_gnuradio_gives_its_tone_over_every_transport(gnuradio, run, free_port, 
             for port, (scheme, header) in zip(ports, links, strict=True):
                 session = run(
                     source=f"{scheme}://127.0.0.1:{port}", header=header, dtype="cf32", sample_rate=256000,
-                    centre_frequency=100e6, records=3,
+                    centre_frequency=100e6, records=3, duration=60,
                 )  # fmt: skip
                 totals = session.history.totals
                 assert peak_hz(session) == pytest.approx(100e6 - 40000, abs=1), header

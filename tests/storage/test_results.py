@@ -55,6 +55,7 @@ def test_spectra_are_records_by_channels_by_bins(run, tmp_path, dtype, bins, cen
         assert file["frequency"][file["results"][0, 0].argmax()] == centre + 51
         assert json.loads(file.attrs["settings"])["batch"] == 4
         assert (list(file["record"]), len(file["gaps"])) == (list(range(10)), 0)
+    assert not gaps_path(tmp_path / "o.bin").exists()
 
 
 @pytest.mark.parametrize("name", ["o.bin", "o.h5"])
