@@ -1,0 +1,51 @@
+"""PyInstaller's recipe for the stand-alone folder. `launch.py build` runs it."""
+
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from PyInstaller.building.api import COLLECT, EXE, PYZ
+from PyInstaller.building.build_main import Analysis
+from PyInstaller.config import CONF
+
+HERE = Path(CONF["specpath"])
+ROOT = HERE.parent
+# A GPU's driver is loaded into this process, and may need newer versions of these than the building machine has.
+SYSTEMS_OWN = ("libstdc++.so", "libgcc_s.so", "libgbm.so", "libX11.so", "libX11-xcb.so")
+# These would bring in GTK, Qt Quick and other libraries that qmon never calls.
+UNUSED_PLUGINS = ("libqgtk3", "virtualkeyboard", "eglfs", "libqvnc", "qpdf", "networkinformation", "plugins/tls")
+
+# Commands, sources and pages are imported by name, and users' plug-ins import the public modules.
+modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("qmon/**/[!_]*.py")]
+datas = [(ROOT / "kernels", "qmon/kernels"), (ROOT / "resources", "qmon/resources")]
+binaries = []
+
+if pocl := find_spec("pocl_binary_distribution"):
+    # The loader, the driver and its headers find each other by their places in site-packages.
+    site = Path(pocl.origin).parents[1]
+    datas += [(site / folder, folder) for folder in ("pyopencl/.libs", "pocl_binary_distribution/.libs")]
+    libgcc = subprocess.check_output(["gcc", "-print-libgcc-file-name"], text=True).strip()
+    datas += [(HERE / "ld", "linker"), (libgcc, "linker")]
+    binaries += [(shutil.which("ld.bfd"), "linker")]
+
+analysis = Analysis(
+    [str(HERE / "standalone.py")],
+    pathex=[str(ROOT)],
+    binaries=binaries,
+    datas=datas,
+    hiddenimports=modules,
+    excludes=["hypothesis", "matplotlib", "mypy", "pytest", "scipy", "setuptools", "tkinter"],
+)
+analysis.binaries = [
+    entry
+    for entry in analysis.binaries
+    if not entry[0].startswith(SYSTEMS_OWN) and not any(word in entry[0] for word in UNUSED_PLUGINS)
+]
+program = EXE(PYZ(analysis.pure), analysis.scripts, name="qmon", exclude_binaries=True, upx=False)
+folder = Path(COLLECT(program, analysis.binaries, analysis.datas, name="qmon", upx=False).name)
+
+if sys.platform == "linux":
+    shutil.copy(HERE / "qmon.desktop", folder)
+    shutil.copy(ROOT / "resources/qmon.svg", folder)
