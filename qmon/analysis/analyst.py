@@ -1,10 +1,14 @@
 """Looking at a run every second or so: is it in trouble, why, and what explains each episode."""
 
 from collections import Counter
+from dataclasses import replace
 
-from qmon.analysis.advice import Assessment, assess
+import numpy as np
+
+from qmon.analysis.advice import Assessment, Case, calm_times, overloaded
+from qmon.analysis.cures import assess
 from qmon.analysis.detail import Slice
-from qmon.analysis.episodes import Episode, Episodes
+from qmon.analysis.episodes import Episode
 from qmon.analysis.history import History
 from qmon.analysis.load import measure_load
 from qmon.analysis.path import critical_path
@@ -12,64 +16,83 @@ from qmon.analysis.predict import Predictor
 from qmon.analysis.pressure import RISKY_SHARE
 from qmon.analysis.profile import measure_profile
 from qmon.analysis.status import headroom, shortfall
+from qmon.analysis.table import pick
 from qmon.analysis.waits import explain
-from qmon.model.messages import Totals
+from qmon.model.messages import Setup, Totals
 from qmon.model.settings import MAX_RATE
-from qmon.model.trace import NONE, Outcome
+from qmon.model.trace import NONE, Outcome, Rows
 from qmon.model.units import format_ns
 
 _INTERVAL_NS = 1_000_000_000
 _WINDOW_NS = 3_000_000_000
 _WINDOW_PERIODS = 30
-_WINDOW_COMMANDS = 6000
+_WINDOW_COMMANDS = 4000
 _SETTLING_NS = 300_000_000
 
 
-def window(history: History, around_ns: int | None = None) -> Slice:
+def _narrow(history: History, start_ns: int, end_ns: int, since_ns: int = 0) -> Slice:
+    """Only the chains that ran in the window, since a long ring holds many more, and none enqueued before then."""
+    piece = history.slice(start_ns, end_ns)
+    commands = piece.commands
+    ran = (commands["end"] >= start_ns) & (commands["start"] <= end_ns)
+    kept = np.isin(commands["record"], commands["record"][ran])
+    return replace(piece, commands=pick(commands, kept & (commands["call_start"] >= since_ns) if since_ns else kept))
+
+
+def window(history: History, around_ns: int | None = None, from_ns: int = 0) -> Slice:
     """A stretch under the present settings that is quick to analyse: the latest, or one around a moment."""
-    table, since_ns, end_ns = history.detail.commands, history.setups[-1][0], history.report.settled_ns
+    table, end_ns = history.detail.commands, history.report.settled_ns
+    since_ns = history.setups[-1][0] if history.setups else 0
     length_ns = max(_WINDOW_NS, round(_WINDOW_PERIODS * history.period_ns))
     if around_ns is not None:
         if (last := table.index(around_ns) + _WINDOW_COMMANDS // 2) < len(table):
             end_ns = min(end_ns, int(table.rows["start"][last]))
         length_ns = max(length_ns, end_ns - around_ns + length_ns // 3)
-    start_ns = max(since_ns, end_ns - length_ns)
+    start_ns = max(since_ns, from_ns, end_ns - length_ns)
     if (first := table.index(end_ns) - _WINDOW_COMMANDS) > 0:
         start_ns = max(start_ns, int(table.rows["start"][first]))
-    return history.slice(min(start_ns, end_ns), end_ns)
+    return _narrow(history, min(start_ns, end_ns), end_ns, since_ns)
 
 
 def predictor_for(history: History, piece: Slice) -> Predictor | None:
-    setup = history.setup
-    profile = measure_profile(piece, explain(piece), setup) if setup else None
-    return None if profile is None else Predictor(profile, saturated=piece.flat_out)
+    """None for another program's trace, and until a buffer has come through under the present settings."""
+    profile = measure_profile(piece, explain(piece), history.setup) if history.setup else None
+    return None if profile is None else Predictor(profile, saturated=piece.flat_out or profile.backlogged)
 
 
-def what_held(history: History, episode: Episode) -> str:
+def _what_held(history: History, episode: Episode) -> str:
     """Empty until the record that held the buffer has come through."""
     fills = history.detail.fills.between(episode.start_ns - 1, episode.start_ns)
     if not len(fills := fills[fills["record"] == episode.holder]):
         return ""
-    start_ns, complete_ns, end_ns = (int(fills[name][0]) for name in ("start", "complete", "end"))
+    complete_ns, end_ns, deadline_ns = (int(fills[name][0]) for name in ("complete", "end", "deadline"))
     text = f"Buffer {episode.buffer} was held by record {episode.holder:,} for {format_ns(end_ns - complete_ns)}"
-    if fills["deadline"][0] != NONE:
-        text += f", past a deadline of {format_ns(fills['deadline'][0])}"
-    piece = history.slice(start_ns, end_ns)
+    if fills["outcome"][0] == Outcome.ABORTED:
+        return f"{text}, until the run failed."
+    if deadline_ns != NONE and end_ns - complete_ns > deadline_ns:
+        text += f", past a deadline of {format_ns(deadline_ns)}"
+    piece = _narrow(history, complete_ns, end_ns)
     if not (legs := critical_path(piece, explain(piece), episode.holder)):
         return f"{text}."
     longest = max(legs, key=lambda leg: leg.length_ns)
     return f"{text}. The longest part, {format_ns(longest.length_ns)}: {longest.text}."
 
 
+def _overruns(totals: Totals) -> int:
+    return totals.ledger.dropped + totals.ledger.overwritten
+
+
 class Analyst:
     def __init__(self, history: History) -> None:
         self._history = history
         self.current = Assessment()  # of the present settings; what a loss called for stays until they change
-        self._looked_ns, self._totals, self._since_ns, self._after_loss = 0, Totals(), 0, False
+        self._since_ns, self._after_loss, self._buffers_needed = 0, False, 0  # all three of the present settings
+        # As they stood at the last look.
+        self._looked_ns, self._last_loss_ns, self._totals = 0, NONE, Totals()
+        self._due_ns, self._done = _INTERVAL_NS, False
         self._lost_by_cause: Counter[str] = Counter()
         self._by_cause: dict[str, Assessment] = {}
-        self._held_by: dict[int, str] = {}
-        self._done = False
+        self._held_by: dict[int, str] = {}  # by the start of an episode
 
     @property
     def overall(self) -> Assessment:
@@ -81,66 +104,90 @@ class Analyst:
     def update(self, closing: bool = False) -> None:
         """`closing` says that the settings are about to change, so that there will be no later look at these."""
         history = self._history
-        if not history.setups or self._done:
+        if (setup := history.setup) is None or self._done:
             return
         if (since_ns := history.setups[-1][0]) != self._since_ns:
-            self._since_ns, self.current, self._after_loss = since_ns, Assessment(), False
-            self._looked_ns, self._totals = history.now_ns, history.totals
+            self._since_ns, self._after_loss, self._buffers_needed, self.current = since_ns, False, 0, Assessment()
+            self._note_look()
         self._done = history.finished is not None
-        if not (closing := closing or self._done) and history.now_ns - self._looked_ns < _INTERVAL_NS:
-            return
-        marks = history.episodes.marks
-        marks = marks[marks["end"] >= max(since_ns, self._looked_ns - _SETTLING_NS)]
-        lost = history.totals.ledger.lost - self._totals.ledger.lost if len(marks) else 0
-        first_ns = int(marks["start"].min()) if lost else None
-        # The rows that explain an overrun come in after it.
-        if first_ns is not None and not closing and history.report.settled_ns < first_ns + _SETTLING_NS:
-            return
-        if lost or self._troubled():
-            if assessment := self._assess(first_ns, lost):
-                self._keep(assessment, lost)
-            elif not self._done:
-                return
-        elif not self._after_loss and (history.now_ns - self._looked_ns >= _INTERVAL_NS or not self._looked_ns):
-            self.current = Assessment("source" if shortfall(history) else "none")
-        self._looked_ns, self._totals = history.now_ns, history.totals
+        last = closing or self._done
+        if (last or history.now_ns >= self._due_ns) and self._look(setup, last):
+            self._note_look()
 
-    def _troubled(self) -> bool:
+    def _note_look(self) -> None:
+        history = self._history
+        self._looked_ns, self._due_ns, self._totals = history.now_ns, history.now_ns + _INTERVAL_NS, history.totals
+        self._last_loss_ns = history.episodes.all[-1].end_ns if history.episodes.all else NONE
+
+    def _look(self, setup: Setup, last: bool) -> bool:
+        """Returns False if it is too early to tell."""
+        history, marks = self._history, self._history.episodes.marks
+        losses = pick(marks, marks["end"] > self._last_loss_ns)
+        lost = _overruns(history.totals) - _overruns(self._totals)
+        if lost and len(losses):
+            return self._look_at_losses(setup, losses, lost, last)
+        if self._after_loss:
+            return True
+        if self._troubled(setup):
+            if case := self._case(setup, losses[:0], None):
+                self.current = assess(case)
+        elif history.now_ns >= self._due_ns or not self.current.advice:  # a moment's calm clears no advice
+            self.current = Assessment("source" if shortfall(history) else "none")
+        return True
+
+    def _look_at_losses(self, setup: Setup, losses: Rows, lost: int, last: bool) -> bool:
+        history, largest = self._history, losses[losses["count"].argmax()]
+        # The rows that explain an overrun come in after it.
+        if not last and history.report.settled_ns < largest["end"] + _SETTLING_NS:
+            return False
+        if (case := self._case(setup, losses, max(int(largest["start"]), self._looked_ns))) is None:
+            self._explain_episodes("")
+            return True
+        assessment = assess(case)
+        self._explain_episodes(assessment.outlook)
+        cause, needed = assessment.advice[0].cause, case.buffers_needed if case.paced and not case.overloaded else 0
+        # The advice after a shorter stall would not cover a longer one before it.
+        if 0 < needed < self._buffers_needed:
+            cause = self.current.advice[0].cause
+        else:
+            self.current, self._after_loss, self._buffers_needed = assessment, True, needed
+        self._lost_by_cause[cause] += lost
+        self._by_cause[cause] = self.current
+        return True
+
+    def _troubled(self, setup: Setup) -> bool:
         history, totals = self._history, self._history.totals
-        if history.setup and history.setup.rate == MAX_RATE:
+        if setup.rate == MAX_RATE or totals.held_ns > self._totals.held_ns:
             return True
         left = headroom(totals, history.recent[0][1])
-        filling = history.pressure.time_left_s is not None
-        return filling or totals.held_ns > self._totals.held_ns or (left is not None and left < 1 - RISKY_SHARE)
+        return history.pressure.time_left_s is not None or (left is not None and left < 1 - RISKY_SHARE)
 
-    def _assess(self, loss_ns: int | None, lost: int) -> Assessment | None:
-        history, setup = self._history, self._history.setup
-        piece = window(history, loss_ns)
-        if setup is None or (predictor := predictor_for(history, piece)) is None:
-            return None
-        rate = setup.rate
-        if rate is None or setup.source.kind == "LIVE":
-            held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
-            rate = rate or (
-                MAX_RATE if held or not history.period_ns else 1e9 * setup.settings.batch / history.period_ns
-            )
-        fills = piece.fills[piece.fills["outcome"] != Outcome.ABORTED]
-        return assess(predictor, measure_load(piece), rate, float((fills["end"] - fills["complete"]).max(initial=0)))
-
-    def _keep(self, assessment: Assessment, lost: int) -> None:
+    def _rate(self, setup: Setup) -> float:
+        """A live source that declares none has its measured rate, unless qmon itself held that down."""
         history = self._history
-        if lost or not self._after_loss:
-            self.current, self._after_loss = assessment, lost > 0
-        if not lost:
-            return
-        cause = assessment.advice[0].cause
-        self._lost_by_cause[cause] += lost
-        self._by_cause[cause] = assessment
-        fresh_ns = self._looked_ns - Episodes.quiet_ns(history.period_ns)
-        open_episodes = [episode for episode in history.episodes.all[-3:] if episode.end_ns >= fresh_ns]
-        self._held_by = {
-            one.start_ns: self._held_by.get(one.start_ns) or what_held(history, one) for one in open_episodes
-        }
-        for episode in open_episodes:
-            if episode.end_ns >= self._looked_ns - _SETTLING_NS:
-                episode.explanation = f"{self._held_by[episode.start_ns]} {assessment.outlook}".strip()
+        if setup.rate:
+            return setup.rate
+        held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
+        return MAX_RATE if held or not history.period_ns else 1e9 * setup.settings.batch / history.period_ns
+
+    def _case(self, setup: Setup, losses: Rows, around_ns: int | None) -> Case | None:
+        history, rate = self._history, self._rate(setup)
+        piece = window(history, around_ns)
+        if (predictor := predictor_for(history, piece)) is None:
+            return None
+        fills = history.detail.fills.between(min(piece.start_ns, self._looked_ns), history.now_ns)
+        fills = pick(fills, (fills["complete"] >= self._since_ns) & (fills["outcome"] != Outcome.ABORTED))
+        calm_ns = calm_times(fills)
+        # An overload from which the run has recovered was brief, and the time since shows the real capacity.
+        if len(losses) and len(calm_ns := calm_ns[calm_ns > losses["end"].max()]) and overloaded(predictor, rate):
+            later = window(history, from_ns=int(calm_ns[0]))
+            if recovered := predictor_for(history, later):
+                piece, predictor = later, recovered
+        return Case(predictor, measure_load(piece), rate, fills, losses)
+
+    def _explain_episodes(self, outlook: str) -> None:
+        history, known = self._history, self._held_by
+        episodes = [episode for episode in history.episodes.all[-3:] if episode.end_ns > self._last_loss_ns]
+        self._held_by = {one.start_ns: known.get(one.start_ns) or _what_held(history, one) for one in episodes}
+        for episode in episodes:
+            episode.explanation = f"{self._held_by[episode.start_ns]} {outlook}".strip()

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qmon.analysis.detail import Slice
 from qmon.analysis.intervals import Track, concurrency
-from qmon.model.trace import NONE, Activity, Rows
+from qmon.model.schedule import NEVER
+from qmon.model.trace import NONE, Activity
+
+HOST_ACTIVITIES = tuple(one for one in Activity if one < Activity.GATE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,17 +24,35 @@ class Load:
     host: dict[Activity, float]
 
 
+def host_track(
+    piece: Slice, activities: tuple[Activity, ...] = HOST_ACTIVITIES, start_ns: int = -NEVER, end_ns: int = NEVER
+) -> Track:
+    """When the host did any of these, from the rows that touch a window."""
+    spans, commands = piece.spans, piece.commands
+    wanted = np.array([one in activities for one in Activity])[spans["activity"]]
+    starts, ends = spans["start"][wanted], spans["end"][wanted]
+    if Activity.CALL in activities:
+        called = (commands["call_start"] != NONE) & (commands["call_end"] != NONE)
+        starts, ends = np.append(starts, commands["call_start"][called]), np.append(ends, commands["call_end"][called])
+    touching = (ends > start_ns) & (starts < end_ns)
+    return Track(starts[touching], ends[touching])
+
+
 def measure_load(piece: Slice) -> Load:
-    commands, spans, length_ns = piece.commands, piece.spans, max(1, piece.end_ns - piece.start_ns)
+    commands, window = piece.commands, (piece.start_ns, piece.end_ns)
 
-    def share(rows: Rows, start: str = "start", end: str = "end") -> float:
-        return float(Track(rows[start], rows[end]).covered(piece.start_ns, piece.end_ns)) / length_ns
+    def share(track: Track) -> float:
+        return float(track.covered(*window)) / max(1, piece.end_ns - piece.start_ns)
 
-    running = concurrency(commands, piece.start_ns, piece.end_ns)
-    busy_ns = int(running[1:].sum())
-    stages = {stage: share(commands[commands["stage"] == stage]) for stage in np.unique(commands["stage"]).tolist()}
-    kind = np.array([stage.kind for stage in piece.stages], str)[commands["stage"]]
-    kinds = {one: share(commands[kind == one]) for one in ("upload", "kernel", "download")}
-    host = {one: share(spans[spans["activity"] == one]) for one in Activity}
-    host[Activity.CALL] += share(commands[commands["call_start"] != NONE], "call_start", "call_end")
-    return Load(busy_ns / length_ns, running[2:].sum() / busy_ns if busy_ns else None, stages, kinds, host)
+    def running_share(which: NDArray[np.bool_]) -> float:
+        return share(Track(commands["start"][which], commands["end"][which]))
+
+    stage, running = commands["stage"], concurrency(commands, *window)
+    kind, busy_ns = np.array([one.kind for one in piece.stages], str), int(running[1:].sum())
+    return Load(
+        busy_ns / max(1, piece.end_ns - piece.start_ns),
+        int(running[2:].sum()) / busy_ns if busy_ns else None,
+        {one: running_share(stage == one) for one in np.unique(stage).tolist()},
+        {one: running_share((kind == one)[stage]) for one in ("upload", "kernel", "download")},
+        {one: share(host_track(piece, (one,), *window)) for one in Activity},
+    )

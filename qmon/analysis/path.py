@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qmon.analysis.detail import Slice
-from qmon.analysis.intervals import Track
+from qmon.analysis.load import HOST_ACTIVITIES, host_track
 from qmon.analysis.waits import Cause, Waits
 from qmon.model.trace import NONE, Activity
 
@@ -36,32 +36,29 @@ class Leg:
         return self.end_ns - self.start_ns
 
 
-def host_activity(piece: Slice, start_ns: int, end_ns: int) -> Activity | None:
-    """What the host did for most of that time, if it was one thing."""
-    spans, commands = piece.spans, piece.commands[piece.commands["call_start"] != NONE]
-    tracks = {one: Track.of(spans[spans["activity"] == one]) for one in Activity if one < Activity.GATE}
-    tracks[Activity.CALL].add(commands["call_start"], commands["call_end"])
-    covered = {one: int(track.covered(start_ns, end_ns)) for one, track in tracks.items()}
-    longest = max(covered, key=covered.__getitem__)
-    return longest if 2 * covered[longest] > end_ns - start_ns else None
-
-
 def with_host(text: str, piece: Slice, start_ns: int, end_ns: int) -> str:
-    activity = host_activity(piece, start_ns, end_ns)
-    return text if activity is None else f"{text} (the host was {ACTIVITY_WORDS[activity]})"
+    """The text, and what the host did for most of that time if it was one thing."""
+    for activity in HOST_ACTIVITIES:
+        if 2 * host_track(piece, (activity,), start_ns, end_ns).covered(start_ns, end_ns) > end_ns - start_ns:
+            return f"{text} (the host was {ACTIVITY_WORDS[activity]})"
+    return text
 
 
 def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
-    """Its legs add up to the record's latency. Empty if the slice does not hold that record."""
+    """Its legs add up to the record's latency. Empty if the slice does not hold that record.
+
+    Another program's trace has no fills, so there it runs from the first call to the end of the last command.
+    """
     commands, fills = piece.commands, piece.fills[piece.fills["record"] == record]
     mine = np.flatnonzero(commands["record"] == record)
-    if not len(fills) or not len(mine):
+    if record == NONE or not len(mine):
         return []
     path = [int(mine[np.argmax(commands["end"][mine])])]
-    while waits.dependency[path[0]] != NONE:
-        path.insert(0, int(waits.dependency[path[0]]))
+    while (earlier := int(waits.dependency[path[0]])) not in (NONE, *path):
+        path.insert(0, earlier)
     legs: list[Leg] = []
-    now_ns, taken_ns = int(fills["complete"][0]), int(fills["end"][0])
+    now_ns = int(fills["complete"][0] if len(fills) else waits.edges[mine, 0].min())
+    taken_ns = int(fills["end"][0] if len(fills) else commands["end"][path[-1]])
 
     def extend(until_ns: int, text: str, command: int = NONE, cause: Cause | None = None) -> None:
         nonlocal now_ns
@@ -71,6 +68,7 @@ def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
             legs.append(Leg(now_ns, until_ns, text, command, cause))
             now_ns = until_ns
 
+    extend(int(waits.edges[path[0], 0]), "waiting: not enqueued", cause=Cause.NOT_ENQUEUED)
     for command in path:
         name = piece.stages[commands["stage"][command]].name
         for until_ns, cause in zip(waits.edges[command, 1:].tolist(), map(Cause, waits.causes[command]), strict=True):

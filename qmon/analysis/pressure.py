@@ -3,14 +3,18 @@
 from collections import deque
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qmon.model.messages import Report
 from qmon.model.trace import Outcome
 
 RISKY_SHARE = 0.8  # of the deadline
 _WINDOW_NS = 2e9
-_WINDOW_PERIODS = 8
+_WINDOW_PERIODS = 16
 _PARTS = 4
+_LEAST_SAMPLES = 8
+_LEAST_RISE, _LEAST_QUICK_RISE = 0.005, 0.1  # of the deadline: over the whole window, and over the end of it
+_RISE_OVER_NOISE = 4
 _HORIZON_S = 600
 
 
@@ -39,15 +43,27 @@ class Pressure:
 
     @property
     def time_left_s(self) -> float | None:
-        """Until the first overrun, if the backlog has grown steadily."""
-        if len(self._finished) < _PARTS:
-            return None
-        times_ns, used = np.array(self._finished).T
-        # Each part's lowest share is its standing backlog, which a passing delay does not raise.
-        floors = np.array([part.min() for part in np.array_split(used, _PARTS)])
-        rises = np.diff(floors)
-        if rises.min() <= 0 or rises.min() < rises.max() / 4 or (floors[-1] < 1.5 * floors[0] and rises.sum() < 0.01):
-            return None
-        per_s = rises.mean() * _PARTS / ((times_ns[-1] - times_ns[0]) / 1e9)
-        left_s = max(0.0, float((1 - used[-1]) / per_s))
-        return left_s if left_s < _HORIZON_S else None
+        """Until the first overrun, if the backlog has grown steadily. The latest stretch that shows it counts."""
+        samples, count = np.array(self._finished), _LEAST_SAMPLES
+        while len(samples) >= _LEAST_SAMPLES:
+            whole = count >= len(samples)
+            per_s = _growth_per_s(samples[-count:], _LEAST_RISE if whole else _LEAST_QUICK_RISE)
+            if per_s and (left_s := max(0.0, float(1 - samples[-2:, 1].min()) / per_s)) < _HORIZON_S:
+                return left_s
+            if whole:
+                break
+            count *= 2
+        return None
+
+
+def _growth_per_s(samples: NDArray[np.float64], least_rise: float) -> float | None:
+    """Each part's lowest share is its standing backlog, which a passing delay does not raise."""
+    size = len(samples) // _PARTS
+    times_s, used = samples[-size * _PARTS :, 0] / 1e9, samples[-size * _PARTS :, 1]
+    lowest = used.reshape(_PARTS, size).argmin(axis=1) + size * np.arange(_PARTS)
+    rises, length_s = np.diff(used[lowest]), times_s[lowest[-1]] - times_s[lowest[0]]
+    if rises.min() <= rises.max() / 4 or rises.sum() < least_rise or length_s <= 0:
+        return None
+    per_s = float(rises.sum() / length_s)
+    noise = np.abs(np.diff(used - per_s * times_s))
+    return per_s if rises.sum() > _RISE_OVER_NOISE * np.percentile(noise, 75) else None

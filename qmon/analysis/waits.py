@@ -13,6 +13,7 @@ from qmon.model.schedule import NEVER
 from qmon.model.trace import NONE, Activity, Rows, Times
 
 _BLOCKED_CALL_NS = 200_000
+_HOLD_SLACK_NS = 1000  # a slipped schedule is rounded
 _LAUNCH_NS = (50_000, 1_000_000)  # the least and the most that counts as launch latency
 
 
@@ -62,7 +63,9 @@ class Waits:
     idle: Rows  # of PIECE: the device's idle time in the window, with the command that ended each stretch
 
     def main_cause(self, command: int) -> Cause:
-        return Cause(self.causes[command, np.argmax(np.diff(self.edges[command]))])
+        """That of the longest part. A command with no wait that the trace shows has none to explain."""
+        lengths_ns = np.diff(self.edges[command])
+        return Cause(self.causes[command, lengths_ns.argmax()]) if lengths_ns.any() else Cause.UNEXPLAINED
 
     def idle_ns(self) -> Times:
         """By cause."""
@@ -100,18 +103,27 @@ def _previous(groups: NDArray[Any], times: Times) -> Times:
 
 
 def _dependencies(piece: Slice) -> Times:
+    """For each command, the last to end of those that it depends on."""
     commands, count = piece.commands, len(piece.stages)
-    keys, latest = commands["record"] * count + commands["stage"], np.full(len(commands), NONE)
-    for stage in np.unique(commands["stage"]).tolist():
-        mine = np.flatnonzero(commands["stage"] == stage)
-        for earlier in piece.stages[stage].after:
-            found = find(keys, commands["record"][mine] * count + earlier)
-            later = _at(commands["end"], found) > _at(commands["end"], latest[mine])
-            latest[mine[later]] = found[later]
+    after = np.full((count, max((len(stage.after) for stage in piece.stages), default=0) + 1), NONE)
+    for at, stage in enumerate(piece.stages):
+        after[at, : len(stage.after)] = stage.after
+    earlier, first_key = after[commands["stage"]], commands["record"] * count
+    found, real = np.full(earlier.shape, NONE), earlier != NONE
+    found[real] = find(first_key + commands["stage"], (first_key[:, None] + earlier)[real])
+    latest: Times = found[np.arange(len(found)), _at(commands["end"], found).argmax(axis=1)]
     return latest
 
 
-def blocked_track(piece: Slice) -> Track:
+def _ahead(piece: Slice) -> Times:
+    """For each command, the one before it in its queue. A driver may run an out-of-order queue in order."""
+    commands = piece.commands
+    ahead = _previous(commands["queue"], commands["start"])
+    passed = _at(commands["end"], ahead) > commands["start"]
+    return np.where(passed | (not piece.in_order and passed.any()), NONE, ahead)
+
+
+def _blocked(piece: Slice) -> Track:
     commands, spans = piece.commands, piece.spans
     long = (commands["call_start"] != NONE) & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
     long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
@@ -121,72 +133,75 @@ def blocked_track(piece: Slice) -> Track:
     return track
 
 
+def _blocked_or(otherwise: Cause, blocked: Track, begin_ns: Times, end_ns: Times) -> NDArray[Any]:
+    return np.where(2 * blocked.covered(begin_ns, end_ns) > end_ns - begin_ns, Cause.HOST_BLOCKED, otherwise)
+
+
 def _record_times(piece: Slice) -> tuple[Times, Times]:
     """For each fill: when the instrument could have had a record ready, and when this one was in a buffer."""
-    fills = piece.fills
-    freed_ns = _at(fills["end"], _previous(fills["buffer"], fills["record"]))
+    fills, holds = piece.fills, Track.of(piece.spans[piece.spans["activity"] == Activity.HELD])
+    there_ns = np.maximum(fills["complete"], _at(fills["end"], _previous(fills["buffer"], fills["record"])))
+    if piece.flat_out:
+        return np.full(len(fills), -NEVER), there_ns
     before = _previous(np.zeros(len(fills)), fills["record"])
     skipped = (before != NONE) & (fills["record"] > _at(fills["record"] + fills["count"], before))
-    held = (
-        Track.of(piece.spans[piece.spans["activity"] == Activity.HELD]).covered(fills["start"] - 1000, fills["start"])
-        > 0
-    )
+    held = holds.covered(fills["start"] - _HOLD_SLACK_NS, fills["start"]) > 0
     sooner_ns = np.minimum(fills["complete"], _at(fills["complete"], before) + fills["complete"] - fills["start"])
-    could_ns = np.full(len(fills), -NEVER) if piece.flat_out else np.where(skipped | held, sooner_ns, fills["complete"])
-    return could_ns, np.maximum(fills["complete"], freed_ns)
+    return np.where(skipped | held, sooner_ns, fills["complete"]), there_ns
+
+
+def _idle(piece: Slice, busy: Track, blocked: Track, marks: Times, known: NDArray[np.bool_]) -> Rows:
+    """An idle stretch is part of the wait of the command that ends it, which no other command was holding back."""
+    fills, window = piece.fills, (piece.start_ns, piece.end_ns)
+    starts_ns = np.clip(np.append(piece.start_ns, busy.ends), *window)[:, None]
+    ends_ns = np.clip(np.append(busy.starts, piece.end_ns), *window)[:, None]
+    ender = np.append(np.searchsorted(piece.commands["start"], busy.starts), NONE)
+    # No command ends the last stretch, but the next record takes at least as long to write as the last one did.
+    next_ns = -NEVER if piece.flat_out or not len(fills) else 2 * fills["complete"][-1] - fills["start"][-1]
+    no_record, no_buffer, ready, _, late, _ = np.vstack([marks, np.full(6, next_ns)])[ender].T
+    late = np.where(ender == NONE, NEVER, late)
+    cuts = np.clip(np.column_stack([no_record, no_buffer, ready, late]), starts_ns, ends_ns)
+    cuts = np.hstack([starts_ns, cuts, ends_ns])
+    by_host = _blocked_or(Cause.NOT_ENQUEUED, blocked, cuts[:, 2], cuts[:, 3])
+    by_host = np.where(np.append(known, False)[ender], by_host, Cause.UNEXPLAINED)
+    rest = _blocked_or(Cause.UNEXPLAINED, blocked, cuts[:, 3], cuts[:, 4])
+    causes = np.stack(np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, by_host, rest, Cause.LAUNCH), axis=1)
+    gap, part = np.nonzero(np.diff(cuts) > 0)
+    idle = np.empty(len(gap), PIECE)
+    idle["start"], idle["end"] = cuts[gap, part], cuts[gap, part + 1]
+    idle["cause"], idle["command"] = causes[gap, part], ender[gap]
+    return idle
 
 
 def explain(piece: Slice) -> Waits:
     commands, spans = piece.commands, piece.spans
-    start_ns, called = commands["start"], commands["call_start"] != NONE
+    start_ns, busy, blocked = commands["start"], Track.of(commands), _blocked(piece)
     fill, dependency = find(piece.fills["record"], commands["record"]), _dependencies(piece)
     could_ns, there_ns = (_at(times, fill) for times in _record_times(piece))
 
+    # Once its record is there, the whole wait of a command goes to whichever of three things let go of it last.
+    call_ns = np.where(commands["call_start"] != NONE, commands["call_start"], commands["queued"])
+    call_ns = np.where(call_ns != NONE, call_ns, -NEVER)
     gates = spans[spans["activity"] == Activity.GATE]
-    opened_ns = _at(gates["end"], find(gates["record"], commands["record"]))
-    call_ns = np.where(called, commands["call_start"], np.where(commands["queued"] != NONE, commands["queued"], -NEVER))
-    host_ns = np.maximum(call_ns, opened_ns)
-    ahead = _previous(commands["queue"], start_ns) if piece.in_order else np.full(len(commands), NONE)
-    holders = np.stack([_at(commands["end"], dependency), _at(commands["end"], ahead), host_ns])
+    host_ns = np.maximum(call_ns, _at(gates["end"], find(gates["record"], commands["record"])))
+    holders = np.stack([_at(commands["end"], dependency), _at(commands["end"], _ahead(piece)), host_ns])
     ready_ns = np.minimum(start_ns, np.maximum(holders.max(axis=0), there_ns))
+    known = (host_ns != -NEVER) | (there_ns != -NEVER)
 
-    busy, known = Track.of(commands), (host_ns != -NEVER) | (there_ns != -NEVER)
-    first_ns = np.where(fill != NONE, _at(piece.fills["complete"], fill), start_ns)
-    first_ns = np.minimum(first_ns, np.where(call_ns != -NEVER, call_ns, start_ns))
-    lag_ns = start_ns - ready_ns
-    alone = known & (busy.covered(ready_ns, start_ns) == 0)
-    launch_ns = int(np.clip(4 * np.median(lag_ns[alone]) if alone.any() else 0, *_LAUNCH_NS))
     # Past its launch latency, a ready command is held by other commands as long as any run, and then by nothing.
+    alone = known & (busy.covered(ready_ns, start_ns) == 0)
+    launch_ns = int(np.clip(4 * np.median((start_ns - ready_ns)[alone]) if alone.any() else 0, *_LAUNCH_NS))
     late_ns = np.where(known, np.maximum(ready_ns, start_ns - launch_ns), start_ns)
     crowded_ns = ready_ns + busy.covered(ready_ns, late_ns)
 
-    blocked = blocked_track(piece)
-
-    def host_causes(begin_ns: Times, end_ns: Times, otherwise: Any) -> NDArray[Any]:
-        return np.where(2 * blocked.covered(begin_ns, end_ns) > end_ns - begin_ns, Cause.HOST_BLOCKED, otherwise)
-
-    marks = np.maximum.accumulate(
-        np.stack([could_ns, there_ns, ready_ns, crowded_ns, late_ns, start_ns], axis=1), axis=1
-    )
-    marks = np.minimum(marks, start_ns[:, None])
+    marks = np.stack([could_ns, there_ns, ready_ns, crowded_ns, late_ns, start_ns], axis=1)
+    marks = np.minimum(np.maximum.accumulate(marks, axis=1), start_ns[:, None])
+    first_ns = np.minimum(start_ns, np.where(fill != NONE, _at(piece.fills["complete"], fill), NEVER))
+    first_ns = np.minimum(first_ns, np.where(call_ns != -NEVER, call_ns, NEVER))
     edges = np.column_stack([first_ns, np.maximum(marks, first_ns[:, None])])
-    by_host = np.where(known, host_causes(edges[:, 2], edges[:, 3], Cause.NOT_ENQUEUED), Cause.UNEXPLAINED)
+    by_host = np.where(known, _blocked_or(Cause.NOT_ENQUEUED, blocked, edges[:, 2], edges[:, 3]), Cause.UNEXPLAINED)
     holder = np.choose(holders.argmax(axis=0), [Cause.DEPENDENCY, Cause.QUEUE, by_host])
-    rest = host_causes(edges[:, 4], edges[:, 5], Cause.UNEXPLAINED)
-    causes = np.stack(
-        np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH), axis=1
-    ).astype(np.int8)
-
-    # An idle stretch is part of the wait of the command that ends it, which no other command was holding back.
-    gap_starts, gap_ends = np.append(piece.start_ns, busy.ends), np.append(busy.starts, piece.end_ns)
-    ender = np.append(np.searchsorted(start_ns, busy.starts), NONE)
-    gap_starts, gap_ends = (np.clip(times, piece.start_ns, piece.end_ns) for times in (gap_starts, gap_ends))
-    cuts = np.vstack([marks, np.full(6, -NEVER)])[ender]
-    cuts = np.column_stack([gap_starts, np.clip(cuts, gap_starts[:, None], gap_ends[:, None]), gap_ends])
-    idle = np.empty((len(ender), 7), PIECE)
-    idle["start"], idle["end"], idle["command"] = cuts[:, :-1], cuts[:, 1:], ender[:, None]
-    idle["cause"] = np.vstack([np.column_stack([causes, rest]), np.full(7, Cause.UNEXPLAINED)])[ender]
-    hosted = np.append(known, False)[ender]
-    idle["cause"][:, 2] = np.where(hosted, host_causes(cuts[:, 2], cuts[:, 3], Cause.NOT_ENQUEUED), Cause.UNEXPLAINED)
-    idle["cause"][:, 3] = idle["cause"][:, 4]
-    return Waits(edges, causes, fill, dependency, ready_ns, idle[idle["end"] > idle["start"]])
+    rest = _blocked_or(Cause.UNEXPLAINED, blocked, edges[:, 4], edges[:, 5])
+    parts = np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH)
+    causes = np.stack(parts, axis=1).astype(np.int8)
+    return Waits(edges, causes, fill, dependency, ready_ns, _idle(piece, busy, blocked, marks, known))
