@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from statistics import median
 from threading import Timer
 from time import perf_counter_ns
 from typing import Any
@@ -26,16 +25,8 @@ QUEUES = 16
 
 _COPY_BYTES = 64 << 20
 _CALIBRATION_NS = 8 * MS
+_HASTE_AFTER_S = 12
 _MAX_TURNS = 1 << 26
-
-
-def repeats(count: int, budget_s: float, fewest: int = 3) -> Iterator[int]:
-    """Fewer than `count` on a slow or busy machine, so that the examination ends in time."""
-    end_s = time.monotonic() + budget_s
-    for index in range(count):
-        if index >= fewest and time.monotonic() > end_s:
-            return
-        yield index
 
 
 class Bench:
@@ -43,6 +34,7 @@ class Bench:
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self._haste_s = time.monotonic() + _HASTE_AFTER_S
         self.copy_bytes = size = min(_COPY_BYTES, device.info.max_buffer_bytes // 4)
         check_memory(device, 2 * size, 3 * size, 4 * size, 0)
         # Made in a row and first, since drivers deal their hardware queues out in turn.
@@ -55,7 +47,7 @@ class Bench:
         self._outputs = [self.buffer(4) for _ in range(2 * QUEUES)]
         code = read_text(KERNELS / "spin.cl") + read_text(KERNELS / "probes.cl")
         self._spin = cl.Kernel(device.compile("doctor", code), "spin")
-        self._launches, self._turn_ns = 0, 1.0
+        self._launches, self._turn_ns, self._fastest_turn_ns = 0, 1.0, float("inf")
         self._log: list[tuple[Command, cl.Event | None]] = []
         for index in range(len(self._outputs)):
             self.kernel(index % QUEUES, 0)
@@ -69,14 +61,24 @@ class Bench:
         while min(self._spin_ns(), self._spin_ns()) < _CALIBRATION_NS and self._turns < _MAX_TURNS:
             self._turns *= 2
 
+    def repeats(self, count: int, budget_s: float, fewest: int = 3) -> Iterator[int]:
+        """Fewer than `count` on a slow or busy machine, so that the examination ends in time."""
+        end_s = min(time.monotonic() + budget_s, self._haste_s)
+        for index in range(count):
+            if index >= fewest and time.monotonic() > end_s:
+                return
+            yield index
+
     def _spin_ns(self) -> int:
         self._launch(0, self._turns)
         return self.trial()[0].run_ns
 
     def calibrate(self) -> None:
         """Done before each probe, since a device's speed changes with its load and temperature."""
-        # The floor keeps a broken timer from asking for a kernel that never ends.
-        self._turn_ns = max(0.1, median(self._spin_ns() for _ in range(3)) / self._turns)
+        turn_ns = min(self._spin_ns() for _ in range(2)) / self._turns
+        # A passing load must not shorten the kernels much, nor a broken timer ask for one that never ends.
+        self._fastest_turn_ns = min(self._fastest_turn_ns, turn_ns)
+        self._turn_ns = max(0.1, min(turn_ns, 2 * self._fastest_turn_ns))
         self.bracket()
 
     def bracket(self) -> None:

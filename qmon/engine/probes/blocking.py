@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.probes.bench import MS, Bench, repeats
+from qmon.engine.probes.bench import MS, Bench
 from qmon.model.measurements import Allocations, Call, Calls, Trial
 
 _AHEAD_NS = 15 * MS
@@ -17,7 +17,7 @@ _ALLOCATION_BYTES = 4 << 20
 
 def _call(bench: Bench, name: str, pageable: bool, enqueue: Callable[[], object]) -> Call:
     held, idle = [], []
-    for _ in repeats(7, 0.5):
+    for _ in bench.repeats(7, 0.5):
         bench.kernel(0, _AHEAD_NS)
         enqueue()
         held.append(bench.trial())
@@ -28,7 +28,7 @@ def _call(bench: Bench, name: str, pageable: bool, enqueue: Callable[[], object]
 
 def _gated_call(bench: Bench, pageable: bool) -> Call:
     held = []
-    for _ in repeats(7, 0.4):
+    for _ in bench.repeats(7, 0.4):
         with bench.gate(_AHEAD_NS) as gate:
             bench.copy("upload", 0, not pageable, gate=gate)
         held.append(bench.trial())
@@ -77,6 +77,6 @@ def allocations(bench: Bench) -> Allocations:
         "allocating pinned memory": allocate_pinned,
         "freeing pinned memory": lambda: kept.pop().release(),
     }
-    rounds = [[trial(action) for action in (lambda: None, *actions.values())] for _ in repeats(7, 2)]
+    rounds = [[trial(action) for action in (lambda: None, *actions.values())] for _ in bench.repeats(7, 2)]
     control, *others = zip(*rounds, strict=True)
     return Allocations(nbytes, control, dict(zip(actions, others, strict=True)))

@@ -1,10 +1,11 @@
 """Probes of what runs at once."""
 
-from qmon.engine.probes.bench import MS, QUEUES, Bench, repeats
+from qmon.engine.probes.bench import MS, QUEUES, Bench
 from qmon.model.errors import BadInput
 from qmon.model.measurements import Kind, OutOfOrder, Overlaps, Pair, Queues
 
 _KERNEL_NS = 30 * MS
+_HOLD_NS = 20 * MS
 _GATE_NS = 60 * MS
 _GATED_BYTES = 1 << 20
 
@@ -23,7 +24,7 @@ def _pair(bench: Bench, first: Kind, second: Kind, queues: tuple[int, int] = (0,
     apart_ns = min(alone_ns(first, queues[0]) + alone_ns(second, queues[1]) for _ in range(2))
     trials = []
     # Two copies are over soon, so a busy host often enqueues the second too late for the trial to count.
-    for _ in repeats(9 if first == "kernel" else 25, 1):
+    for _ in bench.repeats(9 if first == "kernel" else 25, 1):
         enqueue(first, queues[0])
         enqueue(second, queues[1])
         trials.append(bench.trial())
@@ -47,7 +48,7 @@ def out_of_order(bench: Bench) -> OutOfOrder:
     gated = []
     with bench.using(queue):
         pairs = (_pair(bench, "kernel", "kernel", (0, 0)), _pair(bench, "kernel", "upload", (0, 0)))
-        for _ in repeats(5, 0.6):
+        for _ in bench.repeats(5, 0.6):
             with bench.gate(_GATE_NS) as gate:
                 bench.copy("upload", 0, nbytes=_GATED_BYTES, gate=gate)
                 bench.copy("download", 0, nbytes=_GATED_BYTES).wait()
@@ -57,13 +58,13 @@ def out_of_order(bench: Bench) -> OutOfOrder:
 
 def queues(bench: Bench) -> Queues:
     together, held = [], []
-    for _ in repeats(3, 0.5):
+    for _ in bench.repeats(3, 0.5):
         for queue in range(QUEUES):
-            bench.kernel(queue, _KERNEL_NS / 3)
+            bench.kernel(queue, _HOLD_NS / 2)
         together.append(bench.trial())
-    for _ in repeats(3, 1, fewest=2):
+    for _ in bench.repeats(3, 1, fewest=2):
         for holder in range(QUEUES):
-            bench.kernel(holder, _KERNEL_NS)
+            bench.kernel(holder, _HOLD_NS)
             # While this one waits for the first, it holds up all that is behind it in the same hardware queue.
             bench.kernel(holder, 0)
             for step in range(1, QUEUES):

@@ -7,7 +7,7 @@ from time import perf_counter_ns
 
 import pyopencl as cl
 
-from qmon.engine.probes.bench import MS, Bench, repeats
+from qmon.engine.probes.bench import MS, Bench
 from qmon.model.measurements import Bandwidth, Kind, Launches, Profiling, Timer, Transfer
 
 _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20)
@@ -20,7 +20,7 @@ def bandwidth(bench: Bench) -> Bandwidth:
     sizes = [*(size for size in _SIZES if size < bench.copy_bytes), bench.copy_bytes]
     transfers = []
     for nbytes, pinned, direction in product(sizes, (True, False), _DIRECTIONS):
-        for _ in repeats(9, 0.12):
+        for _ in bench.repeats(9, 0.12):
             bench.copy(direction, 0, pinned, nbytes).wait()
             known_ns = perf_counter_ns()
             (command,) = bench.trial()
@@ -30,7 +30,7 @@ def bandwidth(bench: Bench) -> Bandwidth:
 
 def launches(bench: Bench) -> Launches:
     trials = []
-    for _ in repeats(300, 0.4):
+    for _ in bench.repeats(300, 0.4):
         event = bench.kernel(0, 0)
         with bench.host("wait"):
             event.wait()
@@ -63,7 +63,7 @@ def profiling(bench: Bench) -> Profiling:
 
     def pairs(work: Callable[[], None]) -> tuple[tuple[int, int], ...]:
         """Each goes first in turn, and the first pair only warms up."""
-        found = [{on: wall_ns(work, on) for on in (index % 2 == 0, index % 2 == 1)} for index in repeats(22, 1.3)]
+        found = [{on: wall_ns(work, on) for on in (index % 2 == 0, index % 2 == 1)} for index in bench.repeats(22, 1.3)]
         return tuple((pair[True], pair[False]) for pair in found[1:])
 
     return Profiling(_CHAINS, pairs(small), pairs(parallel))
