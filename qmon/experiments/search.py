@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from qmon.experiments.trials import Trial
 from qmon.model.errors import BadInput
@@ -20,6 +21,8 @@ _ROOMY_S = 0.25
 _PROBE_BUFFERS = 8
 _FINALISTS = 4
 _TIE = 0.02
+_GAIN = 1.2
+_LONG_BUFFER_S = 0.005
 _STALL_ALLOWANCE = 1.2
 # Each kind of trial takes this share of the budget, and at least this many buffers.
 _PROBE, _FINAL, _SURVEY, _CONFIRM = (0.006, 4), (0.012, 8), (0.07, 6), (0.16, 12)
@@ -145,9 +148,19 @@ class Search:
     def _ranked(self) -> list[Trial]:
         return sorted(filter(None, self._probes.values()), key=self._score, reverse=True)
 
+    def _pointless(self, batch: int) -> bool:
+        """Once a buffer takes long and a larger batch has gained nothing, a still larger one only makes trials slow."""
+        best: dict[int, float] = {}
+        for (_, _, tried, _), trial in self._probes.items():
+            best[tried] = max(best.get(tried, 0), trial.records_per_s if trial else 0)
+        return any(
+            one < batch and best[one] < min(one / _LONG_BUFFER_S, _GAIN * best[smaller])
+            for smaller, one in pairwise(sorted(best))
+        )
+
     def _probe_all(self, candidates: Iterable[Settings], until: float) -> Settings:
         for settings in candidates:
-            if not (self._probes and self._past(until)):
+            if not (self._probes and (self._past(until) or self._pointless(settings.batch))):
                 self._probe(settings)
         return self._ranked()[0].settings
 
@@ -215,7 +228,7 @@ class Search:
         for batch in self._batches:
             if batch < least and batch != self._batches[-1]:
                 continue
-            if self.trials and self._past(0.55):
+            if self.trials and (self._past(0.55) or self._pointless(batch)):
                 break
             shape = self._with_ring(replace(shape, batch=batch), max(_PROBE_BUFFERS, 2 * shape.queues))
             # Far short of the rate, only a larger batch can help, if anything can; the shapes are tried there.
@@ -223,9 +236,9 @@ class Search:
                 shape = max(shape, self._best_shape(shape, 2 * self.rate, 0.4), key=self._probe)
             capacities.append(capacity := self._probe(shape))
             if capacity < self.rate * (1 + _TIE):
-                if capacity < 1.1 * capacities[-3]:
+                if capacity < _GAIN * capacities[-3]:
                     break
-                least = batch * min(8, self.rate / max(capacity, 1e-9))
+                least = batch * min(4, self.rate / max(capacity, 1e-9))
             elif trial := self._try(self._roomy(shape), _SURVEY, self.rate):
                 surveys.append(trial)
                 if self._serves(trial) and (capacity > 1.5 * self.rate or sum(map(self._serves, surveys)) > 1):

@@ -20,6 +20,7 @@ _CHUNK_BYTES = 1 << 18
 _GZIP = b"\x1f\x8b"
 # cliloader writes the bracket and then an event a line, so its files can be read before they are whole.
 _LINE_FORM = re.compile(rb"\s*\[[ \t\r]*(?:\n\s*(?:\{[^\n]*\},?[ \t\r]*\n|\{[^\n]*\Z|\Z)|\Z)")
+_NOT_FINITE = re.compile(rb'\(GB/s\)": ?(-?(?:inf|nan|Infinity|NaN))\b')
 _WANTED = "qmon opens its own recordings, and Chrome traces from cliloader or the PyTorch profiler."
 
 
@@ -107,6 +108,8 @@ class TraceFile:
         while chunk := file.read(_CHUNK_BYTES):
             text += chunk if text else chunk.removeprefix(codecs.BOM_UTF8).lstrip()
             self._check_size(len(text))
+        for found in list(_NOT_FINITE.finditer(text)):  # a bandwidth over no time; JSON has no word for it
+            text[found.start(1) : found.end(1)] = b"0".ljust(len(found[1]))
         try:
             if text.startswith(b"["):  # the format lets an array end without its bracket
                 while text[-1] in b" \t\r\n,]":

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -58,7 +59,7 @@ class _Arguments(msgspec.Struct, gc=False):
     stream: int | None = None
 
 
-_event, _arguments = msgspec.json.Decoder(_Event).decode, msgspec.json.Decoder(_Arguments).decode
+_event, _arguments = msgspec.json.Decoder(_Event).decode, msgspec.json.Decoder(_Arguments, strict=False).decode
 _own_fields = msgspec.json.Decoder(dict[str, Annotated[int, msgspec.Meta(ge=-_LATEST_NS, le=_LATEST_NS)]]).decode
 
 
@@ -77,6 +78,14 @@ def _kind(name: str, is_kernel: bool) -> StageKind:
     if name.startswith("clEnqueueWrite") or "HtoD" in name:
         return "upload"
     return "download" if name.startswith("clEnqueueRead") or "DtoH" in name else "other"
+
+
+@lru_cache(256)
+def _thread(tid: bytes) -> str:
+    """As cliloader wrote it, whatever has saved the file since. Only a kernel's name keeps its quotes."""
+    if re.fullmatch(rb'"?-?\d{1,20}(\.\d{1,20})?([eE][-+]?\d\d?)?"?', tid):
+        return re.sub(r"\.0+$", "", format(Decimal(tid.strip(b'"').decode()), "f"))
+    return tid.decode()
 
 
 class ChromeTrace:
@@ -110,6 +119,8 @@ class ChromeTrace:
             self._read_about(own)
         piece = self._piece(chain([] if first is None else [first], events))
         if not self.about and not len(piece.rows.commands):
+            if self._unreadable and self.ended and (self._cliloader or self._torch):
+                raise BadInput(f"No device command in {self._name} could be read. Trace the program again.")
             if self._cliloader and self.ended:
                 raise BadInput(f"{self._name} has no device commands. Give cliloader --chrome-device-timeline.")
             if not self._cliloader and (first is not None or self.ended):
@@ -183,7 +194,7 @@ class ChromeTrace:
         if event.name == "clintercept_start_time":
             self._cliloader = True
         elif event.name == "thread_name" and (label := _QUEUE_LABEL.fullmatch(_arguments(event.args).name[:_MAX_NAME])):
-            number = bytes(event.tid).decode().removeprefix("-").partition(".")[0]
+            number = _thread(bytes(event.tid)).removeprefix("-").partition(".")[0]
             self._queue(f"Queue {number}", " (out of order)" * (label[1] == "OOQ"))
             self._devices[label[2]] = None
 
@@ -212,7 +223,7 @@ class ChromeTrace:
 
     def _add_cliloader(self, event: _Event, start_ns: int, end_ns: int) -> None:
         """A host thread is a whole number, a queue is N.1 or -N, and a command in stages is COUNT.N."""
-        thread, name, number = bytes(event.tid).decode(), event.name, _arguments(event.args).id
+        thread, name, number = _thread(bytes(event.tid)), event.name, _arguments(event.args).id
         if thread.isdigit():
             if not name.startswith("("):  # cliloader's own overhead
                 self._add_call(number, name, start_ns, end_ns)

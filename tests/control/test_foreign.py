@@ -36,7 +36,7 @@ BODY = (
 TORCH = """{"deviceProperties": [{"id": 0, "name": "Idle"}, {"id": 1, "name": "Card"}], "traceEvents": [
 {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 9, "tid": 9, "ts": 1700000000000000, "dur": 99},
 {"ph": "X", "cat": "gpu_memcpy", "name": "Memcpy DtoH", "pid": 1, "tid": 7, "ts": 1700000000000020.003, "dur": 1.5,
- "args": {"device": 1, "stream": 7, "correlation": 4, "bytes": 64}},
+ "args": {"device": 1, "stream": 7, "correlation": 4, "bytes": 64, "memory bandwidth (GB/s)": inf}},
 {"ph": "X", "cat": "cuda_sync", "name": "Stream Sync", "pid": 1, "tid": 8, "ts": 1700000000000022, "dur": 1},
 {"ph": "X", "cat": "cuda_runtime", "name": "cudaMemcpyAsync", "pid": 9, "tid": 9, "ts": 1700000000000010.001,
  "dur": 2, "args": {"correlation": 4}}]}"""
@@ -91,6 +91,8 @@ SAVED = {
     "killed and gzipped": lambda text: gzip.compress(text.removesuffix(TAIL).encode()),
     "killed on one line": lambda text: text.removesuffix(TAIL).replace("\n", ""),
     "no last newline": lambda text: text.removesuffix(TAIL).rstrip(),
+    "threads as text": lambda text: re.sub(r'"tid":([\d.]+)', r'"tid":"\1"', text),
+    "all floats": lambda text: json.dumps(json.loads(text, parse_int=float)),
     "older queues": lambda text: re.sub(r'"tid":(\d)\.1', r'"tid":-\1', text),
 }
 

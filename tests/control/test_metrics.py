@@ -107,8 +107,8 @@ def test_a_live_run_is_served(start, until):
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_each_rule_fires_for_its_cause_alone(tmp_path):
     healthy = {
-        "up": "1x20", "qmon_running": "1x20", "qmon_records_processed_total": "0+100x20", "qmon_headroom_ratio": "0.9x20",
-        "qmon_records_lost_total": "0x20", "qmon_lost_upstream_total": "0x20",
+        "up": "1x20", "qmon_running": "1x20", "qmon_records_processed_total": "0+100x20",
+        "qmon_headroom_ratio": "0.9x20", "qmon_records_lost_total": "0x20", "qmon_lost_upstream_total": "0x20",
     }  # fmt: skip
     cases = [
         (None, {}),

@@ -16,6 +16,8 @@ from qmon.storage.settings_file import load_settings
 class Machine:
     """A GPU on paper, with its own clock: 100 µs of host for a buffer, three equal stages, and a stall."""
 
+    stage_s = 2e-6  # for a record
+
     def __init__(self, history, stall_s=0.004, rare_stall_s=0.0):
         self.history, self.stall_s, self.rare_stall_s, self.now_s = history, stall_s, rare_stall_s, 0.0
 
@@ -23,7 +25,7 @@ class Machine:
         setup, batch, rate = self.history.setup, settings.batch, settings.rate
         plan = replace(setup.plan, buffers={"data": 65536 * batch}, steps=setup.plan.steps[:1] * 3)
         setup = replace(setup, settings=settings, rate=rate, plan=plan)
-        chain_s, length_s = 3 * (10e-6 + 2e-6 * batch), settings.duration or 1
+        chain_s, length_s = 3 * (10e-6 + self.stage_s * batch), settings.duration or 1
         together = min(3, settings.queues, max(1, settings.buffers - 2))
         capacity = batch / max(100e-6, chain_s / together)
         if rate == MAX_RATE:
@@ -41,7 +43,7 @@ class Machine:
     def run(self, settings, confirming):
         if settings.layout == "out-of-order":
             raise BadInput("The driver refuses out-of-order queues.")
-        self.now_s += 0.15 + settings.duration
+        self.now_s += 0.15 + settings.duration + settings.buffers * settings.batch * self.stage_s  # with the draining
         return self.trial(settings)
 
     def search(self, rate, goal, **fixed):
@@ -76,6 +78,12 @@ def test_the_ring_is_the_least_that_allows_for_a_stall_a_fifth_longer(machine, r
     assert not Goal().missed_by(best)
     machine.stall_s *= 1.25
     assert memory_of(best) <= 1.05 * min(map(memory_of, machine.holding(rate, Goal())))
+
+
+@pytest.mark.parametrize("rate", [2000, MAX_RATE])
+def test_a_slow_device_is_spared_batches_that_gain_nothing(machine, rate):
+    machine.stage_s = 0.005
+    assert machine.search(rate, Goal()).records_per_s == pytest.approx(200, rel=0.02)
 
 
 def test_a_failed_confirmation_grows_the_ring(machine):
