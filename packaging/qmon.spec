@@ -9,13 +9,15 @@ from pathlib import Path
 from PyInstaller.building.api import COLLECT, EXE, PYZ
 from PyInstaller.building.build_main import Analysis
 from PyInstaller.config import CONF
+from PyInstaller.depend.bindepend import get_imports
 
 HERE = Path(CONF["specpath"])
 ROOT = HERE.parent
 # A GPU's driver is loaded into this process, and may need newer versions of these than the building machine has.
 SYSTEMS_OWN = ("libstdc++.so", "libgcc_s.so", "libgbm.so", "libX11.so", "libX11-xcb.so")
-# These would bring in GTK, Qt Quick and other libraries that qmon never calls.
-UNUSED_PLUGINS = ("libqgtk3", "virtualkeyboard", "eglfs", "libqvnc", "qpdf", "networkinformation", "plugins/tls")
+SYSTEMS_OWN += ("libfontconfig.so", "libfreetype.so")  # they must match the system's font settings
+# Parts of Qt that qmon never calls. The first alone would bring in all of GTK.
+UNUSED = ("libqgtk3", "virtualkeyboard", "eglfs", "EglF", "libqvnc", "qpdf", "networkinformation", "translations")
 
 # Commands, sources and pages are imported by name, and users' plug-ins import the public modules.
 modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("qmon/**/[!_]*.py")]
@@ -38,11 +40,18 @@ analysis = Analysis(
     hiddenimports=modules,
     excludes=["hypothesis", "matplotlib", "mypy", "pytest", "scipy", "setuptools", "tkinter"],
 )
-analysis.binaries = [
-    entry
-    for entry in analysis.binaries
-    if not entry[0].startswith(SYSTEMS_OWN) and not any(word in entry[0] for word in UNUSED_PLUGINS)
-]
+for entries in (analysis.binaries, analysis.datas):
+    entries[:] = [
+        entry for entry in entries if not entry[0].startswith(SYSTEMS_OWN) and not any(w in entry[0] for w in UNUSED)
+    ]
+if sys.platform == "linux":  # drop the system libraries that only those needed
+    inner = [source for name, source, kind in analysis.binaries if "/" in name or kind == "EXTENSION"]
+    linked = {name for source in inner for name, _ in get_imports(source)}
+    analysis.binaries = [
+        (name, source, kind)
+        for name, source, kind in analysis.binaries
+        if source in inner or name in linked or name.startswith("libpython")
+    ]
 program = EXE(PYZ(analysis.pure), analysis.scripts, name="qmon", exclude_binaries=True, upx=False)
 folder = Path(COLLECT(program, analysis.binaries, analysis.datas, name="qmon", upx=False).name)
 
