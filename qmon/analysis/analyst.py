@@ -162,19 +162,22 @@ class Analyst:
         left = headroom(totals, history.recent[0][1])
         return history.pressure.time_left_s is not None or (left is not None and left < 1 - RISKY_SHARE)
 
-    def _rate(self, setup: Setup) -> float:
-        """A live source that declares none has its measured rate, unless qmon itself held that down."""
+    def _rate(self, setup: Setup, backlogged: bool) -> float:
+        """A live source that declares none has its measured rate, unless it only follows the pipeline's own pace."""
         history = self._history
         if setup.rate:
             return setup.rate
         held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
-        return MAX_RATE if held or not history.period_ns else 1e9 * setup.settings.batch / history.period_ns
+        if held or (backlogged and setup.policy == "wait") or not history.period_ns:
+            return MAX_RATE
+        return 1e9 * setup.settings.batch / history.period_ns
 
     def _case(self, setup: Setup, losses: Rows, around_ns: int | None) -> Case | None:
-        history, rate = self._history, self._rate(setup)
+        history = self._history
         piece = window(history, around_ns)
         if (predictor := predictor_for(history, piece)) is None:
             return None
+        rate = self._rate(setup, predictor.profile.backlogged)
         fills = history.detail.fills.between(min(piece.start_ns, self._looked_ns), history.now_ns)
         fills = pick(fills, (fills["complete"] >= self._since_ns) & (fills["outcome"] != Outcome.ABORTED))
         calm_ns = calm_times(fills)

@@ -67,7 +67,7 @@ def test_the_count_covers_the_worst_of_several_stalls():
 
 
 @pytest.mark.parametrize(("rate", "slow"), [(100, range(50, 110)), (5000, range(1000, 2500))])
-def test_a_slow_spell_that_passes_is_brief_and_the_count_covers_its_backlog(rate, slow):
+def test_a_slow_spell_that_passes_is_no_sustained_overload(rate, slow):
     rig = kernel(lambda record: (3e6 if record in slow else 2e5) / rate)
     run = Run(rig, rate=rate, queues=1, buffers=8, duration=300 / rate + 0.9)
     assert run.lost and not run.analyst.overall.sustained
@@ -112,6 +112,11 @@ def test_advice_comes_while_the_ring_is_still_filling():
 def test_a_held_source_gets_advice():
     run = Run(kernel(15_000), rate=100, queues=1, on_overrun="wait")
     assert (run.lost, run.first.cause) == (0, "kernel")
+
+
+def test_a_pipe_that_is_always_ahead_is_judged_as_full_speed():
+    run = Run(kernel(15_000, live=True), rate=1000, queues=1, buffers=128, records=100, on_overrun="wait")
+    assert (run.first.cause, run.analyst.overall.outlook) == ("kernel", "")
 
 
 def test_a_change_clears_the_advice_and_the_summary_keeps_what_cost_records():
