@@ -1,7 +1,7 @@
 """A desktop monitor for GPU acquisition pipelines.
 
-The public interface is the command line, its JSON and the file formats. Of the Python names, only those in `__all__`
-here are public.
+The public interface is the command line, its JSON and the file formats, with `qmon.tracer` for a lab's own program
+and `qmon.plugin` for digitisers. Every other module is internal.
 """
 
 __version__ = "0.1.0"

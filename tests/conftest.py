@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import closing
@@ -15,6 +16,7 @@ from qmon.control.session import Session
 from qmon.model.settings import Settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ["XDG_CONFIG_HOME"] = (_CONFIG := tempfile.TemporaryDirectory()).name  # not the user's own remembered layout
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
@@ -45,7 +47,12 @@ class SharedEngine:
         cls.engine = None
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernel_fault: runs a crashing or endless kernel, on a CPU device only")
+
+
 def pytest_sessionfinish():
+    _CONFIG.cleanup()
     SharedEngine.close()
 
 

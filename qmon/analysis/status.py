@@ -52,7 +52,7 @@ def headroom(totals: Totals, since: Totals | None = None) -> float | None:
 
 def losses(history: History) -> int:
     """What the operator acknowledges: a number that rises whenever anything is lost."""
-    return history.totals.ledger.lost + (history.totals.lost_upstream or 0)
+    return history.totals.ledger.lost + history.totals.holed + (history.totals.lost_upstream or 0)
 
 
 def status(history: History, acknowledged: Totals | None = None) -> Status:
@@ -86,6 +86,8 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         return State.OVERRUN, f"{counted(lost, 'record')} lost{when}."
     if lost := (totals.lost_upstream or 0) - (acknowledged.lost_upstream or 0):
         return State.DATA_LOST, f"{counted(lost, 'packet')} lost before reaching qmon."
+    if holed := totals.holed - acknowledged.holed:
+        return State.DATA_LOST, f"Data is missing from {counted(holed, 'record')}."
     if finished:
         return State.STOPPED, f"Ended: {finished.ended}."
     if setup is None:

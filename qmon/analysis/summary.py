@@ -64,7 +64,9 @@ def summarise(history: History, assessment: Assessment) -> Summary:
 
 
 def lost_anything(summary: Summary) -> bool:
-    return any(summary["records"][name] for name in _COUNTS[2:]) or bool(summary["lost_upstream"])
+    return any(summary["records"][name] for name in _COUNTS[2:]) or bool(
+        summary["lost_upstream"] or summary["holed_records"]
+    )
 
 
 def in_words(summary: Summary) -> list[tuple[str, str]]:
@@ -85,8 +87,9 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         ("Records", ", ".join(counts)),
     ]
     if summary["lost_upstream"] is not None:
-        holes = f"; {counted(summary['holed_records'], 'record')} with holes" if summary["holed_records"] else ""
-        rows.append(("Lost upstream", counted(summary["lost_upstream"], "packet") + holes))
+        rows.append(("Lost upstream", counted(summary["lost_upstream"], "packet")))
+    if summary["holed_records"]:
+        rows.append(("Holes", f"Data is missing from {counted(summary['holed_records'], 'record')}."))
     if summary["records_per_s"]:
         rows.append(
             (

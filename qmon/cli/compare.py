@@ -8,7 +8,7 @@ from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
 from qmon.experiments import compare as experiment
 from qmon.model.errors import BadInput
-from qmon.model.settings import OPTIONS, Settings, find_option, number, parse_as, seconds
+from qmon.model.settings import OPTIONS, Settings, parse_as, parse_share, seconds
 from qmon.model.units import exact_seconds, format_byte_rate, format_rate
 
 Side = Annotated[
@@ -16,21 +16,11 @@ Side = Annotated[
 ]
 
 
-def parse_share(key: str, text: str) -> float:
-    """`0.05` or `5%`."""
-    if text.strip().endswith("%"):
-        return float(parse_as(number(0, 99), key, text.strip().removesuffix("%")) / 100)
-    return float(parse_as(number(0, 0.99), key, text))
-
-
 def _side(settings: Settings, flag: str, texts: list[str] | None) -> Settings:
-    for text in texts or ():
-        for key, value in parse_as(OPTIONS["source_options"].kind, flag, text):
-            try:
-                settings = settings.with_options({find_option(key).key: value})
-            except BadInput as error:
-                raise BadInput(f"{flag}: {error}") from None
-    return settings
+    try:
+        return settings.with_pairs(",".join(texts or ()))
+    except BadInput as error:
+        raise BadInput(f"{flag}: {error}") from None
 
 
 def compare(

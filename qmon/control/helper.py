@@ -11,11 +11,12 @@ from threading import Thread
 from typing import Any
 
 from qmon.control.mailbox import Mailbox
-from qmon.model.messages import Request, Stop
+from qmon.model.messages import Finished, Request, Stop
 
 HELPER_FLAG = "--helper-process"
 _SWITCH_INTERVAL_S = 1e-4
 _LAST_DRAIN_S = 3
+_LAST = Finished("closed")
 
 
 def _listen(channel: Any, requests: SimpleQueue[Request | None]) -> None:
@@ -32,8 +33,8 @@ def _listen(channel: Any, requests: SimpleQueue[Request | None]) -> None:
 
 def _speak(channel: Any, outbox: Mailbox) -> None:
     try:
-        while True:
-            channel.send(outbox.get(None))
+        while (message := outbox.get(None)) is not _LAST:
+            channel.send(message)
     except OSError:
         pass  # the listener sees the same closed channel
 
@@ -49,9 +50,12 @@ def main(handle: int) -> None:
     requests: SimpleQueue[Request | None] = SimpleQueue()
     outbox = Mailbox()
     Thread(target=_listen, args=(channel, requests), daemon=True).start()
-    Thread(target=_speak, args=(channel, outbox), daemon=True).start()
+    speaker = Thread(target=_speak, args=(channel, outbox), daemon=True)
+    speaker.start()
     from qmon.control.wiring import serve  # loads the driver, which is what can crash or hang
 
     gc.freeze()  # a full collection of the imported modules would stall the ring for milliseconds
     serve(requests, outbox.put)
+    outbox.put(_LAST)
+    speaker.join()
     os._exit(0)  # a driver's own clean-up can wait for ever for a hung kernel

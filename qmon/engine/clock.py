@@ -1,8 +1,11 @@
 """Putting the device's stamps on the host's clock."""
 
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter_ns
 
+import numpy as np
 import pyopencl as cl
 
 from qmon.engine.devices import Device, is_complete
@@ -20,6 +23,11 @@ class DeviceClock:
         self._queue = device.queue()
         self._pending: deque[tuple[cl.Event, int, int]] = deque()
         self._sampled_ns = 0
+        self._mark: Callable[[], cl.Event] = partial(cl.enqueue_marker, self._queue)
+        (marker := self._mark()).wait()
+        if not marker.profile.queued:  # Intel's CPU runtime stamps only real commands
+            memory = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 4)
+            self._mark = partial(cl.enqueue_fill_buffer, self._queue, memory, np.zeros(1, np.uint32), 0, 4)
         for _ in range(4):
             self._bracket()
         self._queue.finish()
@@ -28,7 +36,7 @@ class DeviceClock:
     def _bracket(self) -> None:
         for _ in range(3):
             before_ns = perf_counter_ns()
-            marker = cl.enqueue_marker(self._queue)
+            marker = self._mark()
             self._pending.append((marker, before_ns, perf_counter_ns()))
         self._queue.flush()
         self._sampled_ns = perf_counter_ns()

@@ -25,7 +25,7 @@ from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, Stream
 from qmon.model.trace import NONE, Activity
 
-_REPORT_NS = 33_000_000
+_REPORT_NS = 30_000_000
 _STALL_NS = 1_000_000
 _LONGEST_NAP_NS = 1_000_000
 _SHORTEST_NAP_NS = 20_000
@@ -123,7 +123,7 @@ class Run:
             # A report waits a little for a moment when no record needs the host.
             if now_ns >= report_ns + (_REPORT_NS // 4 if worked else 0):
                 self._tick(now_ns - report_ns + _REPORT_NS)
-                report_ns, spins = now_ns + _REPORT_NS, self._may_spin()
+                report_ns, spins = now_ns + _REPORT_NS - now_ns % _REPORT_NS, self._may_spin()
             elif not worked:
                 if not (scheduler.chains or ring.waiting or changer.busy) and instrument.exhausted(now_ns):
                     return

@@ -6,7 +6,16 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import QMessageLogContext, QSettings, Qt, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtCore import (
+    QCoreApplication,
+    QEvent,
+    QMessageLogContext,
+    QSettings,
+    Qt,
+    QTimer,
+    QtMsgType,
+    qInstallMessageHandler,
+)
 from PySide6.QtWidgets import QApplication
 
 from qmon.analysis.caption import caption
@@ -38,7 +47,8 @@ def application() -> QApplication:
         QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
         qInstallMessageHandler(_fail_plainly)
         app = QApplication(["qmon"])
-        qInstallMessageHandler(None)
+        if app.platformName() != "offscreen":  # which warns of each thing that a real screen could do
+            qInstallMessageHandler(None)
     app.setStyle("Fusion")
     app.setDesktopFileName("qmon")
     font = app.font()
@@ -51,6 +61,14 @@ def make_window(settings: Settings, theme: str | None, remembers: bool) -> Windo
     application()
     memory = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "qmon", "window") if remembers else None
     return Window(settings, memory, theme)
+
+
+def destroy(window: Window) -> None:
+    """Left to the interpreter's exit, the plots' items are destroyed in an order that can crash it."""
+    window.closes_unasked = True
+    window.close()
+    window.deleteLater()
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
 def run_window(window: Window, interrupted: Callable[[], bool], screenshot: Path | None) -> None:
@@ -83,6 +101,7 @@ def run_window(window: Window, interrupted: Callable[[], bool], screenshot: Path
     timer.start()
     window.show()
     app.exec()
+    destroy(window)
     if errors:
         raise errors[0]
 
@@ -108,4 +127,4 @@ def draw_picture(trace: Path, path: Path, what: View, window_ns: tuple[int, int]
             application().processEvents()
         widget_picture(window if what == "window" else monitor.trends.canvas, words, window.theme).save(path)
     finally:
-        window.close()
+        destroy(window)

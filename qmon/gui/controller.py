@@ -30,7 +30,7 @@ from qmon.model.messages import (
 )
 from qmon.model.settings import LIVE_OPTIONS, Settings
 
-_FRAME_MS = 30
+_FRAME_MS = 15
 _SILENT_S = 1.5
 
 

@@ -44,6 +44,7 @@ class EventsPanel(QWidget):
         self.list.setToolTip(tip("Click an event to take the timeline there."))
         self.list.itemClicked.connect(lambda item: self.picked.emit(*map(int, item.data(_PLACE).split())))
         self.note = QLineEdit(placeholderText="Add a note to the log, the recording and the captions", maxLength=2000)
+        self.note.setToolTip(tip("Enter adds it, at the present time of the run (Ctrl+N)."))
         self.note.returnPressed.connect(self._add_note)
         self.setLayout(column((self.list, 1), self.note, spacing=2))
         self._shown: list[tuple[Entry | Episode, str]] = []

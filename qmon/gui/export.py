@@ -111,4 +111,4 @@ def timeline_picture(timeline: Timeline, caption: list[str]) -> Picture:
 
 
 def widget_picture(widget: QWidget, caption: list[str], theme: Theme) -> Picture:
-    return Picture(widget.size(), lambda painter: widget.render(painter, QPoint()), caption, theme, widget)
+    return Picture(widget.size(), lambda painter: QWidget.render(widget, painter, QPoint()), caption, theme, widget)

@@ -118,10 +118,7 @@ class TuningPanel(QWidget):
                 self.parameters[name] = field
                 self._parameter_box.addWidget(field)
         for name, field in self.parameters.items():
-            value = dict(settings.param).get(name, declared[name].default)
-            field.entry.show_text(exact_number(value))
-            if not field.slider.isSliderDown():
-                field.show_position(value)
+            field.show_text(exact_number(dict(settings.param).get(name, declared[name].default)))
 
 
 def _consequences(settings: Settings, setup: Setup | None) -> str:

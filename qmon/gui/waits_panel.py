@@ -47,7 +47,7 @@ def _breakdown(history: History, parts: Breakdown, theme: Theme) -> str:
         _table(f"Device idle {1 - parts.busy:.1%}", _causes(parts.idle, theme)),
         _table("Commands' waits", _causes(parts.waits, theme)),
     )
-    overlap = "" if parts.overlap is None else f", commands overlapping for {parts.overlap:.0%} of that"
+    overlap = "" if parts.overlap is None else f", overlap {parts.overlap:.0%} of that"
     sampled = "<p>From samples of the range in view.</p>" if parts.sampled else ""
     columns = "".join(f"<td width='50%'>{table}</td>" for table in tables)
     busy = _table(f"Device busy {parts.busy:.1%}{overlap}", stages)

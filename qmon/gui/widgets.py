@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QFont, QPalette
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QCheckBox,
     QFrame,
     QLabel,
     QLayout,
@@ -55,11 +56,17 @@ def button(text: str, help: str, act: Callable[[], object]) -> QPushButton:
     return result
 
 
-def tool(text: str, help: str, act: Callable[[], object], checkable: bool = False) -> QToolButton:
+def switch(text: str, help: str, act: Callable[[], object]) -> QCheckBox:
+    result = QCheckBox(text)
+    result.setToolTip(tip(help))
+    result.clicked.connect(lambda: act())
+    return result
+
+
+def tool(text: str, help: str, act: Callable[[], object]) -> QToolButton:
     result = QToolButton()
     result.setText(text)
     result.setToolTip(tip(help))
-    result.setCheckable(checkable)
     result.clicked.connect(lambda: act())
     return result
 

@@ -160,7 +160,7 @@ class Settings:
     header: str = _option("none", choice("none", "seq", "seq-size", "gnuradio"), "Source",
         "What comes before the samples: seq or seq-size in a UDP packet, gnuradio in a ZeroMQ message.")
     source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
-        "Options of a plug-in, or dataset=PATH in an HDF5 file.")
+        "Options of a plug-in, dataset=PATH in an HDF5 file, or item-size=BYTES for ZeroMQ.")
     loop: bool = _option(False, FLAG, "Source",
         "When the source ends, play a file again, restart a command, or wait for a named pipe's next writer.")
 

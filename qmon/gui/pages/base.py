@@ -6,11 +6,13 @@ from typing import Any
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from qmon.experiments.job import Job
+from qmon.experiments.trials import as_seen
 from qmon.gui.background import Background
 from qmon.gui.controller import Controller
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import button, label, row, yielding
 from qmon.model.errors import QmonError
+from qmon.model.settings import Settings
 
 
 class ExperimentPage(QWidget):
@@ -35,6 +37,10 @@ class ExperimentPage(QWidget):
     def prepare(self) -> Callable[[Job], Any]:
         """The work to be done on another thread. Raises BadInput if the page is not filled in properly."""
         raise NotImplementedError
+
+    def present_settings(self) -> Settings:
+        controller = self.controller
+        return controller.settings if controller.path else as_seen(controller.watched.history, controller.settings)
 
     def show_result(self, result: Any) -> None:
         raise NotImplementedError

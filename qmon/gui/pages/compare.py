@@ -40,14 +40,14 @@ class ComparePage(ExperimentPage):
         self.setLayout(column(form, self.controls, self.verdict, (self._results, 1), margin=8, spacing=8))
 
     def run_preset(self, preset: Preset) -> None:
-        settings, wanted = self.controller.settings, preset.settings(self.controller.settings)
+        settings, wanted = self.present_settings(), preset.settings(self.controller.settings)
         both = {name.replace("_", "-"): wanted.text(name) for name in wanted.differences(settings)} | preset.options
         for box, options in ((self.a, preset.a), (self.b, preset.b), (self.both, both)):
             box.setText(", ".join(f"{key}={value}" for key, value in options.items()))
         self.run()
 
     def prepare(self) -> Callable[[Job], Comparison]:
-        both = self.controller.settings.with_text("rate", "max").with_pairs(self.both.text())
+        both = self.present_settings().with_text("rate", "max").with_pairs(self.both.text())
         a, b, smallest = (
             both.with_pairs(self.a.text()),
             both.with_pairs(self.b.text()),

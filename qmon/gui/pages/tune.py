@@ -64,7 +64,7 @@ class TunePage(ExperimentPage):
         self.setLayout(column(goal, self.controls, self.verdict, (self.map, 1), self.key, margin=8, spacing=8))
 
     def prepare(self) -> Callable[[Job], Tuning]:
-        memory, latency, settings = self.memory.text().strip(), self.latency.text().strip(), self.controller.settings
+        memory, latency, settings = self.memory.text().strip(), self.latency.text().strip(), self.present_settings()
         goal = Goal(
             parse_share("margin", self.margin.text()),
             parse_as(size(1, 1 << 50), "The memory limit", memory) if memory else None,
@@ -119,6 +119,6 @@ class TunePage(ExperimentPage):
         name = QFileDialog.getSaveFileName(self, "Save settings", "tuned.toml", "Settings (*.toml)")[0]
         if name and self.tuning:
             try:
-                save_settings(self.tuning.settings, Path(name))
+                save_settings(self._tuned(self.tuning.settings), Path(name))
             except QmonError as error:
                 self.controller.failed.emit(str(error))

@@ -7,7 +7,7 @@ from qmon.control.watched import Watched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.view import View, opening_span_ns
 from qmon.gui.timeline.widget import Timeline
-from qmon.gui.widgets import column, label, row, tool, yielding
+from qmon.gui.widgets import column, label, row, switch, tool, yielding
 from qmon.model.trace import NONE
 
 
@@ -15,21 +15,20 @@ class TimelinePanel(QWidget):
     def __init__(self, watched: Watched, theme: Theme) -> None:
         super().__init__()
         self.timeline = Timeline(watched, theme)
-        self.freeze = tool("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze, True)
-        self.cursors = tool("Cursors", "Two lines to drag, with the time between them (C).", self.toggle_cursors, True)
-        self.buffers = tool("Buffers", "Show a lane for each buffer of the ring (B).", self.toggle_buffers, True)
+        self.freeze = switch("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze)
+        self.cursors = switch("Cursors", "Two lines to drag, with the time between them (C).", self.toggle_cursors)
+        self.buffers = switch("Buffers", "Show a lane for each buffer of the ring (B).", self.toggle_buffers)
         self.hint = yielding(label(faint=True))
         self.hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self._scroll = QScrollBar(Qt.Orientation.Vertical)
         self._scroll.hide()
         self._scroll.valueChanged.connect(self._scrolled)
         buttons = row(
-            self.freeze,
             tool("10 records", "Zoom to about ten records (Home).", self.fit),
             tool("Whole run", "Zoom out to the whole run (End).", self.show_all),
             tool("−", "Zoom out (−, or the mouse wheel).", lambda: self.zoom(2)),
             tool("+", "Zoom in (+, or the mouse wheel).", lambda: self.zoom(0.5)),
-            self.cursors, self.buffers, (self.hint, 1), spacing=3,
+            self.freeze, self.cursors, self.buffers, (self.hint, 1), spacing=3,
         )  # fmt: skip
         self.setLayout(column(buttons, (row((self.timeline, 1), self._scroll, spacing=0), 1), spacing=3))
         self.timeline.moved.connect(self._show_state)
@@ -103,7 +102,7 @@ class TimelinePanel(QWidget):
         view, history = self.view, self.timeline.watched.history
         if not view.follows:
             view.zoom(history, (opening_span_ns(history, view.end_ns) or view.span_ns) / view.span_ns)
-        view.fits = True
+        view.fits, view.whole = True, False
         self.refresh(at_once=True)
         self.timeline.changed()
 
@@ -111,7 +110,7 @@ class TimelinePanel(QWidget):
         history = self.timeline.watched.history
         follows = self.view.follows and history.finished is None
         self.view.show(0, max(history.now_ns, 10**6))
-        self.view.follows = follows
+        self.view.follows, self.view.whole = follows, True
         self.timeline.changed()
 
     def jump(self, time_ns: int, record: int = NONE) -> None:

@@ -20,6 +20,7 @@ class View:
     span_ns: int = 100_000_000
     follows: bool = True
     fits: bool = True  # the span keeps to about ten buffers' periods
+    whole: bool = False  # the span grows with the run
     cursors_ns: list[int] = field(default_factory=list)
     record: int = NONE
     shows_buffers: bool = False
@@ -40,6 +41,8 @@ class View:
         paced = history.setup is not None and history.setup.paced
         if self.fits and (span_ns := opening_span_ns(history)) and (paced or not 0.7 < span_ns / self.span_ns < 1.4):
             self.span_ns = span_ns
+        if self.whole:
+            self.span_ns = max(_SHORTEST_NS, history.now_ns)
         rolls = self.span_ns >= _ROLLS_FROM_NS and history.finished is None
         start_ns = max(0, history.now_ns - self.span_ns) if rolls else self._trigger_ns(history)
         self.cursors_ns = [cursor + start_ns - self.start_ns for cursor in self.cursors_ns]
@@ -61,17 +64,18 @@ class View:
 
     def show(self, start_ns: int, end_ns: int) -> None:
         self.start_ns, self.span_ns = start_ns, max(_SHORTEST_NS, end_ns - start_ns)
-        self.follows = self.fits = False
+        self.follows = self.fits = self.whole = False
 
     def centre(self, history: History, time_ns: int) -> None:
         """Freeze on a moment, close enough to see single commands."""
         span_ns = min(self.span_ns, opening_span_ns(history, time_ns) or self.span_ns)
         self.start_ns, self.span_ns, self.follows = time_ns - span_ns * 2 // 3, span_ns, False
+        self.fits, self.whole = self.fits or self.whole, False
 
     def zoom(self, history: History, factor: float, at_share: float = 0.5) -> None:
         span_ns = int(np.clip(self.span_ns * factor, _SHORTEST_NS, max(1.05 * history.now_ns, self.span_ns, 1e9)))
         self.start_ns += round((self.span_ns - span_ns) * at_share)
-        self.span_ns, self.fits = span_ns, False
+        self.span_ns, self.fits, self.whole = span_ns, False, False
         self._keep_in_run(history)
         self.follow(history, at_once=True)
 

@@ -1,0 +1,134 @@
+"""The baselines: the same commands with nothing of qmon around them. Only their set-up uses qmon."""
+
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from collections import deque
+from pathlib import Path
+from time import perf_counter
+
+import pyopencl as cl
+
+from qmon.engine.builder import build, draft
+from qmon.engine.feed import PatternFeed
+from qmon.engine.memory import host_blocks
+from qmon.engine.native import loader
+from qmon.sources.sim import Simulator
+
+STAMPS = (cl.profiling_info.QUEUED, cl.profiling_info.SUBMIT, cl.profiling_info.START, cl.profiling_info.END)
+C_CALLS = (
+    "clEnqueueWriteBuffer clEnqueueNDRangeKernel clEnqueueReadBuffer clFlush clWaitForEvents clGetEventProfilingInfo "
+    "clReleaseEvent"
+)
+
+
+class Copies:
+    def __init__(self, device, nbytes):
+        self.queues, self.nbytes = [device.queue(profiling=False) for _ in range(2)], nbytes
+        self.host = host_blocks(self.queues[0], nbytes, 2, pinned=True)
+        self.memory = [cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
+        self.bytes_per_s(True, 0.05)
+
+    def bytes_per_s(self, both_ways, seconds):
+        """Each way. An upload and a download go in pairs, and the pair is done when both are."""
+        flying, count, start = deque(), 0, perf_counter()
+        while perf_counter() - start < seconds:
+            flying.append([cl.enqueue_copy(self.queues[0], self.memory[0], self.host[0], is_blocking=False)])
+            self.queues[0].flush()
+            if both_ways:
+                flying[-1].append(cl.enqueue_copy(self.queues[1], self.host[1], self.memory[1], is_blocking=False))
+                self.queues[1].flush()
+            count += 1
+            if len(flying) > 8:
+                cl.wait_for_events(flying.popleft())
+        for queue in self.queues:
+            queue.finish()
+        return count * self.nbytes / (perf_counter() - start)
+
+
+class Loop:
+    """A workload's upload, kernels and download round a ring, with the four stamps of each command read."""
+
+    def __init__(self, device, settings):
+        feed = PatternFeed(Simulator(settings), settings.record_size // 2)
+        self.built, self.batch = build(device, feed, draft(device, feed, settings)), settings.batch
+        steps = self.built.setup.plan.steps
+        self.data = self.built.blocks[0][: settings.record_size * settings.batch]
+        self.chains = [
+            (
+                slot.commands[0].queue,
+                slot.memory[steps[0].target],
+                [(kernel, steps[at].global_size, steps[at].local_size or None) for at, kernel in slot.kernels.items()],
+                slot.memory[steps[-1].target],
+                slot.results[len(steps) - 1],
+            )
+            for slot in self.built.pipeline.slots
+        ]
+
+    def _enqueue(self, count):
+        queue, samples, kernels, spectra, result = self.chains[count % len(self.chains)]
+        events = [cl.enqueue_copy(queue, samples, self.data, is_blocking=False)]
+        for kernel, whole, group in kernels:
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel, whole, group))
+        events.append(cl.enqueue_copy(queue, result, spectra, is_blocking=False))
+        queue.flush()
+        return events
+
+    @staticmethod
+    def _take(events):
+        events[-1].wait()
+        return [event.get_profiling_info(stamp) for event in events for stamp in STAMPS]
+
+    def records_per_s(self, seconds):
+        flying, count, start = deque(), 0, perf_counter()
+        while perf_counter() - start < seconds:
+            if len(flying) == len(self.chains):
+                self._take(flying.popleft())
+            flying.append(self._enqueue(count))
+            count += 1
+        while flying:
+            self._take(flying.popleft())
+        return count * self.batch / (perf_counter() - start)
+
+    def lost(self, rate, seconds):
+        """Paced by the ring rule: a buffer's records are lost if none is free when their writing begins."""
+        period, buffers = self.batch / rate, len(self.chains)
+        complete, flying, begun, count, lost, start = deque(), deque(), 0, 0, 0, perf_counter()
+        while (now := perf_counter() - start) < seconds:
+            while begun * period <= now:
+                begun += 1
+                if len(complete) + len(flying) < buffers:
+                    complete.append(begun * period)
+                else:
+                    lost += 1
+            if flying and flying[0][-1].command_execution_status == 0:
+                self._take(flying.popleft())
+            if complete and complete[0] <= now:
+                complete.popleft()
+                flying.append(self._enqueue(count))
+                count += 1
+        while flying:
+            self._take(flying.popleft())
+        return lost * self.batch
+
+    def in_c(self):
+        """`records_per_s` as a C function, for a workload of one kernel. None with no compiler."""
+        if not shutil.which("cc"):
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(
+                ["cc", "-O2", "-shared", "-fPIC", "-o", f"{folder}/loop.so", Path(__file__).with_name("loop.c")],
+                check=True,
+            )
+            function = ctypes.CDLL(f"{folder}/loop.so").records_per_s
+        function.restype = ctypes.c_double
+        words = []
+        for queue, samples, [(kernel, [whole], [group])], spectra, result in self.chains:
+            words += [one.int_ptr for one in (queue, samples, kernel, spectra)]
+            words += [self.data.ctypes.data, self.data.nbytes, result.ctypes.data, result.nbytes, whole, group]
+        calls = (ctypes.c_void_p * 7)(
+            *(ctypes.cast(getattr(loader(), name), ctypes.c_void_p) for name in C_CALLS.split())
+        )
+        chains = (ctypes.c_size_t * len(words))(*words)
+        return lambda seconds: function(calls, chains, len(self.chains), ctypes.c_double(seconds))

@@ -1,0 +1,99 @@
+import json
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from qmon.control.engines import own_command
+
+PROMISED = {
+    "records", "lost_upstream", "duration_s", "ended", "records_per_s", "bytes_per_s", "latency_s", "headroom", "overlap",
+    "commands", "queues_used", "bottleneck", "advice",
+}  # fmt: skip
+
+
+def test_a_run_prints_its_summary_and_imports_no_qt(qmon):
+    done = qmon("run", "--records", "20", "--buffers", "32", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0 and done.json.keys() >= PROMISED
+    assert (done.json["records"]["processed"], done.json["ended"], done.json["queues_used"]) == (20, "records", 2)
+    assert "numpy" in done.stderr and "PySide6" not in done.stderr
+
+
+def test_lost_data_gives_status_3_and_says_so_in_words(qmon):
+    done = qmon("run", "--records", "20", "--buffers", "1", "--workload", "copy")
+    assert done.returncode == 3
+    assert "SIMULATED" in done.stdout and "Overrun" in done.stdout
+
+
+def test_flags_win_over_the_settings_file(qmon, tmp_path):
+    (tmp_path / "s.toml").write_text('queues = 5\nbuffers = 9\nrecords = 2\nworkload = "copy"')
+    settings = qmon("run", "--config", "s.toml", "--queues", "1", "--json").json["settings"]
+    assert (settings["queues"], settings["buffers"]) == (1, 9)
+
+
+def test_a_settings_file_runs_no_command_unasked(qmon, tmp_path):
+    (tmp_path / "s.toml").write_text('source = "cmd:mkdir ran"')
+    done = qmon("run", "--config", "s.toml")
+    assert (done.returncode, (tmp_path / "ran").exists()) == (2, False)
+    assert "mkdir ran" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "status", "message"),
+    [
+        ("--device nonesuch", {}, 2, "There is no device 'nonesuch'"),
+        ("--device 77", {}, 2, "There is no device '77'"),
+        ("--records 1", {"PYOPENCL_CTX": "nonesuch"}, 2, "PYOPENCL_CTX=nonesuch names no device"),
+        ("--records 1", {"OCL_ICD_VENDORS": "/none.icd"}, 1, "No OpenCL driver"),
+        ("--source absent.wav", {}, 2, "No such file"),
+        ("--source kept.wav", {}, 2, "not a WAV file"),
+        ("--record-size 1GiB --buffers 1024", {}, 2, "Lower"),
+        ("--record-size 100", {}, 2, "shorter than one FFT"),
+        ("--output kept.wav", {}, 2, "already exists"),
+        ("--queues 0", {}, 2, "from 1 to 16"),
+        ("--quues 2", {}, 2, "--queues"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_still_an_object(qmon, tmp_path, arguments, env, status, message):
+    (tmp_path / "kept.wav").write_text("precious")
+    done = qmon("run", *arguments.split(), "--json", env=env)
+    assert (done.returncode, done.stderr.strip().splitlines()[-1]) == (status, done.json["error"])
+    assert message in done.stderr and done.json.keys() >= PROMISED
+    assert (tmp_path / "kept.wav").read_text() == "precious"
+
+
+def test_devices_and_help(qmon):
+    device = qmon("devices", "--json").json["devices"][0]
+    assert device["name"] in qmon("devices").stdout
+    assert (
+        qmon("run", "--device", device["name"][2:8].upper(), "--records", "1", "--json").json["device"]
+        == device["name"]
+    )
+    assert all(
+        name in qmon("--help").stdout for name in ("gui", "doctor", "compare", "tune", "open", "report", "export")
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends Unix signals")
+@pytest.mark.parametrize("command", ["run", "gui"])
+@pytest.mark.parametrize("number", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
+def test_ctrl_c_drains_and_no_ending_leaves_a_process(tmp_path, command, number):
+    arguments = own_command(command, "--workload", "copy", "--buffers", "1024", "--json", "--output", "out.bin")
+    with subprocess.Popen(
+        arguments, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, stdin=subprocess.DEVNULL
+    ) as process:
+        while not ((tmp_path / "out.bin").exists() and (tmp_path / "out.bin").stat().st_size):
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.05)
+        children = psutil.Process(process.pid).children(recursive=True)
+        for one in [psutil.Process(process.pid), *children * (number == signal.SIGINT)]:
+            one.send_signal(number)
+        output, errors = process.communicate()  # the helper holds these pipes too, until it has gone
+    assert children and b"Traceback" not in errors
+    assert (tmp_path / "out.bin").stat().st_size % 65536 == 0
+    if number == signal.SIGINT:
+        summary = json.loads(output)
+        assert (process.returncode, summary["ended"]) == (0, "stopped")
+        assert summary["records"]["produced"] * 65536 == (tmp_path / "out.bin").stat().st_size

@@ -1,0 +1,66 @@
+from functools import partial
+
+from qmon.experiments.compare import compare
+from qmon.experiments.examination import Bar, Check, Examination
+from qmon.experiments.tune import tune
+from qmon.gui.pages import compare as compare_page
+from qmon.gui.pages import tune as tune_page
+
+
+def test_the_doctor_takes_the_device_and_gives_it_back_when_cancelled(open_window, wait):
+    window = open_window()
+    page, device = window.page("Doctor"), window.controller.watched.history.setup.device
+    page.run_button.click()
+    wait(lambda: page.background.busy)
+    assert window.controller.session is None and not window.toolbar.run.isEnabled()
+    page.cancel_button.click()
+    wait(lambda: page.verdict.text() == "Cancelled." and window.controller.session)
+    check = Check(
+        "key",
+        "Is <it> so?",
+        "yes",
+        "It is.",
+        "No.",
+        "Twice.",
+        (("a",), ("<b>",)),
+        (Bar("Queue 0", "k", "kernel", 0, 9),),
+    )
+    page.show_result(Examination(device, 1, (check,)))
+    assert "Is <it> so?" in page.words.toPlainText() and "<b>" in page.words.toPlainText()
+    assert not page.evidence.grab().isNull()
+
+
+def test_a_comparison_shows_both_timelines_at_one_scale(open_window, wait, monkeypatch):
+    monkeypatch.setattr(compare_page, "compare", partial(compare, trial_s=0.02))
+    page = open_window(running=False, workload="copy", buffers=2).page("Compare")
+    page.b.setText("bufers=3")
+    page.run_button.click()
+    assert "Did you mean buffers" in page.verdict.text()
+    page.b.setText("host-time=20ms")
+    page.run_button.click()
+    wait(lambda: page.result)
+    left, right = page.result.panels
+    left.zoom(2)
+    assert page.verdict.text().startswith("A is faster") and left.view.span_ns == right.view.span_ns
+
+
+def test_a_click_on_the_heat_map_applies_its_cell(open_window, wait, monkeypatch):
+    monkeypatch.setattr(tune_page, "tune", partial(tune, budget_s=2))
+    window = open_window(running=False, workload="copy", rate="max")
+    page = window.page("Tune")
+    for name in ("batch", "layout"):
+        page.locks[name].click()
+    page.run_button.click()
+    wait(lambda: page.tuning)
+    texts = [
+        page.map.item(at, across).text()
+        for at in range(page.map.rowCount())
+        for across in range(page.map.columnCount())
+    ]
+    assert any("measured" in text for text in texts) and any("predicted" in text for text in texts)
+    page.map.cellClicked.emit(2, 1)
+    settings = window.controller.settings
+    assert (f"{settings.queues} queues", f"{settings.buffers} buffers") == (
+        page.map.verticalHeaderItem(2).text(),
+        page.map.horizontalHeaderItem(1).text(),
+    )

@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QColor, QWheelEvent
+from PySide6.QtWidgets import QApplication
+
+from qmon.control.still import Still
+from qmon.gui.theme import load_theme
+from qmon.gui.timeline.describe import describe
+from qmon.gui.timeline.panel import TimelinePanel
+from tests.steady import PERIOD_NS, Steady
+
+THEME = load_theme("dark")
+LEFT = Qt.MouseButton.LeftButton
+
+
+@pytest.fixture
+def show(qtbot):
+    panels = []
+
+    def show(history):
+        panels.append(panel := TimelinePanel(Still(history), THEME))
+        panel.resize(900, 400)
+        panel.show()
+        panel.refresh(at_once=True)
+        panel.timeline.grab()
+        return panel
+
+    yield show
+    for panel in panels:
+        panel.close()
+        panel.deleteLater()
+
+
+def pixels(panel):
+    image = panel.timeline.grab().toImage()
+    return np.frombuffer(image.constBits(), np.uint32).reshape(image.height(), -1).copy()
+
+
+def bar_of(panel, name):
+    panel.timeline.grab()
+    return [bar for bar in panel.timeline.scene.bars if bar.label == name][3]
+
+
+def test_it_opens_on_ten_records_and_a_steady_run_gives_a_steady_picture(show):
+    steady = Steady()
+    panel, pictures = show(steady.run(100)), []
+    for records in (201, 333):
+        steady.run(records)
+        panel.refresh()
+        picture, lane = pixels(panel), panel.timeline.scene.lanes["queue", 0]
+        pictures.append(picture[round(lane.top) + 4])
+    assert panel.view.span_ns == 10 * PERIOD_NS and panel.view.start_ns > 600 * PERIOD_NS
+    assert np.array_equal(*pictures)
+    assert [lane.label for lane in panel.timeline.scene.lanes.values()] == [
+        "Instrument",
+        "Queue 0",
+        "Queue 1",
+        "Device idle",
+        "Host",
+    ]
+
+
+def test_freezing_holds_the_picture_while_the_run_goes_on(show, qtbot):
+    steady = Steady()
+    panel = show(steady.run(100))
+    panel.freeze.click()
+    start_ns = panel.view.start_ns
+    steady.run(500)
+    panel.refresh()
+    assert panel.view.start_ns == start_ns
+    panel.freeze.click()
+    assert panel.view.start_ns > start_ns + 400 * PERIOD_NS
+
+
+@pytest.mark.parametrize("records", [8_017, 200_000])
+def test_zoomed_out_there_are_no_false_gaps_and_one_lost_record_still_shows(show, records):
+    panel = show(Steady().run(records, lost=[records // 2]))
+    panel.view.show(2 * PERIOD_NS, records * PERIOD_NS)
+    picture, scene = pixels(panel), panel.timeline.scene
+    lane, left, right = scene.lanes["queue", 0], round(scene.area.left()), round(scene.area.right())
+    assert not scene.bars
+    assert sum(layer.shares for layer in scene.layers[lane]).mean() == pytest.approx(0.2, abs=0.001)
+    busy = np.isin(
+        picture[round(lane.top) : round(lane.top + lane.height), left:right],
+        [QColor(one).rgba() for one in scene.colours],
+    )
+    gaps = np.flatnonzero(~busy.any(axis=0))
+    lost = np.flatnonzero(picture[round(scene.area.top()), left:right] == QColor(THEME.overrun).rgba())
+    assert len(lost) >= 3 and abs(lost.mean() - (right - left) / 2) < 4
+    assert set(gaps) <= set(lost)
+
+
+def test_hovering_explains_a_command_a_gap_and_a_loss(show):
+    panel = show(Steady().run(100, lost=[95]))
+    scene = panel.timeline.scene
+    words = describe(scene, bar_of(panel, "upload").rect.center())
+    assert all(
+        part in words
+        for part in ("upload", "Queue", "record", "buffer", "100 µs", "64 KiB at 655 MB/s", "enqueue call")
+    )
+    assert "600 µs: the next record was not complete" in describe(scene, bar_of(panel, "no record yet").rect.center())
+    assert "still held record 91" in describe(
+        scene, next(bar for bar in scene.bars if bar.kind == "loss").rect.center()
+    )
+
+
+def test_a_click_traces_a_record_and_a_double_click_zooms_in_on_it(show, qtbot):
+    panel = show(Steady().run(100))
+    bar = bar_of(panel, "busy")
+    qtbot.mouseClick(panel.timeline, LEFT, pos=bar.rect.center().toPoint())
+    assert (panel.view.record, panel.freeze.isChecked()) == (bar.record, True)
+    qtbot.mouseDClick(panel.timeline, LEFT, pos=bar.rect.center().toPoint())
+    assert panel.view.start_ns < bar.row["start"] < panel.view.end_ns < panel.view.start_ns + PERIOD_NS
+
+
+def drag(qtbot, widget, start, end):
+    qtbot.mousePress(widget, LEFT, pos=start)
+    qtbot.mouseMove(widget, end)
+    qtbot.mouseRelease(widget, LEFT, pos=end)
+
+
+def test_cursors_snap_to_a_commands_edges(show, qtbot):
+    panel = show(Steady().run(100))
+    panel.cursors.click()
+    rect, scene = bar_of(panel, "busy").rect, panel.timeline.scene
+    for cursor, x in ((0, rect.left() + 3), (1, rect.right() - 3)):
+        drag(
+            qtbot,
+            panel.timeline,
+            QPoint(round(scene.x(panel.view.cursors_ns[cursor])), 30),
+            QPoint(round(x), round(rect.center().y())),
+        )
+    assert np.diff(panel.view.cursors_ns) == PERIOD_NS // 5
+
+
+def test_dragging_pans_and_the_wheel_zooms_about_the_pointer(show, qtbot):
+    panel = show(Steady().run(1000))
+    start_ns, scene = panel.view.start_ns, panel.timeline.scene
+    drag(qtbot, panel.timeline, QPoint(300, 20), QPoint(700, 20))
+    assert panel.view.start_ns == start_ns - (scene.time_ns(700) - scene.time_ns(300))
+    pixels(panel)
+    under_ns, place = panel.timeline.scene.time_ns(300), QPointF(300, 100)
+    QApplication.sendEvent(
+        panel.timeline,
+        QWheelEvent(
+            place,
+            place,
+            QPoint(),
+            QPoint(0, 240),
+            Qt.MouseButton.NoButton,
+            Qt.KeyboardModifier.NoModifier,
+            Qt.ScrollPhase.NoScrollPhase,
+            False,
+        ),
+    )
+    pixels(panel)
+    assert panel.view.span_ns < 6 * PERIOD_NS
+    assert panel.timeline.scene.time_ns(300) == pytest.approx(under_ns, abs=10)
+
+
+def test_buffer_lanes_come_on_request(show):
+    panel = show(Steady().run(100))
+    panel.buffers.click()
+    pixels(panel)
+    assert [lane.index for lane in panel.timeline.scene.lanes.values() if lane.kind == "buffer"] == [0, 1, 2, 3]
