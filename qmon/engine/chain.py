@@ -16,23 +16,23 @@ class Chain:
     def __init__(self, fill: Fill, slot: Slot, signals: list[cl.Event] | None, since_ns: int) -> None:
         self.fill, self.slot, self.signals, self.since_ns = fill, slot, signals, since_ns
         self.events: list[cl.Event] = []
-        self.calls_ns: list[tuple[int, int]] = []
+        self.calls_ns: list[int] = []  # the start and the end of each enqueue call
         self.enqueued = False
 
     def enqueue(self, one_run: bool = False) -> None:
         """Enqueue the commands that are left, or only those up to the next change of queue."""
-        events, commands, data, signals = self.events, self.slot.commands, self.fill.data, self.signals
-        for command in commands[len(events) :]:
+        events, commands, signals, note = self.events, self.slot.commands, self.signals, self.calls_ns.append
+        for command in commands[len(events) :] if events else commands:
             after = None
             if command.after:
                 after = [events[at] for at in command.after]
             elif signals is not None and command.is_root:
                 after = signals
-            start_ns = perf_counter_ns()
-            events.append(command.enqueue(data, after))
+            note(perf_counter_ns())
+            events.append(command.enqueue(self.fill.data, after))
             if command.ends_run:
                 command.queue.flush()
-            self.calls_ns.append((start_ns, perf_counter_ns()))
+            note(perf_counter_ns())
             if one_run and command.ends_run:
                 break
         self.enqueued = len(events) == len(commands)

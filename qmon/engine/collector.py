@@ -1,22 +1,26 @@
 """Gathering what the scheduler measured into reports."""
 
 from array import array
+from collections.abc import Generator
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
+import pyopencl as cl
 
 from qmon.engine.clock import DeviceClock
 from qmon.model.instrument import Instrument
 from qmon.model.messages import Preview, Report, Setup, Totals
 from qmon.model.ring import Fill
 from qmon.model.samples import Bytes
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, to_rows
+from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, Times, to_rows
 
 _PREVIEW_BURST = 256
 _PREVIEWS_PER_NS = 60e-9
 _PREVIEW_FRAMES = 2048
 _CHEAP_PREVIEW_BYTES = 1 << 16
 _LATENCY_POINTS = 64
+_STAMPS = [int(getattr(cl.profiling_info, name)) for name in ("QUEUED", "SUBMIT", "START", "END")]
 
 
 class Collector:
@@ -24,7 +28,11 @@ class Collector:
 
     def __init__(self, instrument: Instrument, clock: DeviceClock, epoch_ns: int) -> None:
         self._instrument, self._clock, self._epoch_ns = instrument, clock, epoch_ns
-        self.commands, self.fills, self.spans = array("q"), array("q"), array("q")
+        self.fills, self.spans = array("q"), array("q")
+        # Of the commands: each one's record, its place, and the two ends of its enqueue call.
+        self.records, self.places, self.calls = array("q"), array("q"), array("q")
+        self.events: list[cl.Event] = []  # finished, with their stamps not yet read
+        self._stamps = [array("q") for _ in _STAMPS]
         self.preview_credit = float(_PREVIEW_BURST)
         self.occupied = self.holed = self.produced_at_ns = self.processed_at_ns = 0
         self._previews: list[Preview] = []
@@ -61,38 +69,57 @@ class Collector:
             self._previews.append(Preview(fill.record + at, data, None if spectra is None else spectra[at].copy()))
         self.preview_credit -= count * cost
 
-    def report(self, now_ns: int, settled_ns: int, paced: bool) -> Report:
-        instrument, ring = self._instrument, self._instrument.ring
+    def read_stamps(self) -> None:
+        """Many at once, since a loop in C over one call costs a fraction of as many calls from Python."""
+        events, self.events = self.events, []
+        read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in _STAMPS]
+        for column, values in zip(self._stamps, read, strict=True):
+            column.fromlist(values)
+
+    def _take_commands(self) -> Times:
+        if self.events:
+            self.read_stamps()
+        grid = np.empty((len(self.records), len(COMMAND.descr)), np.int64)
+        grid[:, 0], grid[:, 1:5] = self.records, np.reshape(self.places, (-1, 4))
+        grid[:, 5:7] = np.reshape(self.calls, (-1, 2))
+        grid[:, 7:] = self._clock.fit.to_host(np.array(self._stamps, np.int64)).T
+        grid[:, 5:] -= self._epoch_ns
+        for column in (self.records, self.places, self.calls, *self._stamps):
+            del column[:]
+        return grid
+
+    def report(self, now_ns: int, settled_ns: int, paced: bool) -> Generator[None, None, Report]:
+        """It takes what there is in its first step, and yields between the others so that no record waits long."""
+        instrument, ring, before = self._instrument, self._instrument.ring, self._totals
         while instrument.holds:
             hold = instrument.holds.pop()
             if paced:
                 self.span(Activity.HELD, *hold)
-        commands, fills, spans = to_rows(self.commands, COMMAND), to_rows(self.fills, FILL), to_rows(self.spans, SPAN)
-        losses = to_rows(ring.losses, LOSS)
-        del self.commands[:], self.fills[:], self.spans[:], ring.losses[:]
-        for name in ("queued", "submitted", "start", "end"):
-            commands[name] = self._clock.fit.to_host(commands[name]) - self._epoch_ns
-        for name in ("call_start", "call_end"):
-            commands[name] -= self._epoch_ns
-        totals = self._totals
+        grid, listed, lost = self._take_commands(), (self.fills, self.spans), ring.losses
+        self.fills, self.spans, ring.losses = array("q"), array("q"), []
+        ledger, held_ns, holed = replace(ring.ledger), instrument.held_ns if paced else 0, self.holed
+        risen_ns = {"produced_at_ns": self.produced_at_ns, "processed_at_ns": self.processed_at_ns}
+        since_ns, occupied, previews = self._reported_ns, max(self.occupied, ring.occupied), tuple(self._previews)
+        self.preview_credit = min(_PREVIEW_BURST, self.preview_credit + (now_ns - since_ns) * _PREVIEWS_PER_NS)
+        self._reported_ns, self.occupied, self._previews = now_ns, 0, []
+        yield
+        commands, fills, spans, losses = map(to_rows, (grid, *listed, lost), (COMMAND, FILL, SPAN, LOSS))
+        queues_used = before.queues_used.union(np.flatnonzero(np.bincount(grid[:, 2])).tolist())
+        yield
         self._totals = totals = Totals(
-            replace(ring.ledger), totals.latency_ns.copy(), totals.deadline_used.copy(),
-            commands=totals.commands + len(commands),
-            queues_used=totals.queues_used.union(np.flatnonzero(np.bincount(commands["queue"])).tolist()),
-            held_ns=instrument.held_ns if paced else 0, holed=self.holed,
-            produced_at_ns=self.produced_at_ns, processed_at_ns=self.processed_at_ns,
+            ledger, before.latency_ns.copy(), before.deadline_used.copy(), before.commands + len(commands),
+            queues_used, held_ns, holed=holed, **risen_ns,
         )  # fmt: skip
-        _count_latencies(totals, fills[fills["outcome"] == Outcome.PROCESSED])
-        totals.deadline_used.add(np.ones(len(losses)), losses["count"])
-        report = Report(
-            self._reported_ns, now_ns, settled_ns, totals, max(self.occupied, ring.occupied),
+        good = fills["outcome"] == Outcome.PROCESSED
+        _count_latencies(totals, fills if good.all() else fills[good])
+        if lost:
+            totals.deadline_used.add(np.ones(len(losses)), losses["count"])
+        yield
+        return Report(
+            since_ns, now_ns, settled_ns, totals, occupied,
             intake_share=instrument.intake_share(), silent_ns=instrument.silent_ns(now_ns),
-            commands=commands, fills=fills, spans=spans, losses=losses, previews=tuple(self._previews),
+            commands=commands, fills=fills, spans=spans, losses=losses, previews=previews,
         )  # fmt: skip
-        self.preview_credit = min(_PREVIEW_BURST, self.preview_credit + (now_ns - self._reported_ns) * _PREVIEWS_PER_NS)
-        self._previews.clear()
-        self._reported_ns, self.occupied = now_ns, 0
-        return report
 
 
 def _count_latencies(totals: Totals, fills: Rows) -> None:

@@ -135,8 +135,12 @@ class Device:
 def is_complete(event: cl.Event) -> bool:
     status: int = event.command_execution_status
     if status < 0:
-        raise Failure(f"A command failed on the device with status {status}. Check the kernels' indexing and sizes.")
+        raise failed(status)
     return status == 0
+
+
+def failed(status: int) -> Failure:
+    return Failure(f"A command failed on the device with status {status}. Check the kernels' indexing and sizes.")
 
 
 def wait_for(events: list[cl.Event], timeout_s: float) -> None:

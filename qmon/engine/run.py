@@ -1,8 +1,9 @@
 """One run, from opening the device to the last report."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
@@ -63,6 +64,7 @@ class Run:
     def __init__(self, device: Device, settings: Settings, wiring: Wiring) -> None:
         self._device, self._settings, self._wiring = device, settings, wiring
         self._stopped = self._ends_worker = False
+        self._publishing: Iterator[None] = iter(())
         self._stuck: tuple[object, int] = (None, 0)
 
     def go(self) -> str:
@@ -89,7 +91,7 @@ class Run:
                 self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
             self._changer = Changer(device, feed, self._scheduler, send)
             del first  # or its memory would outlive a change
-            stack.callback(lambda: self._publish(perf_counter_ns() - epoch_ns, last=True))
+            stack.callback(self._publish_the_rest)
             stack.callback(self._scheduler.close)
             stack.callback(feed.close)
             self._loop()
@@ -98,12 +100,8 @@ class Run:
         return self._why_ended()
 
     def _loop(self) -> None:
-        instrument, scheduler, changer, collector = (
-            self._feed.instrument,
-            self._scheduler,
-            self._changer,
-            self._collector,
-        )
+        instrument, scheduler = self._feed.instrument, self._scheduler
+        changer, collector, chores = self._changer, self._collector, self._chores()
         advance, step, ring, ledger = instrument.advance, scheduler.step, instrument.ring, instrument.ring.ledger
         epoch_ns, requests = self._epoch_ns, self._wiring.requests
         report_ns, produced, awake_ns, spins = _REPORT_NS, 0, NONE, self._may_spin()
@@ -122,8 +120,10 @@ class Run:
             worked = step(now_ns)
             # A report waits a little for a moment when no record needs the host.
             if now_ns >= report_ns + (_REPORT_NS // 4 if worked else 0):
-                self._tick(now_ns - report_ns + _REPORT_NS)
-                report_ns, spins = now_ns + _REPORT_NS - now_ns % _REPORT_NS, self._may_spin()
+                start_ns = perf_counter_ns() - epoch_ns
+                if report_ns := next(chores):
+                    spins = self._may_spin()
+                collector.span(Activity.REPORT, start_ns, perf_counter_ns() - epoch_ns)
             elif not worked:
                 if not (scheduler.chains or ring.waiting or changer.busy) and instrument.exhausted(now_ns):
                     return
@@ -160,12 +160,23 @@ class Run:
             self._stopped = True
             self._feed.instrument.stop(now_ns)
 
-    def _tick(self, since_last_ns: int) -> None:
-        start_ns = perf_counter_ns() - self._epoch_ns
-        self._watch(since_last_ns)
-        self._clock.update()
-        self._publish(start_ns)
-        self._collector.span(Activity.REPORT, start_ns, perf_counter_ns() - self._epoch_ns)
+    def _chores(self) -> Iterator[int]:
+        """In short steps. Yields when the next one is due, which is 0 in the middle of a report."""
+        last_ns = 0
+        while True:
+            now_ns = perf_counter_ns() - self._epoch_ns
+            self._watch(now_ns - last_ns)
+            self._clock.update()
+            yield 0
+            self._publishing = self._publish()
+            for _ in self._publishing:
+                yield 0
+            last_ns = now_ns
+            yield now_ns + _REPORT_NS - now_ns % _REPORT_NS
+
+    def _publish_the_rest(self) -> None:
+        for _ in itertools.chain(self._publishing, self._publish(last=True)):
+            pass
 
     def _watch(self, since_last_ns: int) -> None:
         """Counts only the time for which this thread was running, so that a suspended engine blames no kernel."""
@@ -177,17 +188,15 @@ class Run:
         if stuck_ns > setup.patience_s * 1e9:
             raise hung(stuck_ns / 1e9)
 
-    def _publish(self, now_ns: int, last: bool = False) -> None:
+    def _publish(self, last: bool = False) -> Iterator[None]:
         feed, chains, setup = self._feed, self._scheduler.chains, self._scheduler.build.setup
         for text in feed.source.news():
             self._wiring.send(Notice(text))
-        oldest = chains[0] if chains and not last else None
-        report = self._collector.report(
-            now_ns, min(now_ns, oldest.since_ns) if oldest else now_ns, setup.rate != MAX_RATE
-        )
-        used = None
+        now_ns, oldest, used = perf_counter_ns() - self._epoch_ns, chains[0] if chains and not last else None, None
         if oldest and oldest.fill.deadline_ns > 0 and oldest.fill.begin_ns >= self._scheduler.disturbed_until_ns:
             used = max(0, now_ns - oldest.fill.complete_ns) / oldest.fill.deadline_ns
+        settled_ns = min(now_ns, oldest.since_ns) if oldest else now_ns
+        report = yield from self._collector.report(now_ns, settled_ns, setup.rate != MAX_RATE)
         lost_upstream = feed.source.lost_upstream if isinstance(feed.source, Stream) else None
         totals = replace(report.totals, padded_bytes=feed.padded_bytes, lost_upstream=lost_upstream)
         self._wiring.send(replace(report, totals=totals, oldest_used=used))

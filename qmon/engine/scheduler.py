@@ -10,14 +10,14 @@ import pyopencl as cl
 from qmon.engine.builder import Build
 from qmon.engine.chain import Chain, QueueThreads
 from qmon.engine.collector import Collector
-from qmon.engine.devices import is_complete, keep_forever
+from qmon.engine.devices import failed, keep_forever
 from qmon.engine.feed import Feed
 from qmon.model.ring import Fill
 from qmon.model.source import Result, ResultWriter
 from qmon.model.trace import NONE, Activity, Outcome
 
-_INFO = cl.profiling_info
-_QUEUED, _SUBMITTED, _START, _END = _INFO.QUEUED, _INFO.SUBMIT, _INFO.START, _INFO.END
+_STATUS = int(cl.event_info.COMMAND_EXECUTION_STATUS)
+_UNREAD_EVENTS = 32
 _PROCESSED, _TAKE = int(Outcome.PROCESSED), int(Activity.TAKE)
 _OUTPUT_SPAN_NS = 20_000_000
 
@@ -44,6 +44,7 @@ class Scheduler:
         if self._threads is not None and build.pipeline is not self.build.pipeline:
             self._threads.close(wait=True)
             self._threads = None
+        self._collector.read_stamps()  # unread events would keep the old pipeline's memory alive
         if self._threads is None and settings.threads == "per-queue":
             self._threads = QueueThreads(settings.queues)
         self.build, self._pipeline, self._arguments = build, build.pipeline, build.arguments
@@ -74,7 +75,9 @@ class Scheduler:
             chain = self.chains[0]
             if chain.enqueued:
                 for at in chain.slot.sinks:
-                    if not is_complete(chain.events[at]):
+                    if status := chain.events[at].get_info(_STATUS):
+                        if status < 0:
+                            raise failed(status)
                         return worked
                 return self._take(chain) or worked
             if self._threads is not None and self._threads.error is not None:
@@ -135,13 +138,14 @@ class Scheduler:
         result = None if self._writer is None else self._copy_result(chain)
         taken_ns = perf_counter_ns() - epoch_ns
         self._instrument.advance(taken_ns)
-        collector.occupied = max(collector.occupied, self._ring.occupied)
+        if self._ring.occupied > collector.occupied:
+            collector.occupied = self._ring.occupied
         self.chains.popleft()
         record, buffer = fill.record, fill.buffer
         if self._ring.take(fill):
             deadline_ns = NONE if fill.begin_ns < self.disturbed_until_ns else fill.deadline_ns
-            collector.fills.extend(
-                (record, fill.count, buffer, _PROCESSED, fill.begin_ns, fill.complete_ns, taken_ns, deadline_ns)
+            collector.fills.fromlist(
+                [record, fill.count, buffer, _PROCESSED, fill.begin_ns, fill.complete_ns, taken_ns, deadline_ns]
             )
             collector.processed_at_ns = taken_ns
             collector.holed += len(fill.holed)
@@ -153,16 +157,15 @@ class Scheduler:
             collector.fill(fill, Outcome.OVERWRITTEN, taken_ns)
         if fill.count:
             self._feed.release(fill)
-            extend = collector.commands.extend
-            for command, event, (call_start_ns, call_end_ns) in zip(slot.commands, chain.events, chain.calls_ns):  # noqa: B905
-                stamp = event.get_profiling_info
-                extend((
-                    record, buffer, command.queue_index, command.stage, command.nbytes, call_start_ns, call_end_ns,
-                    stamp(_QUEUED), stamp(_SUBMITTED), stamp(_START), stamp(_END),
-                ))  # fmt: skip
+            collector.records.fromlist([record] * len(chain.events))
+            collector.places += slot.places
+            collector.calls.fromlist(chain.calls_ns)
+            collector.events += chain.events
         chain.events.clear()
+        if not self.chains or len(collector.events) >= _UNREAD_EVENTS or self._pipeline.per_record:
+            collector.read_stamps()
         end_ns = perf_counter_ns() - epoch_ns
-        collector.spans.extend((record, buffer, NONE, NONE, _TAKE, start_ns, end_ns))
+        collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, end_ns])
         if self._pipeline.per_record:
             slot.free()
             collector.span(Activity.ALLOCATE, end_ns, self._now_ns(), fill)

@@ -1,5 +1,6 @@
 """One buffer of the ring as the device sees it: its memory, its kernels, and the commands of its chain."""
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,8 @@ class Slot:
             )
             for at, (step, place) in enumerate(zip(steps, places, strict=True))
         ]  # fmt: skip
+        # The buffer, queue, stage and bytes of each command, as the trace has them.
+        self.places = array("q", [x for one in self.commands for x in (index, one.queue_index, one.stage, one.nbytes)])
         awaited = {one for step in steps for one in step.after}
         # The chain is complete when these are.
         self.sinks = [

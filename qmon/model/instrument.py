@@ -111,11 +111,21 @@ class PacedInstrument(Instrument):
 
     def advance(self, now_ns: int) -> None:
         ring = self.ring
-        while True:
-            if (fill := ring.writing) is not None:
-                if fill.complete_ns > now_ns:
-                    return
+        if not self._schedule.period_ns and ring.writing is None:
+            # At full speed a record begins, and is complete, as soon as there is a buffer for it.
+            self._begin_ns = now_ns
+            if now_ns >= self._end_ns:
+                self._limit = self._next
+            while ring.occupied < ring.buffers and ring.has_room and self._next < self._limit and not self._paused:
+                ring.begin(fill := Fill(self._next, min(self.batch, self._limit - self._next), now_ns, now_ns), now_ns)
                 ring.complete(fill)
+                self._next += fill.count
+            return
+        while True:
+            if (writing := ring.writing) is not None:
+                if writing.complete_ns > now_ns:
+                    return
+                ring.complete(writing)
             if self._begin_ns > now_ns or self._next >= self._limit or self._paused:
                 return
             if ring.has_room:
@@ -205,7 +215,6 @@ class PacedInstrument(Instrument):
         self.advance(now_ns)
         self._cut_short(now_ns, self._schedule.completed_by(now_ns))
         self._paused = True
-        self._held |= not self._schedule.period_ns
 
     def resume(self, batch: int) -> None:
         self.batch, self._paused = batch, False

@@ -27,18 +27,17 @@ class Schedule:
         self._anchor, self._anchor_ns = 0.0, 0
 
     def _edge_ns(self, record: int, ending: int) -> int:
-        position: float = record + ending
-        if not self._steady:
-            within = record % self._burst
-            late = self._jitter * _uniform(self._seed, record + ending)
-            position = record - within + (within + ending + late) * self._spacing
+        within, late = record % self._burst, self._jitter * _uniform(self._seed, record + ending)
+        position = record - within + (within + ending + late) * self._spacing
         return self._anchor_ns + round((position - self._anchor) * self.period_ns)
 
     def begin_ns(self, record: int) -> int:
+        if self._steady:
+            return self._anchor_ns + round((record - self._anchor) * self.period_ns)
         return self._edge_ns(record, 0)
 
     def complete_ns(self, record: int, count: int) -> int:
-        end_ns = self._edge_ns(record + count - 1, 1)
+        end_ns = self.begin_ns(record + count) if self._steady else self._edge_ns(record + count - 1, 1)
         if self._fill == 1:
             return end_ns
         return end_ns - round((1 - self._fill) * (end_ns - self.begin_ns(record)))

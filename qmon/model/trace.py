@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -62,12 +63,12 @@ LOSS = _row("record count buffer holder outcome start end")
 
 def to_rows(values: Any, dtype: np.dtype[Any]) -> Rows:
     """Rows from integers that are listed row by row."""
-    names = dtype.names or ()
-    grid = np.asarray(values, np.int64).reshape(-1, len(names))
-    rows = np.empty(len(grid), dtype)
-    for index, name in enumerate(names):
-        rows[name] = grid[:, index]
-    return rows
+    return np.asarray(values, np.int64).reshape(-1).view(_wide(dtype)).astype(dtype)
+
+
+@cache
+def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype([(name, np.int64) for name in dtype.names or ()])
 
 
 def merge_losses(losses: Rows, keep: int) -> Rows:

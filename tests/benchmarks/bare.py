@@ -24,8 +24,8 @@ C_CALLS = (
 
 
 class Copies:
-    def __init__(self, device, nbytes):
-        self.queues, self.nbytes = [device.queue(profiling=False) for _ in range(2)], nbytes
+    def __init__(self, device, nbytes, profiling=False):
+        self.queues, self.nbytes = [device.queue(profiling=profiling) for _ in range(2)], nbytes
         self.host = host_blocks(self.queues[0], nbytes, 2, pinned=True)
         self.memory = [cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
         self.bytes_per_s(True, 0.05)
@@ -54,7 +54,8 @@ class Loop:
         feed = PatternFeed(Simulator(settings), settings.record_size // 2)
         self.built, self.batch = build(device, feed, draft(device, feed, settings)), settings.batch
         steps = self.built.setup.plan.steps
-        self.data = self.built.blocks[0][: settings.record_size * settings.batch]
+        nbytes, pool = settings.record_size * settings.batch, self.built.blocks[0]
+        self.records = [pool[at : at + nbytes] for at in range(0, len(pool) - nbytes, nbytes)]
         self.chains = [
             (
                 slot.commands[0].queue,
@@ -68,7 +69,7 @@ class Loop:
 
     def _enqueue(self, count):
         queue, samples, kernels, spectra, result = self.chains[count % len(self.chains)]
-        events = [cl.enqueue_copy(queue, samples, self.data, is_blocking=False)]
+        events = [cl.enqueue_copy(queue, samples, self.records[count % len(self.records)], is_blocking=False)]
         for kernel, whole, group in kernels:
             events.append(cl.enqueue_nd_range_kernel(queue, kernel, whole, group))
         events.append(cl.enqueue_copy(queue, result, spectra, is_blocking=False))
@@ -124,9 +125,9 @@ class Loop:
             function = ctypes.CDLL(f"{folder}/loop.so").records_per_s
         function.restype = ctypes.c_double
         words = []
-        for queue, samples, [(kernel, [whole], [group])], spectra, result in self.chains:
+        for (queue, samples, [(kernel, [whole], [group])], spectra, result), data in zip(self.chains, self.records, strict=False):
             words += [one.int_ptr for one in (queue, samples, kernel, spectra)]
-            words += [self.data.ctypes.data, self.data.nbytes, result.ctypes.data, result.nbytes, whole, group]
+            words += [data.ctypes.data, data.nbytes, result.ctypes.data, result.nbytes, whole, group]
         calls = (ctypes.c_void_p * 7)(
             *(ctypes.cast(getattr(loader(), name), ctypes.c_void_p) for name in C_CALLS.split())
         )
