@@ -89,7 +89,8 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     if holed := totals.holed - acknowledged.holed:
         return State.DATA_LOST, f"Data is missing from {counted(holed, 'record')}."
     if finished:
-        return State.STOPPED, f"Ended: {finished.ended}."
+        clean = setup and totals.ledger.processed and not losses(history)
+        return State.STOPPED, f"Ended: {finished.ended}." + (" No record was lost." if clean else "")
     if setup is None:
         return (
             (State.WATCHING, "Another program's trace.") if history.observed else (State.STARTING, "Building kernels.")

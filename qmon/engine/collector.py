@@ -32,7 +32,7 @@ class Collector:
         # Of the commands: each one's record, its place, and the two ends of its enqueue call.
         self.records, self.places, self.calls = array("q"), array("q"), array("q")
         self.events: list[cl.Event] = []  # finished, with their stamps not yet read
-        self._stamps = [array("q") for _ in _STAMPS]
+        self.stamps = [array("q") for _ in _STAMPS]
         self.preview_credit = float(_PREVIEW_BURST)
         self.occupied = self.holed = self.produced_at_ns = self.processed_at_ns = 0
         self._previews: list[Preview] = []
@@ -73,7 +73,7 @@ class Collector:
         """Many at once, since a loop in C over one call costs a fraction of as many calls from Python."""
         events, self.events = self.events, []
         read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in _STAMPS]
-        for column, values in zip(self._stamps, read, strict=True):
+        for column, values in zip(self.stamps, read, strict=True):
             column.fromlist(values)
 
     def _take_commands(self) -> Times:
@@ -82,9 +82,9 @@ class Collector:
         grid = np.empty((len(self.records), len(COMMAND.descr)), np.int64)
         grid[:, 0], grid[:, 1:5] = self.records, np.reshape(self.places, (-1, 4))
         grid[:, 5:7] = np.reshape(self.calls, (-1, 2))
-        grid[:, 7:] = self._clock.fit.to_host(np.array(self._stamps, np.int64)).T
+        grid[:, 7:] = self._clock.fit.to_host(np.array(self.stamps, np.int64)).T
         grid[:, 5:] -= self._epoch_ns
-        for column in (self.records, self.places, self.calls, *self._stamps):
+        for column in (self.records, self.places, self.calls, *self.stamps):
             del column[:]
         return grid
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
-from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QSlider, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
-from qmon.gui.widgets import column, label, row, tip
+from qmon.gui.widgets import CheckBox, column, label, row, tip
 from qmon.model.settings import FLAG, Kind, Option, Settings
 
 _NAMES = {"fft_size": "FFT size", "dtype": "Sample type", "param": "Parameters", "force": "Replace files"}
@@ -81,7 +81,7 @@ class ChoiceField(Field):
 class FlagField(Field):
     def __init__(self) -> None:
         super().__init__()
-        self.box = QCheckBox()
+        self.box = CheckBox()
         self.box.clicked.connect(lambda on: self.edited.emit(FLAG.show(on)))
         self.setLayout(row(self.box))
 

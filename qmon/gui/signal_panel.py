@@ -17,6 +17,7 @@ _LEFT_PX = 38
 _WAVEFORM_POINTS = 256
 _SPECTRUM_POINTS = 1024
 _RANGE_DB = 120
+_ON_DEVICE = "No waveform: it stays on the device"
 
 
 class SignalPanel(QWidget):
@@ -79,7 +80,9 @@ class SignalPanel(QWidget):
         if source is None or (picture := history.signal.picture(self.channel.value())) is None:
             for item in (self._quadrature, self._samples, self.curve, self.image):
                 item.clear()
-            self._set_titles("Waveform: no samples yet", "Spectrum", "Waterfall")
+            self._set_titles(
+                _ON_DEVICE if source and source.peer else "Waveform: no samples yet", "Spectrum", "Waterfall"
+            )
             return
         unit = "cycles/sample"
         self._unit = 1.0
@@ -87,9 +90,8 @@ class SignalPanel(QWidget):
             power = int(np.clip(math.log10(max(1, np.abs(picture.frequencies).max())) // 3, 0, 4))
             unit, self._unit = ("Hz", "kHz", "MHz", "GHz", "THz")[power], 1000.0**power
         spectrum = f"Spectrum, dB by {unit}" if picture.from_device else f"Host FFT, dB by {unit}"
-        self._set_titles(
-            "Waveform" + (", I and Q" if source.format.components == 2 else ""), spectrum, "Waterfall, newest on top"
-        )
+        waveform = "Waveform, I and Q" if source.format.components == 2 else "Waveform"
+        self._set_titles(_ON_DEVICE if source.peer else waveform, spectrum, "Waterfall, newest on top")
         self._show_waveform(picture)
         self._show_spectra(picture)
 

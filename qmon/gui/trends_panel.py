@@ -26,6 +26,13 @@ _TITLES = (("Records/s", "processed", "offered"), ("", "Latency", "deadline"), (
 
 class _TimeAxis(pg.AxisItem):  # type: ignore[misc]
     history = History()
+    _origin_s: float | None = None
+
+    def follow(self, history: History) -> None:
+        self.history = history
+        if history.wall_time_s != self._origin_s:  # the axis keeps its picture until its range changes
+            self._origin_s, self.picture = history.wall_time_s, None
+            self.update()
 
     def tickValues(self, low: float, high: float, size: float) -> list[tuple[float, list[float]]]:
         step_s, offset_s = clock_step_s((high - low) * 72 / max(1, size)), (self.history.wall_time_s or 0) % 86400
@@ -121,7 +128,7 @@ class TrendsPanel(QWidget):
                 y = (np.floor(known.min()) - 0.1, np.ceil(known.max()) + 0.2) if len(known) else (-4.1, -0.8)
             else:
                 y = (0, float(f"{1.15 * known.max(initial=1):.2g}"))
-            trend.axis.history = history
+            trend.axis.follow(history)
             set_range(trend.plot, (start_ns / 1e9, (start_ns + length_ns) / 1e9), y)
             for item, values in ((trend.value, value), (trend.limit, limit)):
                 # Results come seldom at slow rates, so their points are joined across the times that have none.

@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFont, QPalette
+from PySide6.QtGui import QFont, QPaintEvent, QPalette
 from PySide6.QtWidgets import (
     QBoxLayout,
     QCheckBox,
@@ -16,6 +16,9 @@ from PySide6.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QStyle,
+    QStyleOptionButton,
+    QStylePainter,
     QToolButton,
     QWidget,
 )  # fmt: skip
@@ -56,8 +59,19 @@ def button(text: str, help: str, act: Callable[[], object]) -> QPushButton:
     return result
 
 
-def switch(text: str, help: str, act: Callable[[], object]) -> QCheckBox:
-    result = QCheckBox(text)
+class CheckBox(QCheckBox):
+    """Fusion outlines the box in a darker shade of the window, which a dark theme cannot show."""
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        option = QStyleOptionButton()
+        self.initStyleOption(option)
+        option.palette.setColor(QPalette.ColorRole.Window, option.palette.placeholderText().color())
+        with QStylePainter(self) as painter:
+            painter.drawControl(QStyle.ControlElement.CE_CheckBox, option)
+
+
+def switch(text: str, help: str, act: Callable[[], object]) -> CheckBox:
+    result = CheckBox(text)
     result.setToolTip(tip(help))
     result.clicked.connect(lambda: act())
     return result

@@ -147,7 +147,11 @@ class Run:
 
     def _report(self):
         settled_ns = self._chains[0][1][0][5] if self._chains else self._now_ns
-        self._tell(self._collector.report(self._now_ns, settled_ns, self.settings.rate != MAX_RATE))
+
+        def steps():
+            self._tell((yield from self._collector.report(self._now_ns, settled_ns, self.settings.rate != MAX_RATE)))
+
+        list(steps())
 
     def _loop(self, then):
         instrument, ring, chains, stalls = self._instrument, self._ring, self._chains, deque(self.rig.stalls)
@@ -209,7 +213,12 @@ class Run:
         if taken.begin_ns < self._disturbed_ns:
             taken.deadline_ns = NONE
         self._collector.fill(taken, Outcome.PROCESSED if self._ring.take(taken) else Outcome.OVERWRITTEN, self._now_ns)
-        self._collector.commands.extend(value for row in rows for value in row)
+        for row in rows:
+            self._collector.records.append(row[0])
+            self._collector.places.extend(row[1:5])
+            self._collector.calls.extend(row[5:7])
+            for column, stamp in zip(self._collector.stamps, row[7:], strict=True):
+                column.append(stamp)
 
 
 def kernel(time, **more):

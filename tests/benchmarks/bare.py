@@ -125,7 +125,9 @@ class Loop:
             function = ctypes.CDLL(f"{folder}/loop.so").records_per_s
         function.restype = ctypes.c_double
         words = []
-        for (queue, samples, [(kernel, [whole], [group])], spectra, result), data in zip(self.chains, self.records, strict=False):
+        for (queue, samples, [(kernel, [whole], [group])], spectra, result), data in zip(
+            self.chains, self.records, strict=False
+        ):
             words += [one.int_ptr for one in (queue, samples, kernel, spectra)]
             words += [data.ctypes.data, data.nbytes, result.ctypes.data, result.nbytes, whole, group]
         calls = (ctypes.c_void_p * 7)(

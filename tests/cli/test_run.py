@@ -9,8 +9,8 @@ import pytest
 from qmon.control.engines import own_command
 
 PROMISED = {
-    "records", "lost_upstream", "duration_s", "ended", "records_per_s", "bytes_per_s", "latency_s", "headroom", "overlap",
-    "commands", "queues_used", "bottleneck", "advice",
+    "records", "lost_upstream", "duration_s", "ended", "records_per_s", "bytes_per_s", "latency_s", "headroom",
+    "overlap", "commands", "queues_used", "bottleneck", "advice",
 }  # fmt: skip
 
 

@@ -55,8 +55,15 @@ def test_changes_lose_no_record_and_shift_none(start, change, tmp_path, submit):
         source=tmp_path / "in.bin", loop=True, output=tmp_path / "out.bin", workload="copy", record_size=256, rate=200,
         buffers=1024, submit=submit,
     )  # fmt: skip
-    for options in ({"queues": 5}, {"batch": 7, "buffers": 300}, {"rate": 900}, {"layout": "per-stage", "threads": "per-queue"},
-                    {"workload": "busy", "kernel_time": "10us"}, {"kernel_time": "50us"}, {"memory": "pageable", "batch": 4}):  # fmt: skip
+    for options in (
+        {"queues": 5},
+        {"batch": 7, "buffers": 300},
+        {"rate": 900},
+        {"layout": "per-stage", "threads": "per-queue"},
+        {"workload": "busy", "kernel_time": "10us"},
+        {"kernel_time": "50us"},
+        {"memory": "pageable", "batch": 4},
+    ):
         assert change(session, **options).kind == "change"
     ledger = finish(session)
     assert ledger.lost == 0

@@ -16,7 +16,10 @@ WORKLOAD = """
 program = "fault.cl"
 parameters.broken = { default = 0, min = 0, max = 1 }
 buffers.data = "input_bytes"
-stages = [{ name = "up", upload = "data" }, { name = "fault", kernel = "fault", args = ["data", "broken"], global_size = 1 }]
+stages = [
+    { name = "up", upload = "data" },
+    { name = "fault", kernel = "fault", args = ["data", "broken"], global_size = 1 },
+]
 """
 FAULTS = {
     "crash": "if (broken) data[1L << 45] = 1;",
@@ -125,12 +128,9 @@ def test_an_allocation_that_fails_refuses_the_change(settings, until):
 def test_a_jump_of_the_wall_clock_changes_nothing(settings, until, monkeypatch):
     with closing(Session(settings(workload="copy", engine="thread", buffers=1024, records=40))) as session:
         until(session, lambda: session.history.totals.ledger.processed)
-        for name in ("time", "time_ns"):
-            monkeypatch.setattr(
-                time,
-                name,
-                lambda real=getattr(time, name), unit=10**9 if name == "time_ns" else 1: real() - 3600 * unit,
-            )
+        real_ns = time.time_ns
+        monkeypatch.setattr(time, "time_ns", lambda: real_ns() - 3600 * 10**9)
+        monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
         session.wait()
     history = session.history
     assert (history.totals.ledger.processed, history.finished.ended) == (40, "records")

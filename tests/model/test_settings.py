@@ -58,8 +58,14 @@ def test_any_text_is_refused_or_survives_being_written_back(name, text):
 
 @pytest.mark.parametrize(
     ("shown", "text"),
-    [(units.format_ns(1234567), "1.23 ms"), (units.format_ns(999), "999 ns"), (units.format_bytes(3 << 20), "3 MiB"),
-     (units.format_byte_rate(5.4e10), "54 GB/s"), (units.format_rate(21000.4), "21,000"), (units.format_rate(0.05), "0.05")],
-)  # fmt: skip
+    [
+        (units.format_ns(1234567), "1.23 ms"),
+        (units.format_ns(999), "999 ns"),
+        (units.format_bytes(3 << 20), "3 MiB"),
+        (units.format_byte_rate(5.4e10), "54 GB/s"),
+        (units.format_rate(21000.4), "21,000"),
+        (units.format_rate(0.05), "0.05"),
+    ],
+)
 def test_figures_as_they_are_read(shown, text):
     assert shown == text

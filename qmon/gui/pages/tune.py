@@ -7,14 +7,14 @@ from pathlib import Path
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QBrush, QColor
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QHeaderView, QTableWidget, QTableWidgetItem
+from PySide6.QtWidgets import QFileDialog, QHeaderView, QTableWidget, QTableWidgetItem
 
 from qmon.experiments.job import Job
 from qmon.experiments.tune import TUNED, Cell, Goal, Tuning, tune
 from qmon.gui.controller import Controller
 from qmon.gui.pages.base import ExperimentPage
 from qmon.gui.theme import Theme
-from qmon.gui.widgets import button, column, entry, label, row, tip
+from qmon.gui.widgets import CheckBox, button, column, entry, label, row, tip
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings, parse_as, parse_share, seconds, size
 from qmon.model.units import counted, format_rate
@@ -38,7 +38,7 @@ class TunePage(ExperimentPage):
         self.margin = entry("25%", "The least headroom that counts as holding the rate.", width_px=60)
         self.memory = entry("", "The most memory for the ring, as in 256MiB.", "none", 90)
         self.latency = entry("", "The highest p99 latency, as in 10ms.", "none", 90)
-        self.locks = {name: QCheckBox(name) for name in TUNED}
+        self.locks = {name: CheckBox(name) for name in TUNED}
         for name, box in self.locks.items():
             box.setToolTip(tip(f"Keep the present {name}."))
         self.apply_button = button(

@@ -73,7 +73,7 @@ class View:
         self.fits, self.whole = self.fits or self.whole, False
 
     def zoom(self, history: History, factor: float, at_share: float = 0.5) -> None:
-        span_ns = int(np.clip(self.span_ns * factor, _SHORTEST_NS, max(1.05 * history.now_ns, self.span_ns, 1e9)))
+        span_ns = int(np.clip(self.span_ns * factor, _SHORTEST_NS, max(1.05 * history.now_ns, self.span_ns, 1e10)))
         self.start_ns += round((self.span_ns - span_ns) * at_share)
         self.span_ns, self.fits, self.whole = span_ns, False, False
         self._keep_in_run(history)
