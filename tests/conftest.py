@@ -16,6 +16,7 @@ from qmon.control.session import Session
 from qmon.model.settings import Settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child processes would compile qmon anew
 os.environ["XDG_CONFIG_HOME"] = (_CONFIG := tempfile.TemporaryDirectory()).name  # not the user's own remembered layout
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

@@ -49,6 +49,8 @@ class Scheduler:
             self._threads = QueueThreads(settings.queues)
         self.build, self._pipeline, self._arguments = build, build.pipeline, build.arguments
         self._pre_armed, self._host_time_s = settings.submit == "pre-armed", settings.host_time
+        # Reading stamps in bulk is cheaper, but stalls the host for longer than a short ring can bear.
+        self._unread_events = 0 if build.pipeline.per_record else min(_UNREAD_EVENTS, settings.buffers)
 
     def step(self, now_ns: int) -> bool:
         """Start at most one chain and take at most one. Returns whether there was anything to do."""
@@ -162,7 +164,7 @@ class Scheduler:
             collector.calls.fromlist(chain.calls_ns)
             collector.events += chain.events
         chain.events.clear()
-        if not self.chains or len(collector.events) >= _UNREAD_EVENTS or self._pipeline.per_record:
+        if not self.chains or len(collector.events) >= self._unread_events:
             collector.read_stamps()
         end_ns = perf_counter_ns() - epoch_ns
         collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, end_ns])

@@ -35,11 +35,13 @@ class _TimeAxis(pg.AxisItem):  # type: ignore[misc]
             self.update()
 
     def tickValues(self, low: float, high: float, size: float) -> list[tuple[float, list[float]]]:
+        if high - low < 2:
+            return [(0, [(low + high) / 2])]
         step_s, offset_s = clock_step_s((high - low) * 72 / max(1, size)), (self.history.wall_time_s or 0) % 86400
         return [(step_s, np.arange(low + -(low + offset_s) % step_s, high, step_s).tolist())]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        texts = [time_of_day(self.history, round(value * 1e9) + 10**6) for value in values]
+        texts = [time_of_day(self.history, round(value * 1e9) + 1000, 0 if spacing else 3) for value in values]
         return [text.removesuffix(":00") if spacing >= 60 else text for text in texts]
 
 
@@ -104,8 +106,9 @@ class TrendsPanel(QWidget):
                 self.picked.emit(round(trend.plot.vb.mapSceneToView(event.scenePos()).x() * 1e9))
 
     def refresh(self, history: History, view: View) -> None:
-        length_ns = _RANGES_S[self.range.currentText()] * 10**9 or max(history.now_ns, 10**8)
-        length_ns = min(length_ns, max(_YOUNG_NS, 1 << history.now_ns.bit_length()))
+        length_ns = _RANGES_S[self.range.currentText()] * 10**9 or history.now_ns or _YOUNG_NS
+        room_ns = history.now_ns if history.finished else max(_YOUNG_NS, 1 << history.now_ns.bit_length())
+        length_ns = min(length_ns, room_ns or _YOUNG_NS)
         start_ns = max(0, history.now_ns - length_ns)
         points = max(1, min(_POINTS, int(length_ns / max(1, _POINT_PERIODS * history.period_ns))))
         series = history.trends.series(start_ns, start_ns + length_ns, points)
@@ -133,13 +136,11 @@ class TrendsPanel(QWidget):
             for item, values in ((trend.value, value), (trend.limit, limit)):
                 # Results come seldom at slow rates, so their points are joined across the times that have none.
                 shown = np.isfinite(values) if item is trend.value else np.ones(len(values), bool)
-                item.setData(
-                    *(
-                        (series.time_s[shown], np.where(np.isfinite(values), values, np.nan)[shown])
-                        if len(known)
-                        else ([], [])
-                    )
-                )
+                shown &= len(known) > 0
+                times_s, points_y = series.time_s[shown], np.where(np.isfinite(values), values, np.nan)[shown]
+                if len(times_s) == 1:  # it stands for all the time up to it
+                    times_s, points_y = np.array([start_ns / 1e9, times_s[0]]), np.repeat(points_y, 2)
+                item.setData(times_s, points_y)
             for item, times_s, share in (
                 (trend.losses, losses_s, 0.08),
                 (trend.changes, changes_s, 1),

@@ -23,6 +23,7 @@ def main():
     if unknown := set(options.parts) - set(modules):
         parser.error(f"there is no part {unknown.pop()}")
     sys.path.append(str(Path(__file__).parents[2]))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed qmon is compiled, as the baseline's libraries are
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     if len(options.parts) == 1:

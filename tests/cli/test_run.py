@@ -71,9 +71,7 @@ def test_devices_and_help(qmon):
         qmon("run", "--device", device["name"][2:8].upper(), "--records", "1", "--json").json["device"]
         == device["name"]
     )
-    assert all(
-        name in qmon("--help").stdout for name in ("gui", "doctor", "compare", "tune", "open", "report", "export")
-    )
+    assert {"gui", "doctor", "compare", "tune", "open", "report", "export"} <= set(qmon("--help").stdout.split())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends Unix signals")
@@ -97,3 +95,23 @@ def test_ctrl_c_drains_and_no_ending_leaves_a_process(tmp_path, command, number)
         summary = json.loads(output)
         assert (process.returncode, summary["ended"]) == (0, "stopped")
         assert summary["records"]["produced"] * 65536 == (tmp_path / "out.bin").stat().st_size
+
+
+def test_a_suspended_window_holds_up_no_record_and_misses_no_count(tmp_path):
+    options = "--workload copy --record-size 64 --rate 2000 --records 4000 --buffers 1024 --on-overrun wait"
+    arguments = own_command("gui", *options.split(), "--json", "--output", "out.bin", "--screenshot", "end.png")
+
+    def wait_for_bytes(count):
+        while not ((tmp_path / "out.bin").exists() and (tmp_path / "out.bin").stat().st_size >= count):
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.02)
+
+    with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as process:
+        wait_for_bytes(0)
+        (window := psutil.Process(process.pid)).suspend()
+        try:
+            wait_for_bytes(4000 * 64)
+        finally:
+            window.resume()
+        summary = json.loads(process.communicate()[0])
+    assert (summary["records"]["produced"], summary["records"]["processed"], summary["commands"]) == (4000, 4000, 8000)
