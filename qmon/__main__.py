@@ -2,15 +2,18 @@
 
 import sys
 
-from qmon.control import helper
-
 
 def main() -> None:
-    if sys.argv[1:2] == [helper.HELPER_FLAG]:
-        helper.main(int(sys.argv[2]))
-    from qmon.cli import app
+    try:  # the imports take long enough for Ctrl-C to fall among them
+        from qmon.control import helper
 
-    app.main()
+        if sys.argv[1:2] == [helper.HELPER_FLAG]:
+            helper.main(int(sys.argv[2]))
+        from qmon.cli import app
+
+        app.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

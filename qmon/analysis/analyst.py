@@ -20,7 +20,7 @@ from qmon.analysis.table import pick
 from qmon.analysis.waits import explain
 from qmon.model.messages import Setup, Totals
 from qmon.model.settings import MAX_RATE
-from qmon.model.trace import NONE, Outcome, Rows
+from qmon.model.trace import CARD_STOPPED, NONE, Outcome, Rows
 from qmon.model.units import format_ns
 
 _INTERVAL_NS = 1_000_000_000
@@ -28,6 +28,7 @@ _WINDOW_NS = 3_000_000_000
 _WINDOW_PERIODS = 30
 _WINDOW_COMMANDS = 4000
 _SETTLING_NS = 300_000_000
+_DRAIN_MARGIN = 1.5
 
 
 def _narrow(history: History, start_ns: int, end_ns: int, since_ns: int = 0) -> Slice:
@@ -62,6 +63,8 @@ def predictor_for(history: History, piece: Slice) -> Predictor | None:
 
 def _what_held(history: History, episode: Episode) -> str:
     """Empty until the record that held the buffer has come through."""
+    if episode.holder == CARD_STOPPED:
+        return "The card was stopped for a change of settings."
     fills = history.detail.fills.between(episode.start_ns - 1, episode.start_ns)
     if not len(fills := fills[fills["record"] == episode.holder]):
         return ""
@@ -70,7 +73,7 @@ def _what_held(history: History, episode: Episode) -> str:
     if fills["outcome"][0] == Outcome.ABORTED:
         return f"{text}, until the run failed."
     if deadline_ns != NONE and end_ns - complete_ns > deadline_ns:
-        text += f", past a deadline of {format_ns(deadline_ns)}"
+        text += f", {format_ns(end_ns - complete_ns - deadline_ns)} past its deadline"
     piece = _narrow(history, complete_ns, end_ns)
     if not (legs := critical_path(piece, explain(piece), episode.holder)):
         return f"{text}."
@@ -92,7 +95,9 @@ class Analyst:
         self._due_ns, self._done = _INTERVAL_NS, False
         self._lost_by_cause: Counter[str] = Counter()
         self._by_cause: dict[str, Assessment] = {}
-        self._held_by: dict[int, str] = {}  # by the start of an episode
+        self._told: dict[int, tuple[str, Assessment]] = {}  # by the start of an episode, with what held it
+        self._overloaded: Setup | None = None  # the settings before these, until their backlog has had time to drain
+        self._drained = 0, Totals()  # when that was, and the totals then
 
     @property
     def overall(self) -> Assessment:
@@ -107,6 +112,8 @@ class Analyst:
         if (setup := history.setup) is None or self._done:
             return
         if (since_ns := history.setups[-1][0]) != self._since_ns:
+            if self.current.sustained:
+                self._overloaded = history.setup_at(since_ns - 1)
             self._since_ns, self._after_loss, self._buffers_needed, self.current = since_ns, False, 0, Assessment()
             self._note_look()
         self._done = history.finished is not None
@@ -124,7 +131,13 @@ class Analyst:
         history, marks = self._history, self._history.episodes.marks
         losses = pick(marks, marks["end"] > self._last_loss_ns)
         lost = _overruns(history.totals) - _overruns(self._totals)
-        if lost and len(losses):
+        if (planned := losses["holder"] == CARD_STOPPED).any():  # the pipeline is not to blame for these
+            lost, losses = lost - int(losses["count"][planned].sum()), pick(losses, ~planned)
+            self._explain_episodes(Assessment())
+        if self._overloaded and self._draining(setup, self._overloaded):
+            self._explain_episodes(Assessment())
+            return True
+        if lost > 0 and len(losses):
             return self._look_at_losses(setup, losses, lost, last)
         if self._after_loss:
             return True
@@ -135,22 +148,35 @@ class Analyst:
             self.current = Assessment("source" if shortfall(history) else "none")
         return True
 
+    def _draining(self, setup: Setup, before: Setup) -> bool:
+        """A cured overload leaves a full ring, which loses records and headroom through no fault of the cure."""
+        history, predictor = self._history, predictor_for(self._history, window(self._history))
+        if predictor is not None:
+            spare = predictor.capacity(setup.settings) - self._rate(setup, predictor.profile.backlogged)
+            if spare <= 0:
+                self._overloaded = None
+                return False
+            backlog_ns = _DRAIN_MARGIN * 1e9 * before.settings.buffers * before.settings.batch / spare
+            if history.now_ns > self._since_ns + (before.deadline_ns or 0) + backlog_ns:
+                self._overloaded, self._drained = None, (history.now_ns, history.totals)
+        return True
+
     def _look_at_losses(self, setup: Setup, losses: Rows, lost: int, last: bool) -> bool:
         history, largest = self._history, losses[losses["count"].argmax()]
         # The rows that explain an overrun come in after it.
         if not last and history.report.settled_ns < largest["end"] + _SETTLING_NS:
             return False
         if (case := self._case(setup, losses, max(int(largest["start"]), self._looked_ns))) is None:
-            self._explain_episodes("")
+            self._explain_episodes(Assessment())
             return True
         assessment = assess(case)
-        self._explain_episodes(assessment.outlook)
         cause, needed = assessment.advice[0].cause, case.buffers_needed if case.paced and not case.overloaded else 0
         # The advice after a shorter stall would not cover a longer one before it.
         if 0 < needed < self._buffers_needed:
             cause = self.current.advice[0].cause
         else:
             self.current, self._after_loss, self._buffers_needed = assessment, True, needed
+        self._explain_episodes(self.current)
         self._lost_by_cause[cause] += lost
         self._by_cause[cause] = self.current
         return True
@@ -159,7 +185,7 @@ class Analyst:
         history, totals = self._history, self._history.totals
         if setup.rate == MAX_RATE or totals.held_ns > self._totals.held_ns:
             return True
-        left = headroom(totals, history.recent[0][1])
+        left = headroom(totals, max(history.recent[0], self._drained, key=lambda pair: pair[0])[1])
         return history.pressure.time_left_s is not None or (left is not None and left < 1 - RISKY_SHARE)
 
     def _rate(self, setup: Setup, backlogged: bool) -> float:
@@ -179,7 +205,9 @@ class Analyst:
             return None
         rate = self._rate(setup, predictor.profile.backlogged)
         fills = history.detail.fills.between(min(piece.start_ns, self._looked_ns), history.now_ns)
-        fills = pick(fills, (fills["complete"] >= self._since_ns) & (fills["outcome"] != Outcome.ABORTED))
+        fills = pick(
+            fills, (fills["complete"] >= max(self._since_ns, self._drained[0])) & (fills["outcome"] != Outcome.ABORTED)
+        )
         calm_ns = calm_times(fills)
         # An overload from which the run has recovered was brief, and the time since shows the real capacity.
         if len(losses) and len(calm_ns := calm_ns[calm_ns > losses["end"].max()]) and overloaded(predictor, rate):
@@ -188,9 +216,14 @@ class Analyst:
                 piece, predictor = later, recovered
         return Case(predictor, measure_load(piece), rate, fills, losses)
 
-    def _explain_episodes(self, outlook: str) -> None:
-        history, known = self._history, self._held_by
-        episodes = [episode for episode in history.episodes.all[-3:] if episode.end_ns > self._last_loss_ns]
-        self._held_by = {one.start_ns: known.get(one.start_ns) or _what_held(history, one) for one in episodes}
-        for episode in episodes:
-            episode.explanation = f"{self._held_by[episode.start_ns]} {outlook}".strip()
+    def _explain_episodes(self, assessment: Assessment) -> None:
+        """An overload stays one, although its last losses, as it is being cured, look like those of a short ring."""
+        history, known, self._told = self._history, self._told, {}
+        for episode in history.episodes.all[-3:]:
+            held, verdict = known.get(episode.start_ns, ("", Assessment()))
+            if episode.end_ns > self._last_loss_ns:
+                held = held or _what_held(history, episode)
+                if assessment.sustained or (assessment.outlook and not verdict.sustained):
+                    verdict = assessment
+                episode.explanation = f"{held} {verdict.outlook}".strip()
+            self._told[episode.start_ns] = held, verdict

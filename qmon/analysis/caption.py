@@ -9,6 +9,7 @@ from qmon.model.messages import Setup
 from qmon.model.settings import OPTIONS, Settings
 from qmon.model.units import format_bytes, format_ns
 
+MEASURED = ("Records", "Lost upstream", "Holes", "Throughput", "Latency", "Headroom")
 _ALWAYS = ("queues", "buffers", "batch", "layout")
 _WHEN_CHANGED = ("param", "threads", "submit", "memory", "allocate", "host_time", "engine", "fill", "jitter", "burst")
 
@@ -37,11 +38,7 @@ def caption(history: History, start_ns: int, end_ns: int, note: str = "") -> lis
     if history.wall_time_s is not None:
         moment = datetime.fromtimestamp(history.wall_time_s + max(0, start_ns) / 1e9).astimezone()
         when = f"from {moment.isoformat(' ', 'milliseconds')}"
-    counts = [
-        f"{label}: {rows[label]}"
-        for label in ("Records", "Lost upstream", "Throughput", "Latency", "Headroom")
-        if label in rows
-    ]
+    counts = [f"{label}: {rows[label].rstrip('.')}" for label in MEASURED if label in rows]
     lines = [
         " · ".join(filter(None, [history.title, rows.get("Device")])),
         describe_setup(setup) if setup else f"Commands: {rows['Commands']}",

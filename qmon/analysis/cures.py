@@ -86,7 +86,7 @@ def _ring(case: Case) -> _Finding:
     settings, needed = case.settings, case.buffers_needed
     deadline_ns = (settings.buffers - settings.fill) * case.period_ns
     cause, bottleneck = "buffers", "ring"
-    evidence = f"Results took up to {format_ns(case.worst_ns)}, and the deadline is {format_ns(deadline_ns)}."
+    evidence = f"Results took up to {format_ns(case.worst_ns)}, and the ring lasts {format_ns(deadline_ns)}."
     if (case.usual.headroom or 0) > 1 - RISKY_SHARE:
         if case.stall_ns > deadline_ns / 2:
             cause, bottleneck = "stall", case.profile.stalled

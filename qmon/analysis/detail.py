@@ -30,6 +30,7 @@ class Slice:
     losses: Rows
     in_order: bool = True
     flat_out: bool = False  # the source is only ever waiting for a buffer
+    drained: bool = False  # the trace already shows every record that a live source has sent
 
 
 class Detail:

@@ -1,7 +1,7 @@
 """All that is known of one run, whether it is live, recorded or another program's. Its memory is bounded."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from qmon.analysis.detail import MAX_ROWS, Detail, Slice
@@ -99,7 +99,8 @@ class History:
     def slice(self, start_ns: int, end_ns: int) -> Slice:
         setup = self.setup_at(end_ns)
         in_order = setup is None or setup.settings.layout != "out-of-order"
-        return self.detail.slice(start_ns, end_ns, self.stages, in_order, setup is not None and setup.rate == MAX_RATE)
+        piece = self.detail.slice(start_ns, end_ns, self.stages, in_order, setup is not None and setup.rate == MAX_RATE)
+        return replace(piece, drained=self.report.silent_ns > 0 and not self.totals.ledger.in_flight)
 
     def add(self, message: Message) -> None:
         match message:

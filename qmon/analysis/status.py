@@ -58,6 +58,8 @@ def losses(history: History) -> int:
 def status(history: History, acknowledged: Totals | None = None) -> Status:
     totals, setup, now_ns = history.totals, history.setup, history.now_ns
     state, reason = _state(history, acknowledged or Totals())
+    if state in (State.OVERRUN, State.DATA_LOST) and not history.finished:  # a flag must not hide what is going on now
+        reason = f"{reason} {_silence(history)}".strip()
     if setup is None:
         counts = history.observed is not None and history.observed.reports_overruns
         return Status(state, reason, lost=totals.ledger.lost if counts else None)
@@ -82,8 +84,9 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         return State.FAILED, str(finished.error)
     if lost := totals.ledger.lost - acknowledged.ledger.lost:
         ago_ns = history.now_ns - history.episodes.all[-1].end_ns if history.episodes.all else 0
-        when = "; the run has ended" if finished else f", the last {format_ns(ago_ns)} ago" if ago_ns > 2e9 else ""
-        return State.OVERRUN, f"{counted(lost, 'record')} lost{when}."
+        when = f". Ended: {finished.ended}" if finished else f", the last {format_ns(ago_ns)} ago" * (ago_ns > 2e9)
+        since = " since the last acknowledgement" if acknowledged.ledger.lost else ""
+        return State.OVERRUN, f"{counted(lost, 'record')} lost{since}{when}."
     if lost := (totals.lost_upstream or 0) - (acknowledged.lost_upstream or 0):
         return State.DATA_LOST, f"{counted(lost, 'packet')} lost before reaching qmon."
     if holed := totals.holed - acknowledged.holed:
@@ -97,11 +100,16 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         )
     if setup.rate == MAX_RATE:
         return State.FLAT_OUT, "At this rate there is no deadline."
-    if history.report.silent_ns > _SILENT_NS:
-        return State.NO_DATA, f"The sender has been quiet for {history.report.silent_ns / 1e9:.0f} s."
+    if silence := _silence(history):
+        return State.NO_DATA, silence
     if risk := _risk(history):
         return State.AT_RISK, risk
     return State.KEEPING_UP, ""
+
+
+def _silence(history: History) -> str:
+    silent_ns = history.report.silent_ns
+    return f"The sender has been quiet for {silent_ns / 1e9:.0f} s." if silent_ns > _SILENT_NS else ""
 
 
 def _risk(history: History) -> str:
@@ -111,6 +119,8 @@ def _risk(history: History) -> str:
         return f"The ring is filling: overrun in about {format_ns(left_s * 1e9)}."
     if (peak := history.pressure.peak) > RISKY_SHARE:
         return f"A record used {min(peak, 1):.0%} of its deadline."
+    if (left := headroom(history.totals, history.recent[0][1])) is not None and left < 1 - RISKY_SHARE:
+        return f"Headroom has been as low as {left:.0%} in the last seconds."
     return shortfall(history)
 
 

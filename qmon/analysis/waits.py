@@ -43,7 +43,7 @@ _WORDS = {
     Cause.NOT_ENQUEUED: ("not enqueued", "the host had not enqueued the next command"),
     Cause.HOST_BLOCKED: ("host blocked", "the host was blocked in a call or an allocation"),
     Cause.DEPENDENCY: ("dependency", "a stage that it depends on had not finished"),
-    Cause.QUEUE: ("queue", "an unrelated command was ahead of it in its queue"),
+    Cause.QUEUE: ("behind in its queue", "an unrelated command was ahead of it in its queue"),
     Cause.DEVICE_BUSY: ("device busy", "the device was busy with another queue"),
     Cause.LAUNCH: ("launch latency", "the driver was launching the command"),
     Cause.UNEXPLAINED: ("unexplained", "nothing in the trace explains it"),
@@ -158,6 +158,7 @@ def _idle(piece: Slice, busy: Track, blocked: Track, marks: Times, known: NDArra
     ender = np.append(np.searchsorted(piece.commands["start"], busy.starts), NONE)
     # No command ends the last stretch, but the next record takes at least as long to write as the last one did.
     next_ns = -NEVER if piece.flat_out or not len(fills) else 2 * fills["complete"][-1] - fills["start"][-1]
+    next_ns = NEVER if piece.drained else next_ns
     no_record, no_buffer, ready, _, late, _ = np.vstack([marks, np.full(6, next_ns)])[ender].T
     late = np.where(ender == NONE, NEVER, late)
     cuts = np.clip(np.column_stack([no_record, no_buffer, ready, late]), starts_ns, ends_ns)

@@ -78,7 +78,9 @@ def main() -> None:
     except QmonError as error:
         status = _failed(error, arguments)
     except typer.TyperException as error:
-        status = _failed(BadInput(f"{error.format_message()} See qmon --help."), arguments)
+        is_file = arguments[0] not in _COMMANDS and "." in arguments[0]
+        cure = "Put --source before samples, or open before a recording." if is_file else "See qmon --help."
+        status = _failed(BadInput(f"{error.format_message()} {cure}"), arguments)
     except typer.Abort:
         status = 130
     sys.exit(status)

@@ -76,7 +76,8 @@ def _spawn(handle: int) -> "subprocess.Popen[bytes]":
     command = own_command(HELPER_FLAG, str(handle))
     # A kernel's printf must not land in the JSON on standard output.
     output = 2 if sys.stderr else subprocess.DEVNULL
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    # glibc gives each short-lived thread another heap, and every one of them keeps the most that it ever held.
+    environment = {"MALLOC_ARENA_MAX": "2"} | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     with _interrupts_blocked():
         if sys.platform == "win32":
             os.set_handle_inheritable(handle, True)

@@ -19,12 +19,13 @@ from qmon.analysis.trends import Trends
 from qmon.control.recorder import Findings
 from qmon.control.watched import Watched
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Changed, Finished, Message, Notice, Report, Started
+from qmon.model.messages import Changed, Finished, Message, Note, Notice, Report, Started
 from qmon.model.schedule import NEVER
 from qmon.model.settings import Settings
 from qmon.model.trace import LOSS, Rows, merge_losses
 from qmon.storage.recording_format import DETAIL, Head
 from qmon.storage.recording_reader import PATIENT_S, Busy, Chunk, RecordingReader
+from qmon.storage.recording_writer import append_note
 
 MAX_WINDOW_ROWS = 1_000_000
 CUT_SHORT = "recording cut short"
@@ -250,6 +251,11 @@ class Playback(Watched):
                 if not self._known(commands):
                     commands = pick(commands, commands["stage"] < len(self.history.stages))
                 yield Report(commands=commands, fills=fills, spans=spans, losses=losses)
+
+    def note(self, text: str) -> Path:
+        append_note(self.path, Note(self.history.now_ns, text))
+        self._look()
+        return self.path
 
     @property
     def assessment(self) -> Assessment:

@@ -19,6 +19,7 @@ from qmon.control.watched import Watched
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change, Changed, Finished, Message, Note, Notice, Refused, Start, Stop
 from qmon.model.settings import Settings
+from qmon.storage.recording_writer import append_note
 
 THREAD_WARNING = "The engine shares this process, so painting and analysis can themselves cause overruns."
 _PUMP_S = 0.03
@@ -47,6 +48,7 @@ class Session(Watched):
         self._told: deque[Notice | Note] = deque()
         self._journal = Journal()
         self._recorder: Recorder | None = None
+        self.recorded: Path | None = None  # the recording that was closed because the run ended
         record = claim_for_run(settings.record, settings.force, settings) if settings.record else None
         self._trigger = Trigger(settings, self._journal, self.analyst, self.history, self.tell)
         with ExitStack() as services:
@@ -87,10 +89,23 @@ class Session(Watched):
         self._tap(message)
         self._told.append(message)
 
+    def note(self, text: str) -> Path | None:
+        if self.running or self._recorder:
+            self.tell(Note(self.history.now_ns, text))
+            return self.recording
+        super().note(text)
+        if self.recorded:
+            append_note(self.recorded, Note(self.history.now_ns, text))
+        return self.recorded
+
     def change(self, settings: Settings, reload: bool = False) -> None:
         """The trigger's options stay as they are: `set_trigger` changes those."""
         self.settings = _with_trigger(settings, self.settings)
         self.engine.send(Change(_with_trigger(settings, self._first), reload))
+
+    def vet(self, settings: Settings) -> None:
+        """Ask whether a new run could start with these. `Vetted` or `Refused` follows, unless the run ends first."""
+        self.engine.send(Change(settings, vets=True))
 
     def set_trigger(self, settings: Settings) -> None:
         """Take over the trigger's options from these settings. Raises BadInput if the folder cannot be used."""
@@ -134,6 +149,8 @@ class Session(Watched):
             if recorder.error:
                 self.alarm = f"The recording has stopped. {recorder.error}"
                 self.tell(Notice(self.alarm))
+            elif self.history.finished and self.history.setup:
+                self.recorded = recorder.path
 
     def stop(self) -> None:
         """Drain and end. Asked a second time, end without draining."""

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 
 from qmon.analysis.advice import Assessment
 from qmon.analysis.history import History
 from qmon.analysis.summary import Summary, summarise
-from qmon.model.messages import Message, Report
+from qmon.model.messages import Message, Note, Report
 
 
 class Watched(ABC):
@@ -24,6 +25,11 @@ class Watched(ABC):
         """All the rows that touch a window, in pieces that fit into memory. Only the pieces' rows mean anything."""
         commands, fills, spans, losses = (table.between(start_ns, end_ns) for table in self.history.detail.tables)
         yield Report(commands=commands, fills=fills, spans=spans, losses=losses)
+
+    def note(self, text: str) -> Path | None:
+        """Add the operator's words at the present time. Returns the recording that keeps them, if there is one."""
+        self.history.add(Note(self.history.now_ns, text))
+        return None
 
     @property
     def assessment(self) -> Assessment:

@@ -55,7 +55,7 @@ def draft(device: Device, feed: Feed, settings: Settings, running: Build | None 
         settings, device.info, feed.source.info, plan, stages, first_stage, feed.record_bytes,
         feed.rate(settings), feed.policy(settings),
         host_bytes=feed.blocks_on_host * block_bytes * blocks + plan.result_bytes * settings.buffers,
-        device_bytes=sum(plan.buffers.values()) * settings.buffers,
+        device_bytes=sum(plan.buffers.values()) * settings.buffers, intake_ns=feed.intake_ns,
     )  # fmt: skip
     keeps_blocks = (
         before is not None and feed.shape(before) == feed.shape(settings) and before.memory == settings.memory

@@ -12,6 +12,7 @@ from qmon.model.live import Arrival, Pool
 from qmon.model.settings import Settings
 from qmon.model.source import CardSource, card_failure
 from qmon.model.trace import Outcome
+from qmon.model.units import counted
 from qmon.plugin import Buffer, Card, Overflow
 
 T = TypeVar("T")
@@ -214,6 +215,6 @@ class CardFeed(LiveFeed):
             return
         basis = f"its {'declared' if self._declared_rate else 'measured'} rate" if self._period_ns else "no known rate"
         self._tell(
-            f"{self._name} {what}. From record {first:,}, {count:,} count as dropped: "
+            f"{self._name} {what}. From record {first:,}, the ledger has {counted(count, 'record')} as dropped: "
             f"an estimate from a gap of {gap_ns / 1e6:.1f} ms at {basis}."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from dataclasses import replace
 from threading import Thread
 from typing import TypeVar
 
@@ -12,9 +13,9 @@ from qmon.engine.devices import Device, Hung
 from qmon.engine.feed import Feed
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Change, Changed, Message, Refused
+from qmon.model.messages import Change, Changed, Message, Refused, Vetted
 from qmon.model.schedule import NEVER
-from qmon.model.settings import LIVE_OPTIONS, OPTIONS
+from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -40,8 +41,11 @@ def _in_background(work: Callable[[], T]) -> Steps[T]:
 class Changer:
     """Runs on the scheduling thread, a small step for each call of `step`."""
 
-    def __init__(self, device: Device, feed: Feed, scheduler: Scheduler, send: Callable[[Message], None]) -> None:
-        self._device, self._feed, self._scheduler, self._send = device, feed, scheduler, send
+    def __init__(
+        self, device: Device, feed: Feed, scheduler: Scheduler, send: Callable[[Message], None],
+        vet: Callable[[Settings], None],
+    ) -> None:  # fmt: skip
+        self._device, self._feed, self._scheduler, self._send, self._vet = device, feed, scheduler, send, vet
         self._wanted: Change | None = None
         self._steps: Steps[None] | None = None
         self._now_ns = 0
@@ -49,7 +53,7 @@ class Changer:
 
     def request(self, change: Change) -> None:
         """Of the requests that come in during one change, the last one counts."""
-        self._wanted = Change(change.settings, change.reload or (self._wanted is not None and self._wanted.reload))
+        self._wanted = replace(change, reload=change.reload or (self._wanted is not None and self._wanted.reload))
         self.busy = True
 
     def step(self, now_ns: int) -> None:
@@ -60,24 +64,32 @@ class Changer:
             self._steps, self.busy = None, self._wanted is not None
 
     def _change(self, change: Change) -> Steps[None]:
-        device, feed, running = self._device, self._feed, self._scheduler.build
-        feed.instrument.changeover.open()
+        self._feed.instrument.changeover.open()
         self._scheduler.disturbed_until_ns = NEVER
         try:
-            if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
-                raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
-            wanted = yield from _in_background(lambda: draft(device, feed, change.settings, running, change.reload))
-            new = yield from _in_background(lambda: build(device, feed, wanted, running))
+            new = yield from self._prepare(change)
         except Hung:
             raise
         except (QmonError, cl.Error) as error:
             self._send(Refused(self._now_ns, change.settings, str(error)))
         else:
-            old = [running]
-            running = new
-            yield from self._switch(old[0], new)
-            yield from _in_background(old.clear)
+            if new is None:
+                self._send(Vetted(change.settings))
+            else:
+                old = [self._scheduler.build]
+                yield from self._switch(old[0], new)
+                yield from _in_background(old.clear)
         yield from self._catch_up()
+
+    def _prepare(self, change: Change) -> Steps[Build | None]:
+        device, feed, running = self._device, self._feed, self._scheduler.build
+        if change.vets:
+            yield from _in_background(lambda: self._vet(change.settings))
+            return None
+        if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
+            raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
+        wanted = yield from _in_background(lambda: draft(device, feed, change.settings, running, change.reload))
+        return (yield from _in_background(lambda: build(device, feed, wanted, running)))
 
     def _switch(self, old: Build, new: Build) -> Steps[None]:
         instrument, setup = self._feed.instrument, new.setup

@@ -13,7 +13,7 @@ from qmon.model.instrument import Instrument
 from qmon.model.messages import Preview, Report, Setup, Totals
 from qmon.model.ring import Fill
 from qmon.model.samples import Bytes
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, Times, to_rows
+from qmon.model.trace import CARD_STOPPED, COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, Times, to_rows
 
 _PREVIEW_BURST = 256
 _PREVIEWS_PER_NS = 60e-9
@@ -34,7 +34,7 @@ class Collector:
         self.events: list[cl.Event] = []  # finished, with their stamps not yet read
         self.stamps = [array("q") for _ in _STAMPS]
         self.preview_credit = float(_PREVIEW_BURST)
-        self.occupied = self.holed = self.produced_at_ns = self.processed_at_ns = 0
+        self.occupied = self.holed = self.processed_at_ns = 0
         self._previews: list[Preview] = []
         self._totals = Totals()
         self._reported_ns = 0
@@ -98,7 +98,8 @@ class Collector:
         grid, listed, lost = self._take_commands(), (self.fills, self.spans), ring.losses
         self.fills, self.spans, ring.losses = array("q"), array("q"), []
         ledger, held_ns, holed = replace(ring.ledger), instrument.held_ns if paced else 0, self.holed
-        risen_ns = {"produced_at_ns": self.produced_at_ns, "processed_at_ns": self.processed_at_ns}
+        produced_at_ns = max(ring.produced_at_ns, before.produced_at_ns)
+        risen_ns = {"produced_at_ns": produced_at_ns, "processed_at_ns": self.processed_at_ns}
         since_ns, occupied, previews = self._reported_ns, max(self.occupied, ring.occupied), tuple(self._previews)
         self.preview_credit = min(_PREVIEW_BURST, self.preview_credit + (now_ns - since_ns) * _PREVIEWS_PER_NS)
         self._reported_ns, self.occupied, self._previews = now_ns, 0, []
@@ -113,7 +114,7 @@ class Collector:
         good = fills["outcome"] == Outcome.PROCESSED
         _count_latencies(totals, fills if good.all() else fills[good])
         if lost:
-            totals.deadline_used.add(np.ones(len(losses)), losses["count"])
+            totals.deadline_used.add(np.ones(len(losses)), losses["count"] * (losses["holder"] != CARD_STOPPED))
         yield
         return Report(
             since_ns, now_ns, settled_ns, totals, occupied,

@@ -112,8 +112,8 @@ class Device:
         options = ("-cl-kernel-arg-info", *plan.build_options)
         key = (plan.code, options)
         if includes := bool(re.search(r"#\s*include", plan.code)):
-            options += ("-I", f'"{plan.folder}"' if " " in plan.folder else plan.folder)
-        # An included file may have changed since the last build.
+            # An included file may have changed since the last build, which a driver's own cache need not notice.
+            options += (f"-DQMON_BUILT_AT={time.time_ns()}", *(() if " " in plan.folder else ("-I", plan.folder)))
         if includes or key not in self._programs:
             if len(self._programs) >= _CACHED_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
@@ -125,11 +125,22 @@ class Device:
         try:
             program._build(options=" ".join(options).encode(), devices=None)
         except cl.Error as error:
-            log = str(program.get_build_info(self.cl, cl.program_build_info.LOG)).strip()
+            log = with_file_names(str(program.get_build_info(self.cl, cl.program_build_info.LOG)).strip(), code)
             raise BadInput(
                 f"The workload {name} does not compile. Correct it and load it again.\n{log[:4000] or error}"
             ) from None
         return program
+
+
+def with_file_names(log: str, code: str) -> str:
+    """NVIDIA's compiler ignores the `#line` directives that name the user's files."""
+    starts = [(code.count("\n", 0, one.end()) + 1, one[1]) for one in re.finditer(r'(?m)^#line 1 "(.*)"$', code)]
+
+    def place(match: re.Match[str]) -> str:
+        line = int(match[1])
+        return next((f"{name}:{line - start}" for start, name in reversed(starts) if start < line), match[0])
+
+    return re.sub(r"(?m)^<kernel>:(\d+)", place, log)
 
 
 def is_complete(event: cl.Event) -> bool:

@@ -26,6 +26,7 @@ class Feed(ABC):
     instrument: Instrument
     has_thread = False
     blocks_on_host = True
+    intake_ns = 0
 
     def __init__(self, source: Source, frames: int) -> None:
         self.source, self.frames = source, frames

@@ -9,7 +9,7 @@ import numpy as np
 from qmon.engine.collector import Collector
 from qmon.engine.feed import Feed
 from qmon.model.errors import BadInput, Failure
-from qmon.model.live import Arrival, Intake, LiveInstrument, Pool
+from qmon.model.live import GRACE_NS, Arrival, Intake, LiveInstrument, Pool
 from qmon.model.messages import Setup
 from qmon.model.ring import Fill, Ring
 from qmon.model.samples import Bytes
@@ -82,6 +82,8 @@ class LiveFeed(Feed):
 
 
 class StreamFeed(LiveFeed):
+    intake_ns = GRACE_NS
+
     def __init__(self, source: Stream, frames: int) -> None:
         super().__init__(source, frames)
         self._stream = source

@@ -4,8 +4,9 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from queue import SimpleQueue
 from time import perf_counter_ns, sleep
 
@@ -22,9 +23,10 @@ from qmon.engine.peer_card_feed import PeerCardFeed
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
-from qmon.model.settings import MAX_RATE, Settings
-from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, Stream
+from qmon.model.settings import MAX_RATE, SOURCE_OPTIONS, Settings
+from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, Stream, names_a_file
 from qmon.model.trace import NONE, Activity
+from qmon.model.units import format_ns
 
 _REPORT_NS = 30_000_000
 _STALL_NS = 1_000_000
@@ -32,6 +34,7 @@ _LONGEST_NAP_NS = 1_000_000
 _SHORTEST_NAP_NS = 20_000
 _OVERSLEEP_NS = 80_000
 _SPIN_BELOW_NS = 20_000_000
+_QUIET_NS = 2_000_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ class Run:
         self._stopped = self._ends_worker = False
         self._publishing: Iterator[None] = iter(())
         self._stuck: tuple[object, int] = (None, 0)
+        self._quiet_ns = 0
 
     def go(self) -> str:
         """Returns why it ended. Whatever happens, the last report balances and everything is closed."""
@@ -89,7 +93,7 @@ class Run:
                 self._scheduler: Scheduler = PeerScheduler(first, feed, self._collector, writer, epoch_ns)
             else:
                 self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
-            self._changer = Changer(device, feed, self._scheduler, send)
+            self._changer = Changer(device, feed, self._scheduler, send, self._vet)
             del first  # or its memory would outlive a change
             stack.callback(self._publish_the_rest)
             stack.callback(self._scheduler.close)
@@ -99,19 +103,32 @@ class Run:
                 raise feed.instrument.error
         return self._why_ended()
 
+    def _vet(self, settings: Settings) -> None:
+        """Raises what starting with these would, as far as can be told with no second use of a device or a stream."""
+        differing, source = set(settings.differences(self._scheduler.build.setup.settings)), self._feed.source
+        if "device" in differing:
+            return
+        with ExitStack() as stack:
+            if differing & SOURCE_OPTIONS - {"rate", "record_size"}:
+                path = Path(settings.source).expanduser()
+                if not names_a_file(settings.source) or (path.exists() and not path.is_file()):
+                    return
+                source = stack.enter_context(closing(self._wiring.open_source(settings)))
+            elif isinstance(source, CardSource):
+                return
+            draft(self._device, _feed(self._device, source, settings), settings)
+
     def _loop(self) -> None:
         instrument, scheduler = self._feed.instrument, self._scheduler
         changer, collector, chores = self._changer, self._collector, self._chores()
-        advance, step, ring, ledger = instrument.advance, scheduler.step, instrument.ring, instrument.ring.ledger
+        advance, step, ring = instrument.advance, scheduler.step, instrument.ring
         epoch_ns, requests = self._epoch_ns, self._wiring.requests
-        report_ns, produced, awake_ns, spins = _REPORT_NS, 0, NONE, self._may_spin()
+        report_ns, awake_ns, spins = _REPORT_NS, NONE, self._may_spin()
         while True:
             now_ns = perf_counter_ns() - epoch_ns
             if awake_ns != NONE and now_ns - awake_ns > _STALL_NS:
                 collector.span(Activity.STALL, awake_ns, now_ns)
             advance(now_ns)
-            if ledger.produced != produced:
-                produced, collector.produced_at_ns = ledger.produced, now_ns
             if not requests.empty():
                 self._obey(requests.get(), now_ns)
             if changer.busy:
@@ -200,6 +217,16 @@ class Run:
         lost_upstream = feed.source.lost_upstream if isinstance(feed.source, Stream) else None
         totals = replace(report.totals, padded_bytes=feed.padded_bytes, lost_upstream=lost_upstream)
         self._wiring.send(replace(report, totals=totals, oldest_used=used))
+        self._tell_of_silence(report.silent_ns, setup.period_ns)
+
+    def _tell_of_silence(self, silent_ns: int, period_ns: float) -> None:
+        """Not of the wait for a first record, nor of a pause that is no longer than a buffer takes."""
+        is_quiet = silent_ns > max(_QUIET_NS, 2 * period_ns) and self._feed.instrument.ring.ledger.produced > 0
+        if is_quiet and not self._quiet_ns:
+            self._wiring.send(Notice("The sender has gone quiet."))
+        elif self._quiet_ns and not is_quiet:
+            self._wiring.send(Notice(f"The sender is back after {format_ns(self._quiet_ns)}."))
+        self._quiet_ns = silent_ns * is_quiet
 
     def _why_ended(self) -> str:
         instrument, settings = self._feed.instrument, self._settings

@@ -18,6 +18,7 @@ from qmon.model.trace import NONE, Activity, Outcome
 
 _STATUS = int(cl.event_info.COMMAND_EXECUTION_STATUS)
 _UNREAD_EVENTS = 32
+_BURST, _BURST_BYTES = 4, 1 << 16
 _PROCESSED, _TAKE = int(Outcome.PROCESSED), int(Activity.TAKE)
 _OUTPUT_SPAN_NS = 20_000_000
 
@@ -51,15 +52,24 @@ class Scheduler:
         self._pre_armed, self._host_time_s = settings.submit == "pre-armed", settings.host_time
         # Reading stamps in bulk is cheaper, but stalls the host for longer than a short ring can bear.
         self._unread_events = 0 if build.pipeline.per_record else min(_UNREAD_EVENTS, settings.buffers)
+        # Like calls in a row are a tenth faster on NVIDIA. That is of use only where all of them are short.
+        short = not (settings.host_time or self._writer or build.pipeline.per_record or settings.submit != "on-arrival")
+        short = short and build.setup.record_bytes * settings.batch <= _BURST_BYTES
+        self._burst = max(1, min(_BURST, settings.buffers // 4)) if short else 1
 
     def step(self, now_ns: int) -> bool:
-        """Start at most one chain and take at most one. Returns whether there was anything to do."""
+        """Start a chain and take one, or a few of each. Returns whether there was anything to do."""
         ring, armed, worked = self._ring, self._armed, False
         if armed is not None and armed.fill is not ring.writing:
             self._open_gate(armed)
         if ring.waiting and (fill := ring.next_ready(now_ns)) is not None:
             if armed is None or fill is not armed.fill:
                 self._start(fill, None, now_ns)
+            # No take is put off while the instrument is short of buffers.
+            if ring.waiting and (fill.deadline_ns == NONE or ring.buffers - ring.occupied > 2 * _BURST):
+                for _ in range(self._burst - 1):
+                    if (fill := ring.next_ready(now_ns)) is not None:
+                        self._start(fill, None, now_ns)
             worked = True
         elif (fill := ring.writing) is not None:
             if self._pre_armed and ring.arm() is not None:
@@ -73,17 +83,18 @@ class Scheduler:
             fill = ring.abandoned.pop()
             self._collector.fill(fill, Outcome.OVERWRITTEN, fill.spoiled_ns)
             self._feed.release(fill)
-        if self.chains:
-            chain = self.chains[0]
-            if chain.enqueued:
-                for at in chain.slot.sinks:
-                    if status := chain.events[at].get_info(_STATUS):
-                        if status < 0:
-                            raise failed(status)
-                        return worked
-                return self._take(chain) or worked
-            if self._threads is not None and self._threads.error is not None:
-                raise self._threads.error
+        takes = self._burst
+        while takes and self.chains and (chain := self.chains[0]).enqueued:
+            for at in chain.slot.sinks:
+                if status := chain.events[at].get_info(_STATUS):
+                    if status < 0:
+                        raise failed(status)
+                    return worked
+            if not self._take(chain):
+                break
+            takes, worked = takes - 1, True
+        if self._threads is not None and self._threads.error is not None:
+            raise self._threads.error
         return worked
 
     def _now_ns(self) -> int:

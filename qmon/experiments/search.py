@@ -45,7 +45,7 @@ class Goal:
     def missed_by(self, trial: Trial) -> str:
         """Why a trial does not meet this goal. Empty if it does."""
         if trial.loss:
-            return f"{trial.loss * 100:.2g}% of the records were lost"
+            return f"{trial.loss * 100:.2g}% of the records were lost in a trial of {format_ns(trial.length_s * 1e9)}"
         if trial.filling:
             return "the ring kept filling"
         if trial.setup.paced and (trial.headroom or 0) < self.margin:

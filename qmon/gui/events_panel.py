@@ -70,7 +70,9 @@ class EventsPanel(QWidget):
             if at == len(self._shown) or self._shown[at][0] is not event:
                 self._shown.insert(at, (event, ""))
                 self.list.insertItem(at, item := QListWidgetItem())
-                item.setData(_PLACE, f"{_time_ns(event)} {event.holder if isinstance(event, Episode) else NONE}")
+                item.setData(
+                    _PLACE, f"{_time_ns(event)} {max(NONE, event.holder) if isinstance(event, Episode) else NONE}"
+                )
                 if isinstance(event, Episode) or event.kind in ("error", "refused", "upstream"):
                     item.setForeground(QColor(theme.overrun))
             if (words := _words(event)) != self._shown[at][1]:

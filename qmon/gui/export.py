@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
+from PySide6.QtGui import (
+    QColor,
+    QFont,
+    QFontMetricsF,
+    QImage,
+    QPageSize,
+    QPaintDevice,
+    QPaintEngine,
+    QPainter,
+    QPdfWriter,
+)
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
@@ -45,7 +55,8 @@ class Picture:
 
     @property
     def whole(self) -> QSize:
-        return QSize(self.size.width(), round(self._lines()[-1][0].bottom()) + _MARGIN_PX)
+        lines = self._lines()
+        return QSize(self.size.width(), round(lines[-1][0].bottom()) + _MARGIN_PX) if lines else self.size
 
     def paint_on(self, device: QPaintDevice) -> None:
         with QPainter() as painter:
@@ -76,7 +87,7 @@ class Picture:
                 if not (image or self.image()).save(str(scratch), quality=80):
                     raise OSError("the picture could not be stored")
             elif suffix == ".svg":
-                svg = QSvgGenerator()
+                svg = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # the default version cannot clip
                 svg.setFileName(str(scratch))
                 svg.setSize(self.whole)
                 svg.setViewBox(QRect(QPoint(), self.whole))
@@ -111,4 +122,16 @@ def timeline_picture(timeline: Timeline, caption: list[str]) -> Picture:
 
 
 def widget_picture(widget: QWidget, caption: list[str], theme: Theme) -> Picture:
-    return Picture(widget.size(), lambda painter: QWidget.render(widget, painter, QPoint()), caption, theme, widget)
+    def draw(painter: QPainter) -> None:
+        if painter.paintEngine().type() == QPaintEngine.Type.Raster:
+            QWidget.render(widget, painter, QPoint())
+            return
+        # Qt's widgets overpaint one another in a vector file, so only the timelines are drawn as vectors.
+        painter.drawImage(widget.rect(), Picture(widget.size(), draw, [], theme, widget).image())
+        for timeline in (one for one in widget.findChildren(Timeline) if one.isVisible()):
+            painter.save()
+            painter.translate(timeline.mapTo(widget, QPoint()))
+            Painting(painter, timeline.make_scene(timeline.width(), timeline.height(), _SCALE)).paint()
+            painter.restore()
+
+    return Picture(widget.size(), draw, caption, theme, widget)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
-from qmon.gui.widgets import CheckBox, column, label, row, tip
+from qmon.gui.widgets import CheckBox, column, label, row, tip, yielding
 from qmon.model.settings import FLAG, Kind, Option, Settings
 
-_NAMES = {"fft_size": "FFT size", "dtype": "Sample type", "param": "Parameters", "force": "Replace files"}
+_NAMES = {"fft_size": "FFT size", "dtype": "Sample type (dtype)", "param": "Parameters", "force": "Replace files"}
+_NOT_CHOSEN = ("source_options", "param", "centre_frequency")  # left empty, these have no value at all
+UNITS = {"kernel_time": "ms", "host_time": "ms"}  # as the boxes show them; seconds would hold a run up for minutes
 _DRAG_MS = 60
 
 
@@ -44,16 +46,19 @@ class Field(QWidget):
 
 
 class TextField(Field):
-    def __init__(self) -> None:
+    def __init__(self, empty: str = "auto", unit: str = "") -> None:
         super().__init__()
-        self.edit = QLineEdit(placeholderText="auto")
+        self.edit = QLineEdit(placeholderText=empty)
         self.edit.editingFinished.connect(self._finished)
+        self.edit.returnPressed.connect(self.edit.clearFocus)  # or it would swallow the window's shortcuts
+        self._unit = unit  # of a bare number
         self.setLayout(row(self.edit))
 
     def _finished(self) -> None:
         if self.edit.isModified():
             self.edit.setModified(False)
-            self.edited.emit(self.edit.text())
+            text = self.edit.text().strip()
+            self.edited.emit(text + self._unit if text.replace(".", "", 1).isdigit() else text)
 
     def show_text(self, text: str) -> None:
         if not self.edit.isModified():
@@ -91,12 +96,13 @@ class FlagField(Field):
 
 def field_for(option: Option) -> Field:
     optional = ("auto",) if getattr(Settings(), option.name) is None else ()
+    empty = "none" if option.name in _NOT_CHOSEN or option.group in ("Run", "Recording") else "auto"
     field = (
         FlagField()
         if option.kind is FLAG
         else ChoiceField(optional + option.kind.choices)
         if option.kind.choices
-        else TextField()
+        else TextField(empty, UNITS.get(option.name, ""))
     )
     field.setToolTip(tip(explanation(option)))
     return field
@@ -105,13 +111,15 @@ def field_for(option: Option) -> Field:
 class SliderField(Field):
     """The slider offers round values, and the box beside it takes any. Unless `live`, a drag counts once it ends."""
 
-    def __init__(self, name: str, help: str, kind: Kind, steps: Sequence[float], live: bool = True) -> None:
+    def __init__(
+        self, name: str, help: str, kind: Kind, steps: Sequence[float], live: bool = True, unit: str = ""
+    ) -> None:
         super().__init__()
         self._kind, self._steps, self._live = kind, steps, live
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setMaximum(len(steps) - 1)
         self.slider.setPageStep(1)
-        self.entry = TextField()
+        self.entry = TextField(unit=unit)
         self.entry.edit.setAlignment(Qt.AlignmentFlag.AlignRight)
         self.entry.setFixedWidth(self.fontMetrics().horizontalAdvance("8888.88 KiB") + 8)
         self._timer = QTimer(self, singleShot=True, interval=_DRAG_MS)
@@ -122,7 +130,7 @@ class SliderField(Field):
         self.slider.setAccessibleName(name)
         guard_wheel(self.slider)
         self.setToolTip(tip(help))
-        self.setLayout(column(row((label(name), 1), self.entry), self.slider, spacing=0))
+        self.setLayout(column(row((yielding(label(name)), 1), self.entry), self.slider, spacing=0))
         self._pending = False
 
     def _text(self) -> str:

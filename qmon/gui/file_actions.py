@@ -16,6 +16,7 @@ from qmon.control.still import Still
 from qmon.gui.background import Background
 from qmon.gui.export import Picture, timeline_picture, widget_picture
 from qmon.gui.export_dialog import COPY, SAVE, ExportDialog
+from qmon.gui.save_dialog import name_to_save
 from qmon.gui.widgets import ask
 from qmon.model.errors import QmonError
 from qmon.model.source import runs_code
@@ -41,22 +42,6 @@ class FileActions(QObject):
         except QmonError as error:
             self._controller.failed.emit(str(error))
 
-    def _name_to_save(self, title: str, stem: str, formats: dict[str, str]) -> Path | None:
-        """The dialog adds the chosen format's suffix before it asks whether to replace a file."""
-        dialog = QFileDialog(
-            self._window,
-            title,
-            stem or f"qmon-{datetime.now():%Y%m%d-%H%M%S}",
-            acceptMode=QFileDialog.AcceptMode.AcceptSave,
-        )
-        suffixes = {f"{name} (*.{suffix})": suffix for name, suffix in formats.items()}
-        dialog.setNameFilters(list(suffixes))
-        dialog.setDefaultSuffix(next(iter(formats.values())))
-        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
-        path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-        dialog.deleteLater()
-        return path
-
     def load_settings(self) -> None:
         if name := QFileDialog.getOpenFileName(self._window, "Load settings", "", "Settings (*.toml);;All files (*)")[
             0
@@ -73,7 +58,7 @@ class FileActions(QObject):
             self._controller.noticed.emit(f"Loaded {path}.")
 
     def save_settings(self) -> None:
-        if path := self._name_to_save("Save settings", "qmon", {"Settings": "toml"}):
+        if path := name_to_save(self._window, "Save settings", "qmon", {"Settings": "toml"}):
             self._guarded(lambda: self._save(path))
 
     def _save(self, path: Path) -> None:
@@ -103,8 +88,11 @@ class FileActions(QObject):
         if (session := self._controller.session) and (path := session.recording):
             session.stop_recording()
             self._controller.noticed.emit(f"Saved {path}.")
-        elif session and (path := self._name_to_save("Record into", "", {"Recording": "qmon"})):
-            self._guarded(lambda: session.start_recording(path, force=True))
+        elif path := name_to_save(self._window, "Record into", "", {"Recording": "qmon"}):
+            if self._controller.session is None:
+                self._controller.start()
+            if running := self._controller.session:
+                self._guarded(lambda: running.start_recording(path, force=True))
         self._controller.changed.emit()
 
     def picture(self, whole_window: bool) -> Picture:
@@ -131,7 +119,7 @@ class FileActions(QObject):
         if choice == COPY:
             self.copy(whole_window)
         elif choice == SAVE and (
-            path := self._name_to_save("Export a picture", "", {"PNG": "png", "SVG": "svg", "PDF": "pdf"})
+            path := name_to_save(self._window, "Export a picture", "", {"PNG": "png", "SVG": "svg", "PDF": "pdf"})
         ):
             self._guarded(lambda: self.save_picture(path, whole_window))
         view.follows = followed
@@ -152,7 +140,7 @@ class FileActions(QObject):
         window_ns = None if whole_run else (view.start_ns, view.end_ns)
         if self.background.busy:
             self._controller.failed.emit("The last export is still being written. Try again when it is saved.")
-        elif path := self._name_to_save("Export the commands", "", {"CSV": "csv", "Chrome trace": "json"}):
+        elif path := name_to_save(self._window, "Export the commands", "", {"CSV": "csv", "Chrome trace": "json"}):
             still = None if source else Still(copy.deepcopy(self._controller.watched.history))
 
             def work(job: object) -> Path:

@@ -55,7 +55,7 @@ def build_menus(window: "Window") -> None:
     menu = bar.addMenu("&Run")
     _add(menu, "&Start or stop", "F5", window.toggle_run)
     _add(menu, "&Record, or stop recording", "Ctrl+R", files.toggle_recording)
-    _add(menu, "Re&load the workload", "F6", window.reload_workload)
+    _add(menu, "Re&load the workload", "F6", controller.reload_workload)
     _add(menu, "&Acknowledge", "A", controller.acknowledge)
     _add(menu, "Add a &note", "Ctrl+N", window.begin_note)
     _add(menu, "&Undo the last advice", "Ctrl+Z", controller.undo)

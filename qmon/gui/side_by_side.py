@@ -2,14 +2,15 @@
 
 from PySide6.QtWidgets import QWidget
 
-from qmon.analysis.caption import describe_setup
+from qmon.analysis.caption import MEASURED, describe_setup
 from qmon.analysis.summary import in_words
+from qmon.control.still import Still
 from qmon.control.watched import Watched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.widgets import column, label, row, yielding
 
-_SHOWN = ("Device", "Duration", "Records", "Throughput", "Latency", "Headroom", "Commands", "Bottleneck")
+_SHOWN = ("Device", "Duration", *MEASURED, "Commands", "Bottleneck")
 
 
 class SideBySide(QWidget):
@@ -19,12 +20,14 @@ class SideBySide(QWidget):
         sides = []
         for name, run, panel in zip(names, runs, self.panels, strict=True):
             history = run.history
+            summary = run.summary() | ({"bottleneck": None} if isinstance(run, Still) else {})  # never analysed
             facts = [describe_setup(history.setup)] if history.setup else []
-            facts += (f"{what}: {text}" for what, text in in_words(run.summary()) if what in _SHOWN)
+            facts += (f"{what}: {text}" for what, text in in_words(summary) if what in _SHOWN)
             words = yielding(label("\n".join(facts), wraps=True))
-            words.setFixedHeight((len(_SHOWN) + 3) * words.fontMetrics().lineSpacing())
+            words.setFixedHeight((len(_SHOWN) + 2) * words.fontMetrics().lineSpacing())
             words.setAlignment(words.alignment().AlignTop)
             sides.append((column(yielding(label(f"{name} · {history.title}", 1.1, bold=True)), (panel, 1), words), 1))
+            panel.hint.hide()
             panel.refresh(at_once=True)
             panel.timeline.moved.connect(lambda panel=panel: self._match(panel))
         self.setLayout(row(*sides, spacing=12))

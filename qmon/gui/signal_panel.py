@@ -17,7 +17,14 @@ _LEFT_PX = 38
 _WAVEFORM_POINTS = 256
 _SPECTRUM_POINTS = 1024
 _RANGE_DB = 120
-_ON_DEVICE = "No waveform: it stays on the device"
+_ON_DEVICE = "Waveform: not on the host"
+
+_HELP = (
+    f"The first {_WAVEFORM_POINTS} samples of a recent record. Integers are scaled to ±1.",
+    "The power in each frequency bin of a recent record, in dB of full scale.",
+    f"The spectra of up to {WATERFALL_ROWS} records, a few dozen a second, over the same frequencies as above. "
+    "From purple to yellow spans the spectrum's axis of dB.",
+)
 
 
 class SignalPanel(QWidget):
@@ -37,6 +44,8 @@ class SignalPanel(QWidget):
         self._spectrum = small_plot(self.canvas, self.font(), _LEFT_PX, bottom=self.frequency_axis)
         self.canvas.nextRow()
         self._waterfall = small_plot(self.canvas, self.font(), _LEFT_PX)
+        for plot, words in zip((self._waveform, self._spectrum, self._waterfall), _HELP, strict=True):
+            plot.setToolTip(tip(words))
         self._waveform.hideAxis("bottom")
         self._waterfall.hideAxis("bottom")
         self._waterfall.getAxis("left").setTicks([[]])

@@ -36,12 +36,12 @@ class SourceDialog(OptionsDialog):
         super().__init__(parent, "Source", settings, {"Source": [*in_group("Source"), "on_overrun"]}, above)
 
     def _start_from(self, kind: SourceKind) -> None:
-        self._show(pick_file(self) if names_a_file(kind.example) else kind.example)
+        self._show(pick_file(self) if names_a_file(kind.example) else kind.example, kind.example_options)
 
     def _browse(self) -> None:
         self._show(pick_file(self))
 
-    def _show(self, source: str) -> None:
+    def _show(self, source: str, options: str = "") -> None:
         if source:
-            self.settings = with_source(self.settings, source)
+            self.settings = with_source(self.settings, source).with_pairs(options)
             self.forms[0].show_settings(self.settings)

@@ -13,6 +13,11 @@ from qmon.gui.widgets import button, column, holding, label, row, tip, yielding
 from qmon.model.units import format_byte_rate, format_ns, format_rate
 
 _UNKNOWN = "–"
+_STATES = (
+    "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: a loss is near.\n"
+    "OVERRUN: records found no free buffer.\nDATA LOST: data went missing before it reached qmon.\n"
+    "NO DATA: the sender is quiet.\nFULL SPEED: at rate max there is no deadline."
+)
 _FIGURES = {
     "throughput": "Input that was processed in the last second.",
     "headroom": "The share of the deadline that 99% of recent records left unused. "
@@ -31,6 +36,7 @@ class StatusStrip(QFrame):
         self.state = label(scale=2.5, bold=True)
         self.state.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.state.setAutoFillBackground(True)
+        self.state.setToolTip(tip(_STATES))
         self.state.setFixedWidth(self.state.fontMetrics().horizontalAdvance(State.KEEPING_UP) + 28)
         self.source, self.reason = yielding(label(scale=1.2, bold=True)), yielding(label(wraps=True))
         self.reason.setFixedHeight(2 * self.reason.fontMetrics().lineSpacing() + 2)

@@ -28,6 +28,7 @@ class Theme:
     warning: str
     overrun: str
     record: str
+    in_use: str
     stages: dict[str, list[str]]
     activities: dict[str, str]
     causes: dict[str, str]

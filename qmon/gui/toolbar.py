@@ -48,7 +48,9 @@ class Toolbar(QWidget):
             self.toggled_run.emit,
         )
         self.record = button(
-            "Record…", "Keep the run in a file that qmon can open later (Ctrl+R).", self.toggled_recording.emit
+            "Record…",
+            "Keep the run in a file that qmon can open later. If none is going on, one starts (Ctrl+R).",
+            self.toggled_recording.emit,
         )
         self.record.setCheckable(True)
         self.device, self.source = (
@@ -93,7 +95,7 @@ class Toolbar(QWidget):
         recording = session.recording if session else None
         self.record.setText("● Recording" if recording else "Record…")
         self.record.setChecked(recording is not None)
-        self.record.setEnabled(session is not None)
+        self.record.setEnabled(not controller.experimenting)
         in_use = (
             setup.device if setup and controller.path is None and setup.settings.device == settings.device else None
         )

@@ -23,6 +23,12 @@ _POINT_PERIODS = 8  # with fewer records in a point, a rate would flicker
 _YOUNG_NS = 10**10  # a young run starts with this range, which then doubles
 _TITLES = (("Records/s", "processed", "offered"), ("", "Latency", "deadline"), ("Buffers", "in use", "in the ring"))
 
+_HELP = (
+    "Offered is the rate at which the source produced records, and processed the rate at which good results came.",
+    "The longest time from a buffer's completion to its result, on a log scale. Past the deadline, records are lost.",
+    "The most buffers that were in use at once, against all that the ring has.",
+)
+
 
 class _TimeAxis(pg.AxisItem):  # type: ignore[misc]
     history = History()
@@ -85,6 +91,8 @@ class TrendsPanel(QWidget):
             _Trend(self.canvas, self, lambda value: format_ns(10**value * 1e9), 50),
             _Trend(self.canvas, self, "{:g}".format, 32),
         ]
+        for trend, words in zip(self.trends, _HELP, strict=True):
+            trend.plot.setToolTip(tip(words))
         self.trends[1].plot.getAxis("left").setTickSpacing(levels=[(1, 0)])
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
         hint = yielding(

@@ -6,14 +6,15 @@ import numpy as np
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QFormLayout, QWidget
 
-from qmon.gui.fields import ChoiceField, Field, SliderField, decades, explanation, field_for, title
+from qmon.gui.fields import UNITS, ChoiceField, Field, SliderField, decades, explanation, field_for, title
 from qmon.gui.widgets import clear, column, label, row, tip, tool
 from qmon.model.messages import Setup
-from qmon.model.settings import LIVE_OPTIONS, MAX_RATE, OPTIONS, Settings, number
+from qmon.model.settings import LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
 from qmon.model.units import exact_number, format_bytes, format_ns, format_rate
 from qmon.model.workload_file import BUILT_IN, Parameter
 
 _OWN_FILE = "Your own file…"
+_OF_ANOTHER_RUN = SOURCE_OPTIONS - {"rate"} | {"workload"}  # where these differ, the last setup tells nothing
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
     "buffers": [*range(1, 9), 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024],
@@ -37,6 +38,7 @@ class TuningPanel(QWidget):
                 OPTIONS[name].kind,
                 steps,
                 name in LIVE_OPTIONS,
+                UNITS.get(name, ""),
             )
             for name, steps in _STEPS.items()
         }
@@ -49,7 +51,7 @@ class TuningPanel(QWidget):
         )
         self.fields: dict[str, Field] = {**self.sliders, "on_overrun": field_for(OPTIONS["on_overrun"])}
         for name, field in self.fields.items():
-            field.edited.connect(lambda text, name=name: self._edit(name, text))
+            field.edited.connect(lambda text, name=name: self.edited.emit(name, text))
         top = QFormLayout(verticalSpacing=3)
         top.addRow("Workload", row((self.workload, 1), self.reload, spacing=2))
         top.addRow("On overrun", self.fields["on_overrun"])
@@ -64,11 +66,6 @@ class TuningPanel(QWidget):
             column(top, *self.sliders.values(), self._parameter_box, self.consequences, None, margin=6, spacing=2)
         )
         self._settings = Settings()
-
-    def _edit(self, name: str, text: str) -> None:
-        if name == "kernel_time" and text.strip().replace(".", "", 1).isdigit():
-            text += "ms"  # the unit that the box shows; seconds would hold the device for minutes
-        self.edited.emit(name, text)
 
     def _choose_workload(self, text: str) -> None:
         if text == _OWN_FILE:
@@ -85,17 +82,15 @@ class TuningPanel(QWidget):
         self.reload.setVisible(own)
         for name, field in self.fields.items():
             field.show_text(settings.text(name))
-        if setup is not None and (setup.settings.workload, setup.settings.source) != (
-            settings.workload,
-            settings.source,
-        ):
+        if setup is not None and _OF_ANOTHER_RUN.intersection(settings.differences(setup.settings)):
             setup = None
+        rate = self.sliders["rate"]
+        rate.entry.edit.setPlaceholderText("auto")
         self.workload.setToolTip(
             tip(f"{setup.plan.description if setup else ''} {explanation(OPTIONS['workload'])}".strip())
         )
         if setup and settings.on_overrun is None:
             self.fields["on_overrun"].show_text(setup.policy)
-        rate = self.sliders["rate"]
         rate.setEnabled(setup is None or setup.source.kind != "LIVE")
         if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
             rate.entry.edit.setPlaceholderText("max" if setup.rate == MAX_RATE else format_rate(setup.rate))
@@ -112,7 +107,10 @@ class TuningPanel(QWidget):
                 steps = np.linspace(one.min, one.max, 101)
                 values = np.unique(steps.round()).tolist() if one.whole else [float(f"{step:.6g}") for step in steps]
                 field = SliderField(
-                    name, one.help or f"A parameter of the workload: --param {name}=X", number(one.min, one.max), values
+                    name,
+                    f"{one.help or 'A parameter of the workload.'} On the command line: --param {name}=X",
+                    number(one.min, one.max),
+                    values,
                 )
                 field.edited.connect(lambda text, name=name: self.edited.emit("param", f"{name}={text}"))
                 self.parameters[name] = field
@@ -128,12 +126,16 @@ def _consequences(settings: Settings, setup: Setup | None) -> str:
         rate, memory = settings.rate, f"Memory: about {format_bytes(scale)} in the ring"
     else:
         now = setup.settings
-        rate = settings.rate if settings.rate and setup.source.kind != "LIVE" else setup.rate
+        rate = setup.rate if setup.source.kind == "LIVE" or settings.rate == now.rate else settings.rate
         factor = scale / (now.buffers * now.batch * now.record_size)
         host = format_bytes(setup.host_bytes * factor) if factor == 1 else "…"
         memory = f"Memory: {format_bytes(setup.device_bytes * factor)} device, {host} host"
+    memory += f"\nResults go to {Path(settings.output).name}" if settings.output else ""
     if rate is None or rate == MAX_RATE:
         return f"{'No deadline at this rate' if rate else 'Deadline: set by the source'}\n{memory}"
     period_ns = 1e9 * settings.batch / rate
     deadline_ns = (settings.buffers - settings.fill) * period_ns
+    if setup and setup.intake_ns:
+        whole, intake = format_ns(deadline_ns + setup.intake_ns), format_ns(setup.intake_ns)
+        return f"Deadline: {whole}, with {intake} in the intake\n{memory}"
     return f"Deadline: {format_ns(deadline_ns)} (period {format_ns(period_ns)})\n{memory}"

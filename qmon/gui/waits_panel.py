@@ -50,7 +50,7 @@ def _breakdown(history: History, parts: Breakdown, theme: Theme) -> str:
     overlap = "" if parts.overlap is None else f", overlap {parts.overlap:.0%} of that"
     sampled = "<p>From samples of the range in view.</p>" if parts.sampled else ""
     columns = "".join(f"<td width='50%'>{table}</td>" for table in tables)
-    busy = _table(f"Device busy {parts.busy:.1%}{overlap}", stages)
+    busy = _table(f"Device busy {parts.busy:.1%}{overlap}; by stage", stages)
     return f"<table width='100%'><tr>{columns}</tr></table>{busy}{sampled}"
 
 

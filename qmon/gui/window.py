@@ -83,7 +83,7 @@ class Window(QMainWindow):
         self.message = yielding(label(faint=True))
         self.message.setIndent(6)
         self.setCentralWidget(
-            holding(column(self.toolbar, self.strip, self.notice, (self.stack, 1), self.message, spacing=1))
+            holding(column(self.toolbar, self.strip, (self.stack, 1), self.notice, self.message, spacing=1))
         )
         self.monitor.panel.timeline.setFocus()
 
@@ -104,7 +104,7 @@ class Window(QMainWindow):
         self.strip.acknowledged.connect(self._show_status)
         self.strip.restarted.connect(controller.start)
         self.tuning.edited.connect(controller.edit)
-        self.tuning.reloaded.connect(self.reload_workload)
+        self.tuning.reloaded.connect(controller.reload_workload)
         self.experiments.edited.connect(controller.edit)
         self.advice.applied.connect(controller.take_advice)
         self.advice.undone.connect(controller.undo)
@@ -112,13 +112,14 @@ class Window(QMainWindow):
 
     def _show_watched(self) -> None:
         controller = self.controller
-        self._losses, self._triggered_ns = 0, None
+        self._losses, self._triggered_ns, self.files.note = 0, None, ""
         self.notice.show_text("")
         self._show_message("")
         self.monitor.set_watched(controller.watched)
         self.controls.setVisible(controller.path is None)
         self.sidebar.setVisible(controller.path is None or bool(controller.watched.assessment.advice))
-        self.monitor.signal.setVisible(controller.watched.history.observed is None)
+        for panel in (self.monitor.signal, self.monitor.trends):  # another program's trace has nothing for these
+            panel.setVisible(controller.watched.history.observed is None)
         if controller.path:
             self.toolbar.pages.setCurrentIndex(0)
             self._show_page(0)
@@ -204,9 +205,6 @@ class Window(QMainWindow):
         else:
             self.controller.start()
 
-    def reload_workload(self) -> None:
-        self.controller.apply(self.controller.settings, reload=True)
-
     def use_preset(self, preset: Preset) -> None:
         self.toolbar.pages.setCurrentIndex(list(PAGES).index("Compare" if preset.a else "Monitor"))
         if preset.a:
@@ -227,6 +225,7 @@ class Window(QMainWindow):
     def _add_note(self, text: str) -> None:
         self.files.note = text
         self.controller.note(text)
+        self.monitor.refresh(everything=True)
         self.monitor.panel.timeline.setFocus()
 
     def set_theme(self, name: str) -> None:

@@ -33,7 +33,9 @@ def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
     try:
         table = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}. Correct it there.") from None
+        backslash = any(word in str(error) for word in ("hex value", "Unescaped", "Escaped"))
+        cure = "Put a path with backslashes in 'single quotes'" if backslash else "Correct it there"
+        raise BadInput(f"{path} is not valid TOML: {error}. {cure}.") from None
     version = table.pop("version", 1)
     if type(version) is not int or version < 1:
         raise BadInput(f"{path} has version = {version!r}. Write version = {newest_version}.")

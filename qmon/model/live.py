@@ -102,7 +102,9 @@ class LiveInstrument(Instrument):
             return True
         self._keep_time(arrival, due_ns)
         if arrival.data is None:
-            ring.lose(arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, arrival.lost_as)
+            ring.lose(
+                arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, arrival.lost_as, arrival.planned
+            )
             if self.policy == "stop" and not arrival.planned:
                 self.overran = self._intake.stopping = True
                 self._withdraw()

@@ -45,6 +45,7 @@ class Setup:
     host_bytes: int
     device_bytes: int
     pinned_upload_ns: int | None = None  # what an upload took from pinned memory, where the run's is pageable
+    intake_ns: int = 0  # how long a stream's record may wait for a buffer, which lengthens its deadline
 
     @property
     def paced(self) -> bool:
@@ -68,7 +69,7 @@ class Setup:
 
     @property
     def deadline_ns(self) -> float | None:
-        return (self.settings.buffers - self.settings.fill) * self.period_ns if self.paced else None
+        return (self.settings.buffers - self.settings.fill) * self.period_ns + self.intake_ns if self.paced else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +197,14 @@ class Start:
 class Change:
     settings: Settings
     reload: bool = False  # read the workload's files again
+    vets: bool = False  # change nothing, and answer whether a new run could start with these settings
+
+
+@dataclass(frozen=True, slots=True)
+class Vetted:
+    """Nothing was found wrong. Otherwise the answer is `Refused`."""
+
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,4 +230,4 @@ class Measurement:
 
 
 Request = Start | Change | Stop | ListDevices | Examine
-Message = Devices | Measurement | Started | Observed | Report | Changed | Refused | Notice | Note | Finished
+Message = Devices | Measurement | Started | Observed | Report | Changed | Refused | Vetted | Notice | Note | Finished

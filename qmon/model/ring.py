@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from qmon.model.samples import Bytes
-from qmon.model.trace import NONE, Outcome
+from qmon.model.trace import CARD_STOPPED, NONE, Outcome
 
 
 @dataclass(slots=True)
@@ -52,6 +52,7 @@ class Ring:
         self.ledger = Ledger()
         self.losses: list[tuple[int, ...]] = []  # rows of trace.LOSS, for the caller to collect
         self.abandoned: list[Fill] = []  # spoiled before they had a chain, for the caller to collect
+        self.produced_at_ns = 0  # when the last record that the ledger counts was complete
         self.writing: Fill | None = None
         self.waiting: deque[Fill] = deque()  # complete, and not yet handed to the host
         self.resize(buffers)
@@ -82,7 +83,7 @@ class Ring:
         self.occupied += 1
 
     def complete(self, fill: Fill) -> None:
-        self.writing = None
+        self.writing, self.produced_at_ns = None, fill.complete_ns
         self.ledger.produced += fill.count
         self.ledger.in_flight += fill.count
         self.waiting.append(fill)
@@ -94,15 +95,18 @@ class Ring:
         self._head = fill.buffer
         self._vacate(fill)
 
-    def lose(self, record: int, count: int, start_ns: int, end_ns: int, outcome: Outcome) -> None:
+    def lose(
+        self, record: int, count: int, start_ns: int, end_ns: int, outcome: Outcome, planned: bool = False
+    ) -> None:
         """Count records that never stayed in a buffer."""
         self.ledger.produced += count
+        self.produced_at_ns = end_ns
         if outcome == Outcome.DROPPED:
             self.ledger.dropped += count
         else:
             self.ledger.overwritten += count
-        holder = self._fills[self._head]
-        self.losses.append((record, count, self._head, holder.record if holder else NONE, outcome, start_ns, end_ns))
+        holder = CARD_STOPPED if planned else fill.record if (fill := self._fills[self._head]) else NONE
+        self.losses.append((record, count, self._head, holder, outcome, start_ns, end_ns))
 
     def arm(self) -> Fill | None:
         """The fill being written, if its chain can be enqueued ahead of it now."""

@@ -130,7 +130,7 @@ def parse_share(key: str, text: str) -> float:
     """`0.05` or `5%`."""
     if text.strip().endswith("%"):
         return float(parse_as(number(0, 99), key, text.strip().removesuffix("%")) / 100)
-    return float(parse_as(number(0, 0.99), key, text))
+    return float(parse_as(replace(number(0, 0.99), wanted="a share such as 0.05 or 5%"), key, text))
 
 
 def _option(default: Any, kind: Kind, group: str, help: str) -> Any:
@@ -283,6 +283,7 @@ class Settings:
 
 
 OPTIONS = {spec.name: Option(spec.name, **spec.metadata) for spec in fields(Settings)}
+SOURCE_OPTIONS = frozenset(name for name, option in OPTIONS.items() if option.group == "Source")
 
 # The rest fix the stream or the files of a run, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({

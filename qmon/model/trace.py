@@ -57,7 +57,8 @@ COMMAND = _row("record buffer queue stage bytes call_start call_end queued submi
 # A fill starts when the instrument begins to write it, and ends when the host takes its result or it is abandoned.
 FILL = _row("record count buffer outcome start complete end deadline")
 SPAN = _row("record buffer queue stage activity start end")
-# `holder` is the record that was still in the buffer.
+# `holder` is the record that was still in the buffer, or CARD_STOPPED where qmon had stopped a card for a change.
+CARD_STOPPED = -2
 LOSS = _row("record count buffer holder outcome start end")
 
 

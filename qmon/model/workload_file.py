@@ -1,16 +1,18 @@
 """A workload as its TOML file states it: a graph of stages over OpenCL sources."""
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from qmon.model.errors import BadInput, suggest
 from qmon.model.files import KERNELS, read_text, read_toml
 from qmon.model.formula import Formula
+from qmon.model.settings import Settings
 
 VERSION = 1
 MAX_STAGES = 64
@@ -81,19 +83,41 @@ def load_workload(name: str) -> Workload:
         _check_names(spec)
         after = _ordered(spec)
     except msgspec.ValidationError as error:
-        raise BadInput(f"{path.name}: {_explained(str(error))}") from None
+        raise BadInput(f"{path.name}: {_explained(str(error), table)}") from None
     except ValueError as error:
         raise BadInput(f"{path.name}: {error}") from None
     files = [path.parent / str(file) for file in listed(spec.program)]
     # The directive makes the compiler's log name the user's own file and line.
-    code = "".join(f'#line 1 "{file.name.replace(chr(34), "")}"\n{read_text(file)}\n' for file in files)
+    code = "".join(f'#line 1 "{file.name.replace(chr(34), "")}"\n{_source(file)}\n' for file in files)
     return Workload(path, spec, code, after)
 
 
-def _explained(problem: str) -> str:
+def _source(file: Path) -> str:
+    """Headers beside it are named in full: PoCL looks in the working folder first, and takes no space after -I."""
+
+    def in_full(include: re.Match[str]) -> str:
+        header = file.absolute().parent / include[2]
+        return f'{include[1]}"{header.as_posix()}"' if os.path.isfile(header) else include[0]  # noqa: PTH113
+
+    return re.sub(r'(?m)^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', in_full, read_text(file))
+
+
+def with_valid_parameters(settings: Settings) -> Settings:
+    """Without the values that the workload's file, as it is now, has no place for."""
+    if not settings.param:
+        return settings
+    known = load_workload(settings.workload).spec.parameters
+    kept = (pair for pair in settings.param if (one := known.get(pair[0])) and one.min <= pair[1] <= one.max)
+    return replace(settings, param=tuple(kept))
+
+
+def _explained(problem: str, table: dict[str, Any]) -> str:
     problem = (
         problem.replace("`$.", "`").replace(" - at ", " in ").replace("Object contains unknown field", "unknown key")
     )
+    if at := re.search(r"`stages\[(\d+)\]", problem):
+        stage = table["stages"][int(at[1])]
+        problem += f", the stage {stage['name']!r}" if isinstance(stage, dict) and "name" in stage else ""
     if unknown := re.match(r"unknown key `(.*?)`(?: in `(\w+))?", problem):
         tables: dict[str, type[msgspec.Struct]] = {
             "stages": StageSpec,

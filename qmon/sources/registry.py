@@ -16,6 +16,7 @@ class SourceKind:
     example: str
     prefixes: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()
+    example_options: str = ""  # what the example needs beside it
 
 
 SIMULATOR = SourceKind("sim", "Simulated digitiser", "sim")
@@ -29,7 +30,9 @@ KINDS = (
     SourceKind("hdf5", "HDF5 dataset", "capture.h5", suffixes=(".h5", ".hdf5", ".hdf", ".nxs")),
     RAW,
     PIPE,
-    SourceKind("command", "A program's output", "cmd:rtl_sdr -s 2048000 -", prefixes=("cmd:",)),
+    SourceKind(
+        "command", "A program's output", "cmd:rtl_sdr -s 2048000 -", ("cmd:",), (), "dtype=cu8,sample-rate=2048000"
+    ),
     SourceKind("udp", "UDP", "udp://127.0.0.1:5000", prefixes=("udp://",)),
     SourceKind("zeromq", "ZeroMQ", "zmq+tcp://127.0.0.1:5555", prefixes=("zmq+",)),
     SourceKind("plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),

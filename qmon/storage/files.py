@@ -1,5 +1,6 @@
 """Creating files without harming the ones that are there."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qmon.model.errors import BadInput, Failure
+
+_WRONG_PLACE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def claim(name: str, force: bool) -> Path:
@@ -25,7 +28,8 @@ def claim(name: str, force: bool) -> Path:
 
 
 def write_failure(path: Path, error: OSError) -> Failure:
-    return Failure(f"Cannot write {path}: {error.strerror or error}. Free some space there, or name another place.")
+    cure = "Name another place" if error.errno in _WRONG_PLACE else "Free some space there, or name another place"
+    return Failure(f"Cannot write {path}: {error.strerror or error}. {cure}.")
 
 
 @contextmanager

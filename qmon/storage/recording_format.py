@@ -1,8 +1,11 @@
 """The tables of a recording, and how values become bytes. docs/recording.md describes the same for other readers."""
 
+import os
 import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 import numpy as np
@@ -47,6 +50,11 @@ class Head:
     last_chunk: int
     lanes: frozenset[tuple[int, int]]
     activities: frozenset[int]
+
+
+def address(path: Path) -> str:
+    """For SQLite to open a file that must exist already. `as_uri` would make a network share a host."""
+    return f"file:{quote(os.fsencode(path.resolve()), safe='')}?mode=rw"
 
 
 def tables(report: Report) -> tuple[Rows, ...]:

@@ -1,13 +1,11 @@
 """Reading a recording, which may be growing, damaged, or not a recording at all."""
 
-import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
-from urllib.parse import quote
 
 import msgspec
 
@@ -42,8 +40,7 @@ class RecordingReader:
         self._identity = self._identify()
         try:
             # Opened for writing where that is allowed, so that SQLite can undo a commit that a crash cut short.
-            address = f"file:{quote(os.fsencode(self._real), safe='')}"  # as_uri() would make a share a host
-            self._db = sqlite3.connect(f"{address}?mode=rw", uri=True, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(form.address(path), uri=True, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise BadInput(f"Cannot read {path}: {error}. Check the path.") from None
         try:

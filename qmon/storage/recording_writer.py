@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from qmon.model import ticks
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Changed, Notice, Observed, Preview, Report, Setup, Started
+from qmon.model.messages import Changed, Note, Notice, Observed, Preview, Report, Setup, Started
 from qmon.model.trace import Rows, merge_losses
 from qmon.storage import recording_format as form
 from qmon.storage.files import claim
@@ -30,6 +30,8 @@ _IN_STORM, _ORDINARY = _AROUND_NS + 1, _AROUND_NS + 2
 _MAX_PIECES = 256
 _MAX_PREVIEWS = 200
 _MAX_NOTICES = 2000
+_NOTE_PATIENCE_S = 2
+_ADD_EVENT = "INSERT INTO events VALUES (NULL, ?, ?, ?)"
 
 
 def claim_recording(name: str | Path, force: bool) -> Path:
@@ -42,6 +44,15 @@ def claim_recording(name: str | Path, force: bool) -> Path:
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Name another file.") from None
     return path
+
+
+def append_note(path: Path, note: Note) -> None:
+    """To a recording that is closed, or that another process is writing."""
+    try:
+        with closing(sqlite3.connect(form.address(path), _NOTE_PATIENCE_S, uri=True)) as db, db:
+            db.execute(_ADD_EVENT, (note.time_ns, "Note", form.pack_event(note)))
+    except sqlite3.Error as error:
+        raise Failure(f"The note could not be added to {path}: {error}. Check that it can be written.") from None
 
 
 def _join(parts: list[Rows]) -> Rows:
@@ -83,6 +94,7 @@ class RecordingWriter:
         self._onset_ns = self._lost_ns = -_ORDINARY  # of the latest storm of overruns
         self._lanes: set[tuple[int, int]] = set()
         self._activities: set[int] = set()
+        self._inode: int | None = None
         with self._writing():
             real = path.resolve()
             for old in (real, Path(f"{real}-journal")):
@@ -100,12 +112,15 @@ class RecordingWriter:
                 self.abandon()
                 real.unlink(missing_ok=True)
                 raise
+            self._inode = real.stat().st_ino
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if self._inode is not None and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+                raise Failure(f"{self.path} was replaced, moved or deleted. Start another recording.") from None
             cause = getattr(error, "strerror", None) or error
             raise Failure(f"Cannot write {self.path}: {cause}. Free some space there, or name another place.") from None
 
@@ -119,7 +134,7 @@ class RecordingWriter:
                     "events", "kind", type(event).__name__, _MAX_NOTICES if isinstance(event, Notice) else 0
                 )
             row = (time_ns, type(event).__name__, form.pack_event(event))
-            self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", row)
+            self._db.execute(_ADD_EVENT, row)
 
     def add_report(self, report: Report) -> None:
         self.add_course(ticks.tick(report, self._setup), report.losses)

@@ -54,7 +54,7 @@ def test_a_brief_stall_names_the_buffer_and_a_count_that_suffices(policy):
 def test_an_episode_says_what_held_the_buffer():
     (episode,) = Run(Rig(stalls=[(500_000, 300_000)]), rate=100, buffers=8).history.episodes.all
     assert episode.explanation == (
-        "Buffer 1 was held by record 49 for 301 ms, past a deadline of 70 ms. The longest part, 300 ms: upload 0 "
+        "Buffer 1 was held by record 49 for 301 ms, 231 ms past its deadline. The longest part, 300 ms: upload 0 "
         "waiting: not enqueued (the host was suspended or not scheduled). A brief stall: 48 buffers would absorb it "
         "(predicted)."
     )
@@ -189,3 +189,17 @@ def test_a_real_run_with_one_buffer_is_short_of_buffers_or_of_speed(run):
     assert summary["records"]["dropped"] >= 4
     assert "buffers" in summary["advice"][0]["options"]
     assert summary["episodes"][0]["explanation"].startswith("Buffer 0 was held by record 0 for ")
+
+
+@pytest.mark.parametrize("cured_s", [2.0, 2.37, 3.05])
+@pytest.mark.parametrize("policy", ["drop", "overwrite"])
+def test_a_cured_overload_keeps_its_verdict_and_its_backlog_earns_no_advice(cured_s, policy):
+    run = Run(kernel(70_000), then=(cured_s, Rig()), rate=20, queues=1, buffers=8, duration=8, on_overrun=policy)
+    (episode,) = run.history.episodes.all
+    assert "A sustained overload" in episode.explanation
+    assert run.analyst.current == Assessment()
+
+
+def test_a_change_that_does_not_cure_an_overload_is_advised_on_again():
+    run = Run(kernel(70_000), then=(2, kernel(60_000)), rate=20, queues=1, buffers=8, duration=4)
+    assert (run.analyst.current.sustained, run.analyst.current.bottleneck) == (True, "kernel")

@@ -80,7 +80,7 @@ def test_at_risk_comes_before_the_first_loss_and_an_overrun_stays_until_acknowle
     assert status(history).state == State.OVERRUN
     acknowledged = history.totals
     assert (status(history, acknowledged).state, status(history, acknowledged).lost) == (State.KEEPING_UP, 1)
-    assert status(steady.run(10, lost=[21_205]), acknowledged).reason == "1 record lost."
+    assert status(steady.run(10, lost=[21_205]), acknowledged).reason == "1 record lost since the last acknowledgement."
     history.add(Finished("error", Failure("It broke.")))
     assert (status(history).state, status(history).reason) == (State.FAILED, "It broke.")
 

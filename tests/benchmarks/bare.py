@@ -24,9 +24,10 @@ C_CALLS = (
 
 
 class Copies:
-    def __init__(self, device, nbytes, profiling=False):
-        self.queues, self.nbytes = [device.queue(profiling=profiling) for _ in range(2)], nbytes
-        self.host = host_blocks(self.queues[0], nbytes, 2, pinned=True)
+    def __init__(self, device, nbytes, results=1):
+        """Downloads go into so many blocks in turn."""
+        self.queues, self.nbytes = [device.queue(profiling=False) for _ in range(2)], nbytes
+        self.source, *self.results = host_blocks(self.queues[0], nbytes, 1 + results, pinned=True)
         self.memory = [cl.Buffer(device.context, cl.mem_flags.READ_WRITE, nbytes) for _ in range(2)]
         self.bytes_per_s(True, 0.05)
 
@@ -34,10 +35,11 @@ class Copies:
         """Each way. An upload and a download go in pairs, and the pair is done when both are."""
         flying, count, start = deque(), 0, perf_counter()
         while perf_counter() - start < seconds:
-            flying.append([cl.enqueue_copy(self.queues[0], self.memory[0], self.host[0], is_blocking=False)])
+            flying.append([cl.enqueue_copy(self.queues[0], self.memory[0], self.source, is_blocking=False)])
             self.queues[0].flush()
             if both_ways:
-                flying[-1].append(cl.enqueue_copy(self.queues[1], self.host[1], self.memory[1], is_blocking=False))
+                result = self.results[count % len(self.results)]
+                flying[-1].append(cl.enqueue_copy(self.queues[1], result, self.memory[1], is_blocking=False))
                 self.queues[1].flush()
             count += 1
             if len(flying) > 8:

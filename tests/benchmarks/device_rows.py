@@ -17,26 +17,28 @@ LARGE = 16 << 20
 
 
 def large(options):
-    copies, seconds = Copies(Device(options.device), LARGE), options.scale
+    device, seconds = Device(options.device), options.scale
+    plain, in_a_ring = Copies(device, LARGE), Copies(device, LARGE, results=4)
+    same = {"device": options.device, "record_size": LARGE, "rate": "max", "duration": seconds}
+    same |= {"layout": "per-stage", "queues": 3, "buffers": 4}
     with closing(start_engine()) as engine:
-        for workload, both_ways, target in (("copy", True, 0.97), ("spectrum", False, 0.92)):
-            same = {
-                "device": options.device,
-                "workload": workload,
-                "record_size": LARGE,
-                "rate": "max",
-                "duration": seconds,
-            }
-            own, plain = in_turn(
-                3,
-                lambda same=same: LARGE * steady_rate(run(engine, **same, queues=4, buffers=8)),
-                lambda both_ways=both_ways: copies.bytes_per_s(both_ways, seconds),
-            )
-            what = "pinned copies both ways at once" if both_ways else "pinned uploads"
-            yield Row(
-                f"`{workload}`, 16 MiB records", format_byte_rate(own), f"{what}: {format_byte_rate(plain)}",
-                f"{own / plain:.1%}", f"{target:.0%}", own / plain >= target,
-            )  # fmt: skip
+        copy, both_ways, ringed, spectrum, uploads = in_turn(
+            3,
+            lambda: LARGE * steady_rate(run(engine, **same, workload="copy")),
+            lambda: plain.bytes_per_s(True, seconds),
+            lambda: in_a_ring.bytes_per_s(True, seconds),
+            lambda: LARGE * steady_rate(run(engine, **same)),
+            lambda: plain.bytes_per_s(False, seconds),
+        )
+    baseline = f"pinned copies both ways: {format_byte_rate(both_ways)}; into 4 buffers: {format_byte_rate(ringed)}"
+    yield Row(
+        "`copy`, 16 MiB records", format_byte_rate(copy), baseline, f"{copy / both_ways:.1%}; {copy / ringed:.1%}",
+        "97%", copy / both_ways >= 0.97,
+    )  # fmt: skip
+    yield Row(
+        "`spectrum`, 16 MiB records", format_byte_rate(spectrum), f"pinned uploads: {format_byte_rate(uploads)}",
+        f"{spectrum / uploads:.1%}", "92%", spectrum / uploads >= 0.92,
+    )  # fmt: skip
 
 
 def small(options):

@@ -7,6 +7,7 @@ import pytest
 import scipy.signal
 import soundfile
 
+from qmon.engine.devices import with_file_names
 from qmon.model.samples import DTYPES, SampleFormat
 from qmon.model.trace import Activity
 
@@ -165,3 +166,26 @@ def test_a_dropped_record_opens_no_gate(run):
         <= set(fills["record"])
         == set(history.detail.commands.rows["record"])
     )
+
+
+def test_a_log_that_ignores_line_directives_gets_the_users_files_and_lines():
+    code = '#line 1 "a.cl"\none\ntwo\n#line 1 "b.cl"\none\ntwo\n'
+    log = "<kernel>:3:7: error: here\n<kernel>:5:1: note: there\nb.cl:2:1: as it is"
+    assert with_file_names(log, code) == "a.cl:2:7: error: here\nb.cl:1:1: note: there\nb.cl:2:1: as it is"
+
+
+def test_a_header_is_taken_from_beside_the_kernel(qmon, tmp_path):
+    (folder := tmp_path / "my lab").mkdir()
+    (folder / "set.cl").write_text(
+        '#include "k.h"\nkernel void set(global uchar *data) { data[get_global_id(0)] = K; }'
+    )
+    (folder / "set.toml").write_text(
+        'program = "set.cl"\nbuffers.data = "input_bytes"\nstages = [\n'
+        '{ name = "set", kernel = "set", args = ["data"], global_size = "input_bytes" },\n'
+        '{ name = "down", download = "data" }]'
+    )
+    (tmp_path / "k.h").write_text("#define K 9")
+    for value in (3, 4):
+        (folder / "k.h").write_text(f"#define K {value}")
+        qmon("run", "--workload", "my lab/set.toml", "--records", 1, "--output", f"{value}.bin")
+        assert set((tmp_path / f"{value}.bin").read_bytes()) == {value}

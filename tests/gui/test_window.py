@@ -1,11 +1,13 @@
 import os
 import sys
+from contextlib import closing
 
 import pytest
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog, QLineEdit, QSlider
 
+from qmon.control.opening import open_trace
 from qmon.gui import file_actions
 from qmon.gui.options_form import all_options_dialog
 from qmon.model.settings import OPTIONS
@@ -162,7 +164,9 @@ def test_pictures_in_every_format_carry_the_caption(open_window, qtbot, wait, tm
 def test_the_record_button_and_opening_what_it_wrote(open_window, wait, monkeypatch, tmp_path):
     window = open_window()
     monkeypatch.setattr(
-        window.files, "_name_to_save", lambda title, stem, formats: tmp_path / f"a.{next(iter(formats.values()))}"
+        file_actions,
+        "name_to_save",
+        lambda parent, title, stem, formats: tmp_path / f"a.{next(iter(formats.values()))}",
     )
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(tmp_path / "a.qmon"), ""))
     window.toolbar.record.click()
@@ -180,6 +184,60 @@ def test_the_record_button_and_opening_what_it_wrote(open_window, wait, monkeypa
         (tmp_path / "a.csv").unlink()
     window.monitor.panel.timeline.grab()
     assert any(bar.kind == "command" for bar in window.monitor.panel.timeline.scene.bars)
+    window.controller.note("seen in the morning")
+    with closing(open_trace(tmp_path / "a.qmon")) as again:
+        assert [note["text"] for note in again.summary()["notes"]] == ["seen in the morning"]
+        assert again.summary()["notes"] == window.controller.watched.summary()["notes"]
+
+
+def test_record_starts_a_run_and_the_next_run_says_what_it_left_behind(open_window, wait, monkeypatch, tmp_path):
+    window = open_window(running=False, buffers=1, records=20)
+    monkeypatch.setattr(file_actions, "name_to_save", lambda *_: tmp_path / "a.qmon")
+    window.toolbar.record.click()
+    wait(lambda: history(window).finished)
+    window.controller.note("after the end")
+    with closing(open_trace(tmp_path / "a.qmon")) as recording:
+        summary = recording.summary()
+    assert (summary["records"]["produced"], summary["notes"][0]["text"]) == (20, "after the end")
+    window.toolbar.run.click()
+    wait(
+        lambda: f"lost {summary['records']['dropped']} records. This run is not being recorded" in "".join(log(window))
+    )
+
+
+def test_settings_that_could_not_start_leave_the_run_alone(open_window, wait, tmp_path):
+    window = open_window()
+    controller, first = window.controller, window.controller.watched
+    (tmp_path / "bad.wav").write_text("junk")
+    for name, text, message in (("record_size", "1GiB", "Lower"), ("source", str(tmp_path / "bad.wav"), "not a WAV")):
+        controller.edit(name, text)
+        wait(lambda message=message: message in window.notice.words.toPlainText())
+        assert controller.session is first and not first.stopping and controller.settings == running(window)
+    for size in ("1GiB", "2KiB"):
+        controller.edit("record_size", size)
+    wait(lambda: history(window).setup and history(window).setup.record_bytes == 2048)
+
+
+def test_a_card_is_stopped_for_a_change_only_with_consent(open_window, wait, questions):
+    window = open_window(source="py:qmon.mock_card:MockCard")
+    window.controller.edit("buffers", "400")
+    assert "stops the card" in questions[0] and window.controller.settings.buffers == 512
+    questions.agree = True
+    for buffers in (400, 300):
+        window.controller.edit("buffers", str(buffers))
+        wait(lambda buffers=buffers: running(window).buffers == buffers)
+    assert len(questions) == 2
+
+
+def test_reloading_forgets_the_value_of_a_parameter_that_is_gone(open_window, wait, tmp_path):
+    text = 'parameters.level = { default = 0, min = 0, max = 9 }\nbuffers.data = "input_bytes"\n'
+    text += 'stages = [{ name = "up", upload = "data" }]'
+    (tmp_path / "own.toml").write_text(text)
+    window = open_window(workload=tmp_path / "own.toml", param="level=3")
+    (tmp_path / "own.toml").write_text(text.replace("level", "threshold_with_a_very_long_name_indeed"))
+    window.tuning.reload.click()
+    wait(lambda: list(window.tuning.parameters) == ["threshold_with_a_very_long_name_indeed"])
+    assert running(window).param == () and window.tuning.minimumSizeHint().width() <= window.controls.width()
 
 
 def test_a_trigger_with_no_folder_freezes_the_view(open_window, wait):

@@ -60,6 +60,8 @@ def test_a_command_asks_only_for_what_it_uses(monkeypatch, tmp_path, line, varia
 @pytest.mark.parametrize(("plugin", "listed"), [("offscreen", DRAWING), ("xcb", DRAWING + X11)])
 def test_the_lists_cover_what_qt_links_to(plugin, listed):
     qt = Path(find_spec("PySide6").origin).parent / "Qt"
+    if not (qt / f"plugins/platforms/libq{plugin}.so").exists():
+        pytest.skip(f"this Qt has no {plugin} platform")
 
     @cache
     def outside(path):

@@ -127,7 +127,7 @@ def test_an_uncounted_overflow_restarts_the_card(start, until, counter, tmp_path
     session.wait()
     ledger = session.history.totals.ledger
     assert numbers(path) == list(range(ledger.processed))
-    assert f"From record 5, {ledger.dropped} count as dropped" in notices(session)
+    assert f"From record 5, the ledger has {ledger.dropped} record" in notices(session)
     assert "measured rate" in notices(session)
     assert calls(tmp_path) == ["start 4x1", "stop", "start 4x1", "stop", "close"]
 
@@ -154,7 +154,8 @@ def test_only_a_change_of_its_buffers_stops_the_card(start, until, counter, tmp_
     assert session.history.finished.ended == "stopped" and ledger.balanced
     assert calls(tmp_path) == ["start 4x1", "stop", "start 6x1", "stop", "start 6x3", "stop", "close"]
     assert numbers(path) == list(range(ledger.processed))
-    gaps = re.findall(r"change of settings\. From record [\d,]+, ([\d,]+) count", notices(session))
+    gaps = re.findall(r"change of settings\. From record [\d,]+, the ledger has ([\d,]+) record", notices(session))
+    assert not session.summary()["advice"] and "stopped for a change" in session.history.episodes.all[0].explanation
     assert len(gaps) == 2 and sum(int(gap.replace(",", "")) for gap in gaps) == ledger.dropped
 
 

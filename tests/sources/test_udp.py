@@ -1,3 +1,4 @@
+import re
 import socket
 import struct
 from itertools import pairwise
@@ -6,6 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.analysis.status import status
+from qmon.analysis.waits import Cause, explain
 from qmon.model.errors import BadInput
 
 DATA = np.random.default_rng(0).bytes(100_000)
@@ -119,3 +122,21 @@ def test_real_packets(opened, take, link, samples, header, count):
     udp = opened(link[0], header=header)
     link[1]((samples / "wire" / f"udp-{header}.bin").read_bytes())
     assert take(udp, 2 * count) == np.arange(100, 100 + count, dtype="<i2").tobytes()
+
+
+def test_a_silence_is_logged_explains_the_idle_device_and_shows_beside_a_loss(start, until, link):
+    name, send = link
+    session = start(source=name, header="seq", workload="copy", record_size=1000, sample_rate=50_000)
+    history = session.history
+    until(session, lambda: history.setup)
+    for number in (1, 2, 4, 5):
+        send(packet("seq", number))
+    until(session, lambda: history.log[-1].text == "The sender has gone quiet.")
+    assert re.fullmatch(
+        r"1 packet lost before reaching qmon. The sender has been quiet for \d+ s.", status(history).reason
+    )
+    last = explain(history.slice(history.now_ns - 10**9, history.report.settled_ns)).idle
+    assert last["cause"].tolist() == [Cause.NO_RECORD]
+    assert history.setup.deadline_ns == history.detail.fills.rows["deadline"][0] == 150e6 + 250e6
+    send(packet("seq", 6))
+    until(session, lambda: history.log[-1].text.startswith("The sender is back after"))

@@ -18,7 +18,7 @@ from qmon.model.settings import Settings
 class ExperimentPage(QWidget):
     def __init__(self, controller: Controller, theme: Theme, verb: str, purpose: str) -> None:
         super().__init__()
-        self.controller, self.theme, self._verb = controller, theme, verb
+        self.controller, self.theme, self._purpose = controller, theme, purpose
         self.run_button = button(verb, f"{purpose} A running acquisition stops meanwhile.", self.run)
         self.cancel_button = button("Cancel", "Stop without a result.", lambda: self.background.cancel())
         self.bar = QProgressBar(maximum=1000, textVisible=False)
@@ -42,6 +42,9 @@ class ExperimentPage(QWidget):
         controller = self.controller
         return controller.settings if controller.path else as_seen(controller.watched.history, controller.settings)
 
+    def clear_result(self) -> None:
+        raise NotImplementedError
+
     def show_result(self, result: Any) -> None:
         raise NotImplementedError
 
@@ -56,11 +59,13 @@ class ExperimentPage(QWidget):
             self.verdict.setText(str(error))
             return
         if controller.experimenting:
-            self.verdict.setText("Another experiment has the device. Wait for it, or cancel it.")
-        elif controller.may_interrupt(self._verb):
+            controller.noticed.emit("Doctor, Compare or Tune is using the device. Wait for it, or cancel it there.")
+        elif controller.may_interrupt("This measurement"):
             self._resumes = controller.session is not None and not controller.session.stopping
             controller.experimenting = True
             self._show_busy(True)
+            self.verdict.setText(self._purpose)
+            self.clear_result()
             self.doing.setText("Stopping the run")
             controller.stop_then(lambda: self.background.start(work))
 

@@ -56,6 +56,11 @@ class ComparePage(ExperimentPage):
         self._names = (f"A: {self.a.text()}", f"B: {self.b.text()}")
         return lambda job: compare(a, b, job, smallest)
 
+    def clear_result(self) -> None:
+        clear(self._results)
+        self._results.addStretch(1)
+        self.result = None
+
     def show_result(self, result: Comparison) -> None:
         self.verdict.setText(result.sentence)
         clear(self._results)

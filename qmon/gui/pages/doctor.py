@@ -2,11 +2,10 @@
 
 import html
 from collections.abc import Callable
-from pathlib import Path
 
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
-from PySide6.QtWidgets import QFileDialog, QHeaderView, QTextBrowser, QTreeWidget, QTreeWidgetItem, QWidget
+from PySide6.QtWidgets import QHeaderView, QTextBrowser, QTreeWidget, QTreeWidgetItem, QWidget
 
 from qmon.experiments.doctor import run_doctor
 from qmon.experiments.doctor_report import to_html
@@ -14,6 +13,7 @@ from qmon.experiments.examination import Bar, Check, Examination
 from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
 from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.save_dialog import name_to_save
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import button, column, row
 from qmon.model.errors import QmonError
@@ -107,6 +107,13 @@ class DoctorPage(ExperimentPage):
         device = self.controller.settings.device
         return lambda job: run_doctor(device, job)
 
+    def clear_result(self) -> None:
+        self.examination = None
+        self.save_button.setEnabled(False)
+        self.checks.clear()
+        self.words.clear()
+        self.evidence.show_bars(())
+
     def show_result(self, result: Examination) -> None:
         self.examination, device = result, result.device
         self.verdict.setText(
@@ -124,10 +131,9 @@ class DoctorPage(ExperimentPage):
             self.evidence.show_bars(check.bars)
 
     def _save(self) -> None:
-        name = QFileDialog.getSaveFileName(self, "Save the report", "doctor.html", "HTML (*.html)")[0]
-        if name and self.examination:
+        if self.examination and (path := name_to_save(self, "Save the report", "doctor", {"HTML": "html"})):
             try:
-                with replacing(Path(name)) as scratch:
+                with replacing(path) as scratch:
                     scratch.write_text(to_html(self.examination), encoding="utf-8")
             except QmonError as error:
                 self.controller.failed.emit(str(error))

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QBrush, QColor
-from PySide6.QtWidgets import QFileDialog, QHeaderView, QTableWidget, QTableWidgetItem
+from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
 from qmon.experiments.job import Job
 from qmon.experiments.tune import TUNED, Cell, Goal, Tuning, tune
 from qmon.gui.controller import Controller
 from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.save_dialog import name_to_save
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import CheckBox, button, column, entry, label, row, tip
 from qmon.model.errors import QmonError
@@ -73,6 +73,14 @@ class TunePage(ExperimentPage):
         )
         return lambda job: tune(settings, goal, job)
 
+    def clear_result(self) -> None:
+        self.tuning, self._cells = None, {}
+        self.map.setRowCount(0)
+        self.map.setColumnCount(0)
+        self.key.clear()
+        for one in (self.apply_button, self.save_button):
+            one.setEnabled(False)
+
     def show_result(self, result: Tuning) -> None:
         self.tuning = result
         self.verdict.setText(result.sentence)
@@ -116,9 +124,8 @@ class TunePage(ExperimentPage):
             self.doing.setText("Applied " + ", ".join(f"{name} {settings.text(name)}" for name in TUNED))
 
     def _save(self) -> None:
-        name = QFileDialog.getSaveFileName(self, "Save settings", "tuned.toml", "Settings (*.toml)")[0]
-        if name and self.tuning:
+        if self.tuning and (path := name_to_save(self, "Save settings", "tuned", {"Settings": "toml"})):
             try:
-                save_settings(self._tuned(self.tuning.settings), Path(name))
+                save_settings(self._tuned(self.tuning.settings), path)
             except QmonError as error:
                 self.controller.failed.emit(str(error))

@@ -9,13 +9,32 @@ from qmon.analysis.caption import time_of_day
 from qmon.analysis.path import ACTIVITY_WORDS, with_host
 from qmon.analysis.waits import Cause
 from qmon.gui.timeline.scene import Bar, Scene
-from qmon.model.trace import NONE, Activity, Outcome
+from qmon.model.trace import CARD_STOPPED, NONE, Activity, Outcome
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns
+
+_LANES = {
+    "instrument": "When each record was being written, and which ones were lost.",
+    "queue": "The commands of one queue, by the device's own stamps.",
+    "idle": "When no command was running on the device, coloured by the cause.",
+    "host": "What the thread that feeds the device was doing.",
+    "buffer": "One buffer of the ring: being written, and then in use until its result is taken.",
+}
+_MEANINGS = {
+    "writing": "the instrument is writing a record",
+    "in use": "a complete record is in the buffer",
+    "idle": "no command is running",
+    **{activity.name.lower(): words for activity, words in ACTIVITY_WORDS.items()},
+    **{f"idle: {cause.label}": cause.sentence for cause in Cause},
+}
 
 
 def describe(scene: Scene, point: QPointF) -> str:
-    if not scene.area.contains(point) or (lane := scene.lane_at(point.y())) is None:
+    if point.y() > scene.area.bottom():
+        return "\n".join(f"{name[:80]}: {_MEANINGS.get(name, 'a stage')}" for name in list(scene.legend)[:30])
+    if (lane := scene.lane_at(point.y())) is None or point.x() > scene.area.right():
         return ""
+    if point.x() < scene.area.left():
+        return _LANES[lane.kind]
     bar, pixel = scene.bar_at(point), scene.pixel(point.x())
     if bar is None and lane.kind == "queue":  # a gap in a queue is explained where the whole device is idle
         bar = next(
@@ -78,6 +97,8 @@ def _loss(scene: Scene, bar: Bar) -> str:
     if row["record"] == NONE:
         return f"Overrun: {counted(int(row['count']), 'record')} lost."
     text = f"{_records(row)}: {Outcome(row['outcome']).name.lower()}."
+    if row["holder"] == CARD_STOPPED:
+        return f"{text}\nThe card was stopped for a change of settings."
     return text + ("" if row["holder"] == NONE else f"\nBuffer {row['buffer']} still held record {row['holder']:,}.")
 
 

@@ -157,7 +157,7 @@ class Painting:
             painter.drawRect(rect)
         if rect.width() > 16 and rect.height() > 10:
             visible = rect.intersected(self._area)
-            text = f"{bar.label} {bar.record:,}" if bar.kind == "command" and bar.record != NONE else bar.label
+            text = f"{bar.label} #{bar.record:,}" if bar.kind == "command" and bar.record != NONE else bar.label
             text = text if self._metrics.horizontalAdvance(text) < visible.width() - 4 else bar.label
             if self._metrics.horizontalAdvance(text) < visible.width() - 4 or visible.width() > 90:
                 on_dark = 0.3 * fill.redF() + 0.59 * fill.greenF() + 0.11 * fill.blueF() < 0.45

@@ -17,9 +17,10 @@ class TimelinePanel(QWidget):
         self.timeline = Timeline(watched, theme)
         self.freeze = switch("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze)
         self.cursors = switch("Cursors", "Two lines to drag, with the time between them (C).", self.toggle_cursors)
-        self.buffers = switch("Buffers", "Show a lane for each buffer of the ring (B).", self.toggle_buffers)
+        self.buffers = switch("Buffer lanes", "Show a lane for each buffer of the ring (B).", self.toggle_buffers)
         self.hint = yielding(label(faint=True))
         self.hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self._filled_ns = 0
         self._scroll = QScrollBar(Qt.Orientation.Vertical)
         self._scroll.hide()
         self._scroll.valueChanged.connect(self._scrolled)
@@ -28,7 +29,7 @@ class TimelinePanel(QWidget):
             tool("Whole run", "Zoom out to the whole run (End).", self.show_all),
             tool("−", "Zoom out (−, or the mouse wheel).", lambda: self.zoom(2)),
             tool("+", "Zoom in (+, or the mouse wheel).", lambda: self.zoom(0.5)),
-            self.freeze, self.cursors, self.buffers, (self.hint, 1), spacing=3,
+            self.freeze, self.cursors, self.buffers, (self.hint, 1000), None, spacing=3,
         )  # fmt: skip
         self.setLayout(column(buttons, (row((self.timeline, 1), self._scroll, spacing=0), 1), spacing=3))
         self.timeline.moved.connect(self._show_state)
@@ -49,7 +50,10 @@ class TimelinePanel(QWidget):
         if at_once and view.follows:  # a recording loads the rows that the sweep is triggered by
             end_ns = watched.history.report.settled_ns
             watched.need(end_ns - 3 * (opening_span_ns(watched.history) or view.span_ns), end_ns)
-        growing = self.timeline.scene is not None and view.end_ns > watched.history.now_ns - 10**8 > view.start_ns
+        fills, now_ns = watched.history.detail.fills.rows, watched.history.now_ns
+        open_ns = min(now_ns - 10**8, self._filled_ns)  # from here on, rows may have come since the last look
+        self._filled_ns = int(fills["start"][-1]) if len(fills) else now_ns
+        growing = self.timeline.scene is not None and view.end_ns > open_ns and view.start_ns < now_ns
         if view.follow(watched.history, at_once) or at_once or (growing and not view.follows):
             self.timeline.update()
 

@@ -172,7 +172,9 @@ class Scene:
             }
             self._bar(("instrument", 0), start_ns, complete_ns, colour=theme.record, **same)
             self._bar(("buffer", buffer), start_ns, complete_ns, colour=theme.record, **same)
-            self._bar(("buffer", buffer), complete_ns, end_ns, colour=theme.accent, **same)
+            self._bar(("buffer", buffer), complete_ns, end_ns, colour=theme.in_use, **same)
+        if self.view.shows_buffers:
+            self.legend |= {"writing": theme.record, "in use": theme.in_use}
         for loss in history.detail.losses.between(self.start_ns, self.end_ns):
             label = f"{loss['count']:,} lost" if loss["count"] > 1 else "lost"
             self._bar(
@@ -193,6 +195,7 @@ class Scene:
         for idle in self.waits.idle:
             if not history.detail.missing.covered(idle["start"], idle["end"]):
                 cause = Cause(idle["cause"])
+                self.legend[f"idle: {cause.label}"] = theme.cause(cause)
                 self._bar(
                     ("idle", 0),
                     idle["start"],
@@ -246,7 +249,7 @@ class Scene:
             settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
             return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]
         if lane.kind == "buffer":
-            return [Layer("in use", theme.accent, detail.fills.occupancy(edges_ns, (("buffer", lane.index),)))]
+            return [Layer("in use", theme.in_use, detail.fills.occupancy(edges_ns, (("buffer", lane.index),)))]
         if lane.kind == "instrument":
             layers = [Layer("writing", theme.record, detail.fills.occupancy(edges_ns, (), "start", "complete"))]
             activities = detail.activities & {Activity.HELD}

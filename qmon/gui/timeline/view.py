@@ -53,10 +53,11 @@ class View:
         """The start of a record in the first queue, so that a steady pipeline gives a steady picture."""
         fills, commands = history.detail.fills, history.detail.commands
         end_ns = history.report.settled_ns
-        if history.finished and len(commands):  # the ring's draining is not typical of the run
-            end_ns = min(end_ns, int(fills.rows["complete"][-1] if len(fills) else commands.rows["end"][-1]))
-        elif len(fills) and end_ns - self.span_ns < (complete_ns := int(fills.rows["complete"][-1])):
-            end_ns = min(end_ns, complete_ns)  # a later record is not in the trace until its result is taken
+        if len(fills) and (history.finished or history.report.silent_ns < self.span_ns):
+            # A later record is not in the trace until its result is taken, and the ring's draining is not typical.
+            end_ns = min(end_ns, int(fills.rows["complete"][-1]))
+        elif history.finished and len(commands):
+            end_ns = min(end_ns, int(commands.rows["end"][-1]))
         latest_ns = end_ns - self.span_ns
         recent, setup = fills.rows[: fills.index(latest_ns)][-16:], history.setup
         starts_ns = recent["start"][recent["buffer"] % (setup.settings.queues if setup else 1) == 0]
