@@ -11,6 +11,8 @@ from qmon.model.trace import Rows, Times
 
 Where = tuple[tuple[str, int], ...]
 _MAX_TRACKS = 512
+# A large table gets room for a full history at once: unused pages cost nothing, and copying it would pause the window.
+_SMALL_ROWS, _LARGE_ROWS = 50_000, 1_200_000
 
 
 def join(parts: list[Rows]) -> Rows:
@@ -55,7 +57,8 @@ class Table:
     def _store(self, kept: int, rows: Rows) -> None:
         self._count = kept + len(rows)
         if self._count > len(self._blocks):
-            blocks, keys, size = self._blocks, self._keys, self._count * 3 // 2
+            blocks, keys = self._blocks, self._keys
+            size = max(self._count * 3 // 2, _LARGE_ROWS if self._count > _SMALL_ROWS else 0)
             self._blocks, self._keys = np.empty(size, blocks.dtype), np.empty((2, size), np.int64)
             self._blocks[:kept], self._keys[:, :kept] = blocks[:kept], keys[:, :kept]
         self._blocks[kept : self._count] = rows.view(self._blocks.dtype)

@@ -51,7 +51,9 @@ def load_theme(name: str) -> Theme:
     return msgspec.convert(read_toml(RESOURCES / "themes" / f"{name}.toml", 1), Theme)
 
 
+@cache
 def colour(name: str, opacity: float = 1.0) -> QColor:
+    """Shared by all callers, who must not change it."""
     result = QColor(name)
     result.setAlphaF(opacity)
     return result

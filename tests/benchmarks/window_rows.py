@@ -144,6 +144,12 @@ def _frame_s(widget, move):
     return float(np.median(times))
 
 
+def _bars_frame_s(history, **style):
+    rows, plot, end_s = history.detail.commands.rows, pg.PlotWidget(), history.now_ns / 1e9
+    plot.addItem(pg.BarGraphItem(x0=rows["start"] / 1e9, x1=rows["end"] / 1e9, y0=rows["queue"], height=0.8, **style))
+    return _frame_s(plot, lambda turn: plot.setXRange(turn / 1e3, end_s))
+
+
 def timeline(options):
     application()
     frames_s = []
@@ -156,25 +162,14 @@ def timeline(options):
             _frame_s(widget, lambda turn, view=widget.view, end=history.now_ns: view.show(turn * PERIOD_NS, end))
         )
         if commands == 10**6:
-            rows, plot = history.detail.commands.rows, pg.PlotWidget()
-            plot.addItem(
-                pg.BarGraphItem(
-                    x0=rows["start"] / 1e9,
-                    x1=rows["end"] / 1e9,
-                    y0=rows["queue"],
-                    height=0.8,
-                    pen=pg.mkPen(None),
-                    brush="c",
-                )
-            )
-            bars_s = _frame_s(plot, lambda turn, plot=plot, end=history.now_ns: plot.setXRange(turn / 1e3, end / 1e9))
+            bars_s, bare_s = _bars_frame_s(history), _bars_frame_s(history, pen=pg.mkPen(None))
     one, ten = (format_ns(frame_s * 1e9) for frame_s in frames_s)
     faster, growth = bars_s / frames_s[0], frames_s[1] / frames_s[0]
     yield Row(
         "Timeline frame, 1 million commands",
         one,
-        f"`BarGraphItem`: {format_ns(bars_s * 1e9)}",
-        f"{faster:.0f}× faster",
+        f"`BarGraphItem`: {format_ns(bars_s * 1e9)}; with no outline: {format_ns(bare_s * 1e9)}",
+        f"{faster:.0f}×; {bare_s / frames_s[0]:.0f}×",
         "20×",
         faster >= 20,
     )

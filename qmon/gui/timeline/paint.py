@@ -68,9 +68,7 @@ class Painting:
         for lane in scene.lanes.values():
             self._lane(lane)
         painter.setClipRect(self._lanes)
-        for bar in scene.bars:
-            if bar.kind == "idle" and bar.row["cause"] != Cause.NO_RECORD:
-                self._tint(bar)
+        self._tints()
         for bar in sorted(scene.bars, key=lambda bar: -bar.rect.width()):  # so that none hides a narrower one
             self._bar(bar)
         self._selection()
@@ -138,24 +136,32 @@ class Painting:
             image = occupancy_image(layers, round((lane.height - 4) / self._pixel_px))
             self._painter.drawImage(QRectF(area.left(), lane.top + 2, area.width(), lane.height - 4), image)
 
-    def _tint(self, bar: Bar) -> None:
-        if queues := [lane for lane in self._scene.lanes.values() if lane.kind == "queue"]:
-            rect = QRectF(
-                bar.rect.left(), queues[0].top, bar.rect.width(), queues[-1].top + queues[-1].height - queues[0].top
-            )
-            self._painter.fillRect(rect, colour(bar.colour, 0.16))
+    def _tints(self) -> None:
+        """One row of pixels, stretched over the queues: blending hundreds of thin strips would be far slower."""
+        scene, area = self._scene, self._area
+        queues = [lane for lane in scene.lanes.values() if lane.kind == "queue"]
+        gaps = [bar for bar in scene.bars if bar.kind == "idle" and bar.label != Cause.NO_RECORD.label]
+        if queues and gaps:
+            pixels = np.zeros(len(scene.edges_ns) - 1, np.uint32)
+            for bar in gaps:
+                first = max(0, round((bar.rect.left() - area.left()) / self._pixel_px))
+                end = max(0, round((bar.rect.right() - area.left()) / self._pixel_px))
+                pixels[first:end] = colour(bar.colour, 0.16).rgba()
+            height = queues[-1].top + queues[-1].height - queues[0].top
+            image = QImage(pixels.data, len(pixels), 1, QImage.Format.Format_ARGB32).copy()
+            self._painter.drawImage(QRectF(area.left(), queues[0].top, area.width(), height), image)
 
     def _bar(self, bar: Bar) -> None:
         painter, rect, selected = self._painter, bar.rect, self._scene.view.record
         dimmed = selected not in (NONE, bar.record) and bar.kind not in ("loss", "idle")
         fill = colour(bar.colour, 0.3 if dimmed else 1)
-        if rect.width() > 5:
+        if (width := rect.width()) > 5:
             rect = rect.adjusted(0, 0, -1, 0)  # so that neighbours of one colour stay apart
         painter.fillRect(rect, QBrush(fill, Qt.BrushStyle.BDiagPattern) if bar.hatched else fill)
         if bar.hatched:
             painter.setPen(QColor(self._theme.overrun) if bar.kind == "fill" else fill)
             painter.drawRect(rect)
-        if rect.width() > 16 and rect.height() > 10:
+        if width > 17 and rect.height() > 10:
             visible = rect.intersected(self._area)
             text = f"{bar.label} #{bar.record:,}" if bar.kind == "command" and bar.record != NONE else bar.label
             text = text if self._metrics.horizontalAdvance(text) < visible.width() - 4 else bar.label

@@ -16,7 +16,7 @@ from qmon.gui.timeline.view import View
 from qmon.model.trace import NONE, Activity, Outcome, Rows, Times
 
 RULER_PX, LEGEND_PX = 36, 20
-_MAX_ROWS = 2000  # in view, for single bars
+_MAX_ROWS = 1000  # in view, for single bars
 _MAX_STAGE_TRACKS = 200
 _LANE_PX = (16, 90)
 _NARROW_PX = 3
@@ -37,7 +37,7 @@ class Lane:
     height: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would take several times as long to make
 class Bar:
     rect: QRectF
     colour: str
@@ -70,6 +70,7 @@ class Scene:
         self.history, self.view, self.theme = history, view, theme
         self.start_ns, self.span_ns, self.end_ns = view.start_ns, view.span_ns, view.end_ns
         self.area = QRectF(label_px, RULER_PX, max(1.0, width - label_px - 6), max(1.0, height - RULER_PX - LEGEND_PX))
+        self._left, self._right, self._px_per_ns = label_px, self.area.right(), self.area.width() / self.span_ns
         self.colours = theme.stage_colours(history.stages)
         self.edges_ns: Times = self.start_ns + np.linspace(
             0, self.span_ns, round(self.area.width() * pixel_ratio) + 1
@@ -94,7 +95,7 @@ class Scene:
         self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
 
     def x(self, time_ns: float) -> float:
-        return self.area.left() + (time_ns - self.start_ns) / self.span_ns * self.area.width()
+        return self._left + (time_ns - self.start_ns) * self._px_per_ns
 
     def time_ns(self, x: float) -> int:
         return self.start_ns + round((x - self.area.left()) / self.area.width() * self.span_ns)
@@ -150,7 +151,7 @@ class Scene:
     ) -> None:
         if (lane := self.lanes.get(key)) is None or end_ns < self.start_ns or start_ns > self.end_ns:
             return
-        left, right = max(self.x(start_ns), self.area.left() - 4), min(self.x(end_ns), self.area.right() + 4)
+        left, right = max(self.x(start_ns), self._left - 4), min(self.x(end_ns), self._right + 4)
         if right - left < _NARROW_PX and third is not None:  # or the next stage would hide it
             level, right = (third, 3), left + _NARROW_PX
         height = (lane.height - 4) / level[1]
@@ -180,31 +181,33 @@ class Scene:
             self._bar(
                 ("instrument", 0), loss["start"], loss["end"], colour=theme.overrun, label=label, kind="loss", row=loss
             )
-        for span in history.detail.spans.between(self.start_ns, self.end_ns):
-            record, _, queue, _, activity, start_ns, end_ns = span.item()
-            key = {Activity.GATE: ("queue", queue), Activity.HELD: ("instrument", 0)}.get(activity, ("host", 0))
-            name, count = Activity(activity).name.lower(), len(self.bars)
-            self._bar(
-                key, start_ns, end_ns, (3, 4) if activity == Activity.GATE else (0, 1), colour=theme.activity(activity),
-                label=name, kind="span", row=span, record=record, hatched=activity >= Activity.GATE,
-            )  # fmt: skip
-            if len(self.bars) > count and activity != Activity.REPORT:
-                self.legend[name] = theme.activity(activity)
+        self._add_spans(history.detail.spans.between(self.start_ns, self.end_ns))
         self.waits = explain(piece)
         self._add_commands(piece.commands)
-        for idle in self.waits.idle:
-            if not history.detail.missing.covered(idle["start"], idle["end"]):
-                cause = Cause(idle["cause"])
-                self.legend[f"idle: {cause.label}"] = theme.cause(cause)
-                self._bar(
-                    ("idle", 0),
-                    idle["start"],
-                    idle["end"],
-                    colour=theme.cause(cause),
-                    label=cause.label,
-                    kind="idle",
-                    row=idle,
-                )
+        idle = self.waits.idle
+        self._add_idle(idle[history.detail.missing.covered(idle["start"], idle["end"]) == 0])
+
+    def _add_spans(self, spans: Rows) -> None:
+        looks = {one.value: (one.name.lower(), self.theme.activity(one)) for one in Activity}
+        for span in spans:
+            record, _, queue, _, activity, start_ns, end_ns = span.item()
+            gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]
+            key, count = ("queue", queue) if gate else ("instrument" if held else "host", 0), len(self.bars)
+            self._bar(
+                key, start_ns, end_ns, (3, 4) if gate else (0, 1), colour=fill, label=name, kind="span", row=span,
+                record=record, hatched=gate or held,
+            )  # fmt: skip
+            if len(self.bars) > count and activity != Activity.REPORT:
+                self.legend[name] = fill
+
+    def _add_idle(self, stretches: Rows) -> None:
+        looks = {int(one): (Cause(one).label, self.theme.cause(one)) for one in np.unique(stretches["cause"])}
+        for idle in stretches:
+            start_ns, end_ns, cause, _ = idle.item()
+            self._bar(
+                ("idle", 0), start_ns, end_ns, colour=looks[cause][1], label=looks[cause][0], kind="idle", row=idle
+            )
+        self.legend |= {f"idle: {label}": fill for label, fill in looks.values()}
 
     def _add_commands(self, commands: Rows) -> None:
         stages, call_colour, levels = self.history.stages, self.theme.activity(Activity.CALL), _levels(commands)
