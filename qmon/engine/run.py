@@ -29,6 +29,7 @@ from qmon.model.trace import NONE, Activity
 from qmon.model.units import format_ns
 
 _REPORT_NS = 30_000_000
+_LEAD_NS = 10_000_000
 _STALL_NS = 1_000_000
 _LONGEST_NAP_NS = 1_000_000
 _SHORTEST_NAP_NS = 20_000
@@ -83,8 +84,10 @@ class Run:
             self._clock = DeviceClock(device)
             if writer := self._wiring.open_writer(first.setup, time.time()):
                 stack.callback(lambda: writer.close(feed.instrument.ring.ledger.produced))
-            epoch_ns = self._epoch_ns = perf_counter_ns()
-            send(Started(first.setup, time.time()))
+            # An instrument's clock starts only once the rest is set up, or that work would overrun a short ring.
+            lead_ns = 0 if feed.has_thread else _LEAD_NS
+            epoch_ns = self._epoch_ns = perf_counter_ns() + lead_ns
+            send(Started(first.setup, time.time() + lead_ns / 1e9))
             for text in filter(None, (device.notice, *source.info.notices, NO_WAVEFORM if source.info.peer else None)):
                 send(Notice(text))
             feed.start(first.setup, first.blocks, epoch_ns)
@@ -98,6 +101,8 @@ class Run:
             stack.callback(self._publish_the_rest)
             stack.callback(self._scheduler.close)
             stack.callback(feed.close)
+            while (early_ns := epoch_ns - perf_counter_ns()) > 0:
+                sleep(max(0, early_ns - _LONGEST_NAP_NS) / 1e9)
             self._loop()
             if feed.instrument.error is not None:  # raised in here, so that a failure in closing cannot hide it
                 raise feed.instrument.error

@@ -29,7 +29,9 @@ def settings(**options):
 def steady_rate(history):
     """Records a second, leaving out the filling and the draining of the ring."""
     end_ns = history.totals.produced_at_ns
-    return history.trends.rate("processed", end_ns // 5, end_ns)
+    return (
+        history.trends.rate("processed", end_ns // 5, end_ns) or history.totals.ledger.processed * 1e9 / history.now_ns
+    )
 
 
 def run(engine, **options):
