@@ -20,6 +20,7 @@ from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
 from qmon.control.pictures import PICTURE_SUFFIXES
+from qmon.gui.status_strip import StatusStrip
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.paint import Painting
 from qmon.gui.timeline.widget import Timeline
@@ -126,12 +127,17 @@ def widget_picture(widget: QWidget, caption: list[str], theme: Theme) -> Picture
         if painter.paintEngine().type() == QPaintEngine.Type.Raster:
             QWidget.render(widget, painter, QPoint())
             return
-        # Qt's widgets overpaint one another in a vector file, so only the timelines are drawn as vectors.
+        # Qt's widgets overpaint one another in a vector file, so only status and timelines are drawn as vectors.
         painter.drawImage(widget.rect(), Picture(widget.size(), draw, [], theme, widget).image())
-        for timeline in (one for one in widget.findChildren(Timeline) if one.isVisible()):
-            painter.save()
-            painter.translate(timeline.mapTo(widget, QPoint()))
-            Painting(painter, timeline.make_scene(timeline.width(), timeline.height(), _SCALE)).paint()
-            painter.restore()
+        words = [label for strip in widget.findChildren(StatusStrip) for label in (strip.state, strip.source)]
+        for part in (*words, *widget.findChildren(Timeline)):
+            if part.isVisible():
+                painter.save()
+                painter.translate(part.mapTo(widget, QPoint()))
+                if isinstance(part, Timeline):
+                    Painting(painter, part.make_scene(part.width(), part.height(), _SCALE)).paint()
+                else:
+                    part.render(painter, QPoint())
+                painter.restore()
 
     return Picture(widget.size(), draw, caption, theme, widget)
