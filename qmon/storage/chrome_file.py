@@ -62,22 +62,19 @@ class TraceFile:
         except OSError as error:
             raise BadInput(f"Cannot read {self.path}: {error.strerror}. Check the path.") from None
 
-    def _check_size(self, nbytes: int) -> None:
-        if nbytes > MAX_BYTES:
-            raise BadInput(
-                f"{self.path} holds more than the limit of {format_bytes(MAX_BYTES)} of JSON. Trace a shorter time."
-            )
-
     def present(self) -> Iterator[bytes | msgspec.Raw]:
         """Each event that is in the file now."""
         with self._opened() as file:
-            self._check_size(size := self.path.stat().st_size)
+            # Seeking unzips without keeping anything, and stops at the end.
+            if (size := file.seek(MAX_BYTES + 1) if self._zipped else self.path.stat().st_size) > MAX_BYTES:
+                raise BadInput(
+                    f"{self.path} holds more than the limit of {format_bytes(MAX_BYTES)} of JSON. Trace a shorter time."
+                )
+            file.seek(self._offset)
             if not self._by_line:
                 yield from self._whole(file)
                 return
-            file.seek(self._offset)
-            while (self._zipped or self._offset < size) and (chunk := file.read(_CHUNK_BYTES)):
-                self._check_size(self._offset)
+            while self._offset < size and (chunk := file.read(_CHUNK_BYTES)):
                 yield from self._lines(chunk)
         if self._zipped:
             yield from self._lines(b"\n")
@@ -107,7 +104,6 @@ class TraceFile:
         text = bytearray()
         while chunk := file.read(_CHUNK_BYTES):
             text += chunk if text else chunk.removeprefix(codecs.BOM_UTF8).lstrip()
-            self._check_size(len(text))
         for found in list(_NOT_FINITE.finditer(text)):  # a bandwidth over no time; JSON has no word for it
             text[found.start(1) : found.end(1)] = b"0".ljust(len(found[1]))
         try:
