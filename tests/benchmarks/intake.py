@@ -3,6 +3,7 @@
 python tests/benchmarks/intake.py [pipe] [udp] [zeromq] [copy]
 """
 
+import fcntl
 import hashlib
 import socket
 import statistics
@@ -86,6 +87,7 @@ def rate(fill):
 
 def bare_pipe(where, settings):
     with Path(where).open("rb", buffering=0) as pipe:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)  # as qmon does
 
         def fill(block):
             view, at = block.data, 0
