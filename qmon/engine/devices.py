@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterable
 
 import pyopencl as cl
@@ -18,6 +19,10 @@ NO_DRIVER = (
     "runtime). To run on the CPU, install pocl-opencl-icd on Linux or Intel's CPU Runtime for OpenCL on Windows."
 )
 _CACHED_PROGRAMS = 16
+
+# Intel's CPU runtime deadlocks if a finishing command, such as an unmap, drops the last reference to its out-of-order
+# queue. So those queues outlive their users by a few pipelines.
+_lingering: deque[cl.CommandQueue] = deque(maxlen=64)
 
 
 class Hung(Failure):
@@ -95,7 +100,7 @@ class Device:
     def queue(self, out_of_order: bool = False, profiling: bool = True) -> cl.CommandQueue:
         flags = cl.command_queue_properties
         try:
-            return cl.CommandQueue(
+            queue = cl.CommandQueue(
                 self.context,
                 self.cl,
                 profiling * flags.PROFILING_ENABLE | out_of_order * flags.OUT_OF_ORDER_EXEC_MODE_ENABLE,
@@ -106,6 +111,9 @@ class Device:
             raise BadInput(
                 f"The driver of {self.info.name} refuses out-of-order queues ({error}). Use the per-buffer layout."
             ) from None
+        if out_of_order and self.info.kind == "CPU":
+            _lingering.append(queue)
+        return queue
 
     def program(self, plan: Plan) -> cl._cl._Program:
         """Built from source, since pyopencl's cache of binaries loses the kernels' argument types."""
