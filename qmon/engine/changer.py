@@ -1,7 +1,6 @@
 """Changing settings under a running instrument: build beside the old pipeline, drain, switch, free."""
 
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from dataclasses import replace
 from threading import Thread
 from typing import TypeVar
@@ -22,20 +21,23 @@ Steps = Generator[None, None, T]
 
 
 def _in_background(work: Callable[[], T]) -> Steps[T]:
-    future: Future[T] = Future()
+    results: list[T] = []
+    errors: list[Exception] = []
 
     def run() -> None:
         try:
-            future.set_result(work())
+            results.append(work())
         except Exception as error:
-            future.set_exception(error)
+            errors.append(error)
 
     # A daemon, since a hanging kernel in a new workload must not keep the process alive.
     thread = Thread(target=run, name="qmon change", daemon=True)
     thread.start()
     while thread.is_alive():
         yield
-    return future.result()
+    if errors:
+        raise errors.pop()  # left in reach of its own traceback, it would keep the pipeline's memory in a cycle
+    return results.pop()
 
 
 class Changer:
@@ -43,7 +45,7 @@ class Changer:
 
     def __init__(
         self, device: Device, feed: Feed, scheduler: Scheduler, send: Callable[[Message], None],
-        vet: Callable[[Settings], None],
+        vet: Callable[[Settings, Settings], None],
     ) -> None:  # fmt: skip
         self._device, self._feed, self._scheduler, self._send, self._vet = device, feed, scheduler, send, vet
         self._wanted: Change | None = None
@@ -84,7 +86,7 @@ class Changer:
     def _prepare(self, change: Change) -> Steps[Build | None]:
         device, feed, running = self._device, self._feed, self._scheduler.build
         if change.vets:
-            yield from _in_background(lambda: self._vet(change.settings))
+            yield from _in_background(lambda: self._vet(running.setup.settings, change.settings))
             return None
         if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
             raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")

@@ -75,7 +75,7 @@ class PeerScheduler(Scheduler):
         self, build: Build, feed: PeerFeed, collector: Collector, writer: ResultWriter | None, epoch_ns: int
     ) -> None:
         super().__init__(build, feed, collector, writer, epoch_ns)
-        self._peer, self._new_chain = feed, self._signalled_chain
+        self._peer = feed
 
     def step(self, now_ns: int) -> bool:
         worked, ring = super().step(now_ns), self._ring
@@ -84,7 +84,7 @@ class PeerScheduler(Scheduler):
         self._peer.check()
         return worked
 
-    def _signalled_chain(self, fill: Fill, slot: Slot, gate: list[cl.Event] | None, since_ns: int) -> Chain:
+    def _new_chain(self, fill: Fill, slot: Slot, gate: list[cl.Event] | None, since_ns: int) -> Chain:
         return Chain(fill, slot, self._peer.signals(fill, slot, gate or []), since_ns)
 
     def _take(self, chain: Chain) -> bool:

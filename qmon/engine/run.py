@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from time import perf_counter_ns, sleep
@@ -64,7 +65,25 @@ def _feed(device: Device, source: Source, settings: Settings) -> Feed:
     return StreamFeed(source, frames)
 
 
+def _vet(feed: Feed, device: Device, wiring: Wiring, before: Settings, settings: Settings) -> None:
+    """Raises what starting with these would, as far as can be told with no second use of a device or a stream."""
+    differing, source = set(settings.differences(before)), feed.source
+    if "device" in differing:
+        return
+    with ExitStack() as stack:
+        if differing & SOURCE_OPTIONS - {"rate", "record_size"}:
+            path = Path(settings.source).expanduser()
+            if not names_a_file(settings.source) or (path.exists() and not path.is_file()):
+                return
+            source = stack.enter_context(closing(wiring.open_source(settings)))
+        elif isinstance(source, CardSource):
+            return
+        draft(device, _feed(device, source, settings), settings)
+
+
 class Run:
+    """No cycle may lead to its memory: the collector would free that in the middle of a later run."""
+
     def __init__(self, device: Device, settings: Settings, wiring: Wiring) -> None:
         self._device, self._settings, self._wiring = device, settings, wiring
         self._stopped = self._ends_worker = False
@@ -91,12 +110,13 @@ class Run:
             for text in filter(None, (device.notice, *source.info.notices, NO_WAVEFORM if source.info.peer else None)):
                 send(Notice(text))
             feed.start(first.setup, first.blocks, epoch_ns)
+            stack.callback(setattr, feed.instrument, "error", None)  # its traceback leads back here
             self._collector = Collector(feed.instrument, self._clock, epoch_ns)
             if isinstance(feed, PeerFeed):
                 self._scheduler: Scheduler = PeerScheduler(first, feed, self._collector, writer, epoch_ns)
             else:
                 self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
-            self._changer = Changer(device, feed, self._scheduler, send, self._vet)
+            self._changer = Changer(device, feed, self._scheduler, send, partial(_vet, feed, device, self._wiring))
             del first  # or its memory would outlive a change
             stack.callback(self._publish_the_rest)
             stack.callback(self._scheduler.close)
@@ -107,21 +127,6 @@ class Run:
             if feed.instrument.error is not None:  # raised in here, so that a failure in closing cannot hide it
                 raise feed.instrument.error
         return self._why_ended()
-
-    def _vet(self, settings: Settings) -> None:
-        """Raises what starting with these would, as far as can be told with no second use of a device or a stream."""
-        differing, source = set(settings.differences(self._scheduler.build.setup.settings)), self._feed.source
-        if "device" in differing:
-            return
-        with ExitStack() as stack:
-            if differing & SOURCE_OPTIONS - {"rate", "record_size"}:
-                path = Path(settings.source).expanduser()
-                if not names_a_file(settings.source) or (path.exists() and not path.is_file()):
-                    return
-                source = stack.enter_context(closing(self._wiring.open_source(settings)))
-            elif isinstance(source, CardSource):
-                return
-            draft(self._device, _feed(self._device, source, settings), settings)
 
     def _loop(self) -> None:
         instrument, scheduler = self._feed.instrument, self._scheduler

@@ -24,6 +24,8 @@ _OUTPUT_SPAN_NS = 20_000_000
 
 
 class Scheduler:
+    _new_chain: Callable[..., Chain] = Chain
+
     def __init__(
         self, build: Build, feed: Feed, collector: Collector, writer: ResultWriter | None, epoch_ns: int
     ) -> None:
@@ -33,7 +35,6 @@ class Scheduler:
         self.disturbed_until_ns = 0  # fills that began before this were delayed by a change of settings
         self._armed: Chain | None = None
         self._gate: cl.UserEvent | None = None  # of the armed chain
-        self._new_chain: Callable[..., Chain] = Chain
         self._threads: QueueThreads | None = None
         self._output_full_ns = NONE
         self.build = build

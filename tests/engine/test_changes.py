@@ -1,5 +1,12 @@
+import gc
+import weakref
+from contextlib import closing
+
 import numpy as np
 import pytest
+
+from qmon.control.session import Session
+from qmon.engine.pipeline import Pipeline
 
 KERNEL = "kernel void add(global uchar *data, uchar term) { data[get_global_id(0)] += term; }"
 WORKLOAD = """
@@ -98,6 +105,23 @@ def test_a_change_that_cannot_be_made_is_refused_and_the_run_goes_on(start, chan
     assert outcome.kind == "refused" and any(word in outcome.text for word in reason.split("|"))
     assert session.settings == before
     assert finish(session).lost == 0
+
+
+@pytest.mark.parametrize("source", ["sim", "sim:peer", "cmd:exit 3"])
+def test_memory_is_freed_without_the_collector(settings, change, monkeypatch, request, source):
+    pipelines, make = [], Pipeline.__init__
+    monkeypatch.setattr(
+        Pipeline, "__init__", lambda self, *more: pipelines.append(weakref.ref(self)) or make(self, *more)
+    )
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    with closing(Session(settings(source=source, workload="busy", kernel_time="100us", engine="thread"))) as session:
+        if source.startswith("sim"):
+            assert change(session, workload="missing.toml").kind == "refused"
+            assert change(session, buffers=5).kind == "change"
+            session.stop()
+        session.wait()
+        assert pipelines and not any(alive() for alive in pipelines)
 
 
 def test_an_own_workload_takes_parameters_and_reloads(start, change, own, tmp_path):
