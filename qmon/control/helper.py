@@ -48,6 +48,8 @@ def main(handle: int) -> None:
         os.set_inheritable(handle, False)
         channel = connection.Connection(handle)
     requests: SimpleQueue[Request | None] = SimpleQueue()
+    # A service manager signals the whole group, and the ring must still drain.
+    signal.signal(signal.SIGTERM, lambda number, frame: requests.put(Stop()))
     outbox = Mailbox()
     Thread(target=_listen, args=(channel, requests), daemon=True).start()
     speaker = Thread(target=_speak, args=(channel, outbox), daemon=True)

@@ -76,7 +76,7 @@ def test_devices_and_help(qmon):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends Unix signals")
 @pytest.mark.parametrize("command", ["run", "gui"])
-@pytest.mark.parametrize("number", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGKILL", None)])
 def test_ctrl_c_drains_and_no_ending_leaves_a_process(tmp_path, command, number):
     arguments = own_command(command, "--workload", "copy", "--buffers", "1024", "--json", "--output", "out.bin")
     with subprocess.Popen(
@@ -86,12 +86,12 @@ def test_ctrl_c_drains_and_no_ending_leaves_a_process(tmp_path, command, number)
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.05)
         children = psutil.Process(process.pid).children(recursive=True)
-        for one in [psutil.Process(process.pid), *children * (number == signal.SIGINT)]:
+        for one in [psutil.Process(process.pid), *children * (number != signal.SIGKILL)]:
             one.send_signal(number)
         output, errors = process.communicate()  # the helper holds these pipes too, until it has gone
     assert children and b"Traceback" not in errors
     assert (tmp_path / "out.bin").stat().st_size % 65536 == 0
-    if number == signal.SIGINT:
+    if number != signal.SIGKILL:
         summary = json.loads(output)
         assert (process.returncode, summary["ended"]) == (0, "stopped")
         assert summary["records"]["produced"] * 65536 == (tmp_path / "out.bin").stat().st_size
