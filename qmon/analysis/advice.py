@@ -9,7 +9,7 @@ import numpy as np
 
 from qmon.analysis.load import Load
 from qmon.analysis.predict import Prediction, Predictor, whole_rounds
-from qmon.model.settings import MAX_RATE, OPTIONS, Settings
+from qmon.model.settings import MAX_BATCH, MAX_BUFFERS, MAX_RATE, OPTIONS, Settings
 from qmon.model.trace import Activity, Rows, Times
 from qmon.model.units import format_rate
 
@@ -18,7 +18,6 @@ _LEAST_SPARE = 1.02  # with less capacity than this over the rate, a backlog nev
 _WORTHWHILE = 1.1
 _CALM_SHARE = 0.4  # of the deadline
 _RING_MARGIN = 1.5  # over the worst case seen, so that the same again leaves headroom
-_MAX_BUFFERS, _MAX_BATCH = 1024, 65536
 _RING_BYTES = 4 << 30
 
 Changes = dict[str, Any]  # values by the name of their setting
@@ -57,7 +56,7 @@ def calm_times(fills: Rows) -> Times:
 
 def overloaded(predictor: Predictor, rate: float) -> bool:
     settings = predictor.profile.setup.settings
-    return predictor.capacity(replace(settings, buffers=_MAX_BUFFERS)) < _LEAST_SPARE * rate
+    return predictor.capacity(replace(settings, buffers=MAX_BUFFERS)) < _LEAST_SPARE * rate
 
 
 class Case:
@@ -71,7 +70,7 @@ class Case:
         self.settings, self.paced = self.setup.settings, rate != MAX_RATE
         self.period_ns = 1e9 * self.settings.batch / rate
         self.capacity = predictor.capacity(self.settings)
-        self.deep_capacity = predictor.capacity(self.changed({"buffers": _MAX_BUFFERS}))
+        self.deep_capacity = predictor.capacity(self.changed({"buffers": MAX_BUFFERS}))
         self.overloaded = overloaded(predictor, rate)
         self.stall_ns = int(self.profile.stalls_ns.max(initial=0))
         self._awake = max(0.05, 1 - float(self.profile.stalls_ns.sum()) / self.profile.length_ns)
@@ -95,7 +94,7 @@ class Case:
         growth = new.buffers * new.batch / (old.buffers * old.batch)
         room = min(_RING_BYTES, self.setup.device.memory_bytes // 2)
         nbytes = (self.setup.host_bytes + self.setup.device_bytes) * growth
-        return new.buffers <= _MAX_BUFFERS and new.batch <= _MAX_BATCH and (growth <= 1 or nbytes <= room)
+        return new.buffers <= MAX_BUFFERS and new.batch <= MAX_BATCH and (growth <= 1 or nbytes <= room)
 
     @cached_property
     def usual(self) -> Prediction:
@@ -127,7 +126,7 @@ class Case:
         """The highest rate that holds, and the buffers that it needs where there are too few."""
         deep = self.settings.buffers >= self.predictor.deep_ring(self.settings)
         rate = round_down(_MARGIN * min(self.capacity if deep else self.deep_capacity, self.rate))
-        roomy = self.predictor.predict(self.changed({"buffers": _MAX_BUFFERS, "burst": 1}), rate, stalls=False)
+        roomy = self.predictor.predict(self.changed({"buffers": MAX_BUFFERS, "burst": 1}), rate, stalls=False)
         latency_ns = roomy.latency_p99_ns - (self.settings.batch - 1) * 1e9 / rate
         for delay_ns in (self.stall_ns, 0):
             needed = self.buffers_for(latency_ns + delay_ns, rate)

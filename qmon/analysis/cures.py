@@ -11,6 +11,7 @@ from qmon.analysis.advice import Assessment, Case, Changes, round_down
 from qmon.analysis.load import HOST_ACTIVITIES
 from qmon.analysis.predict import whole_rounds
 from qmon.analysis.pressure import RISKY_SHARE
+from qmon.model.settings import MAX_QUEUES
 from qmon.model.trace import Activity
 from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
@@ -22,7 +23,6 @@ _LARGE_OUTPUT_SHARE = 0.15  # the device works on meanwhile, so even this much m
 _STALL_FACTOR = 20
 _BATCH_BYTES = 16 << 20
 _MOST_OVERHEAD_NS = 100_000  # of a command; anything more is a crowded host
-_MAX_QUEUES = 16
 _BATCHED_RING = 512
 _CURES = {"kernel": "Make the kernel faster", "upload": "Upload fewer bytes", "download": "Download fewer bytes"}
 
@@ -177,7 +177,7 @@ def _busiest(case: Case) -> str:
 def _queues(case: Case) -> Iterator[_Finding]:
     settings, load = case.settings, case.load
     wanted = math.ceil(_TIGHT * settings.queues * case.rate / case.deep_capacity) if case.paced else 0
-    queues = min(_MAX_QUEUES, max(3, 2 * settings.queues, wanted))
+    queues = min(MAX_QUEUES, max(3, 2 * settings.queues, wanted))
     buffers = whole_rounds(max(settings.buffers, 3 * queues), queues)
     words = {"queues": f"{queues} queues", "buffers": f"{buffers} buffers", "layout": "the per-buffer layout"}
     for layout in dict.fromkeys((settings.layout, "per-buffer")):

@@ -9,7 +9,7 @@ from qmon.analysis.intervals import Track
 from qmon.analysis.table import Table
 from qmon.model.messages import Report
 from qmon.model.schedule import NEVER
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage
+from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, lanes_of
 
 MAX_ROWS = 1_000_000
 _KEPT_SHARE = 0.6
@@ -46,10 +46,9 @@ class Detail:
         return self.commands, self.fills, self.spans, self.losses
 
     def add(self, report: Report) -> None:
-        for table, rows in zip(self.tables, (report.commands, report.fills, report.spans, report.losses), strict=True):
+        for table, rows in zip(self.tables, report.tables, strict=True):
             table.add(rows)
-        pairs = np.unique(report.commands["queue"].astype(np.int64) << 16 | report.commands["stage"])
-        self.lanes.update((pair >> 16, pair & 0xFFFF) for pair in pairs.tolist())
+        self.lanes |= lanes_of(report.commands)
         self.activities.update(np.unique(report.spans["activity"]).tolist())
         if not report.detailed:
             self.mark_missing(report.since_ns, report.time_ns)

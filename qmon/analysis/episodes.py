@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qmon.analysis.table import join
-from qmon.model.trace import LOSS, Rows, merge_losses
+from qmon.model.trace import LOSS, Rows, join, merge_losses
 
 _MAX_EPISODES = 1000
 _MAX_MARKS = 20_000

@@ -7,18 +7,12 @@ from numpy.typing import NDArray
 
 from qmon.analysis.intervals import Track
 from qmon.model.schedule import NEVER
-from qmon.model.trace import Rows, Times
+from qmon.model.trace import Rows, Times, join
 
 Where = tuple[tuple[str, int], ...]
 _MAX_TRACKS = 512
 # A large table gets room for a full history at once: unused pages cost nothing, and copying it would pause the window.
 _SMALL_ROWS, _LARGE_ROWS = 50_000, 1_200_000
-
-
-def join(parts: list[Rows]) -> Rows:
-    """NumPy joins and reorders rows field by field, many times slower than plain blocks of bytes."""
-    dtype = parts[0].dtype
-    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)
 
 
 def pick(rows: Rows, which: NDArray[Any]) -> Rows:
@@ -100,10 +94,6 @@ class Table:
             self._tracks[key].add(rows[start][wanted], rows[end][wanted])
             self._stale_ns[key] = NEVER
         return self._tracks[key]
-
-    def refresh_tracks(self) -> None:
-        for key in tuple(self._tracks):
-            self.track(*key)
 
     def occupancy(
         self, edges_ns: Times, where: Where = (), start: str = "start", end: str = "end"

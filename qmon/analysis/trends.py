@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from qmon.analysis.table import join
 from qmon.model.ticks import FINE_NS, TICK, fold, thin
-from qmon.model.trace import NONE, Rows
+from qmon.model.trace import NONE, Rows, join
 
 Values = NDArray[np.float64]
 

@@ -13,6 +13,7 @@ from qmon.control.watched import Watched
 from qmon.model.errors import BadInput
 from qmon.model.messages import Report
 from qmon.model.schedule import NEVER
+from qmon.model.settings import MAX_QUEUES
 from qmon.model.units import format_ns
 from qmon.storage.chrome_export import write_chrome
 from qmon.storage.csv_export import write_csv
@@ -23,7 +24,6 @@ from qmon.storage.recording_reader import RecordingReader
 _WRITERS = {".csv": write_csv, ".json": write_chrome}
 ROW_SUFFIXES = tuple(_WRITERS)
 _PIECE_ROWS = 20_000
-_MOST_QUEUES = 16
 
 
 def checked_window(history: History, window_ns: tuple[int, int] | None) -> tuple[int, int]:
@@ -55,7 +55,7 @@ def _about(history: History, missing: Track, start_ns: int, end_ns: int) -> Abou
     return About(
         history.title, setup.device.name if setup else observed.device if observed else None, history.wall_time_s,
         start_ns, end_ns, history.stages,
-        observed.queues if observed else tuple(map(history.queue_name, range(_MOST_QUEUES))),
+        observed.queues if observed else tuple(map(history.queue_name, range(MAX_QUEUES))),
         observed is None or observed.reports_overruns,
         tuple((start, end) for start, end in stretches if start < end),
         tuple((one.time_ns, one.kind, one.text) for one in history.log if start_ns <= one.time_ns <= end_ns),
@@ -64,10 +64,7 @@ def _about(history: History, missing: Track, start_ns: int, end_ns: int) -> Abou
 
 def _pieces(report: Report) -> Iterator[Report]:
     """Cut at the same times in every table, so that each piece is small as Python objects too."""
-    tables = [
-        rows.take(np.argsort(rows["start"], kind="stable"))
-        for rows in (report.commands, report.fills, report.spans, report.losses)
-    ]
+    tables = [rows.take(np.argsort(rows["start"], kind="stable")) for rows in report.tables]
     cuts_ns = np.sort(np.concatenate([rows["start"][_PIECE_ROWS::_PIECE_ROWS] for rows in tables]))
     parts = (np.split(rows, np.searchsorted(rows["start"], cuts_ns)) for rows in tables)
     for commands, fills, spans, losses in zip(*parts, strict=True):

@@ -26,7 +26,7 @@ class ForeignTrace(Watched):
         self._trace = ChromeTrace(path)
         piece = self._trace.present()
         rows = piece.rows
-        self.history = History(MAX_ROWS + max(map(len, (rows.commands, rows.fills, rows.spans, rows.losses))))
+        self.history = History(MAX_ROWS + max(map(len, rows.tables)))
         self._untold: list[Message] = []
         if about := self._trace.about:
             for start_ns, end_ns in ((0, about.start_ns), *about.missing):
@@ -54,7 +54,7 @@ class ForeignTrace(Watched):
 
     def _report(self, rows: Report) -> Report:
         since_ns, totals, about = self.history.now_ns, self.history.totals, self._trace.about
-        ends_ns = (int(one["end"].max(initial=0)) for one in (rows.commands, rows.fills, rows.spans, rows.losses))
+        ends_ns = (int(one["end"].max(initial=0)) for one in rows.tables)
         now_ns = max(since_ns, about.end_ns if about else 0, *ends_ns)
         dropped = sum(rows.losses["count"][rows.losses["outcome"] == Outcome.DROPPED].tolist())
         lost = min(sum(rows.losses["count"].tolist()), 1 << 62)

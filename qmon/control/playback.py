@@ -14,7 +14,7 @@ from qmon.analysis.episodes import Episodes
 from qmon.analysis.history import Entry, History
 from qmon.analysis.intervals import Track
 from qmon.analysis.summary import Summary, summarise
-from qmon.analysis.table import join, pick
+from qmon.analysis.table import pick
 from qmon.analysis.trends import Trends
 from qmon.control.recorder import Findings
 from qmon.control.watched import Watched
@@ -22,7 +22,7 @@ from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Changed, Finished, Message, Note, Notice, Report, Started
 from qmon.model.schedule import NEVER
 from qmon.model.settings import Settings
-from qmon.model.trace import LOSS, Rows, merge_losses
+from qmon.model.trace import LOSS, Rows, join, merge_losses
 from qmon.storage.recording_format import DETAIL, Head
 from qmon.storage.recording_reader import PATIENT_S, Busy, Chunk, RecordingReader
 from qmon.storage.recording_writer import append_note

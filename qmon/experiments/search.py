@@ -8,13 +8,11 @@ from itertools import pairwise
 
 from qmon.experiments.trials import Trial
 from qmon.model.errors import BadInput
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.settings import MAX_BATCH, MAX_BUFFERS, MAX_RATE, Settings
 from qmon.model.units import format_bytes, format_ns
 
 TUNED = ("queues", "buffers", "batch", "layout")
 QUEUES = (1, 2, 3, 4, 6, 8)
-MAX_BUFFERS = 1024
-_MAX_BATCH = 65536
 _LARGEST_INPUT_BYTES = 64 << 20  # of a buffer; past this a command's fixed cost is lost in its transfer
 _ROOMY_BYTES = 1 << 30
 _ROOMY_S = 0.25
@@ -73,7 +71,7 @@ class Search:
         self.trials: list[Trial] = []
         self._probes: dict[tuple[int, int, int, str], Trial | None] = {}
         self._bytes = {first.settings.batch: first.buffer_bytes}  # of a buffer, by batch
-        most = min(_MAX_BATCH, _LARGEST_INPUT_BYTES // first.setup.record_bytes)
+        most = min(MAX_BATCH, _LARGEST_INPUT_BYTES // first.setup.record_bytes)
         self._batches = self._choices("batch", [1 << power for power in range(max(1, most.bit_length()))])
         self._batches[1:] = [batch for batch in self._batches[1:] if self._fits(batch)]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from qmon.analysis.analyst import predictor_for, window
 from qmon.experiments.job import Job
-from qmon.experiments.search import MAX_BUFFERS, QUEUES, TUNED, Goal, Search, memory_of, place_of
+from qmon.experiments.search import QUEUES, TUNED, Goal, Search, memory_of, place_of
 from qmon.experiments.trials import Bench, Trial, for_trials, is_live
 from qmon.model.errors import BadInput, suggest
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.settings import MAX_BUFFERS, MAX_RATE, Settings
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 __all__ = ["TUNED", "Cell", "Goal", "Tuning", "tune"]

@@ -118,6 +118,10 @@ class Report:
     previews: tuple[Preview, ...] = ()
     detailed: bool = True
 
+    @property
+    def tables(self) -> tuple[Rows, Rows, Rows, Rows]:
+        return self.commands, self.fills, self.spans, self.losses
+
     def without_detail(self, earlier: "Report | None" = None) -> "Report":
         """What must survive when the reader falls behind, joined with an earlier report that was thinned too."""
         losses = self.losses if earlier is None else np.concatenate([earlier.losses, self.losses])

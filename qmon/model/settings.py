@@ -11,6 +11,7 @@ from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import DTYPES, MAX_CHANNELS
 
 MAX_RATE = math.inf
+MAX_QUEUES, MAX_BUFFERS, MAX_BATCH = 16, 1024, 65536
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,6 @@ class Kind:
     wanted: str
     placeholder: str
     choices: tuple[str, ...] = ()
-    limits: tuple[float, float] | None = None
 
 
 def _ranged(parse: Callable[[str], float], show: Callable[[Any], str], noun: str, name: str, *limits: float) -> Kind:
@@ -33,7 +33,7 @@ def _ranged(parse: Callable[[str], float], show: Callable[[Any], str], noun: str
             raise ValueError(text)
         return value
 
-    return Kind(checked, show, f"{noun} from {show(low)} to {show(high)}", name, limits=(low, high))
+    return Kind(checked, show, f"{noun} from {show(low)} to {show(high)}", name)
 
 
 def count(low: int, high: int) -> Kind:
@@ -174,11 +174,11 @@ class Settings:
         "How long the kernels of busy or chain run for each buffer.")
     param: tuple[tuple[str, float], ...] = _option((), _PARAMETERS, "Pipeline",
         "Values for the workload's own parameters.")
-    queues: int = _option(2, count(1, 16), "Pipeline",
+    queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
         "OpenCL command queues. Commands in different queues can overlap.")
-    buffers: int = _option(16, count(1, 1024), "Pipeline",
+    buffers: int = _option(16, count(1, MAX_BUFFERS), "Pipeline",
         "Buffers in the ring. Each one more lengthens the deadline by one period.")
-    batch: int = _option(1, count(1, 65536), "Pipeline",
+    batch: int = _option(1, count(1, MAX_BATCH), "Pipeline",
         "Records in each buffer. More of them spread the cost of a command, and add latency.")
     layout: str = _option("per-buffer", choice("per-buffer", "per-stage", "out-of-order"), "Pipeline",
         "What a queue serves: whole buffers in order, one stage of every buffer, or whole buffers in any order.")

@@ -72,6 +72,18 @@ def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype([(name, np.int64) for name in dtype.names or ()])
 
 
+def join(parts: list[Rows]) -> Rows:
+    """NumPy joins and reorders rows field by field, many times slower than plain blocks of bytes."""
+    dtype = parts[0].dtype
+    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)
+
+
+def lanes_of(commands: Rows) -> set[tuple[int, int]]:
+    """The pairs of queue and stage that occur."""
+    pairs = np.unique(commands["queue"].astype(np.int64) << 16 | commands["stage"])
+    return {(pair >> 16, pair & 0xFFFF) for pair in pairs.tolist()}
+
+
 def merge_losses(losses: Rows, keep: int) -> Rows:
     """At most `keep` rows that cover the same times and count the same records, by joining the closest neighbours."""
     if len(losses) <= keep:

@@ -57,10 +57,6 @@ def address(path: Path) -> str:
     return f"file:{quote(os.fsencode(path.resolve()), safe='')}?mode=rw"
 
 
-def tables(report: Report) -> tuple[Rows, ...]:
-    return report.commands, report.fills, report.spans, report.losses
-
-
 def _deflate(data: bytes, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> bytes:
     packer = zlib.compressobj(1, strategy=strategy)
     return packer.compress(data) + packer.flush()

@@ -15,7 +15,7 @@ import numpy as np
 from qmon.model import ticks
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, Note, Notice, Observed, Preview, Report, Setup, Started
-from qmon.model.trace import Rows, merge_losses
+from qmon.model.trace import Rows, join, lanes_of, merge_losses
 from qmon.storage import recording_format as form
 from qmon.storage.files import claim
 
@@ -55,20 +55,15 @@ def append_note(path: Path, note: Note) -> None:
         raise Failure(f"The note could not be added to {path}: {error}. Check that it can be written.") from None
 
 
-def _join(parts: list[Rows]) -> Rows:
-    dtype = parts[0].dtype
-    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)
-
-
 def _row_count(report: Report) -> int:
-    return sum(map(len, form.tables(report)))
+    return sum(map(len, report.tables))
 
 
 def _split(report: Report, most_rows: int) -> Iterator[Report]:
     count = max(1, -(-_row_count(report) // most_rows))
     edges = [report.since_ns + (report.time_ns - report.since_ns) * index // count for index in range(count + 1)]
     for index in range(count):
-        parts = [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for rows in form.tables(report)]
+        parts = [rows[len(rows) * index // count : len(rows) * (index + 1) // count] for rows in report.tables]
         commands, fills, spans, losses = parts
         yield Report(
             edges[index], edges[index + 1], min(report.settled_ns, edges[index + 1]), report.totals,
@@ -192,10 +187,9 @@ class RecordingWriter:
 
     def _write_chunk(self, ends: bool) -> None:
         first, last = self._chunk[0], self._chunk[-1]
-        parts = [_join(list(column)) for column in zip(*map(form.tables, self._chunk), strict=True)]
+        parts = [join(list(column)) for column in zip(*(one.tables for one in self._chunk), strict=True)]
         commands, fills, spans, losses = parts
-        pairs = np.unique(commands["queue"].astype(np.int64) << 16 | commands["stage"])
-        self._lanes.update((pair >> 16, pair & 0xFFFF) for pair in pairs.tolist())
+        self._lanes |= lanes_of(commands)
         self._activities.update(np.unique(spans["activity"]).tolist())
         start_ns = min(int(rows["start"].min(initial=first.since_ns)) for rows in parts)
         end_ns = max(int(rows["end"].max(initial=last.time_ns)) for rows in parts)
@@ -244,12 +238,12 @@ class RecordingWriter:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
 
     def _write_series(self, name: str) -> None:
-        rows, most = _join(self._pending[name]), self._series_rows
+        rows, most = join(self._pending[name]), self._series_rows
         self._pending[name].clear()
         self._pieces[name] += 1 + len(rows) * _MAX_PIECES // most
         if self._pieces[name] > min(_MAX_PIECES, self._limit >> 14):
             blobs = self._db.execute("SELECT data FROM series WHERE name = ? ORDER BY id", (name,))
-            rows = _join([*(form.unpack_rows(blob, rows.dtype)[0] for (blob,) in blobs), rows])
+            rows = join([*(form.unpack_rows(blob, rows.dtype)[0] for (blob,) in blobs), rows])
             self._keep_last("series", "name", name, 0)
             self._pieces[name] = 0
         rows = ticks.thin(ticks.fold(rows, ticks.FINE_NS), most) if name == "ticks" else merge_losses(rows, most)
