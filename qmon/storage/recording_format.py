@@ -38,7 +38,12 @@ SCHEMA = (
 
 T = TypeVar("T")
 Event = Started | Observed | Changed | Refused | Notice | Note | Finished
-_EVENTS: dict[str, type[Event]] = {kind.__name__: kind for kind in (Started, Observed, Changed, Refused, Notice, Note)}
+# The names in the file. They are part of the format, whatever the classes are called.
+_EVENTS: dict[str, type[Event]] = {
+    "Started": Started, "Observed": Observed, "Changed": Changed, "Refused": Refused, "Notice": Notice, "Note": Note,
+    "Finished": Finished,
+}  # fmt: skip
+EVENT_NAMES = {kind: name for name, kind in _EVENTS.items()}
 
 
 @dataclass(frozen=True, slots=True)

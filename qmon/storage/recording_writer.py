@@ -126,9 +126,9 @@ class RecordingWriter:
         with self._writing():
             if isinstance(event, Observed | Notice):
                 self._keep_last(
-                    "events", "kind", type(event).__name__, _MAX_NOTICES if isinstance(event, Notice) else 0
+                    "events", "kind", form.EVENT_NAMES[type(event)], _MAX_NOTICES if isinstance(event, Notice) else 0
                 )
-            row = (time_ns, type(event).__name__, form.pack_event(event))
+            row = (time_ns, form.EVENT_NAMES[type(event)], form.pack_event(event))
             self._db.execute(_ADD_EVENT, row)
 
     def add_report(self, report: Report) -> None:
