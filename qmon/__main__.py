@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
-        from qmon.control import helper
+        from qmon.station import helper
 
         if sys.argv[1:2] == [helper.HELPER_FLAG]:
             helper.main(int(sys.argv[2]))

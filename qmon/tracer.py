@@ -18,12 +18,12 @@ import numpy as np
 import pyopencl as cl
 
 from qmon.model.errors import QmonError
-from qmon.model.messages import Finished, Notice, Observed, Report, Totals
+from qmon.model.messages import ExternalTraceInfo, Finished, Notice, Report, Totals
 from qmon.model.observation import Overlap, PassiveClock
-from qmon.model.ring import Ledger
+from qmon.model.ring.buffers import Ledger
 from qmon.model.trace import COMMAND, LOSS, NONE, Outcome, Rows, Stage, StageKind, to_rows
 from qmon.model.units import counted
-from qmon.storage.recording_writer import COMMIT_S, RecordingWriter, claim_recording
+from qmon.storage.recording.writer import COMMIT_S, RecordingWriter, claim_recording
 
 __all__ = ["Tracer"]
 
@@ -77,7 +77,7 @@ class Tracer:
         try:
             self._max_pending = max(1, index(max_pending))
             writer = RecordingWriter(claim_recording(os.fspath(path), force), max(1 << 20, index(limit_bytes)))
-            self._scribe = _Scribe(writer, reports_overruns)
+            self._scribe = TraceWriter(writer, reports_overruns)
             self._thread = Thread(target=self._run, name="qmon tracer", daemon=True)
             self._room = self._max_pending
             self._thread.start()
@@ -184,7 +184,7 @@ class Tracer:
         self._scribe.report(self._epoch_ns, now_ns, settled_ns, to_rows(overruns, LOSS), refused)
 
 
-class _Scribe:
+class TraceWriter:
     """Turns finished events into a recording, on the tracer's own thread."""
 
     def __init__(self, writer: RecordingWriter, reports_overruns: bool) -> None:
@@ -192,7 +192,7 @@ class _Scribe:
         self.left_out: Counter[str] = Counter()
         self._told: Counter[str] = Counter()
         name = Path(sys.argv[0] if sys.argv else "").name.encode(errors="replace").decode()
-        self._observed = Observed(name or "python", (), (), None, time.time(), reports_overruns)
+        self._observed = ExternalTraceInfo(name or "python", (), (), None, time.time(), reports_overruns)
         self._stages: dict[tuple[str | None, int], int] = {}
         # A queue's number, the queue itself so that its address is not reused, and its device.
         self._queues: dict[int, tuple[int, Any, int]] = {}

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from qmon.control.engines import own_command, start_engine
-from qmon.control.session import Session
 from qmon.model.settings import Settings
+from qmon.station.engines import own_command, start_engine
+from qmon.station.session import Session
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child processes would compile qmon anew

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from qmon.analysis.history import History
+from qmon.analysis.history.history import History
 from qmon.model.messages import DeviceInfo, Report, Setup, Started, Totals
-from qmon.model.ring import Ledger
+from qmon.model.ring.buffers import Ledger
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, Outcome, Stage
-from qmon.model.workload import make_plan
-from qmon.model.workload_file import load_workload
+from qmon.workloads.file import load_workload
+from qmon.workloads.planner import make_plan
 
 PERIOD_NS = 1_000_000
 STAGES = (Stage("upload", "upload"), Stage("busy", "kernel", (0,)), Stage("download", "download", (1,)))

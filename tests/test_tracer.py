@@ -8,10 +8,10 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from qmon.analysis.intervals import concurrency
-from qmon.control.opening import open_trace
+from qmon.analysis.history.intervals import concurrency
 from qmon.model.observation import Overlap, PassiveClock
 from qmon.model.trace import NONE
+from qmon.station.views.opening import open_trace
 from qmon.tracer import Tracer
 
 ROOT = Path(__file__).parents[1]
@@ -134,7 +134,7 @@ tracer.add(cl.enqueue_marker(queue)).wait()
 def test_the_example_accounts_for_every_record_and_imports_nothing_more(path):
     code = """
 import runpy, sys, pyopencl as cl
-from qmon.engine.pocl_wheel import name_the_processor
+from qmon.engine.opencl.pocl_wheel import name_the_processor
 name_the_processor(cl.create_some_context(False).devices[0])
 before = set(sys.modules)
 runpy.run_path("examples/double_buffer.py", run_name="__main__")

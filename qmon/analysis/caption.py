@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from qmon.analysis.advice import Assessment
-from qmon.analysis.history import History
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
 from qmon.analysis.summary import in_words, summarise
 from qmon.model.messages import Setup
 from qmon.model.settings import OPTIONS, Settings

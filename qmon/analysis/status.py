@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from qmon.analysis.history import History
-from qmon.analysis.pressure import RISKY_SHARE
+from qmon.analysis.history.history import History
+from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.units import counted, format_ns, format_rate

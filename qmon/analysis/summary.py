@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from qmon.analysis.advice import Assessment
-from qmon.analysis.history import History
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
 from qmon.analysis.status import HELD_WARNING, headroom
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 

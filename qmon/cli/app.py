@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from qmon import __version__
-from qmon.analysis.advice import Assessment
-from qmon.analysis.history import History
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
 from qmon.analysis.summary import summarise
 from qmon.cli.options import takes_settings
 from qmon.cli.output import print_json, say

@@ -6,7 +6,7 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
-from qmon.experiments import compare as experiment
+from qmon.experiments.compare import compare as experiment
 from qmon.model.errors import BadInput
 from qmon.model.settings import OPTIONS, Settings, parse_as, parse_share, seconds
 from qmon.model.units import exact_seconds, format_byte_rate, format_rate

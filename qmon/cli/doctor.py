@@ -7,8 +7,8 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
-from qmon.experiments.doctor import Examination, run_doctor
-from qmon.experiments.doctor_report import to_html
+from qmon.experiments.doctor.doctor import Examination, run_doctor
+from qmon.experiments.doctor.report import to_html
 from qmon.model.settings import OPTIONS, Settings
 from qmon.storage.files import claim, replacing
 from qmon.storage.settings_file import load_settings

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from qmon.cli.output import say
-from qmon.control.exporting import ROW_SUFFIXES, checked_window, export_rows
-from qmon.control.opening import open_trace
-from qmon.control.pictures import PICTURE_SUFFIXES, View, draw
 from qmon.model.errors import BadInput
-from qmon.model.schedule import NEVER
+from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import parse_as, seconds
+from qmon.station.export.pictures import PICTURE_SUFFIXES, View, draw
+from qmon.station.export.rows import ROW_SUFFIXES, checked_window, export_rows
+from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim, replacing
 
 Time = Annotated[

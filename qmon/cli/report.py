@@ -9,9 +9,9 @@ import typer
 from qmon.cli.options import Json
 from qmon.cli.output import say
 from qmon.cli.run import print_summary
-from qmon.control.opening import open_trace
-from qmon.control.page import write_page
 from qmon.model.errors import BadInput
+from qmon.station.export.page import write_page
+from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim
 
 

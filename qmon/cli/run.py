@@ -5,17 +5,17 @@ from dataclasses import asdict
 
 import typer
 
-from qmon.analysis.history import History
+from qmon.analysis.history.history import History
 from qmon.analysis.status import status
 from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.cli.options import Json
 from qmon.cli.output import Progress, interrupts, print_json, print_rows, say
-from qmon.control.engines import list_devices
-from qmon.control.session import Session
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Notice
 from qmon.model.settings import Settings
 from qmon.model.units import format_byte_rate, format_bytes, format_ns, format_rate
+from qmon.station.engines import list_devices
+from qmon.station.session import Session
 
 LOST_DATA = 3
 

@@ -8,7 +8,7 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
-from qmon.experiments import tune as experiment
+from qmon.experiments.tune import tune as experiment
 from qmon.model.settings import Settings, parse_as, parse_share, seconds, size
 from qmon.model.units import format_rate
 from qmon.storage.files import claim

@@ -14,14 +14,14 @@ from qmon.analysis.summary import lost_anything
 from qmon.cli.options import Json
 from qmon.cli.output import interrupts, print_json
 from qmon.cli.run import LOST_DATA
-from qmon.control.engines import start_engine
-from qmon.control.opening import open_trace
-from qmon.control.pictures import PICTURE_SUFFIXES
-from qmon.control.session import Session
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import ListDevices
 from qmon.model.settings import Settings, choice, parse_as
 from qmon.model.source import names_a_file
+from qmon.station.engines import start_engine
+from qmon.station.export.pictures import PICTURE_SUFFIXES
+from qmon.station.session import Session
+from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim
 from qmon.storage.presets import find_preset
 

@@ -8,10 +8,10 @@ from itertools import repeat
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.clock import DeviceClock
-from qmon.model.instrument import Instrument
+from qmon.engine.opencl.clock import DeviceClock
 from qmon.model.messages import Preview, Report, Setup, Totals
-from qmon.model.ring import Fill
+from qmon.model.ring.buffers import Fill
+from qmon.model.ring.instrument import Instrument
 from qmon.model.samples import Bytes
 from qmon.model.trace import CARD_STOPPED, COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, Times, to_rows
 

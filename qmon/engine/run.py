@@ -11,16 +11,16 @@ from pathlib import Path
 from queue import SimpleQueue
 from time import perf_counter_ns, sleep
 
-from qmon.engine.builder import build, draft
-from qmon.engine.card_feed import CardFeed
-from qmon.engine.changer import Changer
-from qmon.engine.clock import DeviceClock
 from qmon.engine.collector import Collector
-from qmon.engine.devices import Device, hung
-from qmon.engine.feed import Feed, PatternFeed, ReplayFeed
-from qmon.engine.live_feed import StreamFeed
-from qmon.engine.peer import NO_WAVEFORM, PeerFeed, PeerScheduler, SimulatedPeerFeed
-from qmon.engine.peer_card_feed import PeerCardFeed
+from qmon.engine.feeds.card import CardFeed
+from qmon.engine.feeds.feed import Feed, PatternFeed, ReplayFeed
+from qmon.engine.feeds.live import StreamFeed
+from qmon.engine.feeds.peer import NO_WAVEFORM, PeerFeed, PeerScheduler, SimulatedPeerFeed
+from qmon.engine.feeds.peer_card import PeerCardFeed
+from qmon.engine.opencl.clock import DeviceClock
+from qmon.engine.opencl.devices import Device, hung
+from qmon.engine.pipeline.builder import build, draft
+from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
@@ -116,7 +116,7 @@ class Run:
                 self._scheduler: Scheduler = PeerScheduler(first, feed, self._collector, writer, epoch_ns)
             else:
                 self._scheduler = Scheduler(first, feed, self._collector, writer, epoch_ns)
-            self._changer = Changer(device, feed, self._scheduler, send, partial(_vet, feed, device, self._wiring))
+            self._changer = Reconfigurer(device, feed, self._scheduler, send, partial(_vet, feed, device, self._wiring))
             del first  # or its memory would outlive a change
             stack.callback(self._publish_the_rest)
             stack.callback(self._scheduler.close)

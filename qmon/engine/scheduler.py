@@ -7,12 +7,12 @@ from time import perf_counter_ns, sleep
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.builder import Build
-from qmon.engine.chain import Chain, QueueThreads
 from qmon.engine.collector import Collector
-from qmon.engine.devices import failed, keep_forever
-from qmon.engine.feed import Feed
-from qmon.model.ring import Fill
+from qmon.engine.feeds.feed import Feed
+from qmon.engine.opencl.devices import failed, keep_forever
+from qmon.engine.pipeline.builder import Build
+from qmon.engine.pipeline.chain import Chain, QueueThreads
+from qmon.model.ring.buffers import Fill
 from qmon.model.source import Result, ResultWriter
 from qmon.model.trace import NONE, Activity, Outcome
 

@@ -4,7 +4,7 @@ import traceback
 
 import pyopencl as cl
 
-from qmon.engine.devices import Device, find_devices
+from qmon.engine.opencl.devices import Device, find_devices
 from qmon.engine.run import Run, Wiring
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Devices, Examine, Finished, ListDevices, Start

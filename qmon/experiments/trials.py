@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qmon.analysis.analyst import Analyst
-from qmon.analysis.history import History
+from qmon.analysis.advice.analyst import Analyst
+from qmon.analysis.history.history import History
 from qmon.analysis.status import headroom
-from qmon.control.engines import Engine, start_engine
-from qmon.control.session import Session
 from qmon.experiments.job import Job
 from qmon.model.messages import Setup
 from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
 from qmon.model.trace import Outcome
 from qmon.sources.registry import PIPE, kind_of
+from qmon.station.engines import Engine, start_engine
+from qmon.station.session import Session
 
 _FILLING_SHARE = 0.01
 

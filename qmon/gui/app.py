@@ -19,12 +19,12 @@ from PySide6.QtCore import (
 from PySide6.QtWidgets import QApplication
 
 from qmon.analysis.caption import caption
-from qmon.control.opening import open_trace
-from qmon.control.pictures import View
 from qmon.gui.export import timeline_picture, widget_picture
 from qmon.gui.window import Window
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
+from qmon.station.export.pictures import View
+from qmon.station.views.opening import open_trace
 
 _NO_WINDOW = (
     "No window can be opened on this display. Check DISPLAY, run packaging/launch.py to install missing "

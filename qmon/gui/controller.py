@@ -7,14 +7,9 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from qmon.analysis.advice import Advice
-from qmon.analysis.history import History
+from qmon.analysis.advice.advice import Advice
+from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status, status
-from qmon.control.engines import Engine, start_engine
-from qmon.control.session import Session
-from qmon.control.still import Still
-from qmon.control.trigger import TRIGGER_OPTIONS
-from qmon.control.watched import Watched
 from qmon.model.errors import QmonError
 from qmon.model.messages import (
     Changed,
@@ -25,13 +20,18 @@ from qmon.model.messages import (
     Message,
     Notice,
     Refused,
+    SettingsAccepted,
     Started,
     Totals,
-    Vetted,
 )
 from qmon.model.settings import LIVE_OPTIONS, Settings
 from qmon.model.units import counted
-from qmon.model.workload_file import with_valid_parameters
+from qmon.station.engines import Engine, start_engine
+from qmon.station.session import Session
+from qmon.station.trigger import TRIGGER_OPTIONS
+from qmon.station.views.run_view import RunView
+from qmon.station.views.static import StaticView
+from qmon.workloads.file import with_valid_parameters
 
 _FRAME_MS = 15
 _SILENT_S = 1.5
@@ -48,7 +48,7 @@ class Controller(QObject):
     def __init__(self, settings: Settings, ask: Callable[[str, str], bool]) -> None:
         super().__init__()
         self.settings, self._ask = settings, ask
-        self.watched: Watched = Still(History())
+        self.watched: RunView = StaticView(History())
         self.experimenting = False  # an experiment has the device, so no run may start
         self.path: Path | None = None  # of an opened trace
         self.devices: tuple[DeviceInfo, ...] = ()
@@ -74,7 +74,7 @@ class Controller(QObject):
             )
         return now
 
-    def watch(self, watched: Watched, path: Path | None = None) -> None:
+    def watch(self, watched: RunView, path: Path | None = None) -> None:
         self.watched.close()
         self.watched, self.path, self.acknowledged, self._alarm = watched, path, Totals(), None
         self._vetting = self._stops_card = False
@@ -259,11 +259,11 @@ class Controller(QObject):
                 self.failed.emit(str(error))
             case Changed():
                 self.failed.emit(self._alarm or "")
-        if self._vetting and isinstance(message, Vetted | Refused) and message.settings == self.settings:
+        if self._vetting and isinstance(message, SettingsAccepted | Refused) and message.settings == self.settings:
             self._vetting = False
             if self.session and not self.session.stopping:
                 self._after_stop = None
-                if isinstance(message, Vetted):
+                if isinstance(message, SettingsAccepted):
                     self.stop_then(self.start)
         if isinstance(message, Refused) and self.session and not (self.session.stopping or self._vetting):
             self.settings = replace(self.session.settings, force=self.settings.force)

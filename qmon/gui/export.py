@@ -19,12 +19,12 @@ from PySide6.QtGui import (
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
-from qmon.control.pictures import PICTURE_SUFFIXES
-from qmon.gui.status_strip import StatusStrip
+from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.paint import Painting
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.errors import BadInput
+from qmon.station.export.pictures import PICTURE_SUFFIXES
 from qmon.storage.files import replacing
 
 _SCALE = 2

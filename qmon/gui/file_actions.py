@@ -11,15 +11,15 @@ from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 from qmon.analysis.caption import caption
-from qmon.control.opening import open_trace
-from qmon.control.still import Still
 from qmon.gui.background import Background
+from qmon.gui.dialogs.export import COPY, SAVE, ExportDialog
+from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.export import Picture, timeline_picture, widget_picture
-from qmon.gui.export_dialog import COPY, SAVE, ExportDialog
-from qmon.gui.save_dialog import name_to_save
 from qmon.gui.widgets import ask
 from qmon.model.errors import QmonError
 from qmon.model.source import runs_code
+from qmon.station.views.opening import open_trace
+from qmon.station.views.static import StaticView
 from qmon.storage.settings_file import load_settings, save_settings
 
 if TYPE_CHECKING:
@@ -134,14 +134,14 @@ class FileActions(QObject):
             self._controller.noticed.emit(f"Saved {path}.")
 
     def export_rows(self, whole_run: bool) -> None:
-        from qmon.control.exporting import export_rows
+        from qmon.station.export.rows import export_rows
 
         view, source = self._window.monitor.panel.view, self._controller.path
         window_ns = None if whole_run else (view.start_ns, view.end_ns)
         if self.background.busy:
             self._controller.failed.emit("The last export is still being written. Try again when it is saved.")
         elif path := name_to_save(self._window, "Export the commands", "", {"CSV": "csv", "Chrome trace": "json"}):
-            still = None if source else Still(copy.deepcopy(self._controller.watched.history))
+            still = None if source else StaticView(copy.deepcopy(self._controller.watched.history))
 
             def work(job: object) -> Path:
                 with closing(still or open_trace(source or path)) as watched:

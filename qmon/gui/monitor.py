@@ -5,15 +5,15 @@ import time
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
-from qmon.control.watched import Watched
-from qmon.gui.events_panel import EventsPanel
-from qmon.gui.signal_panel import SignalPanel
+from qmon.gui.panels.events import EventsPanel
+from qmon.gui.panels.trends import TrendsPanel
+from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
-from qmon.gui.trends_panel import TrendsPanel
-from qmon.gui.waits_panel import WaitsPanel
+from qmon.gui.viewers.signal import SignalPanel
 from qmon.gui.widgets import column
 from qmon.model.trace import NONE
+from qmon.station.views.run_view import RunView
 
 _SLOW_TURN_S = 0.12
 _SIGNAL_S = 0.06
@@ -32,7 +32,7 @@ def splitter(orientation: Qt.Orientation, name: str, *parts: tuple[QWidget, int,
 
 
 class Monitor(QWidget):
-    def __init__(self, watched: Watched, theme: Theme) -> None:
+    def __init__(self, watched: RunView, theme: Theme) -> None:
         super().__init__()
         self.panel, self.signal = TimelinePanel(watched, theme), SignalPanel(theme)
         self.trends, self.events, self.waits = TrendsPanel(), EventsPanel(), WaitsPanel()
@@ -60,7 +60,7 @@ class Monitor(QWidget):
         self.set_theme(theme)
 
     @property
-    def watched(self) -> Watched:
+    def watched(self) -> RunView:
         return self.panel.timeline.watched
 
     def set_theme(self, theme: Theme) -> None:
@@ -70,7 +70,7 @@ class Monitor(QWidget):
         self.events.reset()
         self.refresh(everything=True)
 
-    def set_watched(self, watched: Watched) -> None:
+    def set_watched(self, watched: RunView) -> None:
         self.panel.set_watched(watched)
         self.events.reset()
         history = watched.history

@@ -4,23 +4,23 @@ from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.caption import MEASURED, describe_setup
 from qmon.analysis.summary import in_words
-from qmon.control.still import Still
-from qmon.control.watched import Watched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.widgets import column, label, row, yielding
+from qmon.station.views.run_view import RunView
+from qmon.station.views.static import StaticView
 
 _SHOWN = ("Device", "Duration", *MEASURED, "Commands", "Bottleneck")
 
 
 class SideBySide(QWidget):
-    def __init__(self, names: tuple[str, str], runs: tuple[Watched, Watched], theme: Theme) -> None:
+    def __init__(self, names: tuple[str, str], runs: tuple[RunView, RunView], theme: Theme) -> None:
         super().__init__()
         self.runs, self.panels = runs, [TimelinePanel(run, theme) for run in runs]
         sides = []
         for name, run, panel in zip(names, runs, self.panels, strict=True):
             history = run.history
-            summary = run.summary() | ({"bottleneck": None} if isinstance(run, Still) else {})  # never analysed
+            summary = run.summary() | ({"bottleneck": None} if isinstance(run, StaticView) else {})  # never analysed
             facts = [describe_setup(history.setup)] if history.setup else []
             facts += (f"{what}: {text}" for what, text in in_words(summary) if what in _SHOWN)
             words = yielding(label("\n".join(facts), wraps=True))

@@ -7,7 +7,7 @@ import msgspec
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
 
-from qmon.analysis.waits import Cause
+from qmon.analysis.explain.waits import Cause
 from qmon.model.files import RESOURCES, read_toml
 from qmon.model.trace import Activity, Stage
 

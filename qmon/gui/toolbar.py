@@ -7,8 +7,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
 
 from qmon.gui.controller import Controller
+from qmon.gui.dialogs.source import SourceDialog, pick_file, with_source
 from qmon.gui.fields import guard_wheel
-from qmon.gui.source_dialog import SourceDialog, pick_file, with_source
 from qmon.gui.widgets import button, label, row, tip
 from qmon.model.source import names_a_file
 from qmon.sources.registry import SIMULATOR

@@ -11,25 +11,25 @@ from PySide6.QtGui import QAction, QCloseEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QStackedWidget, QTabWidget
 
 from qmon.analysis.status import losses
-from qmon.control.opening import open_trace
-from qmon.control.session import Session
 from qmon.gui import widgets
-from qmon.gui.advice_panel import AdvicePanel
 from qmon.gui.controller import Controller
+from qmon.gui.dialogs.options_form import OptionsForm, all_options_dialog, in_group
 from qmon.gui.file_actions import FileActions
 from qmon.gui.menus import build_menus
 from qmon.gui.monitor import Monitor, splitter
 from qmon.gui.notice_bar import NoticeBar
-from qmon.gui.options_form import OptionsForm, all_options_dialog, in_group
 from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.panels.advice import AdvicePanel
+from qmon.gui.panels.status_strip import StatusStrip
+from qmon.gui.panels.tuning import TuningPanel
 from qmon.gui.side_by_side import SideBySide
-from qmon.gui.status_strip import StatusStrip
 from qmon.gui.theme import THEMES, apply_theme, load_theme
 from qmon.gui.toolbar import PAGES, Toolbar
-from qmon.gui.tuning_panel import TuningPanel
 from qmon.gui.widgets import button, column, holding, label, scrolling, tip, yielding
 from qmon.model.files import RESOURCES
 from qmon.model.settings import Settings
+from qmon.station.session import Session
+from qmon.station.views.opening import open_trace
 from qmon.storage.presets import Preset
 
 FIRST_SIZE = (1366, 720)

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import QmonError
 from qmon.model.histogram import Histogram
-from qmon.model.ring import Ledger
+from qmon.model.plan import Plan
+from qmon.model.ring.buffers import Ledger
 from qmon.model.samples import Bytes
 from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
-from qmon.model.workload import Plan
 
 _MAX_PENDING_LOSSES = 4096
 
@@ -149,7 +149,7 @@ class Started:
 
 
 @dataclass(frozen=True, slots=True)
-class Observed:
+class ExternalTraceInfo:
     """Stands in place of `Started` for another program's trace. It comes again when stages or queues are added."""
 
     name: str
@@ -205,7 +205,7 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Vetted:
+class SettingsAccepted:
     """Nothing was found wrong. Otherwise the answer is `Refused`."""
 
     settings: Settings
@@ -234,4 +234,16 @@ class Measurement:
 
 
 Request = Start | Change | Stop | ListDevices | Examine
-Message = Devices | Measurement | Started | Observed | Report | Changed | Refused | Vetted | Notice | Note | Finished
+Message = (
+    Devices
+    | Measurement
+    | Started
+    | ExternalTraceInfo
+    | Report
+    | Changed
+    | Refused
+    | SettingsAccepted
+    | Notice
+    | Note
+    | Finished
+)

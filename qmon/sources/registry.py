@@ -20,22 +20,29 @@ class SourceKind:
 
 
 SIMULATOR = SourceKind("sim", "Simulated digitiser", "sim")
-PIPE = SourceKind("pipe", "Standard input or a named pipe", "-", prefixes=("\\\\.\\pipe\\",))
-RAW = SourceKind("raw", "Raw samples", "capture.bin")
+PIPE = SourceKind("processes.pipe", "Standard input or a named pipe", "-", prefixes=("\\\\.\\pipe\\",))
+RAW = SourceKind("files.raw", "Raw samples", "capture.bin")
 KINDS = (
     SIMULATOR,
-    SourceKind("wav", "WAV file", "capture.wav", suffixes=(".wav", ".wave", ".w64", ".rf64")),
-    SourceKind("npy", "NumPy file", "capture.npy", suffixes=(".npy",)),
-    SourceKind("sigmf", "SigMF recording", "capture.sigmf-meta", suffixes=(".sigmf", ".sigmf-meta", ".sigmf-data")),
-    SourceKind("hdf5", "HDF5 dataset", "capture.h5", suffixes=(".h5", ".hdf5", ".hdf", ".nxs")),
+    SourceKind("files.wav", "WAV file", "capture.wav", suffixes=(".wav", ".wave", ".w64", ".rf64")),
+    SourceKind("files.npy", "NumPy file", "capture.npy", suffixes=(".npy",)),
+    SourceKind(
+        "files.sigmf", "SigMF recording", "capture.sigmf-meta", suffixes=(".sigmf", ".sigmf-meta", ".sigmf-data")
+    ),
+    SourceKind("files.hdf5", "HDF5 dataset", "capture.h5", suffixes=(".h5", ".hdf5", ".hdf", ".nxs")),
     RAW,
     PIPE,
     SourceKind(
-        "command", "A program's output", "cmd:rtl_sdr -s 2048000 -", ("cmd:",), (), "dtype=cu8,sample-rate=2048000"
+        "processes.command",
+        "A program's output",
+        "cmd:rtl_sdr -s 2048000 -",
+        ("cmd:",),
+        (),
+        "dtype=cu8,sample-rate=2048000",
     ),
-    SourceKind("udp", "UDP", "udp://127.0.0.1:5000", prefixes=("udp://",)),
-    SourceKind("zeromq", "ZeroMQ", "zmq+tcp://127.0.0.1:5555", prefixes=("zmq+",)),
-    SourceKind("plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),
+    SourceKind("network.udp", "UDP", "udp://127.0.0.1:5000", prefixes=("udp://",)),
+    SourceKind("network.zeromq", "ZeroMQ", "zmq+tcp://127.0.0.1:5555", prefixes=("zmq+",)),
+    SourceKind("instruments.plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),
     SourceKind("peer_sim", "Simulated peer-to-peer card", "sim:peer", prefixes=("sim:",)),
 )
 

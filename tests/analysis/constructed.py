@@ -9,19 +9,19 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from qmon.analysis.analyst import Analyst, predictor_for, window
-from qmon.analysis.detail import Slice
-from qmon.analysis.history import History
+from qmon.analysis.advice.analyst import Analyst, predictor_for, window
+from qmon.analysis.history.detail import Slice
+from qmon.analysis.history.history import History
 from qmon.engine.collector import Collector
-from qmon.model.instrument import PacedInstrument
 from qmon.model.messages import Changed, DeviceInfo, Finished, Setup, Started
-from qmon.model.ring import Ring
+from qmon.model.plan import Plan, Step, assign_queues
+from qmon.model.ring.buffers import Ring
+from qmon.model.ring.instrument import PacedInstrument
+from qmon.model.ring.schedule import NEVER, Schedule
 from qmon.model.samples import SampleFormat
-from qmon.model.schedule import NEVER, Schedule
 from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Stage, to_rows
-from qmon.model.workload import Plan, Step, assign_queues
 
 US = 1000
 UPLOAD, KERNEL, DOWNLOAD = range(3)

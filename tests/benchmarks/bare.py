@@ -10,10 +10,10 @@ from time import perf_counter
 
 import pyopencl as cl
 
-from qmon.engine.builder import build, draft
-from qmon.engine.feed import PatternFeed
-from qmon.engine.memory import host_blocks
-from qmon.engine.native import loader
+from qmon.engine.feeds.feed import PatternFeed
+from qmon.engine.opencl.memory import host_blocks
+from qmon.engine.opencl.native import loader
+from qmon.engine.pipeline.builder import build, draft
 from qmon.sources.sim import Simulator
 
 STAMPS = (cl.profiling_info.QUEUED, cl.profiling_info.SUBMIT, cl.profiling_info.START, cl.profiling_info.END)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from qmon.control.engines import start_engine
-from qmon.control.session import Session
 from qmon.model.settings import Settings
+from qmon.station.engines import start_engine
+from qmon.station.session import Session
 
 TARGET = 0.9
 RUN_S, TRIAL_S, SUSPENDED_S = 0.7, 0.3, 0.2

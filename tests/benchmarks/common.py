@@ -4,8 +4,8 @@ import statistics
 from contextlib import closing
 from dataclasses import dataclass
 
-from qmon.control.session import Session
 from qmon.model.settings import Settings
+from qmon.station.session import Session
 
 
 @dataclass

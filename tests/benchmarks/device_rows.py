@@ -8,10 +8,10 @@ import pyopencl as cl
 from bare import Copies, Loop
 from common import Row, in_turn, run, settings, steady_rate
 
-from qmon.control.engines import start_engine
-from qmon.engine.clock import DeviceClock
-from qmon.engine.devices import Device
+from qmon.engine.opencl.clock import DeviceClock
+from qmon.engine.opencl.devices import Device
 from qmon.model.units import format_byte_rate, format_ns, format_rate
+from qmon.station.engines import start_engine
 
 LARGE = 16 << 20
 

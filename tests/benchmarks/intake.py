@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 import zmq
 
-from qmon.control.engines import own_command, start_engine
-from qmon.control.session import Session
 from qmon.model.settings import Settings
 from qmon.sources.registry import open_source
+from qmon.station.engines import own_command, start_engine
+from qmon.station.session import Session
 
 TARGET = 0.8
 ROUNDS, ROUND_S = 3, 1.0

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import product
 from statistics import median, quantiles
 
-from qmon.analysis.analyst import predictor_for, window
-from qmon.control.engines import start_engine
-from qmon.control.session import Session
+from qmon.analysis.advice.analyst import predictor_for, window
 from qmon.model.settings import MAX_RATE, Settings
+from qmon.station.engines import start_engine
+from qmon.station.session import Session
 
 TARGET = 0.1
 MEASURED_S, CELL_S = 0.5, 0.25

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from qmon.control.engines import start_engine
-from qmon.control.opening import open_trace
-from qmon.control.session import Session
 from qmon.model.messages import Finished, Started
-from qmon.model.ring import Ledger
+from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import Settings
-from qmon.storage.recording_writer import RecordingWriter
+from qmon.station.engines import start_engine
+from qmon.station.session import Session
+from qmon.station.views.opening import open_trace
+from qmon.storage.recording.writer import RecordingWriter
 
 PAIRS = 8
 COMMANDS = 50_000_000
@@ -26,7 +26,7 @@ FLAT_OUT = Settings().with_options({"workload": "copy", "rate": "max", "record-s
 OPEN = """
 import sys, time, psutil
 from pathlib import Path
-from qmon.control.opening import open_trace
+from qmon.station.views.opening import open_trace
 start = time.perf_counter()
 watched = open_trace(Path(sys.argv[1]))
 watched.need(0, end := watched.history.now_ns)

@@ -11,11 +11,11 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
-from qmon.experiments.compare import compare
+from qmon.experiments.compare.compare import compare
 from qmon.experiments.job import Cancelled, Job
-from qmon.experiments.search import place_of
 from qmon.experiments.trials import Bench
-from qmon.experiments.tune import Goal, tune
+from qmon.experiments.tune.search import place_of
+from qmon.experiments.tune.tune import Goal, tune
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
 

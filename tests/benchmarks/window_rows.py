@@ -17,13 +17,13 @@ from bare import Loop
 from common import Row, in_turn, run, settings, steady_rate
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 
-from qmon.control.engines import start_engine
-from qmon.control.still import Still
-from qmon.engine.devices import Device
+from qmon.engine.opencl.devices import Device
 from qmon.gui.app import application, destroy, make_window
 from qmon.gui.theme import load_theme
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.units import format_ns, format_rate
+from qmon.station.engines import start_engine
+from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 
 FIRST_FRAME = """
@@ -157,7 +157,7 @@ def timeline(options):
         steady = Steady(max_rows=commands + 10**5)
         for _ in range(10):
             history = steady.run(commands // 30)
-        widget = Timeline(Still(history), load_theme("dark"))
+        widget = Timeline(StaticView(history), load_theme("dark"))
         frames_s.append(
             _frame_s(widget, lambda turn, view=widget.view, end=history.now_ns: view.show(turn * PERIOD_NS, end))
         )

@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from qmon.control.session import Session
-from qmon.engine.pipeline import Pipeline
+from qmon.engine.pipeline.pipeline import Pipeline
+from qmon.station.session import Session
 
 KERNEL = "kernel void add(global uchar *data, uchar term) { data[get_global_id(0)] += term; }"
 WORKLOAD = """

@@ -8,9 +8,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from qmon.control.engines import list_devices
-from qmon.control.session import Session
 from qmon.model.trace import Activity
+from qmon.station.engines import list_devices
+from qmon.station.session import Session
 
 WORKLOAD = """
 program = "fault.cl"

@@ -7,7 +7,7 @@ import pytest
 import scipy.signal
 import soundfile
 
-from qmon.engine.devices import with_file_names
+from qmon.engine.opencl.devices import with_file_names
 from qmon.model.samples import DTYPES, SampleFormat
 from qmon.model.trace import Activity
 

@@ -1,8 +1,8 @@
 from functools import partial
 
-from qmon.experiments.compare import compare
-from qmon.experiments.examination import Bar, Check, Examination
-from qmon.experiments.tune import tune
+from qmon.experiments.compare.compare import compare
+from qmon.experiments.doctor.examination import Bar, Check, Examination
+from qmon.experiments.tune.tune import tune
 from qmon.gui.pages import compare as compare_page
 from qmon.gui.pages import tune as tune_page
 

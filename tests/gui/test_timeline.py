@@ -4,10 +4,10 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
-from qmon.control.still import Still
 from qmon.gui.theme import load_theme
 from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.panel import TimelinePanel
+from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 
 THEME = load_theme("dark")
@@ -19,7 +19,7 @@ def show(qtbot):
     panels = []
 
     def show(history):
-        panels.append(panel := TimelinePanel(Still(history), THEME))
+        panels.append(panel := TimelinePanel(StaticView(history), THEME))
         panel.resize(900, 400)
         panel.show()
         panel.refresh(at_once=True)

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from qmon.sources.gnuradio import read_header
+from qmon.sources.network.gnuradio import read_header
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 needs_sox = pytest.mark.skipif(not shutil.which("sox"), reason="sox is absent")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pyopencl as cl
 
-from qmon.engine.devices import Device
+from qmon.engine.opencl.devices import Device
 from qmon.engine.probes import blocking, concurrency, speed
 from qmon.engine.probes.advertised import advertised
 from qmon.engine.probes.bench import Bench

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from qmon.engine.devices import Device
+from qmon.engine.opencl.devices import Device
 from qmon.model.measurements import Advertised
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.devices import Device
-from qmon.engine.memory import check_memory, host_blocks
-from qmon.engine.native import loader
+from qmon.engine.opencl.devices import Device
+from qmon.engine.opencl.memory import check_memory, host_blocks
+from qmon.engine.opencl.native import loader
 from qmon.model.clock_fit import ClockFit
 from qmon.model.files import KERNELS, read_text
 from qmon.model.measurements import Command, Kind, Trial

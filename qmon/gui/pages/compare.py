@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from qmon.control.still import Still
-from qmon.experiments.compare import Comparison, compare
+from qmon.experiments.compare.compare import Comparison, compare
 from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
 from qmon.gui.pages.base import ExperimentPage
@@ -11,6 +10,7 @@ from qmon.gui.side_by_side import SideBySide
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import clear, column, entry, label, row
 from qmon.model.settings import parse_share
+from qmon.station.views.static import StaticView
 from qmon.storage.presets import Preset
 
 _PURPOSE = (
@@ -64,7 +64,9 @@ class ComparePage(ExperimentPage):
     def show_result(self, result: Comparison) -> None:
         self.verdict.setText(result.sentence)
         clear(self._results)
-        self.result = SideBySide(self._names, (Still(result.histories[0]), Still(result.histories[1])), self.theme)
+        self.result = SideBySide(
+            self._names, (StaticView(result.histories[0]), StaticView(result.histories[1])), self.theme
+        )
         self._results.addWidget(self.result, 1)
 
     def set_theme(self, theme: Theme) -> None:

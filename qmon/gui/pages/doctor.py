@@ -7,13 +7,13 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QHeaderView, QTextBrowser, QTreeWidget, QTreeWidgetItem, QWidget
 
-from qmon.experiments.doctor import run_doctor
-from qmon.experiments.doctor_report import to_html
-from qmon.experiments.examination import Bar, Check, Examination
+from qmon.experiments.doctor.doctor import run_doctor
+from qmon.experiments.doctor.examination import Bar, Check, Examination
+from qmon.experiments.doctor.report import to_html
 from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
+from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.pages.base import ExperimentPage
-from qmon.gui.save_dialog import name_to_save
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import button, column, row
 from qmon.model.errors import QmonError

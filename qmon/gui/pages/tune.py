@@ -9,10 +9,10 @@ from PySide6.QtGui import QBrush, QColor
 from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
 from qmon.experiments.job import Job
-from qmon.experiments.tune import TUNED, Cell, Goal, Tuning, tune
+from qmon.experiments.tune.tune import TUNED, Cell, Goal, Tuning, tune
 from qmon.gui.controller import Controller
+from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.pages.base import ExperimentPage
-from qmon.gui.save_dialog import name_to_save
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import CheckBox, button, column, entry, label, row, tip
 from qmon.model.errors import QmonError

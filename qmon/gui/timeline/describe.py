@@ -6,8 +6,8 @@ import numpy as np
 from PySide6.QtCore import QPointF
 
 from qmon.analysis.caption import time_of_day
-from qmon.analysis.path import ACTIVITY_WORDS, with_host
-from qmon.analysis.waits import Cause
+from qmon.analysis.explain.path import ACTIVITY_WORDS, with_host
+from qmon.analysis.explain.waits import Cause
 from qmon.gui.timeline.scene import Bar, Scene
 from qmon.model.trace import CARD_STOPPED, NONE, Activity, Outcome
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns

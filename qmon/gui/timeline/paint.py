@@ -9,8 +9,8 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QImage, QPainter, QPen, QPolygonF
 
 from qmon.analysis.caption import time_of_day
-from qmon.analysis.history import History
-from qmon.analysis.waits import Cause
+from qmon.analysis.explain.waits import Cause
+from qmon.analysis.history.history import History
 from qmon.gui.theme import colour
 from qmon.gui.timeline.scene import LEGEND_PX, Bar, Lane, Layer, Scene
 from qmon.model.trace import NONE

@@ -3,16 +3,16 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QScrollBar, QWidget
 
-from qmon.control.watched import Watched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.view import View, opening_span_ns
 from qmon.gui.timeline.widget import Timeline
 from qmon.gui.widgets import column, label, row, switch, tool, yielding
 from qmon.model.trace import NONE
+from qmon.station.views.run_view import RunView
 
 
 class TimelinePanel(QWidget):
-    def __init__(self, watched: Watched, theme: Theme) -> None:
+    def __init__(self, watched: RunView, theme: Theme) -> None:
         super().__init__()
         self.timeline = Timeline(watched, theme)
         self.freeze = switch("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze)
@@ -40,7 +40,7 @@ class TimelinePanel(QWidget):
     def view(self) -> View:
         return self.timeline.view
 
-    def set_watched(self, watched: Watched) -> None:
+    def set_watched(self, watched: RunView) -> None:
         self.timeline.watched, self.timeline.view = watched, View(shows_buffers=self.view.shows_buffers)
         self.refresh(at_once=True)
         self.timeline.changed()

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QPointF, QRectF
 
-from qmon.analysis.detail import Slice
-from qmon.analysis.history import History
-from qmon.analysis.intervals import touched
-from qmon.analysis.waits import Cause, Waits, explain
+from qmon.analysis.explain.waits import Cause, Waits, explain
+from qmon.analysis.history.detail import Slice
+from qmon.analysis.history.history import History
+from qmon.analysis.history.intervals import touched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.view import View
 from qmon.model.trace import NONE, Activity, Outcome, Rows, Times

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qmon.analysis.history import History
+from qmon.analysis.history.history import History
 from qmon.model.trace import NONE
 
 _OPENING_BUFFERS = 10

@@ -4,7 +4,6 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from qmon.control.watched import Watched
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.paint import Painting, label_px
@@ -12,6 +11,7 @@ from qmon.gui.timeline.scene import Scene
 from qmon.gui.timeline.view import View
 from qmon.gui.widgets import tip
 from qmon.model.trace import NONE
+from qmon.station.views.run_view import RunView
 
 _GRAB_PX = 5
 _DRAG_PX = 4
@@ -21,7 +21,7 @@ class Timeline(QWidget):
     moved = Signal()  # by the operator
     laid_out = Signal()
 
-    def __init__(self, watched: Watched, theme: Theme) -> None:
+    def __init__(self, watched: RunView, theme: Theme) -> None:
         super().__init__()
         self.watched, self.theme, self.view = watched, theme, View()
         self.scene: Scene | None = None

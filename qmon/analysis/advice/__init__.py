@@ -1,0 +1,1 @@
+"""Bottlenecks, predictions and the advice drawn from them."""

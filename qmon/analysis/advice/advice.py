@@ -1,0 +1,152 @@
+"""Advice, and the case from which it is drawn: one window of a troubled run."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qmon.analysis.advice.predict import Prediction, Predictor, whole_rounds
+from qmon.analysis.explain.load import Load
+from qmon.model.settings import MAX_BATCH, MAX_BUFFERS, MAX_RATE, OPTIONS, Settings
+from qmon.model.trace import Activity, Rows, Times
+from qmon.model.units import format_rate
+
+_MARGIN = 0.9  # of the predicted capacity, for a rate that is offered as holding
+_LEAST_SPARE = 1.02  # with less capacity than this over the rate, a backlog never drains
+_WORTHWHILE = 1.1
+_CALM_SHARE = 0.4  # of the deadline
+_RING_MARGIN = 1.5  # over the worst case seen, so that the same again leaves headroom
+_RING_BYTES = 4 << 30
+
+Changes = dict[str, Any]  # values by the name of their setting
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    cause: str
+    bottleneck: str
+    evidence: str
+    action: str
+    options: dict[str, str]  # what Apply sets; empty where no setting is the cure
+    gain: str  # always a prediction
+    predicted_records_per_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    bottleneck: str = "none"
+    advice: tuple[Advice, ...] = ()
+    sustained: bool = False  # no count of buffers holds this rate
+    outlook: str = ""  # whether it is a brief stall or a sustained overload, and what follows from that
+
+
+def round_down(value: float) -> float:
+    """To two figures."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.floor(value / step + 1e-6) * step:.2g}")
+
+
+def calm_times(fills: Rows) -> Times:
+    """When records were complete that met next to no backlog."""
+    calm_ns: Times = fills["complete"][fills["end"] - fills["complete"] < _CALM_SHARE * fills["deadline"]]
+    return calm_ns
+
+
+def overloaded(predictor: Predictor, rate: float) -> bool:
+    settings = predictor.profile.setup.settings
+    return predictor.capacity(replace(settings, buffers=MAX_BUFFERS)) < _LEAST_SPARE * rate
+
+
+class Case:
+    """What was measured, and what would follow from changing it."""
+
+    def __init__(self, predictor: Predictor, load: Load, rate: float, fills: Rows, losses: Rows) -> None:
+        """The fills and losses are all those since the last look, which may reach beyond the measured window."""
+        self.predictor, self.load, self.rate, self._losses = predictor, load, rate, losses
+        self.worst_ns, self._calm_ns = int((fills["end"] - fills["complete"]).max(initial=0)), calm_times(fills)
+        self.profile, self.setup = predictor.profile, predictor.profile.setup
+        self.settings, self.paced = self.setup.settings, rate != MAX_RATE
+        self.period_ns = 1e9 * self.settings.batch / rate
+        self.capacity = predictor.capacity(self.settings)
+        self.deep_capacity = predictor.capacity(self.changed({"buffers": MAX_BUFFERS}))
+        self.overloaded = overloaded(predictor, rate)
+        self.stall_ns = int(self.profile.stalls_ns.max(initial=0))
+        self._awake = max(0.05, 1 - float(self.profile.stalls_ns.sum()) / self.profile.length_ns)
+
+    def changed(self, changes: Changes) -> Settings:
+        return replace(self.settings, **changes)
+
+    def host_share(self, *activities: Activity) -> float:
+        """Of the time outside stalls."""
+        return self.outside_stalls(sum(self.load.host[one] for one in activities))
+
+    def outside_stalls(self, share: float) -> float:
+        return min(1.0, share / self._awake)
+
+    def helps(self, changes: Changes, against: float | None = None) -> bool:
+        return self.predictor.capacity(self.changed(changes)) > _WORTHWHILE * (against or self.capacity)
+
+    def fits(self, changes: Changes) -> bool:
+        """Whether the ring would stay within the options' limits and a reasonable size."""
+        old, new = self.settings, self.changed(changes)
+        growth = new.buffers * new.batch / (old.buffers * old.batch)
+        room = min(_RING_BYTES, self.setup.device.memory_bytes // 2)
+        nbytes = (self.setup.host_bytes + self.setup.device_bytes) * growth
+        return new.buffers <= MAX_BUFFERS and new.batch <= MAX_BATCH and (growth <= 1 or nbytes <= room)
+
+    @cached_property
+    def usual(self) -> Prediction:
+        """Of the present settings, if nothing stalled."""
+        return self.predictor.predict(self.settings, self.rate, stalls=False)
+
+    def buffers_for(self, latency_ns: float, rate: float) -> int:
+        settings = self.settings
+        burst = math.ceil(settings.burst / settings.batch) if settings.burst > 1 else 0
+        periods = _RING_MARGIN * latency_ns * rate / settings.batch / 1e9
+        return math.ceil(periods + settings.fill + settings.jitter) + burst
+
+    @cached_property
+    def buffers_needed(self) -> int:
+        """To absorb what happened."""
+        settings = self.settings
+        needed = max(settings.buffers + 1, self.buffers_for(max(self.worst_ns, self.stall_ns), self.rate))
+        if len(losses := self._losses) and len(self._calm_ns):
+            # Lost records would have waited too, and the spare capacity at each calm buffer would have caught up.
+            lost = losses["count"] / settings.batch
+            caught_up = max(0, self.deep_capacity / self.rate - 1) * np.searchsorted(self._calm_ns, losses["start"])
+            after = np.cumsum(lost) - caught_up
+            backlog = (after - np.minimum.accumulate(after - lost)).max()
+            needed = max(needed, math.ceil(_RING_MARGIN * (settings.buffers + backlog)))
+        return whole_rounds(needed, settings.queues)
+
+    @cached_property
+    def holding(self) -> Changes:
+        """The highest rate that holds, and the buffers that it needs where there are too few."""
+        deep = self.settings.buffers >= self.predictor.deep_ring(self.settings)
+        rate = round_down(_MARGIN * min(self.capacity if deep else self.deep_capacity, self.rate))
+        roomy = self.predictor.predict(self.changed({"buffers": MAX_BUFFERS, "burst": 1}), rate, stalls=False)
+        latency_ns = roomy.latency_p99_ns - (self.settings.batch - 1) * 1e9 / rate
+        for delay_ns in (self.stall_ns, 0):
+            needed = self.buffers_for(latency_ns + delay_ns, rate)
+            more = {"buffers": whole_rounds(needed, self.settings.queues)}
+            if needed > self.settings.buffers and self.fits(more):
+                return {"rate": rate, **more}
+        return {"rate": rate}
+
+    def advise(self, cause: str, bottleneck: str, evidence: str, action: str, changes: Changes | None = None) -> Advice:
+        if not changes:
+            return Advice(cause, bottleneck, evidence, action, {}, "")
+        settings = self.changed(changes)
+        prediction = self.predictor.predict(settings, changes.get("rate", self.rate))
+        options = {OPTIONS[name].key: settings.text(name) for name in changes}
+        return Advice(cause, bottleneck, evidence, action, options, self._gain(prediction), prediction.records_per_s)
+
+    def _gain(self, prediction: Prediction) -> str:
+        text = f"Predicted: {format_rate(prediction.records_per_s)} records/s"
+        if prediction.headroom is None:
+            return f"{text}, {prediction.capacity_per_s / self.capacity:.1f} times as many."
+        if prediction.loss > 0:
+            return f"{text}, still losing {max(prediction.loss, 0.001):.1%}."
+        return f"{text}, no loss, {prediction.headroom:.0%} headroom."

@@ -1,0 +1,229 @@
+"""Looking at a run every second or so: is it in trouble, why, and what explains each episode."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from qmon.analysis.advice.advice import Assessment, Case, calm_times, overloaded
+from qmon.analysis.advice.cures import assess
+from qmon.analysis.advice.predict import Predictor
+from qmon.analysis.advice.profile import measure_profile
+from qmon.analysis.explain.load import measure_load
+from qmon.analysis.explain.path import critical_path
+from qmon.analysis.explain.waits import explain
+from qmon.analysis.history.detail import Slice
+from qmon.analysis.history.episodes import Episode
+from qmon.analysis.history.history import History
+from qmon.analysis.history.pressure import RISKY_SHARE
+from qmon.analysis.history.table import pick
+from qmon.analysis.status import headroom, shortfall
+from qmon.model.messages import Setup, Totals
+from qmon.model.settings import MAX_RATE
+from qmon.model.trace import CARD_STOPPED, NONE, Outcome, Rows
+from qmon.model.units import format_ns
+
+_INTERVAL_NS = 1_000_000_000
+_WINDOW_NS = 3_000_000_000
+_WINDOW_PERIODS = 30
+_WINDOW_COMMANDS = 4000
+_SETTLING_NS = 300_000_000
+_DRAIN_MARGIN = 1.5
+
+
+def _narrow(history: History, start_ns: int, end_ns: int, since_ns: int = 0) -> Slice:
+    """Only the chains that ran in the window, since a long ring holds many more, and none enqueued before then."""
+    piece = history.slice(start_ns, end_ns)
+    commands = piece.commands
+    ran = (commands["end"] >= start_ns) & (commands["start"] <= end_ns)
+    kept = np.isin(commands["record"], commands["record"][ran])
+    return replace(piece, commands=pick(commands, kept & (commands["call_start"] >= since_ns) if since_ns else kept))
+
+
+def window(history: History, around_ns: int | None = None, from_ns: int = 0) -> Slice:
+    """A stretch under the present settings that is quick to analyse: the latest, or one around a moment."""
+    table, end_ns = history.detail.commands, history.report.settled_ns
+    since_ns = history.setups[-1][0] if history.setups else 0
+    length_ns = max(_WINDOW_NS, round(_WINDOW_PERIODS * history.period_ns))
+    if around_ns is not None:
+        if (last := table.index(around_ns) + _WINDOW_COMMANDS // 2) < len(table):
+            end_ns = min(end_ns, int(table.rows["start"][last]))
+        length_ns = max(length_ns, end_ns - around_ns + length_ns // 3)
+    start_ns = max(since_ns, from_ns, end_ns - length_ns)
+    if (first := table.index(end_ns) - _WINDOW_COMMANDS) > 0:
+        start_ns = max(start_ns, int(table.rows["start"][first]))
+    return _narrow(history, min(start_ns, end_ns), end_ns, since_ns)
+
+
+def predictor_for(history: History, piece: Slice) -> Predictor | None:
+    """None for another program's trace, and until a buffer has come through under the present settings."""
+    profile = measure_profile(piece, explain(piece), history.setup) if history.setup else None
+    return None if profile is None else Predictor(profile, saturated=piece.flat_out or profile.backlogged)
+
+
+def _what_held(history: History, episode: Episode) -> str:
+    """Empty until the record that held the buffer has come through."""
+    if episode.holder == CARD_STOPPED:
+        return "The card was stopped for a change of settings."
+    fills = history.detail.fills.between(episode.start_ns - 1, episode.start_ns)
+    if not len(fills := fills[fills["record"] == episode.holder]):
+        return ""
+    complete_ns, end_ns, deadline_ns = (int(fills[name][0]) for name in ("complete", "end", "deadline"))
+    text = f"Buffer {episode.buffer} was held by record {episode.holder:,} for {format_ns(end_ns - complete_ns)}"
+    if fills["outcome"][0] == Outcome.ABORTED:
+        return f"{text}, until the run failed."
+    if deadline_ns != NONE and end_ns - complete_ns > deadline_ns:
+        text += f", {format_ns(end_ns - complete_ns - deadline_ns)} past its deadline"
+    piece = _narrow(history, complete_ns, end_ns)
+    if not (legs := critical_path(piece, explain(piece), episode.holder)):
+        return f"{text}."
+    longest = max(legs, key=lambda leg: leg.length_ns)
+    return f"{text}. The longest part, {format_ns(longest.length_ns)}: {longest.text}."
+
+
+def _overruns(totals: Totals) -> int:
+    return totals.ledger.dropped + totals.ledger.overwritten
+
+
+class Analyst:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.current = Assessment()  # of the present settings; what a loss called for stays until they change
+        self._since_ns, self._after_loss, self._buffers_needed = 0, False, 0  # all three of the present settings
+        # As they stood at the last look.
+        self._looked_ns, self._last_loss_ns, self._totals = 0, NONE, Totals()
+        self._due_ns, self._done = _INTERVAL_NS, False
+        self._lost_by_cause: Counter[str] = Counter()
+        self._by_cause: dict[str, Assessment] = {}
+        self._told: dict[int, tuple[str, Assessment]] = {}  # by the start of an episode, with what held it
+        self._overloaded: Setup | None = None  # the settings before these, until their backlog has had time to drain
+        self._drained = 0, Totals()  # when that was, and the totals then
+
+    @property
+    def overall(self) -> Assessment:
+        """What cost the most records in the whole run, or else how it stands at the end."""
+        if self._lost_by_cause:
+            return self._by_cause[self._lost_by_cause.most_common(1)[0][0]]
+        return self.current
+
+    def update(self, closing: bool = False) -> None:
+        """`closing` says that the settings are about to change, so that there will be no later look at these."""
+        history = self._history
+        if (setup := history.setup) is None or self._done:
+            return
+        if (since_ns := history.setups[-1][0]) != self._since_ns:
+            if self.current.sustained:
+                self._overloaded = history.setup_at(since_ns - 1)
+            self._since_ns, self._after_loss, self._buffers_needed, self.current = since_ns, False, 0, Assessment()
+            self._note_look()
+        self._done = history.finished is not None
+        last = closing or self._done
+        if (last or history.now_ns >= self._due_ns) and self._look(setup, last):
+            self._note_look()
+
+    def _note_look(self) -> None:
+        history = self._history
+        self._looked_ns, self._due_ns, self._totals = history.now_ns, history.now_ns + _INTERVAL_NS, history.totals
+        self._last_loss_ns = history.episodes.all[-1].end_ns if history.episodes.all else NONE
+
+    def _look(self, setup: Setup, last: bool) -> bool:
+        """Returns False if it is too early to tell."""
+        history, marks = self._history, self._history.episodes.marks
+        losses = pick(marks, marks["end"] > self._last_loss_ns)
+        lost = _overruns(history.totals) - _overruns(self._totals)
+        if (planned := losses["holder"] == CARD_STOPPED).any():  # the pipeline is not to blame for these
+            lost, losses = lost - int(losses["count"][planned].sum()), pick(losses, ~planned)
+            self._explain_episodes(Assessment())
+        if self._overloaded and self._draining(setup, self._overloaded):
+            self._explain_episodes(Assessment())
+            return True
+        if lost > 0 and len(losses):
+            return self._look_at_losses(setup, losses, lost, last)
+        if self._after_loss:
+            return True
+        if self._troubled(setup):
+            if case := self._case(setup, losses[:0], None):
+                self.current = assess(case)
+        elif history.now_ns >= self._due_ns or not self.current.advice:  # a moment's calm clears no advice
+            self.current = Assessment("source" if shortfall(history) else "none")
+        return True
+
+    def _draining(self, setup: Setup, before: Setup) -> bool:
+        """A cured overload leaves a full ring, which loses records and headroom through no fault of the cure."""
+        history, predictor = self._history, predictor_for(self._history, window(self._history))
+        if predictor is not None:
+            spare = predictor.capacity(setup.settings) - self._rate(setup, predictor.profile.backlogged)
+            if spare <= 0:
+                self._overloaded = None
+                return False
+            backlog_ns = _DRAIN_MARGIN * 1e9 * before.settings.buffers * before.settings.batch / spare
+            if history.now_ns > self._since_ns + (before.deadline_ns or 0) + backlog_ns:
+                self._overloaded, self._drained = None, (history.now_ns, history.totals)
+        return True
+
+    def _look_at_losses(self, setup: Setup, losses: Rows, lost: int, last: bool) -> bool:
+        history, largest = self._history, losses[losses["count"].argmax()]
+        # The rows that explain an overrun come in after it.
+        if not last and history.report.settled_ns < largest["end"] + _SETTLING_NS:
+            return False
+        if (case := self._case(setup, losses, max(int(largest["start"]), self._looked_ns))) is None:
+            self._explain_episodes(Assessment())
+            return True
+        assessment = assess(case)
+        cause, needed = assessment.advice[0].cause, case.buffers_needed if case.paced and not case.overloaded else 0
+        # The advice after a shorter stall would not cover a longer one before it.
+        if 0 < needed < self._buffers_needed:
+            cause = self.current.advice[0].cause
+        else:
+            self.current, self._after_loss, self._buffers_needed = assessment, True, needed
+        self._explain_episodes(self.current)
+        self._lost_by_cause[cause] += lost
+        self._by_cause[cause] = self.current
+        return True
+
+    def _troubled(self, setup: Setup) -> bool:
+        history, totals = self._history, self._history.totals
+        if setup.rate == MAX_RATE or totals.held_ns > self._totals.held_ns:
+            return True
+        left = headroom(totals, max(history.recent[0], self._drained, key=lambda pair: pair[0])[1])
+        return history.pressure.time_left_s is not None or (left is not None and left < 1 - RISKY_SHARE)
+
+    def _rate(self, setup: Setup, backlogged: bool) -> float:
+        """A live source that declares none has its measured rate, unless it only follows the pipeline's own pace."""
+        history = self._history
+        if setup.rate:
+            return setup.rate
+        held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
+        if held or (backlogged and setup.policy == "wait") or not history.period_ns:
+            return MAX_RATE
+        return 1e9 * setup.settings.batch / history.period_ns
+
+    def _case(self, setup: Setup, losses: Rows, around_ns: int | None) -> Case | None:
+        history = self._history
+        piece = window(history, around_ns)
+        if (predictor := predictor_for(history, piece)) is None:
+            return None
+        rate = self._rate(setup, predictor.profile.backlogged)
+        fills = history.detail.fills.between(min(piece.start_ns, self._looked_ns), history.now_ns)
+        fills = pick(
+            fills, (fills["complete"] >= max(self._since_ns, self._drained[0])) & (fills["outcome"] != Outcome.ABORTED)
+        )
+        calm_ns = calm_times(fills)
+        # An overload from which the run has recovered was brief, and the time since shows the real capacity.
+        if len(losses) and len(calm_ns := calm_ns[calm_ns > losses["end"].max()]) and overloaded(predictor, rate):
+            later = window(history, from_ns=int(calm_ns[0]))
+            if recovered := predictor_for(history, later):
+                piece, predictor = later, recovered
+        return Case(predictor, measure_load(piece), rate, fills, losses)
+
+    def _explain_episodes(self, assessment: Assessment) -> None:
+        """An overload stays one, although its last losses, as it is being cured, look like those of a short ring."""
+        history, known, self._told = self._history, self._told, {}
+        for episode in history.episodes.all[-3:]:
+            held, verdict = known.get(episode.start_ns, ("", Assessment()))
+            if episode.end_ns > self._last_loss_ns:
+                held = held or _what_held(history, episode)
+                if assessment.sustained or (assessment.outlook and not verdict.sustained):
+                    verdict = assessment
+                episode.explanation = f"{held} {verdict.outlook}".strip()
+            self._told[episode.start_ns] = held, verdict

@@ -1,0 +1,115 @@
+"""Carrying a measured profile over to other settings."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qmon.analysis.advice.profile import Profile, Values
+from qmon.model.messages import DeviceInfo
+from qmon.model.plan import Step
+from qmon.model.settings import Settings
+from qmon.model.trace import Activity
+
+_GPU_LANES = 16  # the parts into which the model cuts a GPU: no more kernels run at once than there are queues
+_GROUPS_PER_UNIT = 8
+_SHORTEST_COMMAND_NS = 3000
+_PLAIN_CALL_NS = 20_000
+_PLAIN_TAKE_NS = 30_000
+_LOOP_SHARE = 0.4  # the scheduler's own time for a buffer, which no span shows, against that of taking a result
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    running_ns: Values  # buffers by stages
+    calling_ns: Values
+    before_ns: Values  # host time before a chain is enqueued
+    after_ns: Values  # and from its end until its buffer is free
+    launch_ns: float
+    handoff_ns: list[float]
+    needs: list[tuple[str, int]]  # by stage: a part of the device, and how many of its lanes
+    lanes: dict[str, int]
+
+    def sample(self, count: int) -> "Costs":
+        """That many buffers, evenly from the quickest to the slowest, in their order and with the same means."""
+        total_ns = self.running_ns.sum(axis=1) + self.calling_ns.sum(axis=1) + self.before_ns + self.after_ns
+        rows = np.arange(count) % len(total_ns)
+        if count < len(total_ns):
+            rows = np.sort(np.argsort(total_ns)[np.linspace(0, len(total_ns) - 1, count).round().astype(int)])
+
+        def part(times_ns: Values) -> Values:
+            some_ns = times_ns[rows]
+            scaled_ns: Values = some_ns * (times_ns.mean(axis=0) / np.maximum(some_ns.mean(axis=0), 1e-9))
+            return scaled_ns
+
+        return replace(
+            self, running_ns=part(self.running_ns), calling_ns=part(self.calling_ns),
+            before_ns=part(self.before_ns), after_ns=part(self.after_ns),
+        )  # fmt: skip
+
+
+def _scaled(times_ns: Values, factor: float, fixed_ns: float = _SHORTEST_COMMAND_NS) -> Values:
+    fixed = np.minimum(0.9 * times_ns, fixed_ns)
+    return fixed + (times_ns - fixed) * factor
+
+
+def _filled(step: Step, device: DeviceInfo) -> float:
+    """How many times over a kernel fills the device."""
+    items = math.prod(step.global_size)
+    if device.kind == "CPU":
+        return items / math.prod(step.local_size) / device.compute_units
+    return items / math.prod(step.local_size or (256,)) / (device.compute_units * _GROUPS_PER_UNIT)
+
+
+def _running(profile: Profile, settings: Settings, at: int) -> tuple[Values, float]:
+    """A stage's times, and the share of the device that it fills."""
+    setup, times_ns = profile.setup, profile.running_ns[:, at]
+    step, measured = setup.plan.steps[at], setup.settings
+    scale = settings.batch / measured.batch
+    if step.kind != "kernel":
+        if settings.memory == "pinned" and setup.pinned_upload_ns:
+            pinned_ns = setup.pinned_upload_ns * step.nbytes / (setup.record_bytes * measured.batch)
+            times_ns = np.minimum(times_ns, max(pinned_ns, _SHORTEST_COMMAND_NS))
+        return _scaled(times_ns, scale), 0
+    filled = _filled(step, setup.device)
+    if step.lasts_s is not None:  # the same for a buffer of any size
+        return times_ns * (settings.kernel_time / measured.kernel_time), filled
+    return _scaled(times_ns, max(1, filled * scale) / max(1, filled)), filled * scale
+
+
+def _calls(profile: Profile, settings: Settings) -> tuple[Values, float, list[float]]:
+    """The times in enqueue calls, of a launch, and of each handoff."""
+    setup, calling_ns = profile.setup, profile.calling_ns
+    measured = setup.settings
+    if (measured.allocate, measured.memory) != (settings.allocate, settings.memory):
+        # What went beyond a plain call was the driver allocating or copying.
+        handoff_ns = [min(one, _PLAIN_CALL_NS) for one in profile.handoff_ns]
+        return np.minimum(calling_ns, _PLAIN_CALL_NS), min(profile.launch_ns, 2 * _PLAIN_CALL_NS), handoff_ns
+    if measured.submit == "blocking":  # the waiting is played anew
+        calling_ns = np.minimum(calling_ns, _PLAIN_CALL_NS)
+    elif settings.memory == "pageable" and setup.device.kind != "CPU":  # the driver copies inside the call
+        copies = [step.kind != "kernel" for step in setup.plan.steps]
+        calling_ns = np.where(copies, _scaled(calling_ns, settings.batch / measured.batch, _PLAIN_CALL_NS), calling_ns)
+    return calling_ns, profile.launch_ns, profile.handoff_ns
+
+
+def costs(profile: Profile, settings: Settings) -> Costs:
+    setup, host_ns = profile.setup, profile.host_ns
+    scale, on_cpu = settings.batch / setup.settings.batch, setup.device.kind == "CPU"
+    lanes = {"kernel": setup.device.compute_units} if on_cpu else {"upload": 1, "kernel": _GPU_LANES, "download": 1}
+    running_ns, needs = np.empty_like(profile.running_ns), list[tuple[str, int]]()
+    for at, step in enumerate(setup.plan.steps):
+        running_ns[:, at], filled = _running(profile, settings, at)
+        part = "kernel" if on_cpu else step.kind
+        needs.append((part, max(1, min(lanes[part], math.ceil(filled * lanes[part])))))
+    take_ns = host_ns[Activity.TAKE]
+    before_ns = host_ns[Activity.READ] * scale + _LOOP_SHARE * np.minimum(take_ns, 2 * _PLAIN_TAKE_NS)
+    if settings.allocate == "per-record":
+        before_ns += host_ns[Activity.ALLOCATE]
+    after_ns = (
+        (_scaled(take_ns, scale, _PLAIN_TAKE_NS) if settings.output else take_ns)
+        + np.maximum(0, host_ns[Activity.WORK] + (settings.host_time - setup.settings.host_time) * 1e9)
+        + host_ns[Activity.OUTPUT] * scale
+    )
+    calling_ns, launch_ns, handoff_ns = _calls(profile, settings)
+    return Costs(running_ns, calling_ns, before_ns, after_ns, launch_ns, handoff_ns, needs, lanes)

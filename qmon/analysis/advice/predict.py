@@ -1,0 +1,120 @@
+"""What if: throughput, loss and headroom under settings that have not been run."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qmon.analysis.advice.costs import Costs, costs
+from qmon.analysis.advice.profile import Profile
+from qmon.analysis.advice.simulate import play, reorders
+from qmon.model.ring.schedule import Schedule
+from qmon.model.settings import MAX_RATE, Settings
+
+_PLAYED_COMMANDS = 250
+_DEEPEST_RING = 64
+_LONGEST_PLAYED_BURST = 32  # buffers
+_LEAST_DRAG = 0.02
+_UNEVEN = 0.02
+_TAIL = 0.01
+_LONGEST_PERIOD_NS = 1e15  # so that a played schedule fits into the clock
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    records_per_s: float
+    capacity_per_s: float  # what it would process at full speed
+    loss: float  # the share of the records
+    headroom: float | None
+    latency_p99_ns: float
+
+
+def whole_rounds(buffers: int, queues: int) -> int:
+    """The next count that gives each queue as many buffers as the others."""
+    return buffers + -buffers % queues
+
+
+class Predictor:
+    def __init__(self, profile: Profile, saturated: bool) -> None:
+        """`saturated` says that the profile ran as fast as it could, so that its throughput can correct the model."""
+        self.profile, self._speed = profile, 1.0  # how much faster the real clock runs than the model's
+        self._capacities: dict[Settings, float] = {}
+        self._kernels = np.array([step.kind == "kernel" for step in profile.setup.plan.steps])
+        if saturated and profile.records_per_s:
+            self._speed = float(np.clip(profile.records_per_s / self.capacity(profile.setup.settings), 0.5, 2))
+
+    def deep_ring(self, settings: Settings) -> int:
+        """The count of buffers past which more add no throughput."""
+        at_once = self.profile.setup.device.compute_units if reorders(self.profile, settings) else 1
+        return whole_rounds(max(6, 3 * settings.queues, min(_DEEPEST_RING, 2 * at_once)), settings.queues)
+
+    def capacity(self, settings: Settings) -> float:
+        """Records a second at full speed."""
+        buffers = settings.buffers
+        # Where the queues do not divide the ring, some have a buffer more than others and set the pace.
+        if buffers > 2 * _DEEPEST_RING or -buffers % settings.queues < _UNEVEN * buffers:
+            buffers = min(buffers, self.deep_ring(settings))
+        settings = replace(settings, buffers=buffers, rate=None, jitter=0.0, burst=1)
+        if settings not in self._capacities:
+            cost = costs(self.profile, settings).sample(whole_rounds(self._played(), buffers))
+            per_s = self._flat_out(settings, cost)
+            if self.profile.drag > _LEAST_DRAG:
+                per_s = self._flat_out(settings, self._crowded(cost, per_s / settings.batch))
+            self._capacities[settings] = per_s
+        return self._capacities[settings] * self._speed
+
+    def predict(self, settings: Settings, rate: float, stalls: bool = True) -> Prediction:
+        """With `stalls`, those of the profile are taken to come again, as often as they came."""
+        capacity = self.capacity(settings)
+        if rate == MAX_RATE:
+            return Prediction(capacity, capacity, 0.0, None, settings.buffers * settings.batch * 1e9 / capacity)
+        period_ns = 1e9 * settings.batch / rate
+        deadline_ns, filling_ns = (settings.buffers - settings.fill) * period_ns, period_ns * (1 - 1 / settings.batch)
+        if capacity < rate and settings.buffers >= self.deep_ring(settings):
+            full_ns = settings.buffers * settings.batch * 1e9 / capacity
+            return Prediction(capacity, capacity, 1 - capacity / rate, 0.0, full_ns + filling_ns)
+        loss, usual_ns, p99_ns, used = self._paced(settings, rate, capacity)
+        loss = max(loss, 1 - capacity / rate)
+        if stalls and len(stalls_ns := self.profile.stalls_ns):
+            # Each record that is complete during a stall waits for what is left of it, and past the deadline is lost.
+            length_ns, delays_ns = self.profile.length_ns, np.linspace(0, stalls_ns.max(), 64)
+            loss += float(np.clip(stalls_ns + usual_ns - deadline_ns, 0, stalls_ns).sum()) / length_ns * (1 - loss)
+            common = np.maximum(0, stalls_ns[:, None] - delays_ns).sum(axis=0) > _TAIL * length_ns
+            p99_ns = max(p99_ns, usual_ns + float(delays_ns[common].max(initial=0)))
+            used = max(used, p99_ns / max(deadline_ns, 1))
+        loss = min(1.0, loss)
+        headroom = 0.0 if loss > _TAIL else max(0.0, 1 - used)
+        return Prediction(rate * (1 - loss), capacity, loss, headroom, p99_ns + filling_ns)
+
+    def _played(self) -> int:
+        return max(8, _PLAYED_COMMANDS // len(self._kernels))
+
+    def _flat_out(self, settings: Settings, cost: Costs) -> float:
+        """Over one turn through the costs, between the filling of the ring and its draining."""
+        count, margin = len(cost.before_ns), settings.buffers
+        taken_ns = play(self.profile, settings, MAX_RATE, cost, count + 2 * margin).taken_ns
+        return count * settings.batch * 1e9 / max(1.0, float(taken_ns[margin + count - 1] - taken_ns[margin - 1]))
+
+    def _crowded(self, cost: Costs, buffers_per_s: float) -> Costs:
+        """Kernels take longer the more of them run side by side."""
+        profile, kernel_s = self.profile, cost.running_ns[:, self._kernels].sum(axis=1).mean() / 1e9
+        factor = (1 + profile.drag * max(0, kernel_s * buffers_per_s - 1)) / (1 + profile.drag * profile.neighbours)
+        return replace(cost, running_ns=cost.running_ns * np.where(self._kernels, factor, 1))
+
+    def _paced(self, settings: Settings, rate: float, capacity: float) -> tuple[float, float, float, float]:
+        """The share lost, the median and 99th percentile of the latency, and the share of the deadline used."""
+        burst, count = settings.burst / settings.batch, self._played()
+        played = replace(settings, burst=1) if burst > _LONGEST_PLAYED_BURST else settings
+        per_s = max(rate / self._speed, 1e9 * settings.batch / _LONGEST_PERIOD_NS)
+        cost = self._crowded(costs(self.profile, settings).sample(count), min(rate, capacity) / settings.batch)
+        run = play(self.profile, played, per_s, cost, max(count, 3 * played.burst // settings.batch))
+        usual_ns, p99_ns = (np.percentile(run.latency_ns, (50, 99)) / self._speed).tolist()
+        used = float(np.percentile(run.latency_ns / np.maximum(run.deadline_ns, 1), 99))
+        if played is settings:
+            return run.loss, usual_ns, p99_ns, used
+        # The backlog of a long burst is worked out, since playing it would take too long.
+        spacing_ns = Schedule(rate, burst=settings.burst).complete_ns(0, settings.batch)
+        service_ns = 1e9 * settings.batch / capacity
+        backlog, room = burst * max(0, 1 - spacing_ns / service_ns), settings.buffers - settings.fill
+        occupied = backlog + p99_ns / max(spacing_ns, service_ns)
+        loss = max(run.loss, (occupied - room) / burst)
+        return loss, usual_ns, p99_ns + min(backlog, room) * service_ns, max(used, occupied / max(room, 1e-9))

@@ -1,0 +1,78 @@
+"""The critical path of one record: what it was waiting for or doing, from its completion until it was taken."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qmon.analysis.explain.load import HOST_ACTIVITIES, host_track
+from qmon.analysis.explain.waits import Cause, Waits
+from qmon.analysis.history.detail import Slice
+from qmon.model.trace import NONE, Activity
+
+ACTIVITY_WORDS = {
+    Activity.CALL: "in an enqueue call",
+    Activity.TAKE: "taking results",
+    Activity.READ: "reading the file",
+    Activity.ALLOCATE: "allocating memory",
+    Activity.WORK: "doing host work",
+    Activity.OUTPUT: "waiting for the output file",
+    Activity.STALL: "suspended or not scheduled",
+    Activity.REPORT: "publishing the trace",
+    Activity.GATE: "waiting for the record to arrive",
+    Activity.HELD: "holding the source",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Leg:
+    start_ns: int
+    end_ns: int
+    text: str
+    command: int = NONE  # the one that ran or waited
+    cause: Cause | None = None
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+def with_host(text: str, piece: Slice, start_ns: int, end_ns: int) -> str:
+    """The text, and what the host did for most of that time if it was one thing."""
+    for activity in HOST_ACTIVITIES:
+        if 2 * host_track(piece, (activity,), start_ns, end_ns).covered(start_ns, end_ns) > end_ns - start_ns:
+            return f"{text} (the host was {ACTIVITY_WORDS[activity]})"
+    return text
+
+
+def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
+    """Its legs add up to the record's latency. Empty if the slice does not hold that record.
+
+    Another program's trace has no fills, so there it runs from the first call to the end of the last command.
+    """
+    commands, fills = piece.commands, piece.fills[piece.fills["record"] == record]
+    mine = np.flatnonzero(commands["record"] == record)
+    if record == NONE or not len(mine):
+        return []
+    path = [int(mine[np.argmax(commands["end"][mine])])]
+    while (earlier := int(waits.dependency[path[0]])) not in (NONE, *path):
+        path.insert(0, earlier)
+    legs: list[Leg] = []
+    now_ns = int(fills["complete"][0] if len(fills) else waits.edges[mine, 0].min())
+    taken_ns = int(fills["end"][0] if len(fills) else commands["end"][path[-1]])
+
+    def extend(until_ns: int, text: str, command: int = NONE, cause: Cause | None = None) -> None:
+        nonlocal now_ns
+        if (until_ns := min(until_ns, taken_ns)) > now_ns:
+            if command == NONE or cause in (Cause.NOT_ENQUEUED, Cause.HOST_BLOCKED):
+                text = with_host(text, piece, now_ns, until_ns)
+            legs.append(Leg(now_ns, until_ns, text, command, cause))
+            now_ns = until_ns
+
+    extend(int(waits.edges[path[0], 0]), "waiting: not enqueued", cause=Cause.NOT_ENQUEUED)
+    for command in path:
+        name = piece.stages[commands["stage"][command]].name
+        for until_ns, cause in zip(waits.edges[command, 1:].tolist(), map(Cause, waits.causes[command]), strict=True):
+            extend(until_ns, f"{name} waiting: {cause.label}", command, cause)
+        extend(int(commands["end"][command]), f"{name} running", command)
+    extend(taken_ns, "result waiting to be taken")
+    return legs

@@ -1,0 +1,208 @@
+"""Why each command waited, and why the device stood idle. Every nanosecond of both gets exactly one cause."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.analysis.history.detail import Slice
+from qmon.analysis.history.intervals import Track
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import NONE, Activity, Rows, Times
+
+_BLOCKED_CALL_NS = 200_000
+_HOLD_SLACK_NS = 1000  # a slipped schedule is rounded
+_LAUNCH_NS = (50_000, 1_000_000)  # the least and the most that counts as launch latency
+
+
+class Cause(IntEnum):
+    NO_RECORD = 0
+    NO_BUFFER = 1
+    NOT_ENQUEUED = 2
+    HOST_BLOCKED = 3
+    DEPENDENCY = 4
+    QUEUE = 5
+    DEVICE_BUSY = 6
+    LAUNCH = 7
+    UNEXPLAINED = 8
+
+    @property
+    def label(self) -> str:
+        return _WORDS[self][0]
+
+    @property
+    def sentence(self) -> str:
+        return _WORDS[self][1]
+
+
+_WORDS = {
+    Cause.NO_RECORD: ("no record yet", "the next record was not complete yet"),
+    Cause.NO_BUFFER: ("no free buffer", "the ring had no free buffer for the next record"),
+    Cause.NOT_ENQUEUED: ("not enqueued", "the host had not enqueued the next command"),
+    Cause.HOST_BLOCKED: ("host blocked", "the host was blocked in a call or an allocation"),
+    Cause.DEPENDENCY: ("dependency", "a stage that it depends on had not finished"),
+    Cause.QUEUE: ("behind in its queue", "an unrelated command was ahead of it in its queue"),
+    Cause.DEVICE_BUSY: ("device busy", "the device was busy with another queue"),
+    Cause.LAUNCH: ("launch latency", "the driver was launching the command"),
+    Cause.UNEXPLAINED: ("unexplained", "nothing in the trace explains it"),
+}
+PIECE = np.dtype([("start", np.int64), ("end", np.int64), ("cause", np.int8), ("command", np.int64)])
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """A command's wait is cut at `edges` into parts, each with its cause. Most of the parts are empty."""
+
+    edges: Times  # commands by parts + 1, ending with the command's start
+    causes: NDArray[np.int8]  # commands by parts
+    fill: Times  # each command's row among the slice's fills, or NONE
+    dependency: Times  # the last of its dependencies to end, or NONE
+    ready: Times  # when nothing but the device held it back
+    idle: Rows  # of PIECE: the device's idle time in the window, with the command that ended each stretch
+
+    def main_cause(self, command: int) -> Cause:
+        """That of the longest part. A command with no wait that the trace shows has none to explain."""
+        lengths_ns = np.diff(self.edges[command])
+        return Cause(self.causes[command, lengths_ns.argmax()]) if lengths_ns.any() else Cause.UNEXPLAINED
+
+    def idle_ns(self) -> Times:
+        """By cause."""
+        return _by_cause(self.idle["cause"], self.idle["end"] - self.idle["start"])
+
+    def waited_ns(self, start_ns: int, end_ns: int) -> Times:
+        """By cause, summed over the commands, within a window."""
+        return _by_cause(self.causes.ravel(), np.diff(np.clip(self.edges, start_ns, end_ns)).ravel())
+
+
+def _by_cause(causes: NDArray[Any], lengths_ns: NDArray[Any]) -> Times:
+    return np.bincount(causes, lengths_ns, len(Cause)).astype(np.int64)
+
+
+def find(keys: Times, wanted: Times) -> Times:
+    """Where each wanted value is among the keys, or NONE."""
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(keys, kind="stable")
+    at = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
+    return np.where((keys[at] == wanted) & (wanted >= 0), at, NONE)
+
+
+def _at(values: Times, index: Times) -> Times:
+    """With NONE standing for long ago."""
+    return np.append(values, -NEVER)[index]
+
+
+def _previous(groups: NDArray[Any], times: Times) -> Times:
+    """For each row, the one before it in its group, or NONE."""
+    order = np.lexsort((times, groups))
+    previous = np.full(len(order), NONE)
+    previous[order[1:]] = np.where(groups[order[1:]] == groups[order[:-1]], order[:-1], NONE)
+    return previous
+
+
+def _dependencies(piece: Slice) -> Times:
+    """For each command, the last to end of those that it depends on."""
+    commands, count = piece.commands, len(piece.stages)
+    after = np.full((count, max((len(stage.after) for stage in piece.stages), default=0) + 1), NONE)
+    for at, stage in enumerate(piece.stages):
+        after[at, : len(stage.after)] = stage.after
+    earlier, first_key = after[commands["stage"]], commands["record"] * count
+    found, real = np.full(earlier.shape, NONE), earlier != NONE
+    found[real] = find(first_key + commands["stage"], (first_key[:, None] + earlier)[real])
+    latest: Times = found[np.arange(len(found)), _at(commands["end"], found).argmax(axis=1)]
+    return latest
+
+
+def _ahead(piece: Slice) -> Times:
+    """For each command, the one before it in its queue. A driver may run an out-of-order queue in order."""
+    commands = piece.commands
+    ahead = _previous(commands["queue"], commands["start"])
+    passed = _at(commands["end"], ahead) > commands["start"]
+    return np.where(passed | (not piece.in_order and passed.any()), NONE, ahead)
+
+
+def _blocked(piece: Slice) -> Track:
+    commands, spans = piece.commands, piece.spans
+    long = (commands["call_start"] != NONE) & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
+    long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
+    track = Track(commands["call_start"][long], commands["call_end"][long])
+    blocking = spans[(spans["activity"] == Activity.ALLOCATE) | long_calls]
+    track.add(blocking["start"], blocking["end"])
+    return track
+
+
+def _blocked_or(otherwise: Cause, blocked: Track, begin_ns: Times, end_ns: Times) -> NDArray[Any]:
+    return np.where(2 * blocked.covered(begin_ns, end_ns) > end_ns - begin_ns, Cause.HOST_BLOCKED, otherwise)
+
+
+def _record_times(piece: Slice) -> tuple[Times, Times]:
+    """For each fill: when the instrument could have had a record ready, and when this one was in a buffer."""
+    fills, holds = piece.fills, Track.of(piece.spans[piece.spans["activity"] == Activity.HELD])
+    there_ns = np.maximum(fills["complete"], _at(fills["end"], _previous(fills["buffer"], fills["record"])))
+    if piece.flat_out:
+        return np.full(len(fills), -NEVER), there_ns
+    before = _previous(np.zeros(len(fills)), fills["record"])
+    skipped = (before != NONE) & (fills["record"] > _at(fills["record"] + fills["count"], before))
+    held = holds.covered(fills["start"] - _HOLD_SLACK_NS, fills["start"]) > 0
+    sooner_ns = np.minimum(fills["complete"], _at(fills["complete"], before) + fills["complete"] - fills["start"])
+    return np.where(skipped | held, sooner_ns, fills["complete"]), there_ns
+
+
+def _idle(piece: Slice, busy: Track, blocked: Track, marks: Times, known: NDArray[np.bool_]) -> Rows:
+    """An idle stretch is part of the wait of the command that ends it, which no other command was holding back."""
+    fills, window = piece.fills, (piece.start_ns, piece.end_ns)
+    starts_ns = np.clip(np.append(piece.start_ns, busy.ends), *window)[:, None]
+    ends_ns = np.clip(np.append(busy.starts, piece.end_ns), *window)[:, None]
+    ender = np.append(np.searchsorted(piece.commands["start"], busy.starts), NONE)
+    # No command ends the last stretch, but the next record takes at least as long to write as the last one did.
+    next_ns = -NEVER if piece.flat_out or not len(fills) else 2 * fills["complete"][-1] - fills["start"][-1]
+    next_ns = NEVER if piece.drained else next_ns
+    no_record, no_buffer, ready, _, late, _ = np.vstack([marks, np.full(6, next_ns)])[ender].T
+    late = np.where(ender == NONE, NEVER, late)
+    cuts = np.clip(np.column_stack([no_record, no_buffer, ready, late]), starts_ns, ends_ns)
+    cuts = np.hstack([starts_ns, cuts, ends_ns])
+    by_host = _blocked_or(Cause.NOT_ENQUEUED, blocked, cuts[:, 2], cuts[:, 3])
+    by_host = np.where(np.append(known, False)[ender], by_host, Cause.UNEXPLAINED)
+    rest = _blocked_or(Cause.UNEXPLAINED, blocked, cuts[:, 3], cuts[:, 4])
+    causes = np.stack(np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, by_host, rest, Cause.LAUNCH), axis=1)
+    gap, part = np.nonzero(np.diff(cuts) > 0)
+    idle = np.empty(len(gap), PIECE)
+    idle["start"], idle["end"] = cuts[gap, part], cuts[gap, part + 1]
+    idle["cause"], idle["command"] = causes[gap, part], ender[gap]
+    return idle
+
+
+def explain(piece: Slice) -> Waits:
+    commands, spans = piece.commands, piece.spans
+    start_ns, busy, blocked = commands["start"], Track.of(commands), _blocked(piece)
+    fill, dependency = find(piece.fills["record"], commands["record"]), _dependencies(piece)
+    could_ns, there_ns = (_at(times, fill) for times in _record_times(piece))
+
+    # Once its record is there, the whole wait of a command goes to whichever of three things let go of it last.
+    call_ns = np.where(commands["call_start"] != NONE, commands["call_start"], commands["queued"])
+    call_ns = np.where(call_ns != NONE, call_ns, -NEVER)
+    gates = spans[spans["activity"] == Activity.GATE]
+    host_ns = np.maximum(call_ns, _at(gates["end"], find(gates["record"], commands["record"])))
+    holders = np.stack([_at(commands["end"], dependency), _at(commands["end"], _ahead(piece)), host_ns])
+    ready_ns = np.minimum(start_ns, np.maximum(holders.max(axis=0), there_ns))
+    known = (host_ns != -NEVER) | (there_ns != -NEVER)
+
+    # Past its launch latency, a ready command is held by other commands as long as any run, and then by nothing.
+    alone = known & (busy.covered(ready_ns, start_ns) == 0)
+    launch_ns = int(np.clip(4 * np.median((start_ns - ready_ns)[alone]) if alone.any() else 0, *_LAUNCH_NS))
+    late_ns = np.where(known, np.maximum(ready_ns, start_ns - launch_ns), start_ns)
+    crowded_ns = ready_ns + busy.covered(ready_ns, late_ns)
+
+    marks = np.stack([could_ns, there_ns, ready_ns, crowded_ns, late_ns, start_ns], axis=1)
+    marks = np.minimum(np.maximum.accumulate(marks, axis=1), start_ns[:, None])
+    first_ns = np.minimum(start_ns, np.where(fill != NONE, _at(piece.fills["complete"], fill), NEVER))
+    first_ns = np.minimum(first_ns, np.where(call_ns != -NEVER, call_ns, NEVER))
+    edges = np.column_stack([first_ns, np.maximum(marks, first_ns[:, None])])
+    by_host = np.where(known, _blocked_or(Cause.NOT_ENQUEUED, blocked, edges[:, 2], edges[:, 3]), Cause.UNEXPLAINED)
+    holder = np.choose(holders.argmax(axis=0), [Cause.DEPENDENCY, Cause.QUEUE, by_host])
+    rest = _blocked_or(Cause.UNEXPLAINED, blocked, edges[:, 4], edges[:, 5])
+    parts = np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH)
+    causes = np.stack(parts, axis=1).astype(np.int8)
+    return Waits(edges, causes, fill, dependency, ready_ns, _idle(piece, busy, blocked, marks, known))

@@ -1,0 +1,103 @@
+"""The rows of a trace that are at hand, within a bound on memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.table import Table
+from qmon.model.messages import Report
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, lanes_of
+
+MAX_ROWS = 1_000_000
+_KEPT_SHARE = 0.6
+_EXCERPT_ROWS = 5000
+_MAX_EXCERPTS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """The rows that touch a window, and the earlier ones that explain them."""
+
+    start_ns: int
+    end_ns: int
+    stages: tuple[Stage, ...]
+    commands: Rows
+    fills: Rows
+    spans: Rows
+    losses: Rows
+    in_order: bool = True
+    flat_out: bool = False  # the source is only ever waiting for a buffer
+    drained: bool = False  # the trace already shows every record that a live source has sent
+
+
+class Detail:
+    def __init__(self, max_rows: int = MAX_ROWS) -> None:
+        self.commands, self.fills, self.spans, self.losses = Table(COMMAND), Table(FILL), Table(SPAN), Table(LOSS)
+        self.missing = Track()  # when something ran whose rows are not here
+        self.lanes: set[tuple[int, int]] = set()  # the pairs of queue and stage that have occurred
+        self.activities: set[int] = set()
+        self._max_rows = max_rows
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return self.commands, self.fills, self.spans, self.losses
+
+    def add(self, report: Report) -> None:
+        for table, rows in zip(self.tables, report.tables, strict=True):
+            table.add(rows)
+        self.lanes |= lanes_of(report.commands)
+        self.activities.update(np.unique(report.spans["activity"]).tolist())
+        if not report.detailed:
+            self.mark_missing(report.since_ns, report.time_ns)
+
+    def mark_missing(self, start_ns: int, end_ns: int) -> None:
+        self.missing.add(np.array([start_ns]), np.array([end_ns]))
+
+    def refresh_tracks(self) -> None:
+        """Done a little at a time, this keeps the first zoom out from having to sum the whole history."""
+        for queue, stage in self.lanes if len(self.lanes) < 200 else ():
+            self.commands.track((("queue", queue), ("stage", stage)))
+        for activity in self.activities:
+            self.spans.track((("activity", activity),))
+        self.commands.track((), "call_start", "call_end")
+        self.fills.track((), "start", "complete")
+
+    @property
+    def too_full(self) -> bool:
+        return max(map(len, self.tables)) > self._max_rows
+
+    def thin(self, moments_ns: Iterable[int], viewed: tuple[int, int] | None) -> None:
+        """Forget the older rows, except around the latest of these moments and in what the operator is looking at."""
+        fullest = max(self.tables, key=len)
+        starts = fullest.rows["start"]
+        until_ns = int(starts[-int(self._max_rows * _KEPT_SHARE)])
+        half = min(_EXCERPT_ROWS, self._max_rows // 200) // 2
+        middles = [fullest.index(moment) for moment in moments_ns if moment < until_ns][-_MAX_EXCERPTS:]
+        kept = [(starts[max(0, at - half)], starts[min(at + half, len(starts) - 1)]) for at in middles]
+        if viewed and fullest.index(viewed[1]) - fullest.index(viewed[0]) < self._max_rows // 8:
+            kept.append((viewed[0] - (viewed[1] - viewed[0]) // 4, viewed[1]))
+        spared = Track(*np.array([*kept, (until_ns, NEVER)], np.int64).T)
+        for start_ns, end_ns in zip([0, *spared.ends.tolist()], spared.starts.tolist(), strict=False):
+            if start_ns < end_ns:
+                for table in self.tables:
+                    table.forget(start_ns, end_ns)
+                self.mark_missing(start_ns, end_ns)
+
+    def slice(self, start_ns: int, end_ns: int, stages: tuple[Stage, ...], in_order: bool, flat_out: bool) -> Slice:
+        fills = self.fills.between(start_ns, end_ns)
+        # Whole chains, the command that ends the last gap, and the fills that held these buffers before.
+        first_ns, last_ns = min(start_ns, int(fills["start"].min(initial=NEVER))), int(fills["end"].max(initial=end_ns))
+        if len(after := self.commands.rows[self.commands.index(end_ns) :][:1]):
+            last_ns = max(last_ns, int(after["start"][0]))
+        commands = self.commands.between(first_ns, last_ns)
+        called = commands["call_start"][commands["call_start"] != NONE]
+        first_ns = int(called.min(initial=first_ns))
+        before = self.fills.rows[: self.fills.index(first_ns)][-2:]
+        first_ns = int(before["end"].min(initial=first_ns))
+        return Slice(
+            start_ns, end_ns, stages, commands, self.fills.between(first_ns, last_ns),
+            self.spans.between(first_ns, last_ns), self.losses.between(start_ns, end_ns), in_order, flat_out,
+        )  # fmt: skip

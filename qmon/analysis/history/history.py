@@ -1,0 +1,165 @@
+"""All that is known of one run, whether it is live, recorded or another program's. Its memory is bounded."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from qmon.analysis.history.detail import MAX_ROWS, Detail, Slice
+from qmon.analysis.history.episodes import Episodes
+from qmon.analysis.history.intervals import concurrency
+from qmon.analysis.history.pressure import Pressure
+from qmon.analysis.history.signal import Signal
+from qmon.analysis.history.trends import Trends
+from qmon.model.messages import (
+    Changed,
+    ExternalTraceInfo,
+    Finished,
+    Message,
+    Note,
+    Notice,
+    Refused,
+    Report,
+    Setup,
+    Started,
+    Totals,
+)  # fmt: skip
+from qmon.model.settings import MAX_RATE, OPTIONS
+from qmon.model.ticks import tick
+from qmon.model.trace import Stage
+from qmon.model.units import counted
+
+_MAX_ENTRIES = 2000
+_MAX_SETUPS = 200
+_RECENT_S = 5
+
+EntryKind = Literal["start", "change", "refused", "notice", "note", "upstream", "end", "error"]
+
+
+@dataclass(slots=True)
+class Entry:
+    time_ns: int
+    kind: EntryKind
+    text: str
+
+
+class History:
+    def __init__(self, max_rows: int = MAX_ROWS) -> None:
+        self.setups: deque[tuple[int, Setup]] = deque(maxlen=_MAX_SETUPS)  # each with the time from which it held
+        self.observed: ExternalTraceInfo | None = None
+        self.wall_time_s: float | None = None  # when the run began
+        self.report = Report()  # the latest
+        self.finished: Finished | None = None
+        self.log: deque[Entry] = deque(maxlen=_MAX_ENTRIES)
+        self.detail, self.trends, self.episodes = Detail(max_rows), Trends(), Episodes()
+        self.signal, self.pressure = Signal(), Pressure()
+        self.busy_ns = self.overlapped_ns = 0  # with one command or more running, and with two or more
+        self.viewed: tuple[int, int] | None = None  # detail here is kept for longer
+        self.recent: deque[tuple[int, Totals]] = deque([(0, Totals())], maxlen=_RECENT_S + 1)  # a second or more apart
+        self._upstream: tuple[Entry, int, int] | None = None
+
+    @property
+    def setup(self) -> Setup | None:
+        return self.setups[-1][1] if self.setups else None
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.setup.stages if self.setup else self.observed.stages if self.observed else ()
+
+    @property
+    def totals(self) -> Totals:
+        return self.report.totals
+
+    @property
+    def now_ns(self) -> int:
+        return self.report.time_ns
+
+    @property
+    def period_ns(self) -> float:
+        """Of a buffer: as scheduled, else as measured. 0 until either is known."""
+        if (setup := self.setup) is None or setup.period_ns:
+            return setup.period_ns if setup else 0.0
+        since_ns, earlier = self.recent[0]
+        records = self.totals.ledger.produced - earlier.ledger.produced
+        return (self.now_ns - since_ns) * setup.settings.batch / records if records else 0.0
+
+    @property
+    def title(self) -> str:
+        """What kind of data this is, and where it came from."""
+        if self.setup:
+            return f"{self.setup.source.kind} · {self.setup.source.name}"
+        return f"TRACE · {self.observed.name}" if self.observed else ""
+
+    def setup_at(self, time_ns: int) -> Setup | None:
+        earliest = self.setups[0][1] if self.setups else None
+        return next((setup for since_ns, setup in reversed(self.setups) if since_ns <= time_ns), earliest)
+
+    def queue_name(self, queue: int) -> str:
+        return self.observed.queues[queue] if self.observed else f"Queue {queue}"
+
+    def slice(self, start_ns: int, end_ns: int) -> Slice:
+        setup = self.setup_at(end_ns)
+        in_order = setup is None or setup.settings.layout != "out-of-order"
+        piece = self.detail.slice(start_ns, end_ns, self.stages, in_order, setup is not None and setup.rate == MAX_RATE)
+        return replace(piece, drained=self.report.silent_ns > 0 and not self.totals.ledger.in_flight)
+
+    def add(self, message: Message) -> None:
+        match message:
+            case Report():
+                self._add_report(message)
+            case Started(setup, wall_time_s):
+                self.setups.append((0, setup))
+                self.wall_time_s = wall_time_s
+                self.log.append(Entry(0, "start", f"Started {setup.plan.name} on {setup.device.name}."))
+            case ExternalTraceInfo():
+                self.observed, self.wall_time_s = message, message.wall_time_s
+            case Changed(time_ns, setup):
+                self.log.append(Entry(time_ns, "change", self._describe_change(setup)))
+                self.setups.append((time_ns, setup))
+                self.recent.clear()
+                self.recent.append((self.now_ns, self.totals))
+                self.pressure = Pressure()
+            case Refused(time_ns, _, reason):
+                self.log.append(Entry(time_ns, "refused", f"Change refused. {reason}"))
+            case Notice(text):
+                self.log.append(Entry(self.now_ns, "notice", text))
+            case Note(time_ns, text):
+                self.log.append(Entry(time_ns, "note", text))
+            case Finished(ended, error):
+                self.finished = message
+                self.totals.ledger.abort()  # a dead engine could not do so itself
+                self.log.append(Entry(self.now_ns, "error" if error else "end", str(error or f"Ended: {ended}.")))
+
+    def _describe_change(self, setup: Setup) -> str:
+        old, new = (self.setup or setup).settings, setup.settings
+        changes = [
+            f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in new.differences(old)
+        ]
+        return ", ".join(changes) or f"Reloaded {setup.plan.name}."
+
+    def _add_report(self, report: Report) -> None:
+        earlier, self.report = self.report, report
+        self.detail.add(report)
+        self.trends.add(tick(report, self.setup))
+        self.episodes.add(report.losses, self.period_ns)
+        self.pressure.add(report, self.period_ns)
+        if self.setup:
+            self.signal.add(report.previews, self.setup)
+        if report.settled_ns > earlier.settled_ns:
+            commands = self.detail.commands.near(earlier.settled_ns, report.settled_ns)
+            running = concurrency(commands, earlier.settled_ns, report.settled_ns)
+            self.busy_ns += int(running[1:].sum())
+            self.overlapped_ns += int(running[2:].sum())
+        if report.time_ns - self.recent[-1][0] >= max(1e9, self.period_ns):
+            self.recent.append((report.time_ns, report.totals))
+        if (report.totals.lost_upstream or 0) > (earlier.totals.lost_upstream or 0):
+            self._log_upstream(earlier.totals.lost_upstream or 0)
+        if self.detail.too_full:
+            self.detail.thin((episode.start_ns for episode in self.episodes.all), self.viewed)
+
+    def _log_upstream(self, before: int) -> None:
+        if self._upstream and self.now_ns - self._upstream[2] < Episodes.quiet_ns(0):
+            entry, before, _ = self._upstream
+        else:
+            self.log.append(entry := Entry(self.now_ns, "upstream", ""))
+        entry.text = f"Lost upstream: {counted((self.totals.lost_upstream or 0) - before, 'packet')} never arrived."
+        self._upstream = entry, before, self.now_ns

@@ -1,1 +1,0 @@
-"""One run: starts the helper and wires source, engine and writers together."""

@@ -1,0 +1,1 @@
+"""How each kind of source hands its records to the scheduler."""

@@ -1,0 +1,1 @@
+"""Devices, their clocks and their memory."""

@@ -1,0 +1,190 @@
+"""Finding OpenCL devices, and the context, queues and programs of the chosen one."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable
+
+import pyopencl as cl
+
+from qmon.engine.opencl.native import device_uuid
+from qmon.engine.opencl.pocl_wheel import name_the_processor
+from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import DeviceInfo
+from qmon.model.plan import Plan
+
+NO_DRIVER = (
+    "No OpenCL driver was found. Install your GPU's driver (NVIDIA's, AMD's ROCm or Adrenalin, or Intel's compute "
+    "runtime). To run on the CPU, install pocl-opencl-icd on Linux or Intel's CPU Runtime for OpenCL on Windows."
+)
+_CACHED_PROGRAMS = 16
+
+# Intel's CPU runtime deadlocks if a finishing command, such as an unmap, drops the last reference to its out-of-order
+# queue. So those queues outlive their users by a few pipelines.
+_lingering: deque[cl.CommandQueue] = deque(maxlen=64)
+
+
+class Hung(Failure):
+    """A command that will never finish holds the device."""
+
+
+def find_devices() -> list[tuple[DeviceInfo, cl.Device]]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    found: dict[object, tuple[DeviceInfo, cl.Device]] = {}
+    for platform in platforms:
+        try:
+            devices = platform.get_devices()
+        except cl.Error:
+            continue
+        for device in devices:
+            # A loader that finds one driver twice lists each of its cards twice.
+            identity = (platform.name, device_uuid(device) or device.int_ptr)
+            found.setdefault(identity, (_describe(len(found), device), device))
+    if not found:
+        raise Failure(NO_DRIVER)
+    return list(found.values())
+
+
+def _describe(index: int, device: cl.Device) -> DeviceInfo:
+    kind = "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "accelerator"
+    return DeviceInfo(
+        index, device.name.strip(), kind, device.platform.name.strip(), device.driver_version.strip(),
+        device.max_compute_units, device.global_mem_size, device.max_mem_alloc_size,
+    )  # fmt: skip
+
+
+def _choose(wanted: str | None) -> tuple[DeviceInfo, cl.Device, str | None]:
+    found = find_devices()
+    known = "; ".join(f"{info.index}: {info.name}" for info, _ in found)
+    if wanted is not None:
+        word = wanted.strip().lower()
+        by_index = [pair for pair in found if word == str(pair[0].index)]
+        named = [pair for pair in found if word in f"{pair[0].name} {pair[0].platform} {pair[0].kind}".lower()]
+        # A short number is an index even where there is no such device: "1" must not find an H100.
+        if matches := by_index if word.isdigit() and len(word) < 3 else named:
+            return *matches[0], None
+        raise BadInput(f"There is no device {wanted[:60]!r}. Give an index or part of a name from: {known}.")
+    if named_by := os.environ.get("PYOPENCL_CTX"):
+        try:
+            device = cl.choose_devices(interactive=False, answers=named_by.split(":"))[0]
+        except (RuntimeError, cl.Error):
+            raise BadInput(f"PYOPENCL_CTX={named_by} names no device. Unset it, or choose from: {known}.") from None
+        uuid = device_uuid(device)
+        return next(info for info, one in found if one == device or (uuid and device_uuid(one) == uuid)), device, None
+    info, device = next((pair for pair in found if pair[0].kind == "GPU"), found[0])
+    return info, device, None if info.kind == "GPU" else f"No GPU was found, so this runs on {info.name} ({info.kind})."
+
+
+class Device:
+    def __init__(self, wanted: str | None) -> None:
+        self.info, self.cl, self.notice = _choose(wanted)
+        name_the_processor(self.cl)
+        self.context = cl.Context([self.cl])
+        self._programs: dict[tuple[str, tuple[str, ...]], cl._cl._Program] = {}
+        self.turn_ns: dict[object, float] = {}  # what one turn of a spinning kernel takes
+
+    @property
+    def names(self) -> dict[str, int]:
+        """What a workload's formulas may know of the device."""
+        units, wide = self.info.compute_units, self.info.kind != "CPU"
+        return {
+            "compute_units": units,
+            "group_size": min(256, self.cl.max_work_group_size) if wide else 1,
+            "device_groups": units * 8 if wide else units,
+        }
+
+    def queue(self, out_of_order: bool = False, profiling: bool = True) -> cl.CommandQueue:
+        flags = cl.command_queue_properties
+        try:
+            queue = cl.CommandQueue(
+                self.context,
+                self.cl,
+                profiling * flags.PROFILING_ENABLE | out_of_order * flags.OUT_OF_ORDER_EXEC_MODE_ENABLE,
+            )
+        except cl.Error as error:
+            if not out_of_order:
+                raise
+            raise BadInput(
+                f"The driver of {self.info.name} refuses out-of-order queues ({error}). Use the per-buffer layout."
+            ) from None
+        if out_of_order and self.info.kind == "CPU":
+            _lingering.append(queue)
+        return queue
+
+    def program(self, plan: Plan) -> cl._cl._Program:
+        """Built from source, since pyopencl's cache of binaries loses the kernels' argument types."""
+        options = ("-cl-kernel-arg-info", *plan.build_options)
+        key = (plan.code, options)
+        if includes := bool(re.search(r"#\s*include", plan.code)):
+            # An included file may have changed since the last build, which a driver's own cache need not notice.
+            options += (f"-DQMON_BUILT_AT={time.time_ns()}", *(() if " " in plan.folder else ("-I", plan.folder)))
+        if includes or key not in self._programs:
+            if len(self._programs) >= _CACHED_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            self._programs[key] = self.compile(plan.name, plan.code, options)
+        return self._programs[key]
+
+    def compile(self, name: str, code: str, options: Iterable[str] = ()) -> cl._cl._Program:
+        program = cl._cl._Program(self.context, code)
+        try:
+            program._build(options=" ".join(options).encode(), devices=None)
+        except cl.Error as error:
+            log = with_file_names(str(program.get_build_info(self.cl, cl.program_build_info.LOG)).strip(), code)
+            raise BadInput(
+                f"The workload {name} does not compile. Correct it and load it again.\n{log[:4000] or error}"
+            ) from None
+        return program
+
+
+def with_file_names(log: str, code: str) -> str:
+    """NVIDIA's compiler ignores the `#line` directives that name the user's files."""
+    starts = [(code.count("\n", 0, one.end()) + 1, one[1]) for one in re.finditer(r'(?m)^#line 1 "(.*)"$', code)]
+
+    def place(match: re.Match[str]) -> str:
+        line = int(match[1])
+        return next((f"{name}:{line - start}" for start, name in reversed(starts) if start < line), match[0])
+
+    return re.sub(r"(?m)^<kernel>:(\d+)", place, log)
+
+
+def is_complete(event: cl.Event) -> bool:
+    status: int = event.command_execution_status
+    if status < 0:
+        raise failed(status)
+    return status == 0
+
+
+def failed(status: int) -> Failure:
+    return Failure(f"A command failed on the device with status {status}. Check the kernels' indexing and sizes.")
+
+
+def wait_for(events: list[cl.Event], timeout_s: float) -> None:
+    """Unlike OpenCL's own wait, this one gives up."""
+    waited_s, nap_s = 0.0, 5e-5
+    while not all(map(is_complete, events)):
+        if waited_s > timeout_s:
+            keep_forever(events)
+            raise hung(timeout_s)
+        time.sleep(nap_s)
+        waited_s, nap_s = waited_s + nap_s, min(0.005, nap_s * 1.5)
+    for event in events:
+        event.wait()
+
+
+def hung(waited_s: float) -> Hung:
+    return Hung(
+        f"The device has not finished a command in {waited_s:.3g} s. "
+        "Look for an endless loop in the kernels, or raise hang-timeout."
+    )
+
+
+_kept: list[object] = []
+
+
+def keep_forever(unfinished: object) -> None:
+    """Dropping the event of an unfinished copy waits for that copy, with the interpreter lock held."""
+    _kept.append(unfinished)

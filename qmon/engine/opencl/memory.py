@@ -1,0 +1,57 @@
+"""Host memory that transfers read and write, and the limits on all that a pipeline allocates."""
+
+import numpy as np
+import psutil
+import pyopencl as cl
+
+from qmon.engine.opencl.devices import Device
+from qmon.model.errors import BadInput
+from qmon.model.samples import Bytes
+from qmon.model.units import format_bytes
+
+_GROUP_BYTES = 256 << 20
+_PAGE_BYTES = 4096
+_DEVICE_SHARE = 0.8
+_HOST_SHARE = 0.5
+_CURE = "Lower buffers, batch or record-size."
+
+
+def host_blocks(queue: cl.CommandQueue, nbytes: int, count: int, pinned: bool) -> list[Bytes]:
+    """Zeroed blocks, cut from a few large allocations. The memory lives as long as any view of it does."""
+    alignment = _PAGE_BYTES if nbytes >= _PAGE_BYTES else 64
+    stride = -(-nbytes // alignment) * alignment
+    blocks: list[Bytes] = []
+    while len(blocks) < count:
+        size = stride * min(count - len(blocks), max(1, _GROUP_BYTES // stride))
+        group = _pinned(queue, size) if pinned else np.empty(size, np.uint8)
+        group.fill(0)  # or the first record would pay for the page faults
+        blocks += (group[at : at + nbytes] for at in range(0, size, stride))
+    return blocks
+
+
+def _pinned(queue: cl.CommandQueue, nbytes: int) -> Bytes:
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+    mapped: Bytes = cl.enqueue_map_buffer(
+        queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, (nbytes,), np.uint8
+    )[0]
+    return mapped
+
+
+def check_memory(device: Device, largest: int, device_bytes: int, host_bytes: int, device_in_use: int) -> None:
+    info = device.info
+    if largest > info.max_buffer_bytes:
+        raise BadInput(
+            f"One buffer would take {format_bytes(largest)}, and {info.name} allows "
+            f"{format_bytes(info.max_buffer_bytes)}. Lower batch or record-size."
+        )
+    if device_bytes > (room := _DEVICE_SHARE * info.memory_bytes - device_in_use):
+        raise BadInput(
+            f"These settings need {format_bytes(device_bytes)} of device memory, "
+            f"and there is room for {format_bytes(max(0, room))}. {_CURE}"
+        )
+    needed = host_bytes + (device_bytes if info.kind == "CPU" else 0)
+    if needed > (room := _HOST_SHARE * psutil.virtual_memory().available):
+        raise BadInput(
+            f"These settings need {format_bytes(needed)} of host memory, "
+            f"and qmon takes at most half of what is free: {format_bytes(room)}. {_CURE}"
+        )

@@ -1,0 +1,1 @@
+"""The queues, buffers and commands that run one workload."""

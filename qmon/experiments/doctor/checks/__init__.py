@@ -1,0 +1,34 @@
+"""The doctor's verdicts: pure functions of the measurements, which never look at a driver's name."""
+
+from collections.abc import Iterable
+
+from qmon.experiments.doctor.checks import blocking, overlap, queues, speed
+from qmon.experiments.doctor.examination import Check, Examination
+from qmon.model.measurements import Advertised, ProbeFailed
+from qmon.model.messages import Measurement
+
+_QUESTIONS = (*overlap.QUESTIONS, *queues.QUESTIONS, *blocking.QUESTIONS, *speed.QUESTIONS)
+
+
+def _features(says: Advertised) -> Iterable[Check]:
+    sharing = sorted(says.extensions & {"cl_khr_gl_sharing", "cl_APPLE_gl_sharing"})
+    direct = sorted(says.extensions & {"cl_amd_bus_addressable_memory"})
+    for key, title, offers in (
+        (
+            "device_queues",
+            "Can a kernel enqueue kernels?",
+            says.device_queues and f"{says.device_queues} on the device",
+        ),
+        ("gl_sharing", "Can buffers be shared with OpenGL?", ", ".join(sharing)),
+        ("direct_gma", "Can a card write straight into device memory (DirectGMA)?", ", ".join(direct)),
+    ):
+        answer = f"The driver {'advertises' if offers else 'does not advertise'} it, and qmon does not try it."
+        yield Check(key, title, "not measured", answer, f"Yes: {offers}." if offers else "No.", "Not measured.")
+
+
+def judge(measurements: Iterable[Measurement], duration_s: float) -> Examination:
+    found = {one.wanted if isinstance(one, ProbeFailed) else type(one): one for one in measurements}
+    says = found[Advertised]
+    assert isinstance(says, Advertised)
+    checks = (question.check(found[question.needs], says) for question in _QUESTIONS)
+    return Examination(says.device, duration_s, (*checks, *_features(says)))

@@ -1,0 +1,47 @@
+"""Choosing a source, with the options that say how to read it."""
+
+from dataclasses import replace
+
+from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
+
+from qmon.gui.dialogs.options_form import OptionsDialog, in_group
+from qmon.gui.widgets import button, row, tip
+from qmon.model.settings import Settings
+from qmon.model.source import names_a_file
+from qmon.sources.registry import KINDS, SourceKind
+
+_OF_THE_SOURCE = [name for name in in_group("Source") if name != "record_size"]
+
+
+def with_source(settings: Settings, source: str) -> Settings:
+    """What described the last source says nothing of this one."""
+    defaults = {name: getattr(Settings(), name) for name in (*_OF_THE_SOURCE, "on_overrun")}
+    return replace(replace(settings, **defaults), source=source)
+
+
+def pick_file(parent: QWidget) -> str:
+    filters = [
+        f"{kind.title} ({' '.join('*' + suffix for suffix in kind.suffixes)})" for kind in KINDS if kind.suffixes
+    ]
+    return QFileDialog.getOpenFileName(parent, "Replay a file", "", ";;".join(["All files (*)", *filters]))[0]
+
+
+class SourceDialog(OptionsDialog):
+    def __init__(self, parent: QWidget, settings: Settings) -> None:
+        self.kinds = QComboBox(placeholderText="Start from an example…")
+        self.kinds.addItems([kind.title for kind in KINDS])
+        self.kinds.setToolTip(tip("Fills in an example of that kind of source, for you to edit."))
+        self.kinds.activated.connect(lambda at: self._start_from(KINDS[at]))
+        above = row((self.kinds, 1), button("Browse…", "Choose a file or a named pipe.", self._browse))
+        super().__init__(parent, "Source", settings, {"Source": [*in_group("Source"), "on_overrun"]}, above)
+
+    def _start_from(self, kind: SourceKind) -> None:
+        self._show(pick_file(self) if names_a_file(kind.example) else kind.example, kind.example_options)
+
+    def _browse(self) -> None:
+        self._show(pick_file(self))
+
+    def _show(self, source: str, options: str = "") -> None:
+        if source:
+            self.settings = with_source(self.settings, source).with_pairs(options)
+            self.forms[0].show_settings(self.settings)

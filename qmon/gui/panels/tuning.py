@@ -1,0 +1,142 @@
+"""The controls that an operator uses daily."""
+
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFileDialog, QFormLayout, QWidget
+
+from qmon.gui.fields import UNITS, ChoiceField, Field, SliderField, decades, explanation, field_for, title
+from qmon.gui.widgets import clear, column, label, row, tip, tool
+from qmon.model.messages import Setup
+from qmon.model.plan import Parameter
+from qmon.model.settings import LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
+from qmon.model.units import exact_number, format_bytes, format_ns, format_rate
+from qmon.workloads.file import BUILT_IN
+
+_OWN_FILE = "Your own file…"
+_OF_ANOTHER_RUN = SOURCE_OPTIONS - {"rate"} | {"workload"}  # where these differ, the last setup tells nothing
+_STEPS: dict[str, list[float]] = {
+    "queues": [*range(1, 17)],
+    "buffers": [*range(1, 9), 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024],
+    "batch": [1 << power for power in range(17)],
+    "rate": [*decades(0, 6), MAX_RATE],
+    "record_size": [1 << power for power in range(10, 29)],
+    "kernel_time": decades(-5, 0),
+}
+
+
+class TuningPanel(QWidget):
+    edited = Signal(str, str)  # an option and its text
+    reloaded = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sliders = {
+            name: SliderField(
+                title(OPTIONS[name]) + ", records/s" * (name == "rate"),
+                explanation(OPTIONS[name]),
+                OPTIONS[name].kind,
+                steps,
+                name in LIVE_OPTIONS,
+                UNITS.get(name, ""),
+            )
+            for name, steps in _STEPS.items()
+        }
+        self.workload = ChoiceField([*BUILT_IN, _OWN_FILE])
+        self.workload.edited.connect(self._choose_workload)
+        self.reload = tool(
+            "Reload",
+            "Read the workload's files again. If they have an error, the run goes on as it is (F6).",
+            self.reloaded.emit,
+        )
+        self.fields: dict[str, Field] = {**self.sliders, "on_overrun": field_for(OPTIONS["on_overrun"])}
+        for name, field in self.fields.items():
+            field.edited.connect(lambda text, name=name: self.edited.emit(name, text))
+        top = QFormLayout(verticalSpacing=3)
+        top.addRow("Workload", row((self.workload, 1), self.reload, spacing=2))
+        top.addRow("On overrun", self.fields["on_overrun"])
+        self.parameters: dict[str, SliderField] = {}
+        self._declared: dict[str, Parameter] = {}
+        self._parameter_box = column(spacing=2)
+        self.consequences = label(wraps=True)
+        self.consequences.setToolTip(
+            tip("The deadline is how long a complete record may take before its buffer is needed again.")
+        )
+        self.setLayout(
+            column(top, *self.sliders.values(), self._parameter_box, self.consequences, None, margin=6, spacing=2)
+        )
+        self._settings = Settings()
+
+    def _choose_workload(self, text: str) -> None:
+        if text == _OWN_FILE:
+            text = QFileDialog.getOpenFileName(self, "Open a workload", "", "Workloads (*.toml)")[0]
+        elif text not in BUILT_IN:
+            text = self.workload.box.currentData() or text
+        self.edited.emit("workload", text or self._settings.workload)
+
+    def show_settings(self, settings: Settings, setup: Setup | None) -> None:
+        self._settings = settings
+        own = settings.workload not in BUILT_IN
+        self.workload.show_text(Path(settings.workload).name if own else settings.workload)
+        self.workload.box.setItemData(self.workload.box.currentIndex(), settings.workload)
+        self.reload.setVisible(own)
+        for name, field in self.fields.items():
+            field.show_text(settings.text(name))
+        if setup is not None and _OF_ANOTHER_RUN.intersection(settings.differences(setup.settings)):
+            setup = None
+        rate = self.sliders["rate"]
+        rate.entry.edit.setPlaceholderText("auto")
+        self.workload.setToolTip(
+            tip(f"{setup.plan.description if setup else ''} {explanation(OPTIONS['workload'])}".strip())
+        )
+        if setup and settings.on_overrun is None:
+            self.fields["on_overrun"].show_text(setup.policy)
+        rate.setEnabled(setup is None or setup.source.kind != "LIVE")
+        if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
+            rate.entry.edit.setPlaceholderText("max" if setup.rate == MAX_RATE else format_rate(setup.rate))
+            rate.show_position(setup.rate)
+        self.sliders["kernel_time"].setEnabled(setup is None or "kernel_time" in setup.plan.uses)
+        self._show_parameters(settings, setup.plan.parameters if setup else {})
+        self.consequences.setText(_consequences(settings, setup))
+
+    def _show_parameters(self, settings: Settings, declared: dict[str, Parameter]) -> None:
+        if declared != self._declared:
+            clear(self._parameter_box)
+            self._declared, self.parameters = declared, {}
+            for name, one in declared.items():
+                steps = np.linspace(one.min, one.max, 101)
+                values = np.unique(steps.round()).tolist() if one.whole else [float(f"{step:.6g}") for step in steps]
+                field = SliderField(
+                    name,
+                    f"{one.help or 'A parameter of the workload.'} On the command line: --param {name}=X",
+                    number(one.min, one.max),
+                    values,
+                )
+                field.edited.connect(lambda text, name=name: self.edited.emit("param", f"{name}={text}"))
+                self.parameters[name] = field
+                self._parameter_box.addWidget(field)
+        for name, field in self.parameters.items():
+            field.show_text(exact_number(dict(settings.param).get(name, declared[name].default)))
+
+
+def _consequences(settings: Settings, setup: Setup | None) -> str:
+    """From the running setup, scaled to settings that the engine has not taken up yet."""
+    scale = settings.buffers * settings.batch * settings.record_size
+    if setup is None:
+        rate, memory = settings.rate, f"Memory: about {format_bytes(scale)} in the ring"
+    else:
+        now = setup.settings
+        rate = setup.rate if setup.source.kind == "LIVE" or settings.rate == now.rate else settings.rate
+        factor = scale / (now.buffers * now.batch * now.record_size)
+        host = format_bytes(setup.host_bytes * factor) if factor == 1 else "…"
+        memory = f"Memory: {format_bytes(setup.device_bytes * factor)} device, {host} host"
+    memory += f"\nResults go to {Path(settings.output).name}" if settings.output else ""
+    if rate is None or rate == MAX_RATE:
+        return f"{'No deadline at this rate' if rate else 'Deadline: set by the source'}\n{memory}"
+    period_ns = 1e9 * settings.batch / rate
+    deadline_ns = (settings.buffers - settings.fill) * period_ns
+    if setup and setup.intake_ns:
+        whole, intake = format_ns(deadline_ns + setup.intake_ns), format_ns(setup.intake_ns)
+        return f"Deadline: {whole}, with {intake} in the intake\n{memory}"
+    return f"Deadline: {format_ns(deadline_ns)} (period {format_ns(period_ns)})\n{memory}"

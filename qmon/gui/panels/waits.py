@@ -1,0 +1,88 @@
+"""Where the time in view went, and the critical path of the selected record."""
+
+import html
+
+from PySide6.QtWidgets import QFrame, QTextBrowser
+
+from qmon.analysis.explain.breakdown import Breakdown, break_down
+from qmon.analysis.explain.path import critical_path
+from qmon.analysis.explain.waits import Cause, explain
+from qmon.analysis.history.history import History
+from qmon.gui.theme import Theme
+from qmon.gui.timeline.view import View
+from qmon.model.trace import NONE
+from qmon.model.units import format_ns
+
+_MAX_STAGES = 8
+
+
+def _table(title: str, rows: list[tuple[str, str, str]]) -> str:
+    """Rows of a colour, a figure and words."""
+    cells = "".join(
+        f"<tr><td style='color:{colour}'>■&nbsp;</td><td align=right style='white-space:pre'>{figure}&nbsp;</td>"
+        f"<td>{html.escape(words)}</td></tr>"
+        for colour, figure, words in rows
+    )
+    return f"<b>{html.escape(title)}</b><table cellspacing=0>{cells}</table>"
+
+
+def _percent(share: float) -> str:
+    return "&lt;0.1%" if share < 0.0005 else f"{share:.1%}"
+
+
+def _causes(shares: dict[Cause, float], theme: Theme) -> list[tuple[str, str, str]]:
+    return [
+        (theme.cause(cause), _percent(shares[cause]), cause.label)
+        for cause in sorted(shares, key=lambda one: -shares[one])
+    ]
+
+
+def _breakdown(history: History, parts: Breakdown, theme: Theme) -> str:
+    colours, busiest = theme.stage_colours(history.stages), sorted(parts.stages, key=lambda one: -parts.stages[one])
+    stages = [
+        (colours[one], _percent(parts.stages[one]), history.stages[one].name[:24])
+        for one in sorted(busiest[:_MAX_STAGES])
+    ]
+    tables = (
+        _table(f"Device idle {1 - parts.busy:.1%}", _causes(parts.idle, theme)),
+        _table("Commands' waits", _causes(parts.waits, theme)),
+    )
+    overlap = "" if parts.overlap is None else f", overlap {parts.overlap:.0%} of that"
+    sampled = "<p>From samples of the range in view.</p>" if parts.sampled else ""
+    columns = "".join(f"<td width='50%'>{table}</td>" for table in tables)
+    busy = _table(f"Device busy {parts.busy:.1%}{overlap}; by stage", stages)
+    return f"<table width='100%'><tr>{columns}</tr></table>{busy}{sampled}"
+
+
+def _path(history: History, view: View, theme: Theme) -> str:
+    fills = history.detail.fills.near(view.start_ns, view.end_ns)
+    if not len(fills := fills[fills["record"] == view.record]):
+        return ""
+    piece = history.slice(int(fills["start"][0]), int(fills["end"][0]))
+    colours, legs = theme.stage_colours(history.stages), critical_path(piece, explain(piece), view.record)
+    rows = []
+    for leg in legs:
+        ran = theme.faint if leg.command == NONE else colours[piece.commands["stage"][leg.command]]
+        rows.append((ran if leg.cause is None else theme.cause(leg.cause), format_ns(leg.length_ns), leg.text))
+    return (
+        _table(f"Critical path of record {view.record:,}: {format_ns(sum(leg.length_ns for leg in legs))}", rows)
+        + "<br>"
+        if legs
+        else ""
+    )
+
+
+class WaitsPanel(QTextBrowser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self._markup = ""
+
+    def refresh(self, history: History, view: View, theme: Theme) -> None:
+        parts = break_down(history, view.start_ns, view.end_ns)
+        markup = "" if view.record == NONE else _path(history, view, theme)
+        markup += _breakdown(history, parts, theme) if parts else "There are no commands in the timeline's range."
+        if markup != self._markup:
+            self._markup, place = markup, self.verticalScrollBar().value()
+            self.setHtml(markup)
+            self.verticalScrollBar().setValue(place)

@@ -1,0 +1,92 @@
+"""A workload worked out in numbers for one set of settings on one device."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from qmon.model.errors import BadInput
+from qmon.model.trace import StageKind
+
+SPIN = "spin"  # the argument that the engine chooses so that a kernel takes the time that `lasts` asks for
+C_TYPES = {
+    "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32",
+    "long": "int64", "ulong": "uint64", "float": "float32", "double": "float64",
+}  # fmt: skip
+
+
+class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    default: int | float
+    min: int | float
+    max: int | float
+    help: str = ""
+
+    @property
+    def whole(self) -> bool:
+        return all(isinstance(value, int) for value in (self.default, self.min, self.max))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str
+    kind: StageKind
+    target: str  # a buffer or a kernel
+    after: tuple[int, ...]
+    nbytes: int = 0
+    args: tuple[str | float, ...] = ()  # a string is a buffer, or SPIN
+    global_size: tuple[int, ...] = ()
+    local_size: tuple[int, ...] = ()
+    lasts_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    name: str
+    description: str
+    folder: str
+    code: str
+    build_options: tuple[str, ...]
+    buffers: dict[str, int]
+    steps: tuple[Step, ...]  # each after those that it depends on
+    parameters: dict[str, Parameter]
+    uses: frozenset[str]  # the names in its formulas
+    gives_spectra: bool
+    inputs: tuple[str, ...] = ()  # the buffers that a peer-to-peer card fills, in place of uploads
+
+    @property
+    def result_bytes(self) -> int:
+        return sum(step.nbytes for step in self.steps if step.kind == "download")
+
+
+def without_uploads(plan: Plan) -> Plan:
+    """The plan for a card that has filled the device's buffers before a chain begins."""
+    steps: list[Step] = []
+    stands_for: list[tuple[int, ...]] = []
+    for at, step in enumerate(plan.steps):
+        after = tuple(sorted({index for one in step.after for index in stands_for[one]}))
+        if step.kind != "upload":
+            stands_for.append((len(steps),))
+            steps.append(replace(step, after=after))
+        elif any(step.target in (one.args if one.kind == "kernel" else (one.target,)) for one in plan.steps[:at]):
+            raise BadInput(
+                f"{plan.name} uses {step.target} before stage {step.name!r} uploads into it, and a peer-to-peer card "
+                "fills it first. Give that stage a buffer of its own."
+            )
+        else:
+            stands_for.append(after)
+    if not steps:
+        raise BadInput(f"{plan.name} only uploads, and a peer-to-peer card needs no upload. Add another stage.")
+    return replace(plan, steps=tuple(steps), inputs=tuple(step.target for step in plan.steps if step.kind == "upload"))
+
+
+def assign_queues(kinds: list[StageKind], layout: str, queues: int, buffer: int) -> list[int]:
+    """The queue of each stage of one buffer's chain."""
+    if layout != "per-stage":
+        return [buffer % queues] * len(kinds)
+    if queues >= len(kinds):
+        return list(range(len(kinds)))
+    # An upload must not wait behind the download of the record before it, so the two get the outer queues.
+    middle = range(1, queues - 1) or range(queues - 1, queues)
+    return [
+        {"upload": 0, "download": queues - 1}.get(kind, middle[kinds[:index].count("kernel") % len(middle)])
+        for index, kind in enumerate(kinds)
+    ]

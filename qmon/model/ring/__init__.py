@@ -1,0 +1,1 @@
+"""The ring rule, with no clock: buffers, the ledger, and how instruments fill them."""

@@ -1,0 +1,1 @@
+"""Instruments that qmon drives through their own libraries."""

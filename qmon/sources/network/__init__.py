@@ -1,0 +1,1 @@
+"""Streams that arrive over a network."""

@@ -1,0 +1,135 @@
+"""A ZeroMQ subscriber: raw messages, or GNU Radio's, whose item offsets reveal loss."""
+
+import zmq
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.samples import Bytes
+from qmon.model.settings import Settings, parse_as, size
+from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
+from qmon.sources.describe import describe, source_option
+from qmon.sources.network.gnuradio import MAGIC, read_header
+
+_NOBLOCK = int(zmq.NOBLOCK)
+_NEVER_LOST = 1 << 44  # items; a longer jump is a new numbering
+_NO_HEADER = (
+    "{} sends messages without a sound GNU Radio header, which are left out. "
+    "Turn on Pass Tags in the sink, or set header to none."
+)
+
+
+class Subscriber(StreamAssembler):
+    can_be_held = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(describe(settings, "LIVE", settings.source))
+        item = source_option(settings, "item-size")
+        self._item_bytes: int = parse_as(size(1, 1 << 30), "item-size", item) if item else self.frame_bytes
+        self._item_known = bool(item)
+        self._offset = self._previous_bytes = self._messages = self._message_bytes = 0
+        self._subscribed = False
+        if settings.header == "gnuradio":
+            self.lost_upstream = 0
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.SUB)
+        self._socket.ipv6 = "[" in settings.source
+        try:
+            self._socket.connect(settings.source.removeprefix("zmq+"))
+        except zmq.ZMQError:
+            self.close()
+            raise _no_address(settings) from None
+
+    def receive(self, into: Bytes) -> int:
+        view = into.data
+        try:
+            if not self._subscribed:  # only now, or messages would pile up and be lost while the kernels are built
+                self._socket.subscribe(b"")
+                self._subscribed = True
+            if not (at := self._read(view)) and self._socket.poll(round(SILENCE_S * 1000)):
+                at = self._read(view)
+        except zmq.ZMQError as error:
+            raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the sender.") from None
+        return at
+
+    def _read(self, view: memoryview) -> int:
+        at, room, receive = self.pour(view), len(view), self._socket.recv
+        numbered = self.lost_upstream is not None
+        for _ in range(256):  # a flood of bad messages must not keep Stop waiting
+            if at == room:
+                break
+            try:
+                frame = receive(_NOBLOCK, False)
+            except zmq.Again:
+                break
+            if frame.more:  # a topic
+                continue
+            data = frame.buffer
+            if numbered:
+                try:
+                    offset, start = read_header(data)
+                except ValueError:
+                    self.tell(_NO_HEADER.format(self.info.name))
+                    continue
+                data, items = data[start:], offset - self._offset
+                if not (nbytes := len(data)) or (not items and nbytes == self._previous_bytes):  # empty, or repeated
+                    continue
+                if items * self._item_bytes == self._previous_bytes != 0:
+                    self._item_known = True
+                else:
+                    self._bridge(offset, items)
+                self._offset, self._previous_bytes = offset, nbytes
+                self._messages += 1
+                self._message_bytes += nbytes
+            elif (nbytes := len(data)) != self.steady_bytes:
+                if not self.position and bytes(data[: len(MAGIC)]) == MAGIC:
+                    self.tell(f"{self.info.name} seems to send GNU Radio's header. If so, set header to gnuradio.")
+                self.put_unnumbered(data)
+                at = self.pour(view, at)
+                continue
+            if self.queue or at + nbytes > room:
+                self.put(data)
+                at = self.pour(view, at)
+            else:
+                view[at : at + nbytes] = data
+                at += nbytes
+                self.position += nbytes
+        return at
+
+    def _bridge(self, offset: int, items: int) -> None:
+        missing, name = items * self._item_bytes - self._previous_bytes, self.info.name
+        if not self._messages or not 0 < items < _NEVER_LOST:
+            if self._messages:
+                self.tell(f"The sender at {name} started again. The record at each such break is flagged.")
+                self.put_break()
+            if into_frame := offset * self._item_bytes % self.frame_bytes:
+                self.put_hole(into_frame)
+        elif missing > 0:
+            if not self._item_known:
+                self.tell(
+                    f"If every message from {name} seems to follow a gap, its items are smaller than a frame. "
+                    "Then give their size, as in: --source-options item-size=2"
+                )
+            self.lost_upstream = (self.lost_upstream or 0) + max(
+                1, round(missing * self._messages / self._message_bytes)
+            )
+            self.put_hole(missing)
+        elif not self._item_known and self._previous_bytes % items == 0:  # each item is a vector of frames
+            self._item_bytes = self._previous_bytes // items
+        else:
+            self.tell(f"Messages from {name} overlap, and their records are flagged. Check dtype and channels.")
+            self.put_break()
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+
+
+def _no_address(settings: Settings) -> BadInput:
+    return BadInput(f"{settings.source[:80]} is no publisher's address. Give one like zmq+tcp://127.0.0.1:5555.")
+
+
+def open_source(settings: Settings) -> Subscriber:
+    check_header(settings, "ZeroMQ", "none", "gnuradio")
+    port = settings.source.rpartition(":")[2]
+    tcp = settings.source.startswith("zmq+tcp://") and port.isdecimal() and len(port) < 6 and 0 < int(port) < 1 << 16
+    if not (tcp or settings.source.startswith("zmq+ipc://")):
+        raise _no_address(settings)
+    return Subscriber(settings)

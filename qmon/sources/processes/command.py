@@ -1,0 +1,92 @@
+"""The standard output of a program that qmon starts, stops and restarts."""
+
+import io
+import os
+import time
+from threading import Thread
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.samples import Bytes
+from qmon.model.settings import Settings
+from qmon.sources.assembler import SILENCE_S, check_header
+from qmon.sources.describe import describe
+from qmon.sources.processes.pipe import Pipe
+from qmon.sources.processes.process_tree import ProcessTree
+
+_RESTART_S = 0.25  # the least time from one start to the next
+_KEPT_ERROR_BYTES = 4096
+
+
+class _LastWords(Thread):
+    """Keeps reading a program's standard error, which would otherwise fill up and block it."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(name="qmon command", daemon=True)
+        self._file, self._tail = io.FileIO(descriptor), b""
+        self.start()
+
+    def run(self) -> None:
+        with self._file:
+            while data := self._file.read(1 << 16):
+                self._tail = (self._tail + data)[-_KEPT_ERROR_BYTES:]
+
+    def line(self) -> str:
+        self.join(1)
+        lines = self._tail.decode(errors="replace").strip().splitlines()
+        return "".join(filter(str.isprintable, lines[-1])).strip()[:300] if lines else ""
+
+
+class Command(Pipe):
+    def __init__(self, settings: Settings, command: str) -> None:
+        super().__init__(describe(settings, "LIVE", command), None, outlives_writer=settings.loop)
+        self._command = command
+        self._tree: ProcessTree | None = None
+        self._start_s = 0.0
+
+    def receive(self, into: Bytes) -> int:
+        # Not started before it is read, since an instrument would overflow while the kernels are built.
+        if self._tree is None:
+            if time.monotonic() < self._start_s:
+                time.sleep(SILENCE_S)
+                return 0
+            self._start()
+        return super().receive(into)
+
+    def _start(self) -> None:
+        (samples, stdout), (errors, stderr) = os.pipe(), os.pipe()
+        self._attach(io.FileIO(samples))
+        self._errors, self._start_s = _LastWords(errors), time.monotonic() + _RESTART_S
+        try:
+            self._tree = ProcessTree(self._command, stdout, stderr)
+        except OSError as error:
+            raise Failure(f"Cannot start the command: {error.strerror}. Check that it runs in a terminal.") from None
+        finally:
+            os.close(stdout)
+            os.close(stderr)
+
+    def _writer_left(self) -> None:
+        assert self._tree is not None
+        if (status := self._tree.status()) is None:
+            time.sleep(0.005)
+            return
+        self.close()
+        if status:
+            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+            said = f': "{line}"' if (line := self._errors.line()) else ""
+            if not self._outlives_writer or self.position == self._writer_began:
+                raise Failure(f"The command failed with {cause}{said}. Check that it runs in a terminal.")
+            self.tell(f"The command failed with {cause}{said}. It is started again after each failure.", cause)
+        super()._writer_left()
+
+    def close(self) -> None:
+        super().close()  # first, or a program that is blocked in a write might never see the signal
+        if (tree := self._tree) is not None:
+            self._tree = None
+            tree.stop()
+
+
+def open_source(settings: Settings) -> Command:
+    check_header(settings, "A command's output", "none")
+    if not (command := settings.source.removeprefix("cmd:").strip()):
+        raise BadInput('The source names no command. Give one like "cmd:rtl_sdr -s 2048000 -".')
+    return Command(settings, command)

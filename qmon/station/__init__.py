@@ -1,0 +1,1 @@
+"""One run, with or without windows: its engine, analysis, recorder and metrics."""

@@ -1,0 +1,1 @@
+"""Rows, reports and pictures of a run, as files."""

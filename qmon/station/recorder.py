@@ -1,0 +1,212 @@
+"""Recording a live run, on a thread of its own: painting does not starve it, and it holds up nothing."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.advice.analyst import Analyst
+from qmon.analysis.history.episodes import Episode
+from qmon.analysis.history.history import Entry, History
+from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.table import pick
+from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Changed, Message, Preview, Report, Started
+from qmon.model.settings import Settings
+from qmon.model.source import names_a_file
+from qmon.model.trace import Rows
+from qmon.station.mailbox import Mailbox
+from qmon.storage.recording.format import Event
+from qmon.storage.recording.writer import COMMIT_S, RecordingWriter, claim_recording
+
+_EARLIER_NS = 5_000_000_000  # of detail, for a recording that starts in the middle of a run
+_KEPT_EVENTS = 2000
+_KEPT_CHANGES = 200
+_UNSEEN_REPORTS = 256
+_LOOK_S = 0.05
+_CLOSE_S = 30
+
+
+def claim_for_run(name: str | Path, force: bool, settings: Settings) -> Path:
+    path = claim_recording(name, force)
+    for role, other in (("source", names_a_file(settings.source) and settings.source), ("output", settings.output)):
+        if other and Path(other).expanduser().resolve() == path.resolve():
+            raise BadInput(f"{path} is the {role}. Name another file for the recording.")
+    return path
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What the analysis had made of the run by `time_ns`. It needed detail that a recording may not keep."""
+
+    time_ns: int = 0
+    current: Assessment = field(default_factory=Assessment)
+    overall: Assessment = field(default_factory=Assessment)
+    episodes: tuple[Episode, ...] = ()
+    upstream: tuple[Entry, ...] = ()
+    busy_ns: int = 0
+    overlapped_ns: int = 0
+
+    @classmethod
+    def of(cls, analyst: Analyst, history: History) -> "Findings":
+        return cls(
+            history.now_ns, analyst.current, analyst.overall, tuple(map(replace, history.episodes.all)),
+            tuple(replace(entry) for entry in history.log if entry.kind == "upstream"),
+            history.busy_ns, history.overlapped_ns,
+        )  # fmt: skip
+
+
+class Journal:
+    """The messages that a recording needs if it starts late, and that a history does not keep or has yet to see."""
+
+    def __init__(self) -> None:
+        self._count, self._latest = 0, Report()
+        self._kept: dict[type, deque[tuple[int, int, Event]]] = {}
+        self._lossy: deque[Report] = deque(maxlen=_UNSEEN_REPORTS)
+        self.previews: tuple[Preview, ...] = ()
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, Report):
+            self._latest, self.previews = message, message.previews[-1:] or self.previews
+            if len(message.losses):
+                self._lossy.append(message.without_detail())
+        elif isinstance(message, Event):
+            most = _KEPT_CHANGES if isinstance(message, Changed) else _KEPT_EVENTS
+            self._count += 1
+            entry = self._count, self._latest.time_ns, message
+            self._kept.setdefault(type(message), deque(maxlen=most)).append(entry)
+
+    def reports_after(self, time_ns: int) -> list[Report]:
+        """Those with losses, and the latest, without their detail."""
+        reports = [*self._lossy, *([] if len(self._latest.losses) else [self._latest.without_detail()])]
+        return [report for report in reports if report.time_ns > time_ns]
+
+    def events(self) -> list[tuple[int, Event]]:
+        entries = [entry for kind in self._kept.copy().values() for entry in kind.copy()]
+        return [(time_ns, event) for _, time_ns, event in sorted(entries)]
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A run so far, with its detail from one moment on. It shares no rows with the history."""
+
+    events: list[tuple[int, Event]]
+    ticks: Rows
+    marks: Rows
+    reports: list[Report]
+    findings: Findings
+
+    @classmethod
+    def of(cls, journal: Journal, analyst: Analyst, history: History, since_ns: int) -> "Snapshot":
+        detail, now_ns, since_ns = history.detail, history.now_ns, max(0, since_ns)
+        latest = replace(history.report, previews=journal.previews, detailed=True)
+        gaps = Track(detail.missing.starts, detail.missing.ends)
+        gaps.add(np.array([-1]), np.array([since_ns]))
+        near, reports = [table.between(since_ns, np.iinfo(np.int64).max - 1) for table in detail.tables], []
+        stretches = list(zip(gaps.ends.tolist(), [*gaps.starts[1:].tolist(), now_ns], strict=True))
+        for index, (start_ns, end_ns) in enumerate(stretches):
+            taken = [(rows["start"] <= end_ns) | (index == len(stretches) - 1) for rows in near]
+            commands, fills, spans, losses = map(pick, near, taken)
+            near = [pick(rows, ~mask) for rows, mask in zip(near, taken, strict=True)]
+            reports.append(
+                replace(
+                    latest, since_ns=start_ns, time_ns=end_ns, settled_ns=min(end_ns, latest.settled_ns),
+                    commands=commands, fills=fills, spans=spans, losses=losses,
+                )
+            )  # fmt: skip
+        ticks, marks = history.trends.rows[1:].copy(), history.episodes.marks.copy()
+        return cls(journal.events(), ticks, marks, reports, Findings.of(analyst, history))
+
+    def write(self, writer: RecordingWriter, moment_ns: int | None = None) -> None:
+        """Under a size limit the detail nearest to that moment is kept, or else to the latest overrun."""
+        for time_ns, event in self.events:
+            writer.add_event(event, time_ns)
+        writer.add_course(self.ticks, self.marks)
+        if moment_ns is not None or self.findings.episodes:
+            writer.favour(self.findings.episodes[-1].start_ns if moment_ns is None else moment_ns)
+        writer.put("findings", self.findings)
+        for report in self.reports:
+            writer.add_detail(report)
+
+
+class Recorder:
+    """`add` never waits: a slow disk costs detail, which reads as a gap, but no count."""
+
+    def __init__(self, path: Path, limit_bytes: int, journal: Journal, analyst: Analyst, history: History) -> None:
+        self.path, self._limit, self._analyst, self._history = path, limit_bytes, analyst, history
+        self.error: str | None = None
+        self._inbox, self._closing = Mailbox(), False
+        snapshot = Snapshot.of(journal, analyst, history, history.now_ns - _EARLIER_NS)
+        self._snapshot: Snapshot | None = snapshot
+        self._findings = snapshot.findings
+        for report in journal.reports_after(history.now_ns):
+            self.add(report)
+        self._thread = Thread(target=self._run, name="qmon recorder", daemon=True)
+        self._thread.start()
+
+    def add(self, message: Message) -> None:
+        if self.error is None:
+            self._inbox.put(message)
+
+    def share_findings(self) -> None:
+        """For the thread that owns the history to call."""
+        if self._history.now_ns - self._findings.time_ns >= COMMIT_S * 1e9:
+            self._findings = Findings.of(self._analyst, self._history)
+
+    def close(self) -> None:
+        self._findings, self._closing = Findings.of(self._analyst, self._history), True
+        self._thread.join(_CLOSE_S)
+        if self._thread.is_alive():
+            self.error = f"Writing {self.path} has hung for {_CLOSE_S} s. Check the disk."
+
+    def _next(self) -> Message | None:
+        """None now and then while nothing comes. Raises EOFError once closed and drained."""
+        closing = self._closing
+        if (message := self._inbox.get(0 if closing else _LOOK_S)) is None and closing:
+            raise EOFError
+        return message
+
+    def _run(self) -> None:
+        writer = None
+        try:
+            assert self._snapshot is not None
+            # No file is made or replaced for a run that never starts.
+            while not any(isinstance(event, Started) for _, event in self._snapshot.events):
+                if isinstance(message := self._next(), Event):
+                    self._snapshot.events.append((0, message))
+            writer = RecordingWriter(self.path, self._limit)
+            self._snapshot.write(writer)
+            self._snapshot = None
+            self._follow(writer)
+        except EOFError:
+            pass
+        except Failure as error:
+            self.error = str(error)
+        except Exception as error:  # a recording must never end in silence
+            self.error = f"{self.path} could not be written ({error!r}). Start another recording."
+        finally:
+            if writer:
+                writer.abandon()
+
+    def _follow(self, writer: RecordingWriter) -> None:
+        due_s, written = 0.0, self._findings
+        while True:
+            try:
+                message = self._next()
+            except EOFError:
+                writer.put("findings", self._findings)
+                writer.close()
+                return
+            if isinstance(message, Report):
+                writer.add_report(message)
+            elif isinstance(message, Event):
+                writer.add_event(message)
+            if time.monotonic() >= due_s:
+                if written is not self._findings:
+                    writer.put("findings", written := self._findings)
+                writer.commit()
+                due_s = time.monotonic() + COMMIT_S

@@ -1,0 +1,237 @@
+"""One live run: it starts the engine, passes changes on, and keeps the history."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.advice.analyst import Analyst
+from qmon.analysis.history.history import History
+from qmon.analysis.summary import Summary, summarise
+from qmon.model.errors import BadInput
+from qmon.model.messages import Change, Changed, Finished, Message, Note, Notice, Refused, Start, Stop
+from qmon.model.settings import Settings
+from qmon.station.engines import Engine, start_engine
+from qmon.station.recorder import Journal, Recorder, claim_for_run
+from qmon.station.trigger import TRIGGER_OPTIONS, Trigger
+from qmon.station.views.run_view import RunView
+from qmon.storage.recording.writer import append_note
+
+THREAD_WARNING = "The engine shares this process, so painting and analysis can themselves cause overruns."
+_PUMP_S = 0.03
+_LONGEST_LOOK_S = 0.25
+_SILENCE_MARGIN_S = 2
+
+
+def _with_trigger(settings: Settings, of: Settings) -> Settings:
+    return replace(settings, **{name: getattr(of, name) for name in TRIGGER_OPTIONS})
+
+
+class Session(RunView):
+    """An engine that is passed in is left running for the next session, unless it has failed."""
+
+    def __init__(
+        self, settings: Settings, engine: Engine | None = None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.settings = settings  # the latest that were asked for and not refused
+        self.history = History()
+        self.analyst = Analyst(self.history)
+        self.alarm: str | None = None  # why the recording stopped by itself
+        self._first, self._owns_engine, self._clock = settings, engine is None, clock
+        self._silent_s, self._looked_s, self.stopping = 0.0, clock(), False
+        self._taps: tuple[Callable[[Message], None], ...] = ()
+        self._tapping = Lock()
+        self._told: deque[Notice | Note] = deque()
+        self._journal = Journal()
+        self._recorder: Recorder | None = None
+        self.recorded: Path | None = None  # the recording that was closed because the run ended
+        record = claim_for_run(settings.record, settings.force, settings) if settings.record else None
+        self._trigger = Trigger(settings, self._journal, self.analyst, self.history, self.tell)
+        with ExitStack() as services:
+            if settings.metrics_port:
+                from qmon.station.metrics import Metrics
+
+                metrics = Metrics(settings.metrics_host, settings.metrics_port)
+                services.callback(metrics.close)
+                self.add_tap(metrics.update)
+            self.engine = engine or start_engine(settings.engine)
+            self._services = services.pop_all()
+        if record:
+            self._record(record)
+        self.engine.tap = self._tap
+        if self.engine.kind == "thread":
+            self.tell(Notice(THREAD_WARNING))
+        self.engine.send(Start(settings))
+
+    def _tap(self, message: Message) -> None:
+        with self._tapping:
+            self._journal.add(message)
+            for tap in self._taps:
+                tap(message)
+
+    def add_tap(self, tap: Callable[[Message], None]) -> None:
+        """It is called for each message from now on, on another thread, however busy this one is."""
+        self._taps += (tap,)
+
+    def remove_tap(self, tap: Callable[[Message], None]) -> None:
+        self._taps = tuple(one for one in self._taps if one != tap)
+
+    @property
+    def running(self) -> bool:
+        return self.history.finished is None
+
+    def tell(self, message: Notice | Note) -> None:
+        """Any thread may call this. The next `pump` brings it into the history."""
+        self._tap(message)
+        self._told.append(message)
+
+    def note(self, text: str) -> Path | None:
+        if self.running or self._recorder:
+            self.tell(Note(self.history.now_ns, text))
+            return self.recording
+        super().note(text)
+        if self.recorded:
+            append_note(self.recorded, Note(self.history.now_ns, text))
+        return self.recorded
+
+    def change(self, settings: Settings, reload: bool = False) -> None:
+        """The trigger's options stay as they are: `set_trigger` changes those."""
+        self.settings = _with_trigger(settings, self.settings)
+        self.engine.send(Change(_with_trigger(settings, self._first), reload))
+
+    def vet(self, settings: Settings) -> None:
+        """Ask whether a new run could start with these. `SettingsAccepted` or `Refused` follows, unless it ends."""
+        self.engine.send(Change(settings, vets=True))
+
+    def set_trigger(self, settings: Settings) -> None:
+        """Take over the trigger's options from these settings. Raises BadInput if the folder cannot be used."""
+        self._trigger.set(settings)
+        self.settings = _with_trigger(self.settings, settings)
+
+    @property
+    def triggered_ns(self) -> int | None:
+        """The moment at which the trigger last fired."""
+        return self._trigger.fired_ns
+
+    @property
+    def saving(self) -> bool:
+        """Whether `pump` still has a capture to see through, or news of one. `close` would wait for that."""
+        return self._trigger.saving or bool(self._told)
+
+    @property
+    def recording(self) -> Path | None:
+        return self._recorder.path if self._recorder else None
+
+    def start_recording(self, path: Path | str, force: bool = False) -> None:
+        """The recording has the whole run's summaries, and detail from a few seconds ago."""
+        if self._recorder:
+            raise BadInput(f"The run is being recorded in {self._recorder.path}. Stop that recording first.")
+        if not self.running:
+            raise BadInput("The run has ended. Start another one to record it.")
+        self._record(claim_for_run(path, force, self.settings))
+
+    def _record(self, path: Path) -> None:
+        with self._tapping:
+            self._recorder = Recorder(path, self.settings.record_limit, self._journal, self.analyst, self.history)
+            self.add_tap(self._recorder.add)
+        self.alarm = None
+
+    def stop_recording(self) -> None:
+        """Returns when the file is complete."""
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            self.remove_tap(recorder.add)
+            recorder.close()
+            if recorder.error:
+                self.alarm = f"The recording has stopped. {recorder.error}"
+                self.tell(Notice(self.alarm))
+            elif self.history.finished and self.history.setup:
+                self.recorded = recorder.path
+
+    def stop(self) -> None:
+        """Drain and end. Asked a second time, end without draining."""
+        if self.stopping:
+            self.engine.kill("The run was cut short before it had drained.")
+        else:
+            self.stopping = True
+            self.engine.send(Stop())
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        messages: list[Message] = []
+        end_s = self._clock() + timeout_s + _PUMP_S
+        while self.running and (not messages or self._clock() < end_s):
+            if (message := self.engine.inbox.get(0 if messages else timeout_s)) is None:
+                break
+            self._note(message)
+            messages.append(message)
+            self.analyst.update()
+            self._trigger.see(message)
+        self._watch(bool(messages))
+        if not (self.running or messages):
+            self._trigger.wait(timeout_s)
+        return messages + self._tend()
+
+    def _tend(self) -> list[Message]:
+        if recorder := self._recorder:
+            if recorder.error or not (self.running or self._trigger.saving):
+                self.stop_recording()
+            else:
+                recorder.share_findings()
+        told: list[Message] = [self._told.popleft() for _ in range(len(self._told))]
+        for message in told:
+            self.history.add(message)
+        return told
+
+    def _note(self, message: Message) -> None:
+        if isinstance(message, Changed):
+            self.analyst.update(closing=True)
+        self.history.add(message)
+        if isinstance(message, Refused | Changed) and self.history.setup:
+            asked = message.settings if isinstance(message, Refused) else message.setup.settings
+            if _with_trigger(asked, self.settings) == self.settings:
+                self.settings = _with_trigger(self.history.setup.settings, self.settings)
+        if isinstance(message, Finished):
+            self.engine.tap = None
+            if message.error is not None and message.error.exit_status == 1:  # its device may be in any state
+                self.engine.kill("The engine was given up after a failure.")
+
+    def _watch(self, heard: bool) -> None:
+        """Only time in which this process ran counts, so that waking from a suspension kills no engine."""
+        elapsed_s, self._looked_s = self._clock() - self._looked_s, self._clock()
+        self._silent_s = 0 if heard else self._silent_s + min(elapsed_s, _LONGEST_LOOK_S)
+        setup = self.history.setup
+        if self.running and setup and self.engine.alive and self._silent_s > setup.patience_s + _SILENCE_MARGIN_S:
+            self.engine.kill(
+                f"The engine has not answered for {self._silent_s:.0f} s, and was given up. "
+                "Look for an endless loop in the kernels, or raise hang-timeout."
+            )
+
+    @property
+    def silent_s(self) -> float:
+        """How long a running engine has said nothing."""
+        return self._silent_s if self.running and self.history.setup else 0.0
+
+    def wait(self) -> None:
+        while self.running:
+            self.pump(0.1)
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.analyst.current
+
+    def summary(self) -> Summary:
+        return summarise(self.history, self.analyst.overall)
+
+    def close(self) -> None:
+        if self._owns_engine or self.running or not self.engine.alive:
+            self.engine.close()
+            while self.running and self.pump():
+                pass
+        self._trigger.close()
+        self.stop_recording()
+        self._tend()
+        self._services.close()

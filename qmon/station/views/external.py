@@ -1,0 +1,99 @@
+"""Another program's Chrome trace, whole or still growing."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from qmon.analysis.history.detail import MAX_ROWS
+from qmon.analysis.history.history import History
+from qmon.analysis.history.intervals import concurrency
+from qmon.model.errors import BadInput
+from qmon.model.messages import Finished, Message, Note, Notice, Report
+from qmon.model.trace import Outcome, Rows
+from qmon.station.views.run_view import RunView
+from qmon.storage.traces.chrome_import import ChromeTrace, Piece
+
+_POLL_S = 0.02
+_PUMP_S = 0.03
+
+
+class ForeignTrace(RunView):
+    """All that the file held when it was opened is in the history. Only a long time of following thins that."""
+
+    def __init__(self, path: Path) -> None:
+        self._trace = ChromeTrace(path)
+        piece = self._trace.present()
+        rows = piece.rows
+        self.history = History(MAX_ROWS + max(map(len, rows.tables)))
+        self._untold: list[Message] = []
+        if about := self._trace.about:
+            for start_ns, end_ns in ((0, about.start_ns), *about.missing):
+                if start_ns < end_ns:
+                    self.history.detail.mark_missing(start_ns, end_ns)
+            for time_ns, kind, text in about.log:
+                if kind in ("note", "change"):
+                    self._tell(Note(time_ns, text))
+        self._add(piece)
+
+    def _tell(self, message: Message) -> None:
+        self.history.add(message)
+        self._untold.append(message)
+
+    def _add(self, piece: Piece) -> None:
+        if piece.observed != self.history.observed:
+            self._tell(piece.observed)
+        report = self._report(piece.rows)
+        self._count_late(report.commands)
+        self._tell(report)
+        for text in piece.notices:
+            self._tell(Notice(text))
+        if self._trace.ended:
+            self._tell(Finished("end of trace"))
+
+    def _report(self, rows: Report) -> Report:
+        since_ns, totals, about = self.history.now_ns, self.history.totals, self._trace.about
+        ends_ns = (int(one["end"].max(initial=0)) for one in rows.tables)
+        now_ns = max(since_ns, about.end_ns if about else 0, *ends_ns)
+        dropped = sum(rows.losses["count"][rows.losses["outcome"] == Outcome.DROPPED].tolist())
+        lost = min(sum(rows.losses["count"].tolist()), 1 << 62)
+        queues = np.unique(rows.commands["queue"]).tolist() if self._trace.names_queues else ()
+        totals = replace(
+            totals, commands=totals.commands + len(rows.commands), queues_used=totals.queues_used.union(queues)
+        )
+        if lost:  # only qmon's own export has any, and that comes in one piece
+            ledger = replace(
+                totals.ledger, produced=lost, dropped=min(dropped, lost), overwritten=max(0, lost - dropped)
+            )
+            totals = replace(totals, ledger=ledger)
+        return replace(rows, since_ns=since_ns, time_ns=now_ns, settled_ns=now_ns, totals=totals)
+
+    def _count_late(self, commands: Rows) -> None:
+        """cliloader writes a command once the program has waited for it, which can be after that time was summed."""
+        history, settled_ns = self.history, self.history.report.settled_ns
+        if len(late := commands[commands["start"] < settled_ns]):
+            start_ns = int(late["start"].min())
+            known = history.detail.commands.near(start_ns, settled_ns)
+            for sign, rows in ((-1, known), (1, np.concatenate([known, late]))):
+                running = concurrency(rows, start_ns, settled_ns)
+                history.busy_ns += sign * int(running[1:].sum())
+                history.overlapped_ns += sign * int(running[2:].sum())
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        began_s = time.monotonic()
+        while self.history.finished is None:
+            try:
+                piece = self._trace.more()
+            except BadInput as error:
+                self._tell(Finished("error", error))
+                break
+            if piece:
+                self._add(piece)
+            left_s = began_s + (_PUMP_S if self._untold else timeout_s) - time.monotonic()
+            if left_s <= 0 or (self._untold and not piece):
+                break
+            if not piece:
+                time.sleep(min(left_s, _POLL_S))
+        messages, self._untold = self._untold, []
+        return messages

@@ -1,0 +1,274 @@
+"""A recording as something to watch: its summaries at once, its detail on demand, and more as the file grows."""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.detail import Detail
+from qmon.analysis.history.episodes import Episodes
+from qmon.analysis.history.history import Entry, History
+from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.table import pick
+from qmon.analysis.history.trends import Trends
+from qmon.analysis.summary import Summary, summarise
+from qmon.model.errors import BadInput, QmonError
+from qmon.model.messages import Changed, Finished, Message, Note, Notice, Report, Started
+from qmon.model.ring.schedule import NEVER
+from qmon.model.settings import Settings
+from qmon.model.trace import LOSS, Rows, join, merge_losses
+from qmon.station.recorder import Findings
+from qmon.station.views.run_view import RunView
+from qmon.storage.recording.format import DETAIL, Head
+from qmon.storage.recording.reader import PATIENT_S, Busy, Chunk, RecordingReader
+from qmon.storage.recording.writer import append_note
+
+MAX_WINDOW_ROWS = 1_000_000
+CUT_SHORT = "recording cut short"
+_MAX_CHUNKS = 2000
+_MAX_MARKS = 50_000
+_LOOK_S = 0.1
+_GLANCE_S = 0.02  # how long painting may wait for the writer's commit
+_SILENT_S = 10
+_RECENT_NS = 1_000_000_000
+
+
+class Playback(RunView):
+    def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
+        self.path, self.history, self._clock = path, History(), clock
+        self._findings, self._finished = Findings(), False
+        self._revision: int | None = None
+        self._seen = dict.fromkeys(("events", "ticks", "losses", "previews"), 0)  # the last id of each
+        self._marks = np.empty(0, LOSS)
+        self._loaded: dict[int, tuple[Chunk, list[int]]] = {}  # with the count of rows taken from each table
+        self._window: tuple[int, int] | None = None  # all of its detail is loaded
+        self._refused: tuple[int, int] | None = None  # it holds too much
+        self._news: list[Message] = []
+        self._broken: set[int] = set()  # chunks
+        self._damaged = False
+        self._open = self._following = True
+        self._reader = RecordingReader(path)
+        try:
+            with self._reader.reading():
+                self._catch_up()
+                self.focus_ns = self._reader.get("focus", tuple[int, int])
+        except QmonError:
+            self.close()
+            raise
+        self._heard_s, self._looked_s = min(self._head.written_s, clock()), 0.0
+        self._notice_end()
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        end_s = time.monotonic() + timeout_s
+        while True:
+            if self._following and abs(self._clock() - self._looked_s) >= _LOOK_S:
+                self._look()
+            if self._news or (left_s := end_s - time.monotonic()) <= 0:
+                news, self._news = self._news, []
+                return news
+            time.sleep(min(left_s, _LOOK_S))
+
+    def _look(self) -> None:
+        self._looked_s = self._clock()
+        try:
+            with self._reader.reading(_GLANCE_S):
+                if self._reader.revision() != self._revision:
+                    self._news += self._catch_up()
+                    self._heard_s = self._looked_s
+        except Busy:
+            return
+        except BadInput as error:
+            self._following = False
+            self.history.finished = Finished("error", error)
+            self.history.log.append(Entry(self.history.now_ns, "error", str(error)))
+            self._news.append(self.history.finished)
+        self._news += self._notice_end()
+
+    def _notice_end(self) -> list[Message]:
+        """The end of a recording is not that of its run, so no record in flight counts as aborted."""
+        history, silent = self.history, self._clock() - self._heard_s > _SILENT_S
+        if history.finished or not (why := self._head.closed or (silent and CUT_SHORT)):
+            return []
+        history.finished = Finished(why)
+        history.log.append(Entry(history.now_ns, "end", f"Ended: {why}."))
+        return [history.finished]
+
+    def _catch_up(self) -> list[Message]:
+        reader, history = self._reader, self.history
+        self._revision = reader.revision()
+        self._head: Head = reader.head()
+        self._following = self._head.closed is None
+        if history.finished and not self._finished:  # the writer was only slow
+            history.finished = None
+            history.log = deque((entry for entry in history.log if entry.kind != "end"), history.log.maxlen)
+        report = reader.totals()
+        news: list[Message] = []
+        for number, time_ns, event in reader.events(self._seen["events"]):
+            self._seen["events"] = number
+            if isinstance(event, Started | Changed):
+                _check(event.setup.settings)
+            history.report = Report(time_ns=time_ns)
+            history.add(event)
+            news.append(event)
+            self._finished |= isinstance(event, Finished)
+        history.report = report
+        if self._finished:
+            report.totals.ledger.abort()
+        if report.time_ns - history.recent[-1][0] >= _RECENT_NS:
+            history.recent.append((report.time_ns, report.totals))
+        self._read_series()
+        self._apply(reader.get("findings", Findings))
+        if overlap := reader.get("overlap", tuple[int, int]):
+            history.busy_ns, history.overlapped_ns = overlap
+        self._stale = True  # the loaded window may have more rows now
+        self._describe_detail()
+        return [*news, report]
+
+    def _read_series(self) -> None:
+        reader, history, seen = self._reader, self.history, self._seen
+        if seen["ticks"] and reader.was_rewritten(seen["ticks"]):
+            history.trends = Trends()
+        for number, rows in reader.series("ticks", seen["ticks"]):
+            seen["ticks"] = number
+            history.trends.add(rows)
+        marks = [self._marks[:0] if seen["losses"] and reader.was_rewritten(seen["losses"]) else self._marks]
+        for number, rows in reader.series("losses", seen["losses"]):
+            seen["losses"] = number
+            marks.append(rows)
+        self._marks = merge_losses(join(marks), _MAX_MARKS)
+        for number, preview in reader.previews(seen["previews"]):
+            seen["previews"] = number
+            if history.setup:
+                history.signal.add([preview], history.setup)
+
+    def _apply(self, findings: Findings | None) -> None:
+        history, episodes = self.history, Episodes()
+        self._findings = findings = findings or Findings()
+        episodes.all = list(findings.episodes)
+        if findings.time_ns < history.now_ns:  # the analysis had not seen the last losses when these were written
+            seen_ns = episodes.all[-1].end_ns if episodes.all else -NEVER
+            episodes.add(pick(self._marks, self._marks["start"] >= seen_ns), history.period_ns)
+        episodes.marks, history.episodes = self._marks, episodes
+        history.busy_ns, history.overlapped_ns = findings.busy_ns, findings.overlapped_ns
+        others = [entry for entry in history.log if entry.kind != "upstream"]
+        history.log = deque(heapq.merge(findings.upstream, others, key=lambda one: one.time_ns), history.log.maxlen)
+
+    def need(self, start_ns: int, end_ns: int) -> None:
+        start_ns, end_ns = max(0, int(start_ns)), min(int(end_ns), self.history.now_ns)
+        if not self._open or start_ns > end_ns:
+            return
+        if self._window and not self._stale and self._window[0] <= start_ns and end_ns <= self._window[1]:
+            return
+        if self._refused and start_ns <= self._refused[0] and self._refused[1] <= end_ns:
+            return
+        try:
+            self._load(start_ns, end_ns)
+        except Busy:
+            pass  # the next frame asks again
+        except BadInput as error:
+            self._refused = start_ns, end_ns
+            self._report_damage(error)
+
+    def _report_damage(self, error: BadInput) -> None:
+        if not self._damaged:
+            self.history.add(notice := Notice(f"Some detail is missing. {error}"))
+            self._news.append(notice)
+        self._damaged = True
+
+    def _chunks(self, start_ns: int, end_ns: int, most: int, patience_s: float) -> list[Chunk]:
+        """None that was written after the history's last look, since its stages may be unknown."""
+        with self._reader.reading(patience_s):
+            return [one for one in self._reader.chunks(start_ns, end_ns, most) if one.id <= self._head.last_chunk]
+
+    def _read(self, chunk: Chunk, patience_s: float) -> list[Rows] | None:
+        with self._reader.reading(patience_s):
+            return self._reader.detail(chunk)
+
+    def _known(self, commands: Rows) -> bool:
+        observed, stage, queue = self.history.observed, commands["stage"], commands["queue"]
+        known = (stage >= 0) & (stage < len(self.history.stages)) & (queue >= 0)
+        return bool((known & (queue < len(observed.queues)) if observed else known).all())
+
+    def _load(self, start_ns: int, end_ns: int) -> None:
+        patience_s = _GLANCE_S if self._window else PATIENT_S
+        # A margin spares each step of a pan its own reading, and has the earlier rows that explain the first ones.
+        for margin_ns in (max((end_ns - start_ns) // 2, round(4 * self.history.period_ns)), 0):
+            window = max(0, start_ns - margin_ns), end_ns + margin_ns
+            chunks = self._chunks(*window, _MAX_CHUNKS + 1, patience_s)
+            if len(chunks) <= _MAX_CHUNKS and sum(chunk.row_count for chunk in chunks) <= MAX_WINDOW_ROWS:
+                break
+        else:
+            self._refused = start_ns, end_ns
+            return
+        together = {number: chunk for number, (chunk, _) in self._loaded.items()} | {one.id: one for one in chunks}
+        if sum(chunk.row_count for chunk in together.values()) > MAX_WINDOW_ROWS * 1.25:
+            self.history.detail, self._loaded, self._window = Detail(), {}, None
+        pieces = [[np.empty(0, dtype) for dtype in DETAIL]]
+        try:
+            for chunk in chunks:
+                known, taken = self._loaded.get(chunk.id, (None, [0] * len(DETAIL)))
+                if chunk == known or chunk.id in self._broken:
+                    continue
+                try:
+                    parts = self._read(chunk, patience_s)
+                except BadInput as error:
+                    self._report_damage(error)
+                    self._broken.add(chunk.id)
+                    continue
+                if parts and self._known(parts[0]):  # a chunk that has grown begins with the rows that it had
+                    pieces.append([rows[count:] for rows, count in zip(parts, taken, strict=True)])
+                    self._loaded[chunk.id] = chunk, [len(rows) for rows in parts]
+            self._window, self._stale = window, False
+        finally:
+            for table, column in zip(self.history.detail.tables, zip(*pieces, strict=True), strict=True):
+                table.add(join(list(column)))
+            self._describe_detail()
+
+    def _describe_detail(self) -> None:
+        """All is missing but what the loaded chunks cover."""
+        detail, now_ns = self.history.detail, self.history.now_ns
+        detail.lanes |= self._head.lanes
+        detail.activities |= self._head.activities
+        chunks = sorted(chunk for chunk, _ in self._loaded.values())
+        starts, ends = [0], []
+        for chunk, following in zip(chunks, [*(one.since_ns for one in chunks[1:]), now_ns], strict=False):
+            ends.append(chunk.since_ns)
+            # A command that ran on at the end of a chunk is in the next one.
+            starts.append(chunk.until_ns if following <= chunk.until_ns else max(chunk.since_ns, chunk.settled_ns))
+        first, last = np.array(starts), np.array([*ends, now_ns])
+        detail.missing = Track(first[first < last], last[first < last])
+
+    def detail(self, start_ns: int, end_ns: int) -> Iterator[Report]:
+        for chunk in self._chunks(max(start_ns, -NEVER), min(end_ns, NEVER), -1, PATIENT_S):
+            if parts := self._read(chunk, PATIENT_S):
+                commands, fills, spans, losses = (
+                    pick(rows, (rows["end"] >= start_ns) & (rows["start"] <= end_ns)) for rows in parts
+                )
+                if not self._known(commands):
+                    commands = pick(commands, commands["stage"] < len(self.history.stages))
+                yield Report(commands=commands, fills=fills, spans=spans, losses=losses)
+
+    def note(self, text: str) -> Path:
+        append_note(self.path, Note(self.history.now_ns, text))
+        self._look()
+        return self.path
+
+    @property
+    def assessment(self) -> Assessment:
+        return self._findings.current
+
+    def summary(self) -> Summary:
+        return summarise(self.history, self._findings.overall)
+
+    def close(self) -> None:
+        self._open = self._following = False
+        self._reader.close()
+
+
+def _check(settings: Settings) -> None:
+    if min(settings.batch, settings.buffers, settings.queues) < 1:
+        raise ValueError("its settings are out of range")

@@ -1,0 +1,42 @@
+"""What the window and the commands need of a run, whether it is live, recorded or another program's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
+from qmon.analysis.summary import Summary, summarise
+from qmon.model.messages import Message, Note, Report
+
+
+class RunView(ABC):
+    history: History
+    focus_ns: tuple[int, int] | None = None  # what to show first, where that is not the whole run
+
+    @abstractmethod
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        """Bring the history up to date, and return what was new. Waits no longer than that for the first message."""
+
+    def need(self, start_ns: int, end_ns: int) -> None:  # noqa: B027
+        """Fetch this window's detail into the history, if it is kept elsewhere and is not too much."""
+
+    def detail(self, start_ns: int, end_ns: int) -> Iterator[Report]:
+        """All the rows that touch a window, in pieces that fit into memory. Only the pieces' rows mean anything."""
+        commands, fills, spans, losses = (table.between(start_ns, end_ns) for table in self.history.detail.tables)
+        yield Report(commands=commands, fills=fills, spans=spans, losses=losses)
+
+    def note(self, text: str) -> Path | None:
+        """Add the operator's words at the present time. Returns the recording that keeps them, if there is one."""
+        self.history.add(Note(self.history.now_ns, text))
+        return None
+
+    @property
+    def assessment(self) -> Assessment:
+        return Assessment()
+
+    def summary(self) -> Summary:
+        return summarise(self.history, self.assessment)
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of processes, threads and files. The history stays readable."""

@@ -1,0 +1,13 @@
+"""A history that no longer changes, as something to watch."""
+
+from qmon.analysis.history.history import History
+from qmon.model.messages import Message
+from qmon.station.views.run_view import RunView
+
+
+class StaticView(RunView):
+    def __init__(self, history: History) -> None:
+        self.history = history
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        return []

@@ -1,0 +1,156 @@
+"""Reading a recording, which may be growing, damaged, or not a recording at all."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Preview, Report
+from qmon.model.trace import Rows
+from qmon.storage.recording import format as form
+
+PATIENT_S = 20.0
+_DAMAGE = (sqlite3.Error, zlib.error, msgspec.MsgspecError, ValueError, TypeError, LookupError, ArithmeticError)
+
+T = TypeVar("T")
+
+
+class Busy(Failure):
+    """The writer is in the middle of a commit."""
+
+
+class Chunk(NamedTuple):
+    id: int
+    since_ns: int  # it has the rows that were reported from then
+    until_ns: int
+    settled_ns: int
+    row_count: int
+
+
+class RecordingReader:
+    """Call its other methods inside `reading`, and keep that short: the writer cannot commit meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._real = path, path.resolve()
+        self._identity = self._identify()
+        try:
+            # Opened for writing where that is allowed, so that SQLite can undo a commit that a crash cut short.
+            self._db = sqlite3.connect(form.address(path), uri=True, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise BadInput(f"Cannot read {path}: {error}. Check the path.") from None
+        try:
+            self._db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, form.MAX_BLOB_BYTES)
+            with self.reading():
+                for setting in ("query_only = ON", "trusted_schema = OFF", "cell_size_check = ON"):
+                    self._db.execute(f"PRAGMA {setting}")
+                self._check()
+        except BaseException:
+            self.close()
+            raise
+
+    def _identify(self) -> int | None:
+        try:
+            return self._real.stat().st_ino
+        except OSError:
+            return None
+
+    def _check(self) -> None:
+        if self._pragma("application_id") != form.APPLICATION_ID:
+            raise BadInput(f"{self.path} is another program's database. Name a recording that qmon made.")
+        if (version := self._pragma("user_version")) > form.VERSION:
+            raise BadInput(
+                f"{self.path} has format version {version}; this qmon reads up to {form.VERSION}. Upgrade qmon."
+            )
+        # A view in place of a table could compute for ever.
+        if version < 1 or not {sql for (sql,) in self._db.execute("SELECT sql FROM sqlite_master")} >= {*form.SCHEMA}:
+            raise ValueError("its tables are not those of a recording")
+
+    @contextmanager
+    def reading(self, patience_s: float = PATIENT_S) -> Iterator[None]:
+        """One consistent view of the file. Whatever goes wrong inside is put down to damage."""
+        # SQLite would take the journal of a new file of this name for a crashed one of its own, and delete it.
+        if self._identify() != self._identity:
+            raise BadInput(f"{self.path} has been replaced, moved or deleted. Open it again.")
+        try:
+            self._db.execute(f"PRAGMA busy_timeout = {round(patience_s * 1000)}")
+            self._db.execute("BEGIN")
+            try:
+                yield
+            finally:
+                self._db.rollback()
+        except _DAMAGE as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if code & 0xFF == sqlite3.SQLITE_BUSY:
+                raise Busy(f"{self.path} is locked by another program. Try again when that has finished.") from None
+            if code == sqlite3.SQLITE_NOTADB:
+                raise BadInput(
+                    f"{self.path} is not a recording. Name a .qmon file, or a Chrome trace ending in .json or .json.gz."
+                ) from None
+            if code & 0xFF == sqlite3.SQLITE_READONLY:
+                raise BadInput(
+                    f"{self.path} was cut off in the middle of a write. "
+                    "Copy it and its -journal file to a folder that you can write to, and open it there."
+                ) from None
+            raise BadInput(f"{self.path} is damaged ({str(error)[:100]}). Open another copy of it.") from None
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def revision(self) -> int:
+        """Differs once the file has changed."""
+        return self._pragma("data_version")
+
+    def _state(self, name: str) -> bytes:
+        found = self._db.execute("SELECT data FROM state WHERE name = ?", (name,)).fetchone()
+        return b"" if found is None else found[0]
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        return form.unpack(blob, kind) if (blob := self._state(name)) else None
+
+    def head(self) -> form.Head:
+        return form.unpack(self._state("head"), form.Head)
+
+    def totals(self) -> Report:
+        return form.unpack_totals(self._state("totals"))
+
+    def events(self, after: int) -> Iterator[tuple[int, int, form.Event]]:
+        """Each with its id and its time."""
+        query = "SELECT id, time_ns, kind, data FROM events WHERE id > ? ORDER BY id"
+        for number, time_ns, kind, blob in self._db.execute(query, (after,)):
+            yield number, msgspec.convert(time_ns, int), form.unpack_event(kind, blob)
+
+    def _series(self, name: str, after: int) -> sqlite3.Cursor:
+        return self._db.execute("SELECT id, data FROM series WHERE name = ? AND id > ? ORDER BY id", (name, after))
+
+    def series(self, name: str, after: int) -> Iterator[tuple[int, Rows]]:
+        for number, blob in self._series(name, after):
+            yield number, form.unpack_rows(blob, form.SERIES[name])[0]
+
+    def was_rewritten(self, piece: int) -> bool:
+        """Whether the series that had this piece has been joined into a new one."""
+        return self._db.execute("SELECT 1 FROM series WHERE id = ?", (piece,)).fetchone() is None
+
+    def previews(self, after: int) -> Iterator[tuple[int, Preview]]:
+        for number, blob in self._series("previews", after):
+            yield number, form.unpack_preview(blob)
+
+    def chunks(self, start_ns: int, end_ns: int, most: int = -1) -> list[Chunk]:
+        """Those that touch a window, in order."""
+        found = self._db.execute(
+            f"SELECT {', '.join(Chunk._fields)} FROM chunks WHERE end_ns >= ? AND start_ns <= ? LIMIT ?",
+            (start_ns, end_ns, most),
+        )
+        return sorted(msgspec.convert(found.fetchall(), list[Chunk]))
+
+    def detail(self, chunk: Chunk) -> list[Rows] | None:
+        """Its commands, fills, spans and losses, unless it has been thinned since it was listed."""
+        found = self._db.execute("SELECT data FROM chunks LEFT JOIN detail USING (id) WHERE id = ?", (chunk.id,))
+        return None if (row := found.fetchone()) is None else form.unpack_rows(row[0], *form.DETAIL)
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,1 @@
+"""Traces in other programs' formats."""

@@ -1,0 +1,1 @@
+"""Workloads: their file format, formulas and planner."""

@@ -1,0 +1,170 @@
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+
+from qmon.experiments.job import Cancelled, Job
+from qmon.experiments.trials import Trial, measure
+from qmon.experiments.tune.search import Goal, Search, memory_of, place_of
+from qmon.experiments.tune.tune import BUDGET_S, tune
+from qmon.model.errors import BadInput
+from qmon.model.settings import MAX_RATE
+from qmon.storage.settings_file import load_settings
+
+
+class Machine:
+    """A GPU on paper, with its own clock: 100 µs of host for a buffer, three equal stages, and a stall."""
+
+    stage_s = 2e-6  # for a record
+
+    def __init__(self, history, stall_s=0.004, rare_stall_s=0.0):
+        self.history, self.stall_s, self.rare_stall_s, self.now_s = history, stall_s, rare_stall_s, 0.0
+
+    def trial(self, settings):
+        setup, batch, rate = self.history.setup, settings.batch, settings.rate
+        plan = replace(setup.plan, buffers={"data": 65536 * batch}, steps=setup.plan.steps[:1] * 3)
+        setup = replace(setup, settings=settings, rate=rate, plan=plan)
+        chain_s, length_s = 3 * (10e-6 + self.stage_s * batch), settings.duration or 1
+        together = min(3, settings.queues, max(1, settings.buffers - 2))
+        capacity = batch / max(100e-6, chain_s / together)
+        if rate == MAX_RATE:
+            return Trial(
+                setup, None, length_s, round(capacity * length_s), 0, None, settings.buffers * batch / capacity
+            )
+        usual_s, deadline_s = chain_s + 100e-6, (settings.buffers - 1) * batch / rate
+        longest_s = usual_s + max(self.stall_s, self.rare_stall_s * (length_s > 3))
+        loss = max(1 - capacity / rate, 0.001 * (longest_s > deadline_s))
+        return Trial(
+            setup, None, length_s, round(rate * length_s * (1 - loss)), loss,
+            max(0, 1 - usual_s / deadline_s) if deadline_s else 0, usual_s + (batch - 1) / rate, (usual_s, longest_s),
+        )  # fmt: skip
+
+    def run(self, settings, confirming):
+        if settings.layout == "out-of-order":
+            raise BadInput("The driver refuses out-of-order queues.")
+        self.now_s += 0.15 + settings.duration + settings.buffers * settings.batch * self.stage_s  # with the draining
+        return self.trial(settings)
+
+    def search(self, rate, goal, **fixed):
+        first = self.trial(replace(self.history.setup.settings, rate=rate, **fixed))
+        search = Search(first, goal, self.run, lambda: self.now_s, BUDGET_S)
+        best = search.fastest() if rate == MAX_RATE else search.leanest()
+        assert self.now_s < 30
+        return best
+
+    def holding(self, rate, goal):
+        grid = itertools.product((1, 2, 3, 4), range(1, 65), (1 << power for power in range(11)))
+        base = replace(self.history.setup.settings, rate=rate)
+        trials = (self.trial(replace(base, queues=q, buffers=b, batch=n)) for q, b, n in grid)
+        return [trial for trial in trials if not goal.missed_by(trial)]
+
+
+@pytest.fixture
+def machine(run):
+    return Machine(run(records=1, workload="copy").history)
+
+
+@pytest.mark.parametrize("goal", [Goal(), Goal(max_memory=8 << 20), Goal(max_latency_s=0.001)])
+def test_the_fastest_is_within_5_percent_of_an_exhaustive_search(machine, goal):
+    best = machine.search(MAX_RATE, goal)
+    assert not goal.missed_by(best)
+    assert best.records_per_s >= 0.95 * max(one.records_per_s for one in machine.holding(MAX_RATE, goal))
+
+
+@pytest.mark.parametrize("rate", [20, 2000, 9000, 50_000, 300_000])
+def test_the_ring_is_the_least_that_allows_for_a_stall_a_fifth_longer(machine, rate):
+    best = machine.search(rate, Goal())
+    assert not Goal().missed_by(best)
+    machine.stall_s *= 1.25
+    assert memory_of(best) <= 1.05 * min(map(memory_of, machine.holding(rate, Goal())))
+
+
+@pytest.mark.parametrize("rate", [2000, MAX_RATE])
+def test_a_slow_device_is_spared_batches_that_gain_nothing(machine, rate):
+    machine.stage_s = 0.005
+    assert machine.search(rate, Goal()).records_per_s == pytest.approx(200, rel=0.02)
+
+
+def test_a_failed_confirmation_grows_the_ring(machine):
+    machine.rare_stall_s = 0.03
+    best = machine.search(2000, Goal())
+    assert not best.loss
+    assert 61 < best.settings.buffers < 80
+
+
+def test_locked_settings_stay_and_the_batch_makes_up_for_them(machine):
+    goal = Goal(locked=frozenset({"queues", "buffers", "layout"}))
+    best = machine.search(2000, goal, queues=5, buffers=2, layout="per-stage")
+    assert place_of(best.settings) == (5, 2, 16, "per-stage")
+    assert not goal.missed_by(best)
+
+
+@pytest.mark.parametrize(
+    ("rate", "goal", "why"),
+    [
+        (1e6, Goal(), "lost"),
+        (2000, Goal(max_memory=512 << 10), "lost"),
+        (2000, Goal(max_latency_s=1e-5), "latency"),
+        (2000, Goal(max_memory=1000), "lost"),
+        (MAX_RATE, Goal(max_memory=1000), "past the limit"),
+    ],
+)
+def test_an_impossible_goal_ends_in_time_with_a_reason(machine, rate, goal, why):
+    assert why in goal.missed_by(machine.search(rate, goal))
+
+
+def test_a_ring_that_only_hides_an_overload_does_not_hold(run):
+    trial = measure(run(workload="copy", rate=200, host_time="15ms", buffers=1024, records=30).history)
+    assert (trial.loss, trial.filling) == (0, True)
+    assert Goal(margin=0).missed_by(trial) == "the ring kept filling"
+
+
+def test_the_command_confirms_and_saves(qmon, tmp_path):
+    options = ["--workload", "copy", "--source", "-", "--sample-rate", 10 * 32768, "--buffers", 500]
+    done = qmon(
+        "tune", *options, "--lock", "buffers,batch", "--budget", 2, "--margin", "10%", "--save", "a.toml", "--json"
+    )
+    result, saved = done.json, load_settings(tmp_path / "a.toml")
+    assert (done.returncode, result["holds"]) == (0, True)
+    assert result["settings"] == dict(zip(("queues", "buffers", "batch", "layout"), place_of(saved), strict=True))
+    assert (saved.source, saved.buffers, saved.duration, saved.rate) == ("-", 500, None, None)
+    assert "holds 10" in result["sentence"]
+    assert "simulator" in result["sentence"]
+    ruled_out, records = result["confirmation"]["loss_ruled_out"], result["confirmation"]["records"]
+    assert math.pow(1 - ruled_out, records) == pytest.approx(0.05)
+    assert [cell["queues"] for cell in result["cells"] if cell["measured"]] == [saved.queues]
+    assert len(result["cells"]) == 6
+
+
+def test_nothing_holds_and_nothing_is_saved(qmon, tmp_path):
+    done = qmon(
+        "tune", "--workload", "copy", "--host-time", "5ms", "--rate", 1000, "--lock", "batch", "--lock", "layout",
+        "--budget", 1, "--save", "a.toml",
+    )  # fmt: skip
+    text = " ".join(done.stdout.split())
+    assert done.returncode == 0
+    assert "the most that any settings processed" in text
+    assert "unlock batch" in text
+    assert "[loss!]" in text
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "goal", "words"),
+    [
+        ({"source": "-"}, Goal(), "sample-rate"),
+        ({}, Goal(locked=frozenset({"bufers"})), "Did you mean buffers"),
+        ({}, Goal(margin=1), "margin"),
+    ],
+)
+def test_bad_goals_are_refused_at_once(settings, options, goal, words):
+    with pytest.raises(BadInput, match=words):
+        tune(settings(**options), goal, Job())
+
+
+def test_cancelling(settings):
+    steps = []
+    with pytest.raises(Cancelled):
+        tune(settings(workload="copy"), Goal(), Job(lambda share, text: steps.append(text), lambda: len(steps) > 1))
+    assert len(steps) == 2

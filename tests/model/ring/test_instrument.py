@@ -1,0 +1,149 @@
+"""The ring rule, against a reference that looks at every record at the moment when it begins."""
+
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as tries
+from hypothesis import strategies as st
+
+from qmon.model.ring.buffers import Ring
+from qmon.model.ring.instrument import PacedInstrument
+from qmon.model.ring.schedule import NEVER, Schedule
+from qmon.model.trace import LOSS, to_rows
+
+T = 1000
+
+
+def play(buffers, policy, services, records=60, batch=1, schedule=None):
+    """A host that works on one fill at a time, and looks at the instrument only between them."""
+    ring = Ring(buffers)
+    instrument = PacedInstrument(ring, batch, policy, schedule or Schedule(1e9 / T), records)
+    now, good, services = 0, [], itertools.cycle(services)
+    while True:
+        instrument.advance(now)
+        assert ring.ledger.balanced
+        if fill := ring.next_ready(now):
+            now += next(services)
+            instrument.advance(now)
+            if ring.take(fill):
+                good.append((fill, now))
+        elif instrument.exhausted(now):
+            return instrument, good
+        else:
+            now = instrument.next_event_ns(now)
+            assert now != NEVER
+
+
+def reference_drop(buffers, services, records, batch, schedule):
+    freed, kept, services = [], [], itertools.cycle(services)
+    for record in range(0, records, batch):
+        if sum(time >= schedule.begin_ns(record) for time in freed) < buffers:
+            complete = schedule.complete_ns(record, min(batch, records - record))
+            freed.append(max([complete, *freed]) + next(services))
+            kept.append(record)
+    return kept
+
+
+SERVICES = st.lists(st.integers(1, 3 * T) | st.integers(1, 40 * T), min_size=1, max_size=12)
+SCHEDULES = st.tuples(st.sampled_from([1, 0.5, 0.1]), st.sampled_from([0, 0.4, 1]), st.sampled_from([1, 1, 7]))
+
+
+@tries(max_examples=400)
+@given(st.integers(1, 6), SERVICES, st.integers(1, 4), SCHEDULES)
+def test_drop_keeps_exactly_the_records_that_the_reference_keeps(buffers, services, batch, shape):
+    instrument, good = play(buffers, "drop", services, 90, batch, Schedule(1e9 / T, *shape))
+    assert [fill.record for fill, _ in good] == reference_drop(buffers, services, 90, batch, Schedule(1e9 / T, *shape))
+    ledger = instrument.ring.ledger
+    assert (ledger.produced, ledger.in_flight, ledger.processed + ledger.dropped) == (90, 0, 90)
+
+
+@tries(max_examples=400)
+@given(st.integers(1, 6), SERVICES, st.integers(1, 4))
+def test_overwrite_counts_each_record_once_and_passes_on_no_spoiled_one(buffers, services, batch):
+    instrument, good = play(buffers, "overwrite", services, 90, batch)
+    for fill, taken in good:
+        lap = fill.record + buffers * batch
+        assert lap >= 90 or taken < lap * T
+    lost = [range(row["record"], row["record"] + row["count"]) for row in to_rows(instrument.ring.losses, LOSS)]
+    kept = [range(fill.record, fill.record + fill.count) for fill, _ in good]
+    assert sorted(itertools.chain(*lost, *kept)) == list(range(90))
+    assert instrument.ring.ledger.dropped == 0
+
+
+@given(st.integers(1, 6), SERVICES, st.integers(1, 4))
+def test_wait_loses_nothing_and_reports_the_whole_slip(buffers, services, batch):
+    instrument, good = play(buffers, "wait", services, 60, batch)
+    assert [fill.record for fill, _ in good] == list(range(0, 60, batch))
+    assert good[-1][0].complete_ns == 60 * T + instrument.held_ns
+
+
+@given(st.integers(1, 6), SERVICES)
+def test_stop_ends_at_the_first_overrun(buffers, services):
+    kept = reference_drop(buffers, services, 60, 1, Schedule(1e9 / T))
+    first_lost = next((record for record in range(60) if record not in kept), None)
+    instrument, good = play(buffers, "stop", services)
+    assert instrument.overran == (first_lost is not None)
+    assert len(good) == (60 if first_lost is None else first_lost)
+    assert instrument.ring.ledger.dropped == instrument.overran
+
+
+@pytest.mark.parametrize(("buffers", "service", "lost"), [(1, 1, 30), (2, T - 1, 0), (2, T + 1, 20)])
+def test_one_buffer_loses_half_and_two_leave_one_period(buffers, service, lost):
+    instrument, good = play(buffers, "drop", [service])
+    assert instrument.ring.ledger.dropped == pytest.approx(lost, abs=1 if service > T else 0)
+    assert good[0][0].deadline_ns == (buffers - 1) * T
+
+
+def test_a_pause_between_records_lets_one_buffer_keep_up():
+    instrument, good = play(1, "drop", [T // 4], schedule=Schedule(1e9 / T, fill=0.5))
+    assert (instrument.ring.ledger.lost, good[0][0].deadline_ns) == (0, T // 2)
+
+
+def test_a_lapped_host_resumes_at_the_newest_complete_record():
+    _, good = play(4, "overwrite", [20 * T + 1] + [1] * 100)
+    assert good[0][0].record == 20
+
+
+@pytest.mark.parametrize("policy", ["drop", "overwrite"])
+def test_a_day_of_absence_is_counted_at_once_and_past_32_bits(policy):
+    ring = Ring(8)
+    PacedInstrument(ring, 1, policy, Schedule(1e9 / T)).advance(86400 * 10**9)
+    assert ring.ledger.balanced
+    assert ring.ledger.produced == pytest.approx(86400 * 10**6, abs=1)
+    assert len(ring.losses) < 30
+
+
+def test_a_changeover_holds_records_back_but_hides_no_overload():
+    ring, period = Ring(2), 10**7
+    instrument = PacedInstrument(ring, 1, "drop", Schedule(100))
+    instrument.changeover.open()
+    instrument.advance(30 * period)
+    assert ring.ledger.lost == 0
+    instrument.changeover.close(30 * period, instrument.lag_ns(30 * period), period)
+    instrument.advance(40 * period + 1)
+    assert (ring.ledger.produced, ring.ledger.dropped) == (41, 39)
+
+
+def test_a_new_rate_carries_on_from_the_position_reached():
+    ring = Ring(100)
+    instrument = PacedInstrument(ring, 1, "drop", Schedule(1e9 / T))
+    instrument.set_rate(1e9 / (T // 10), 5 * T + T // 2)
+    instrument.advance(6 * T + T // 2)
+    assert ring.ledger.produced == 15
+
+
+def test_stopping_keeps_the_complete_records_of_a_batch():
+    ring = Ring(4)
+    instrument = PacedInstrument(ring, 10, "drop", Schedule(1e9 / T))
+    instrument.stop(13 * T + 1)
+    instrument.advance(99 * T)
+    assert [fill.count for fill in ring.waiting] == [10, 3]
+
+
+@given(st.integers(0, 10**7), SCHEDULES, st.integers(0, 5))
+def test_the_schedule_keeps_its_order_and_its_mean_rate(record, shape, seed):
+    schedule = Schedule(1e9 / T, *shape, seed)
+    assert schedule.begin_ns(record) <= schedule.complete_ns(record, 1) <= schedule.begin_ns(record + 1)
+    assert abs(schedule.begin_ns(record) - record * T) <= shape[2] * T
+    assert schedule.begun_by(schedule.begin_ns(record)) >= record + 1

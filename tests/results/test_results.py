@@ -1,0 +1,117 @@
+import json
+import os
+import sys
+import threading
+
+import h5py
+import numpy as np
+import pytest
+
+from qmon.model.errors import BadInput
+from qmon.model.source import Result
+from qmon.model.trace import Activity
+from qmon.results.hdf5 import H5File
+from qmon.results.raw import BinFile, gaps_path
+
+DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
+needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs mkfifo and RLIMIT_FSIZE")
+
+
+def write_with_gaps(file):
+    file.write([Result(2, DATA[2:4], 0, 2 * 10**9), Result(4, DATA[4:5], 0, 3 * 10**9, holed=(4,))])
+    file.write([Result(8, DATA[8:9], 0, 4 * 10**9)])
+    file.close(12)
+
+
+def test_gaps_are_listed_beside_raw_results(tmp_path):
+    write_with_gaps(BinFile(path := tmp_path / "o.bin"))
+    assert path.read_bytes() == DATA[[2, 3, 4, 8]].tobytes()
+    assert gaps_path(path).read_text().splitlines() == [
+        "# qmon gaps, version 1", "kind,first_record,records,byte_offset",
+        "lost,0,2,0", "holed,4,1,8192", "lost,5,3,12288", "lost,9,3,16384",
+    ]  # fmt: skip
+
+
+def test_hdf5_holds_numbers_times_and_gaps(run, tmp_path):
+    setup = run(workload="copy", record_size=4096, records=1).history.setup
+    write_with_gaps(H5File(tmp_path / "o.h5", setup, 0))
+    with h5py.File(tmp_path / "o.h5") as file:
+        np.testing.assert_array_equal(file["results"], DATA[[2, 3, 4, 8]])
+        assert {name: file[name][:].tolist() for name in ("record", "time_s", "gaps", "holed")} == {
+            "record": [2, 3, 4, 8], "time_s": [1, 2, 3, 4], "gaps": [[0, 2], [5, 3], [9, 3]], "holed": [4],
+        }  # fmt: skip
+        assert [file.attrs[name] for name in ("version", "produced")] == [1, 12]
+        assert file.attrs["start_time"] == "1970-01-01T00:00:00+00:00"
+
+
+@pytest.mark.parametrize(("dtype", "bins", "centre"), [("i16", 513, 0), ("ci16", 1024, 1e6)])
+def test_spectra_are_records_by_channels_by_bins(run, tmp_path, dtype, bins, centre):
+    options = {"channels": 2, "sample_rate": 1024, "centre_frequency": 1e6, "rate": "max", "records": 10, "batch": 4}
+    for name in ("o.h5", "o.bin"):
+        run(output=tmp_path / name, dtype=dtype, **options)
+    with h5py.File(tmp_path / "o.h5") as file:
+        assert file["results"].shape == (10, 2, bins)
+        assert file["results"][:].tobytes() == (tmp_path / "o.bin").read_bytes()
+        assert file["frequency"][file["results"][0, 0].argmax()] == centre + 51
+        assert json.loads(file.attrs["settings"])["batch"] == 4
+        assert (list(file["record"]), len(file["gaps"])) == (list(range(10)), 0)
+    assert not gaps_path(tmp_path / "o.bin").exists()
+
+
+@pytest.mark.parametrize("name", ["o.bin", "o.h5"])
+def test_a_file_is_replaced_only_with_consent_and_never_the_source(run, tmp_path, name):
+    with h5py.File(path := tmp_path / name, "w") as file:
+        file["volts"] = np.ones(9)
+    before = path.read_bytes()
+    for options in ({}, {"source": path, "force": True}):
+        assert isinstance(run(output=path, records=1, **options).history.finished.error, BadInput)
+        assert path.read_bytes() == before
+    assert run(output=path, records=1, force=True).history.finished.error is None
+    assert path.read_bytes() != before
+
+
+@needs_unix
+@pytest.mark.parametrize("name", ["o.bin", "o.h5"])
+def test_a_full_disk_leaves_a_clear_error_and_a_readable_file(qmon, tmp_path, name):
+    import resource
+
+    DATA.tofile(tmp_path / "in.bin")
+    done = qmon(
+        "run", "--source", "in.bin", "--workload", "copy", "--record-size", 4096, "--output", name, "--json",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000)),
+    )  # fmt: skip
+    assert done.returncode == 1
+    assert f"Cannot write {name}" in done.stderr
+    if name == "o.h5":
+        with h5py.File(tmp_path / name) as file:
+            kept, gaps = file["results"][:], file["gaps"][:].tolist()
+            assert list(file["record"]) == list(range(len(kept)))
+    else:
+        kept = np.fromfile(tmp_path / name, np.uint8).reshape(-1, 4096)
+        gaps = [list(map(int, gaps_path(tmp_path / name).read_text().splitlines()[-1].split(",")[1:3]))]
+    assert len(kept) > 250
+    np.testing.assert_array_equal(kept, DATA[: len(kept)])
+    assert gaps == [[len(kept), done.json["records"]["produced"] - len(kept)]]
+
+
+@needs_unix
+def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
+    os.mkfifo(path := tmp_path / "slow")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as disk:  # noqa: PTH123
+        os.set_blocking(disk.fileno(), True)
+        session = start(workload="copy", rate="max", record_size="1MiB", records=70, output=path, hang_timeout=2)
+        sizes, waits = [], []
+        reader = threading.Thread(target=lambda: sizes.append(len(disk.read())))
+        try:
+            while session.running and not waits:
+                reports = [one for one in session.pump(0.02) if hasattr(one, "spans")]
+                waits = [one for one in reports if Activity.OUTPUT in one.spans["activity"]]
+            sizes.append(len(disk.read(20 << 20)))
+            while session.running and not any("disk is slow" in entry.text for entry in session.history.log):
+                session.pump(0.02)
+            assert waits and session.running
+        finally:
+            reader.start()
+            session.wait()
+            reader.join()
+    assert (session.history.finished.error, sum(sizes)) == (None, 70 << 20)
