@@ -34,6 +34,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "error": str(finished.error) if finished and finished.error else None,
         "records": records,
         "lost_upstream": totals.lost_upstream,
+        "packets": totals.packets and asdict(totals.packets),
         "holed_records": totals.holed if own else None,
         "padded_bytes": totals.padded_bytes if own else None,
         "held_s": totals.held_ns / 1e9 if own else None,
@@ -88,6 +89,9 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
     ]
     if summary["lost_upstream"] is not None:
         rows.append(("Lost upstream", counted(summary["lost_upstream"], "packet")))
+    if packets := summary["packets"]:
+        full = f", {count:,} lost in this host's socket buffer" if (count := packets["socket_dropped"]) else ""
+        rows.append(("Packets", f"{packets['received']:,} received, {packets['discarded']:,} discarded{full}"))
     if summary["holed_records"]:
         rows.append(("Holes", f"Data is missing from {counted(summary['holed_records'], 'record')}."))
     if summary["records_per_s"]:

@@ -9,7 +9,8 @@ import numpy as np
 import pyopencl as cl
 
 from qmon.engine.opencl.clock import DeviceClock
-from qmon.model.messages import Preview, Report, Setup, Totals
+from qmon.model.messages import Report, Setup, Totals
+from qmon.model.preview import Preview
 from qmon.model.ring.buffers import Fill
 from qmon.model.ring.instrument import Instrument
 from qmon.model.samples import Bytes
@@ -99,7 +100,7 @@ class Collector:
         self.fills, self.spans, ring.losses = array("q"), array("q"), []
         ledger, held_ns, holed = replace(ring.ledger), instrument.held_ns if paced else 0, self.holed
         produced_at_ns = max(ring.produced_at_ns, before.produced_at_ns)
-        risen_ns = {"produced_at_ns": produced_at_ns, "processed_at_ns": self.processed_at_ns}
+        processed_at_ns = self.processed_at_ns
         since_ns, occupied, previews = self._reported_ns, max(self.occupied, ring.occupied), tuple(self._previews)
         self.preview_credit = min(_PREVIEW_BURST, self.preview_credit + (now_ns - since_ns) * _PREVIEWS_PER_NS)
         self._reported_ns, self.occupied, self._previews = now_ns, 0, []
@@ -109,7 +110,7 @@ class Collector:
         yield
         self._totals = totals = Totals(
             ledger, before.latency_ns.copy(), before.deadline_used.copy(), before.commands + len(commands),
-            queues_used, held_ns, holed=holed, **risen_ns,
+            queues_used, held_ns, holed=holed, produced_at_ns=produced_at_ns, processed_at_ns=processed_at_ns,
         )  # fmt: skip
         good = fills["outcome"] == Outcome.PROCESSED
         _count_latencies(totals, fills if good.all() else fills[good])

@@ -25,7 +25,8 @@ from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
 from qmon.model.settings import MAX_RATE, SOURCE_OPTIONS, Settings
-from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, Stream, names_a_file
+from qmon.model.source import CardSource, Pattern, Replay, ResultWriter, Source, names_a_file
+from qmon.model.stream import Stream
 from qmon.model.trace import NONE, Activity
 from qmon.model.units import format_ns
 
@@ -51,7 +52,7 @@ class Wiring:
 
 def _feed(device: Device, source: Source, settings: Settings) -> Feed:
     frame_bytes = source.info.format.frame_bytes
-    if not (frames := settings.record_size // frame_bytes):
+    if not (frames := source.info.record_frames or settings.record_size // frame_bytes):
         raise BadInput(
             f"A record of {settings.record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size."
         )
@@ -225,7 +226,8 @@ class Run:
         settled_ns = min(now_ns, oldest.since_ns) if oldest else now_ns
         report = yield from self._collector.report(now_ns, settled_ns, setup.rate != MAX_RATE)
         lost_upstream = feed.source.lost_upstream if isinstance(feed.source, Stream) else None
-        totals = replace(report.totals, padded_bytes=feed.padded_bytes, lost_upstream=lost_upstream)
+        packets = feed.source.packets if isinstance(feed.source, Stream) else None
+        totals = replace(report.totals, padded_bytes=feed.padded_bytes, lost_upstream=lost_upstream, packets=packets)
         self._wiring.send(replace(report, totals=totals, oldest_used=used))
         self._tell_of_silence(report.silent_ns, setup.period_ns)
 

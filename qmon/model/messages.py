@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qmon.model.errors import QmonError
 from qmon.model.histogram import Histogram
 from qmon.model.plan import Plan
+from qmon.model.preview import Preview
 from qmon.model.ring.buffers import Ledger
-from qmon.model.samples import Bytes
 from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import SourceInfo
+from qmon.model.stream import PacketCounts
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
 
 _MAX_PENDING_LOSSES = 4096
@@ -73,15 +73,6 @@ class Setup:
 
 
 @dataclass(frozen=True, slots=True)
-class Preview:
-    """A good record: the start of its input, and its spectra (channels by bins) if the workload gives those."""
-
-    record: int
-    data: Bytes
-    spectra: NDArray[np.float32] | None
-
-
-@dataclass(frozen=True, slots=True)
 class Totals:
     """Counts since the start of the run, which no slow reader can miss."""
 
@@ -97,6 +88,8 @@ class Totals:
     # When the counts last rose, so that slow rates can be told without waiting for many records.
     produced_at_ns: int = 0
     processed_at_ns: int = 0
+    packets: PacketCounts | None = None
+    unwritten: int = 0  # processed records whose results have not reached the output
 
 
 @dataclass(frozen=True, slots=True)

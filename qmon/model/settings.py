@@ -143,8 +143,8 @@ class Settings:
     """Times are in seconds and sizes in bytes. None leaves the choice to the source or the machine."""
 
     source: str = _option("sim", _text("SOURCE"), "Source",
-        "sim, a file, a named pipe, - for standard input, udp://HOST:PORT, zmq+tcp://HOST:PORT, cmd:COMMAND "
-        "or py:MODULE:NAME.")
+        "sim, a file, a named pipe, - for standard input, udp://HOST:PORT, zmq+tcp://HOST:PORT, shm:NAME, "
+        "cmd:COMMAND or py:MODULE:NAME.")
     rate: float | None = _option(None, _RATE, "Source",
         "Records a second, or max for as fast as the pipeline takes them. Default: the source's own.")
     record_size: int = _option(65536, size(1, 1 << 30), "Source",
@@ -157,8 +157,8 @@ class Settings:
         "Frames a second of input that does not say.")
     centre_frequency: float | None = _option(None, number(0, 1e15), "Source",
         "The frequency in the middle of an I/Q spectrum, in Hz.")
-    header: str = _option("none", choice("none", "seq", "seq-size", "gnuradio"), "Source",
-        "What comes before the samples: seq or seq-size in a UDP packet, gnuradio in a ZeroMQ message.")
+    header: str = _option("none", choice("none", "seq", "seq-size", "seq-be", "vita49", "gnuradio"), "Source",
+        "What comes before the samples: seq, seq-size, seq-be or vita49 in UDP packets, gnuradio in ZeroMQ messages.")
     source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
         "Options of a plug-in, dataset=PATH in an HDF5 file, or item-size=BYTES for ZeroMQ.")
     loop: bool = _option(False, FLAG, "Source",
@@ -191,6 +191,10 @@ class Settings:
         "End after the source has produced this many records.")
     output: str | None = _option(None, _text("FILE"), "Run",
         "Write the good results here in record order: raw bytes, or HDF5 if the name ends in .h5.")
+    name: str | None = _option(None, _text("NAME"), "Run",
+        "The run's name as a station. Default: a short generated one.")
+    on_alarm: str | None = _option(None, _text("COMMAND"), "Run",
+        "Run this on an overrun, loss upstream, silence or failure, with the details in QMON_* variables.")
     force: bool = _option(False, FLAG, "Run",
         "Replace output files that already exist.")
     hang_timeout: float = _option(10.0, seconds(0.1, 86400), "Run",

@@ -21,14 +21,19 @@ class SourceInfo:
     notices: tuple[str, ...] = ()
     centre_frequency: float | None = None
     peer: bool = False  # it writes into device memory itself, so the host never sees its data
+    record_frames: int | None = None  # where the source itself sets the size of a record, as for a shot or an image
+    shape: tuple[int, ...] = ()  # rows and columns, where a record is one image
+    rate_is_inferred: bool = False  # then `sample_rate` labels the axes, and does not set the pace
 
 
 def runs_code(source: str) -> bool:
-    return source.startswith(("cmd:", "py:"))
+    return source.startswith(("cmd:", "py:", "gentl:", "mm:")) and source != "mm:demo"
 
 
 def names_a_file(source: str) -> bool:
-    return not (source in ("sim", "-") or "://" in source or source.startswith("sim:") or runs_code(source))
+    return not (
+        source in ("sim", "-") or "://" in source or source.startswith(("sim:", "shm:", "mm:")) or runs_code(source)
+    )
 
 
 class Source(ABC):
@@ -52,25 +57,11 @@ class Pattern(Source):
 class Replay(Source):
     """A stream that can be read at any place."""
 
+    parallel = False  # whether several threads may call `read` at once
+
     @abstractmethod
     def read(self, frame: int, into: Bytes) -> None:
         """Fill `into` with whole frames from that one on. The caller stays within `info.frames`."""
-
-
-class Stream(Source):
-    """Bytes that arrive when their sender likes. One thread calls `receive`, and nothing else does."""
-
-    can_be_held = True  # whether the sender waits when nothing is read
-    lost_upstream: int | None = None  # packets or messages that the sender's numbering shows never arrived
-
-    def __init__(self) -> None:
-        # Where silence stands for missing data, or (with no length) where data is missing: rising positions among
-        # all the bytes that `receive` has stored. Each is added before the call that stores its first byte returns.
-        self.holes: deque[tuple[int, int]] = deque()
-
-    @abstractmethod
-    def receive(self, into: Bytes) -> int:
-        """Store what has arrived and return its length. Return 0 after 50 ms of silence; raise EOFError at the end."""
 
 
 class CardSource(Source):

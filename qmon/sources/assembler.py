@@ -8,7 +8,8 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo, Stream
+from qmon.model.source import SourceInfo
+from qmon.model.stream import Stream
 
 SILENCE_S = 0.05
 # Silence is poured in at once, so more of it would fill the intake and cause an overrun.

@@ -15,7 +15,8 @@ from qmon.analysis.history.history import Entry, History
 from qmon.analysis.history.intervals import Track
 from qmon.analysis.history.table import pick
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Changed, Message, Preview, Report, Started
+from qmon.model.messages import Changed, Message, Report, Started
+from qmon.model.preview import Preview
 from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
 from qmon.model.trace import Rows

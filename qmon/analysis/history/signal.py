@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qmon.model.messages import Preview, Setup
+from qmon.model.messages import Setup
+from qmon.model.preview import Preview
 
 WATERFALL_ROWS = 200
 _WATERFALL_BINS = 1024

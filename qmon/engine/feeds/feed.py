@@ -39,7 +39,7 @@ class Feed(ABC):
     def rate(self, settings: Settings) -> float | None:
         if settings.rate is not None:
             return settings.rate
-        if sample_rate := self.source.info.sample_rate:
+        if (sample_rate := self.source.info.sample_rate) and not self.source.info.rate_is_inferred:
             return sample_rate / self.frames
         return SIMULATED_RATE if isinstance(self.source, Pattern) else MAX_RATE
 

@@ -15,7 +15,7 @@ from qmon.model.ring.live import GRACE_NS, Arrival, Intake, LiveInstrument, Pool
 from qmon.model.ring.schedule import NEVER
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import Stream
+from qmon.model.stream import Stream
 from qmon.model.trace import NONE
 
 _INTAKE_BYTES = 32 << 20

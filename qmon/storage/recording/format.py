@@ -18,12 +18,12 @@ from qmon.model.messages import (
     Finished,
     Note,
     Notice,
-    Preview,
     Refused,
     Report,
     Started,
     Totals,
 )
+from qmon.model.preview import Preview
 from qmon.model.ring.buffers import Ledger
 from qmon.model.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows

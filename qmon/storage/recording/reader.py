@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Preview, Report
+from qmon.model.messages import Report
+from qmon.model.preview import Preview
 from qmon.model.trace import Rows
 from qmon.storage.recording import format as form
 
