@@ -38,6 +38,11 @@ def names_a_file(source: str) -> bool:
 
 class Source(ABC):
     info: SourceInfo
+    files: tuple[Path, ...] = ()  # every file that it reads, so that none of them is taken as an output
+
+    def wait_until_ready(self, timeout_s: float) -> bool:
+        """Whether `info` is known, after waiting at most this long. Nothing may read `info` until this is true."""
+        return True
 
     def news(self) -> list[str]:
         """What the operator should hear of, each thing once. Called from another thread than the one that reads."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
-from qmon.model.source import Source
+from qmon.model.source import Replay, Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ def open_source(settings: Settings) -> Source:
         raise BadInput(
             f"Cannot open the source {settings.source}: {error.strerror or error}. Check its name."
         ) from None
-    if source.info.frames == 0:
+    if isinstance(source, Replay) and source.info.frames == 0:
         source.close()
         raise BadInput(f"{settings.source} holds no samples. Check that it is the right file.")
     return source

@@ -15,6 +15,7 @@ from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import Replay
 from qmon.sources.describe import cut_short, describe, source_option
+from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat, orient
 
 _ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # all that h5py makes of a bad file
@@ -107,12 +108,15 @@ class Dataset(Replay):
             file = stack.enter_context(h5py.File(stack.enter_context(_Endless(path)), rdcc_nbytes=_CACHE_BYTES))
         dataset = self._dataset = _choose(path.name, file, source_option(settings, "dataset"))
         name, shape = f"{path.name}:{dataset.name}", dataset.shape or (0,)
-        stored = self._stored = FileSampleFormat.of(name, dataset.dtype)
+        stored = self.stored = FileSampleFormat.of(name, dataset.dtype)
         promised, channels, self._by_channel, notices = orient(name, shape, settings.channels)
         axes = [axis for axis, size in enumerate(shape) if size != 1] or [0]
         self._axis = axes[-1] if self._by_channel else axes[0]
         frames = _frames_within(dataset, self._axis, path.stat().st_size) if cut and promised else promised
         notices += stored.notices(name) + cut_short(name, frames, promised)
+        self.files = (path, Path(dataset.file.filename)) if not cut else (path,)
+        plain = not self._by_channel and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+        self.offset = dataset.id.get_offset() if plain and dataset.id.get_storage_size() else None
         rate, centre = _number(dataset, "sample_rate", "fs"), _number(dataset, "centre_frequency", "center_frequency")
         self.info = describe(settings, "REPLAY", name, stored.format(channels), rate, frames, notices, centre)
 
@@ -122,11 +126,15 @@ class Dataset(Replay):
             values = self._dataset[(*[slice(None)] * self._axis, slice(frame, frame + count))]
         except _ERRORS as error:
             raise Failure(f"Cannot read {self.info.name}: {str(error)[:200]}. Check the file.") from None
-        self._stored.convert(values.reshape(-1, count).T if self._by_channel else values, into)
+        self.stored.convert(values.reshape(-1, count).T if self._by_channel else values, into)
 
     def close(self) -> None:
         self._opened.close()
 
 
-def open_source(settings: Settings) -> Dataset:
-    return Dataset(settings)
+def open_source(settings: Settings) -> Replay:
+    source = Dataset(settings)
+    if source.offset is None:
+        return source
+    source.close()
+    return RawFile(source.files[-1], source.info, source.offset, source.stored)

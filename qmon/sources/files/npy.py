@@ -20,6 +20,7 @@ class _ByChannel(Replay):
 
     def __init__(self, file: RawFile, offset: int, stored: FileSampleFormat, channels: int, stored_frames: int) -> None:
         self.info, self._file, self._offset, self._stored_frames = file.info, file, offset, stored_frames
+        self.parallel, self.files = file.parallel, file.files
         self._channels, self._sample_bytes = channels, stored.sample_bytes
 
     def read(self, frame: int, into: Bytes) -> None:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from qmon.model.errors import BadInput, Failure
+from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import Replay, SourceInfo
 from qmon.sources.describe import describe
+from qmon.sources.files.positional import PositionalFile
 from qmon.sources.files.sample_format import FileSampleFormat
 
 # Read as raw samples, these would play as noise with no sign that anything is wrong.
@@ -21,13 +22,16 @@ _NOT_RAW = {
 
 
 class RawFile(Replay):
+    parallel = PositionalFile.parallel
+
     def __init__(self, path: Path, info: SourceInfo, offset: int = 0, stored: FileSampleFormat | None = None) -> None:
         self.info, self._offset, played = info, offset, info.format.component
         self._stored = stored if stored and stored.component != played else None
         self.stored_frame_bytes = (
             info.format.frame_bytes // played.itemsize * (stored.component if stored else played).itemsize
         )
-        self._file = path.open("rb")
+        self._file = PositionalFile(path)
+        self.files = (path,)
 
     def read(self, frame: int, into: Bytes) -> None:
         self.read_at(self._offset + frame * self.stored_frame_bytes, into)
@@ -36,12 +40,7 @@ class RawFile(Replay):
         data = into
         if self._stored:
             data = np.empty(len(into) * self.stored_frame_bytes // self.info.format.frame_bytes, np.uint8)
-        try:
-            self._file.seek(position)
-            if self._file.readinto(data.data) < len(data):
-                raise Failure(f"{self.info.name} became shorter while it was played. Start again.")
-        except OSError as error:
-            raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the disk.") from None
+        self._file.read(position, data)
         if self._stored:
             self._stored.convert(data, into)
 

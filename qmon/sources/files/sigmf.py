@@ -157,4 +157,6 @@ def open_source(settings: Settings) -> RawFile:
         notices += (f"{path.name} was retuned while it was recorded. Spectra are labelled with its first frequency.",)
     form, centre = stored.format(about.num_channels), next(iter(frequencies), None)
     info = describe(settings, "REPLAY", path.name, form, about.sample_rate, frames, notices, centre)
-    return _Segments(data_path, info, stored, segments)
+    source = _Segments(data_path, info, stored, segments)
+    source.files = (path,) if data_path == path and start else (path.with_suffix(_META), data_path)
+    return source

@@ -73,6 +73,7 @@ class WavFile(Replay):
             elif any(int(said) > int(held) for _, said, held in _CUT_SHORT.findall(file.extra_info)):
                 notices = (f"{path.name} is cut short. The {file.frames:,} frames that it holds are played.",)
             self.info = describe(settings, "REPLAY", path.name, self._stored, file.samplerate, file.frames, notices)
+            self.files = (path,)
             self._opened = stack.pop_all()
 
     def read(self, frame: int, into: Bytes) -> None:
