@@ -21,7 +21,7 @@ from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
 from qmon.model.trace import Rows
 from qmon.station.mailbox import Mailbox
-from qmon.storage.recording.format import Event
+from qmon.storage.recording.schema import Event
 from qmon.storage.recording.writer import COMMIT_S, RecordingWriter, claim_recording
 
 _EARLIER_NS = 5_000_000_000  # of detail, for a recording that starts in the middle of a run

@@ -17,9 +17,8 @@ from qmon.analysis.history.table import pick
 from qmon.analysis.history.trends import Trends
 from qmon.analysis.summary import Summary, summarise
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Changed, Finished, Message, Note, Notice, Report, Started
+from qmon.model.messages import Finished, Message, Note, Notice, Report
 from qmon.model.ring.schedule import NEVER
-from qmon.model.settings import Settings
 from qmon.model.trace import LOSS, Rows, join, merge_losses
 from qmon.station.recorder import Findings
 from qmon.station.views.run_view import RunView
@@ -109,8 +108,6 @@ class Playback(RunView):
         news: list[Message] = []
         for number, time_ns, event in reader.events(self._seen["events"]):
             self._seen["events"] = number
-            if isinstance(event, Started | Changed):
-                _check(event.setup.settings)
             history.report = Report(time_ns=time_ns)
             history.add(event)
             news.append(event)
@@ -267,8 +264,3 @@ class Playback(RunView):
     def close(self) -> None:
         self._open = self._following = False
         self._reader.close()
-
-
-def _check(settings: Settings) -> None:
-    if min(settings.batch, settings.buffers, settings.queues) < 1:
-        raise ValueError("its settings are out of range")

@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -10,32 +11,19 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from qmon.model.errors import BadInput, Failure
-from qmon.model.histogram import Histogram
-from qmon.model.messages import (
-    Changed,
-    ExternalTraceInfo,
-    Finished,
-    Note,
-    Notice,
-    Refused,
-    Report,
-    Started,
-    Totals,
-)
-from qmon.model.preview import Preview
-from qmon.model.ring.buffers import Ledger
 from qmon.model.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows
+from qmon.storage.recording import schema
+from qmon.storage.recording.values import from_stored, live_names, to_stored
 
-VERSION = 1
+VERSION = 2
 APPLICATION_ID = int.from_bytes(b"qmon")
 MAX_BLOB_BYTES = 32 << 20  # packed or unpacked
 _MAX_ROWS = 1 << 17  # of one table in one block
 DETAIL = (COMMAND, FILL, SPAN, LOSS)
 SERIES = {"ticks": TICK, "losses": LOSS}
 
-SCHEMA = (
+TABLES = (
     "CREATE TABLE state (name TEXT PRIMARY KEY, data BLOB)",
     "CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, time_ns INTEGER, kind TEXT, data BLOB)",
     "CREATE TABLE series (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, data BLOB)",
@@ -48,13 +36,7 @@ SCHEMA = (
 )
 
 T = TypeVar("T")
-Event = Started | ExternalTraceInfo | Changed | Refused | Notice | Note | Finished
-# The names in the file. They are part of the format, whatever the classes are called.
-_EVENTS: dict[str, type[Event]] = {
-    "Started": Started, "Observed": ExternalTraceInfo, "Changed": Changed, "Refused": Refused,
-    "Notice": Notice, "Note": Note, "Finished": Finished,
-}  # fmt: skip
-EVENT_NAMES = {kind: name for name, kind in _EVENTS.items()}
+EVENT_NAMES = {kind: name for name, kind in schema.EVENTS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +70,16 @@ def _inflate(blob: bytes) -> bytes:
 
 
 def pack(value: Any) -> bytes:
-    return _deflate(msgspec.msgpack.encode(value))
+    return _deflate(msgspec.msgpack.encode(to_stored(value)))
+
+
+def unpacked_bytes(value: Any) -> int:
+    return len(msgspec.msgpack.encode(to_stored(value)))
 
 
 def unpack(blob: bytes, kind: type[T]) -> T:
-    return msgspec.msgpack.decode(_inflate(blob), type=kind)
+    value: T = from_stored(msgspec.msgpack.decode(_inflate(blob)), kind)
+    return value
 
 
 def _planes(column: Rows) -> list[bytes]:
@@ -115,83 +102,28 @@ def _column(planes: list[bytes]) -> Rows:
     return np.cumsum(((zigzag >> 1) ^ -(zigzag & 1)).view(np.int64))
 
 
+def columns_of(dtype: np.dtype[Any]) -> Iterator[tuple[str, str, int | None]]:
+    """The stored name of each column, its live name, and its value in recordings that lack it."""
+    for entry in schema.COLUMNS[dtype].split():
+        names, _, absent = entry.partition("=")
+        for stored, live in live_names(names).items():
+            yield stored, live, int(absent) if absent else None
+
+
 def pack_rows(*parts: Rows) -> bytes:
-    columns = [{name: _planes(rows[name]) for name in rows.dtype.names or ()} for rows in parts]
-    return _deflate(msgspec.msgpack.encode(columns), zlib.Z_RLE)
+    tables = [{stored: _planes(rows[live]) for stored, live, _ in columns_of(rows.dtype)} for rows in parts]
+    return _deflate(msgspec.msgpack.encode(tables), zlib.Z_RLE)
 
 
 def unpack_rows(blob: bytes, *dtypes: np.dtype[Any]) -> list[Rows]:
     parts = []
     for packed, dtype in zip(unpack(blob, list[dict[str, list[bytes]]]), dtypes, strict=True):
-        columns = {name: _column(packed[name]) for name in dtype.names or ()}
-        parts.append(rows := np.empty(max(map(len, columns.values())), dtype))
+        columns = {
+            live: _column(packed[stored]) if stored in packed or absent is None else absent
+            for stored, live, absent in columns_of(dtype)
+        }
+        rows = np.empty(np.broadcast_shapes(*map(np.shape, columns.values())), dtype)
         for name, column in columns.items():
             rows[name] = column
+        parts.append(rows)
     return parts
-
-
-def pack_event(event: Event) -> bytes:
-    if isinstance(event, Finished):
-        return pack((event.ended, event.error and str(event.error), event.error.exit_status if event.error else 0))
-    return pack(event)
-
-
-def unpack_event(kind: str, blob: bytes) -> Event:
-    if kind != "Finished":
-        return unpack(blob, _EVENTS[kind])
-    ended, text, status = unpack(blob, tuple[str, str | None, int])
-    return Finished(ended, None if text is None else (BadInput if status == BadInput.exit_status else Failure)(text))
-
-
-def pack_preview(preview: Preview) -> bytes:
-    spectra = np.empty((0, 0), "<f4") if preview.spectra is None else preview.spectra.astype("<f4")
-    return pack((preview.record, preview.data.tobytes(), len(spectra), spectra.tobytes()))
-
-
-def unpack_preview(blob: bytes) -> Preview:
-    record, data, channels, spectra = unpack(blob, tuple[int, bytes, int, bytes])
-    power = np.frombuffer(spectra, "<f4").reshape(channels, -1) if channels else None
-    return Preview(record, np.frombuffer(data, np.uint8), power)
-
-
-@dataclass(frozen=True, slots=True)
-class StoredTotals:
-    time_ns: int
-    settled_ns: int
-    occupied: int
-    silent_ns: int
-    intake_share: float | None
-    ledger: Ledger
-    latency_ns: tuple[float, list[int]]
-    deadline_used: tuple[float, list[int]]
-    commands: int
-    queues_used: frozenset[int]
-    held_ns: int
-    padded_bytes: int
-    lost_upstream: int | None
-    holed: int
-    produced_at_ns: int
-    processed_at_ns: int
-
-
-_OF_REPORT = ("time_ns", "settled_ns", "occupied", "silent_ns", "intake_share")
-_HISTOGRAMS = ("latency_ns", "deadline_used")
-_OF_TOTALS = tuple(name for name in StoredTotals.__annotations__ if name not in _OF_REPORT + _HISTOGRAMS)
-
-
-def pack_totals(report: Report) -> bytes:
-    values = {name: getattr(report, name) for name in _OF_REPORT}
-    values |= {name: getattr(report.totals, name) for name in _OF_TOTALS}
-    for name in _HISTOGRAMS:
-        histogram: Histogram = getattr(report.totals, name)
-        values[name] = histogram.maximum, histogram.counts.tolist()
-    return pack(values)
-
-
-def unpack_totals(blob: bytes) -> Report:
-    standing = unpack(blob, StoredTotals)
-    totals = Totals(**{name: getattr(standing, name) for name in _OF_TOTALS})
-    for name in _HISTOGRAMS:
-        histogram: Histogram = getattr(totals, name)
-        histogram.maximum, histogram.counts[:] = getattr(standing, name)
-    return replace(Report(totals=totals), **{name: getattr(standing, name) for name in _OF_REPORT})

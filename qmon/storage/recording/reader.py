@@ -14,6 +14,7 @@ from qmon.model.messages import Report
 from qmon.model.preview import Preview
 from qmon.model.trace import Rows
 from qmon.storage.recording import format as form
+from qmon.storage.recording.schema import EVENTS, Event
 
 PATIENT_S = 20.0
 _DAMAGE = (sqlite3.Error, zlib.error, msgspec.MsgspecError, ValueError, TypeError, LookupError, ArithmeticError)
@@ -68,7 +69,7 @@ class RecordingReader:
                 f"{self.path} has format version {version}; this qmon reads up to {form.VERSION}. Upgrade qmon."
             )
         # A view in place of a table could compute for ever.
-        if version < 1 or not {sql for (sql,) in self._db.execute("SELECT sql FROM sqlite_master")} >= {*form.SCHEMA}:
+        if version < 1 or not {sql for (sql,) in self._db.execute("SELECT sql FROM sqlite_master")} >= {*form.TABLES}:
             raise ValueError("its tables are not those of a recording")
 
     @contextmanager
@@ -117,13 +118,13 @@ class RecordingReader:
         return form.unpack(self._state("head"), form.Head)
 
     def totals(self) -> Report:
-        return form.unpack_totals(self._state("totals"))
+        return form.unpack(self._state("totals"), Report)
 
-    def events(self, after: int) -> Iterator[tuple[int, int, form.Event]]:
+    def events(self, after: int) -> Iterator[tuple[int, int, Event]]:
         """Each with its id and its time."""
         query = "SELECT id, time_ns, kind, data FROM events WHERE id > ? ORDER BY id"
         for number, time_ns, kind, blob in self._db.execute(query, (after,)):
-            yield number, msgspec.convert(time_ns, int), form.unpack_event(kind, blob)
+            yield number, msgspec.convert(time_ns, int), form.unpack(blob, EVENTS[kind])
 
     def _series(self, name: str, after: int) -> sqlite3.Cursor:
         return self._db.execute("SELECT id, data FROM series WHERE name = ? AND id > ? ORDER BY id", (name, after))
@@ -138,7 +139,7 @@ class RecordingReader:
 
     def previews(self, after: int) -> Iterator[tuple[int, Preview]]:
         for number, blob in self._series("previews", after):
-            yield number, form.unpack_preview(blob)
+            yield number, form.unpack(blob, Preview)
 
     def chunks(self, start_ns: int, end_ns: int, most: int = -1) -> list[Chunk]:
         """Those that touch a window, in order."""

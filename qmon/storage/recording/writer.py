@@ -19,6 +19,7 @@ from qmon.model.preview import Preview
 from qmon.model.trace import Rows, join, lanes_of, merge_losses
 from qmon.storage.files import claim
 from qmon.storage.recording import format as form
+from qmon.storage.recording.schema import Event
 
 COMMIT_S = 0.4  # how often a writer's owner commits
 _LOCKED_S = 60  # how long a reader may hold a commit up
@@ -51,7 +52,7 @@ def append_note(path: Path, note: Note) -> None:
     """To a recording that is closed, or that another process is writing."""
     try:
         with closing(sqlite3.connect(form.address(path), _NOTE_PATIENCE_S, uri=True)) as db, db:
-            db.execute(_ADD_EVENT, (note.time_ns, "Note", form.pack_event(note)))
+            db.execute(_ADD_EVENT, (note.time_ns, "Note", form.pack(note)))
     except sqlite3.Error as error:
         raise Failure(f"The note could not be added to {path}: {error}. Check that it can be written.") from None
 
@@ -101,7 +102,7 @@ class RecordingWriter:
                 self._db.executescript(
                     f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA cache_size = -16000; BEGIN; "
                     f"PRAGMA application_id = {form.APPLICATION_ID}; PRAGMA user_version = {form.VERSION}; "
-                    + "; ".join(form.SCHEMA)
+                    + "; ".join(form.TABLES)
                 )
                 self.commit()
             except (sqlite3.Error, Failure):
@@ -120,7 +121,7 @@ class RecordingWriter:
             cause = getattr(error, "strerror", None) or error
             raise Failure(f"Cannot write {self.path}: {cause}. Free some space there, or name another place.") from None
 
-    def add_event(self, event: form.Event, time_ns: int | None = None) -> None:
+    def add_event(self, event: Event, time_ns: int | None = None) -> None:
         if isinstance(event, Started | Changed):
             self._setup = event.setup
         time_ns = self._report.time_ns if time_ns is None else time_ns
@@ -129,7 +130,7 @@ class RecordingWriter:
                 self._keep_last(
                     "events", "kind", form.EVENT_NAMES[type(event)], _MAX_NOTICES if isinstance(event, Notice) else 0
                 )
-            row = (time_ns, form.EVENT_NAMES[type(event)], form.pack_event(event))
+            row = (time_ns, form.EVENT_NAMES[type(event)], form.pack(event))
             self._db.execute(_ADD_EVENT, row)
 
     def add_report(self, report: Report) -> None:
@@ -251,10 +252,10 @@ class RecordingWriter:
         self._db.execute("INSERT INTO series VALUES (NULL, ?, ?)", (name, form.pack_rows(rows)))
 
     def _write_preview(self, preview: Preview) -> None:
-        nbytes = preview.data.nbytes + (0 if preview.spectra is None else preview.spectra.nbytes)
-        if count := min(_MAX_PREVIEWS, min(self._limit // 16, form.MAX_BLOB_BYTES // 4) // max(1, nbytes)):
+        nbytes = form.unpacked_bytes(preview)
+        if count := min(_MAX_PREVIEWS, min(self._limit // 16, form.MAX_BLOB_BYTES // 4) // nbytes):
             self._keep_last("series", "name", "previews", count - 1)
-            self._db.execute("INSERT INTO series VALUES (NULL, 'previews', ?)", (form.pack_preview(preview),))
+            self._db.execute("INSERT INTO series VALUES (NULL, 'previews', ?)", (form.pack(preview),))
 
     def commit(self, closed: str | None = None) -> None:
         with self._writing():
@@ -268,7 +269,7 @@ class RecordingWriter:
                 self._preview = None
             head = form.Head(time.time(), closed, self._last_chunk, frozenset(self._lanes), frozenset(self._activities))
             self._put("head", form.pack(head))
-            self._put("totals", form.pack_totals(self._report))
+            self._put("totals", form.pack(self._report))
             self._db.execute("COMMIT")
             self._db.execute("BEGIN")
 

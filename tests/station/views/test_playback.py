@@ -183,7 +183,7 @@ def edited(path, script, *values):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        ("PRAGMA user_version = 2", "format version 2.*Upgrade qmon"),
+        ("PRAGMA user_version = 99", "format version 99.*Upgrade qmon"),
         ("PRAGMA application_id = 0", "another program's database"),
         ("DROP TABLE events; CREATE VIEW events AS SELECT 1", "damaged"),
         ("DELETE FROM state", "damaged"),

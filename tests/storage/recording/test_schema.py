@@ -1,0 +1,120 @@
+"""The schema keeps up with the live classes, and no change to those reaches a file unseen."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from qmon.model.errors import BadInput
+from qmon.model.messages import Finished, Report, Started, Totals
+from qmon.model.preview import Preview
+from qmon.model.settings import OPTIONS, Settings
+from qmon.model.stream import PacketCounts
+from qmon.model.trace import LOSS, Activity, Outcome
+from qmon.station.recorder import Findings
+from qmon.station.views.opening import open_trace
+from qmon.storage.recording import format as form
+from qmon.storage.recording import schema
+from qmon.storage.recording.values import field_types, from_stored, has_fields, live_names, to_stored
+
+FILE = "qmon/storage/recording/schema.py"
+ROOTS = (*schema.EVENTS.values(), form.Head, Report, Preview, Findings)
+
+
+def stored_classes(kinds=ROOTS):
+    for kind in kinds:
+        if has_fields(kind):
+            yield kind
+            stored = live_names(schema.FIELDS.get(kind.__name__, "")).values()
+            yield from stored_classes([one for name, one in field_types(kind).items() if name in stored])
+        else:
+            yield from stored_classes(get_args(kind))
+
+
+@pytest.mark.parametrize("kind", dict.fromkeys(stored_classes()), ids=lambda kind: kind.__name__)
+def test_each_field_is_stored_or_listed_as_not_stored(kind):
+    name, live = kind.__name__, set(field_types(kind))
+    assert name in schema.FIELDS, f"Recordings hold a {name}. List its fields in FIELDS in {FILE}."
+    listed = {*live_names(schema.FIELDS[name]).values(), *schema.NOT_STORED.get(name, "").split()}
+    assert not listed - live, (
+        f"{name} no longer has {listed - live}. If it was renamed, write `stored_name:new_name` in {FILE}. "
+        "If it is gone, delete its name there, and never use that name again."
+    )
+    assert not live - listed, (
+        f"Add {live - listed} to FIELDS[{name!r}] in {FILE}, with a default in the class for older recordings. "
+        "If a recording does not need it, add it to NOT_STORED."
+    )
+
+
+def test_the_schema_lists_each_stored_class_once_and_no_other():
+    assert sorted(kind.__name__ for kind in set(stored_classes())) == sorted(schema.FIELDS)
+    assert set(schema.EVENTS.values()) == set(get_args(schema.Event))
+
+
+@pytest.mark.parametrize("dtype", [*form.DETAIL, *form.SERIES.values()])
+def test_each_column_is_stored(dtype):
+    assert {live for _, live, _ in form.columns_of(dtype)} == set(dtype.names), (
+        f"Bring COLUMNS in {FILE} up to date: `stored_name:new_name` for a renamed column, `name=value` for a new one."
+    )
+
+
+def test_stored_numbers_keep_their_meaning():
+    """New members go at the end."""
+    assert [Outcome(number).name for number in range(4)] == ["PROCESSED", "DROPPED", "OVERWRITTEN", "ABORTED"]
+    activities = " ".join(Activity(number).name for number in range(10))
+    assert activities == "CALL TAKE READ ALLOCATE WORK OUTPUT STALL REPORT GATE HELD"
+
+
+def test_fields_can_be_renamed_added_and_removed(monkeypatch):
+    @dataclass
+    class Example:
+        renamed: int
+        added: str = "default"
+
+    monkeypatch.setitem(schema.FIELDS, "Example", "old:renamed added")
+    assert from_stored({"old": 3, "removed": 1}, Example) == Example(3)
+    assert to_stored(Example(3)) == {"old": 3, "added": "default"}
+
+
+def test_columns_can_be_renamed_added_and_widened(monkeypatch):
+    rows = np.zeros(3, LOSS)
+    rows["buffer"] = [1, 2, 3]
+    later = np.dtype([("slot", np.int64), ("added", np.int8)])
+    monkeypatch.setitem(schema.COLUMNS, later, "buffer:slot added=-1")
+    assert form.unpack_rows(form.pack_rows(rows), later)[0].tolist() == [(1, -1), (2, -1), (3, -1)]
+
+
+def test_settings_are_stored_exactly_under_every_option_key():
+    settings = Settings().with_options(
+        {"rate": "max", "record-size": "1000001", "kernel-time": "1.2345678ms", "param": "a=1099511627777,b=1e-30",
+         "source-options": "list=1,2,dataset=/a b", "loop": "true", "fill": "0.123456789012345", "seed": "4294967295"}
+    )  # fmt: skip
+    stored = to_stored(settings)
+    assert set(stored) == {option.key for option in OPTIONS.values()}
+    assert (stored["record-size"], stored["loop"], stored["queues"], stored["output"]) == (
+        "1000001 B",
+        "true",
+        "2",
+        None,
+    )
+    assert form.unpack(form.pack(settings), Settings) == settings
+    with pytest.raises(ValueError, match="0"):
+        from_stored({"queues": "0"}, Settings)
+
+
+def test_values_survive_storing():
+    with closing(open_trace(Path(__file__).parents[2] / "fixtures" / "format-1.qmon")) as watched:
+        started, findings = Started(watched.history.setup, 5.0), watched._findings
+    for value in (started, findings, Finished("stopped")):
+        assert form.unpack(form.pack(value), type(value)) == value
+    error = form.unpack(form.pack(Finished("error", BadInput("No."))), Finished).error
+    assert (type(error), str(error)) == (BadInput, "No.")
+
+    totals = Totals(packets=PacketCounts(5, 1, 2), unwritten=7)
+    totals.latency_ns.add(np.array([1e3, 1e6]), np.array([9, 1]))
+    again = form.unpack(form.pack(Report(time_ns=9, totals=totals)), Report).totals
+    assert again.latency_ns.quantile(0.5) == totals.latency_ns.quantile(0.5) == pytest.approx(1e3, rel=0.02)
+    assert replace(again, latency_ns=totals.latency_ns, deadline_used=totals.deadline_used) == totals
