@@ -19,7 +19,8 @@ import pyopencl as cl
 
 from qmon.model.errors import QmonError
 from qmon.model.messages import ExternalTraceInfo, Finished, Notice, Report, Totals
-from qmon.model.observation import Overlap, PassiveClock
+from qmon.model.overlap import Overlap
+from qmon.model.program.clock import PassiveClock
 from qmon.model.ring.buffers import Ledger
 from qmon.model.trace import COMMAND, LOSS, NONE, Outcome, Rows, Stage, StageKind, to_rows
 from qmon.model.units import counted
@@ -31,7 +32,6 @@ _LOOK_S = 0.05
 _TURN = 64  # events between two offers of the interpreter lock to the host
 _DRAIN_S = 1
 _CLOSE_S = 10
-_LATE_NS = 1_000_000_000  # a blocking call is handed over only after it has run
 _NEWS_NS = 10_000_000_000
 _MAX_OVERRUNS = 4096  # between two looks; further ones are joined to the last
 _MAX_STAGES, _MAX_QUEUES, _MAX_NAME = 1000, 256, 200
@@ -275,17 +275,16 @@ class TraceWriter:
             self.writer.add_detail(replace(report, time_ns=report.since_ns))
             report = replace(report, detailed=False)
         self.writer.add_report(report)
-        self._overlap.add(commands["start"], commands["end"])
+        self._overlap.add(commands)
         if self.left_out != self._told and now_ns >= self._news_ns:
             self._news_ns = now_ns + _NEWS_NS
             self._tell()
         if now_ns >= self._commit_ns:
             self._commit_ns = now_ns + round(COMMIT_S * 1e9)
-            self._put_overlap(settled_ns - _LATE_NS)
+            self._put_overlap()
             self.writer.commit()
 
-    def _put_overlap(self, until_ns: int) -> None:
-        self._overlap.settle(until_ns)
+    def _put_overlap(self) -> None:
         self.writer.put("overlap", (self._overlap.busy_ns, self._overlap.overlapped_ns))
 
     def _tell(self) -> None:
@@ -299,6 +298,6 @@ class TraceWriter:
     def finish(self, unfinished: int) -> None:
         self.left_out["the command had not finished when the tracer closed."] = unfinished
         self._tell()
-        self._put_overlap(self._report.time_ns + _LATE_NS)
+        self._put_overlap()
         self.writer.add_event(Finished("tracer closed"))
         self.writer.close()

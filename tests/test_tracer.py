@@ -8,8 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from qmon.analysis.history.intervals import concurrency
-from qmon.model.observation import Overlap, PassiveClock
+from qmon.model.program.clock import PassiveClock
 from qmon.model.trace import NONE
 from qmon.station.views.opening import open_trace
 from qmon.tracer import Tracer
@@ -158,16 +157,3 @@ def test_the_clock_follows_drift_and_keeps_the_order():
         ends_ns += mapped[:, 2:].ravel().tolist()
     assert np.abs(mapped - host_ns).max() < 60_000  # left alone, the drift would be 2 ms
     assert (np.diff(ends_ns) >= 0).all()
-
-
-def test_overlap_in_steps_equals_the_analysis_of_the_whole():
-    random, overlap = np.random.default_rng(1), Overlap()
-    rows = np.zeros(500, [("start", np.int64), ("end", np.int64)])
-    rows["start"] = np.sort(random.integers(0, 100_000, 500))
-    rows["end"] = rows["start"] + random.integers(0, 400, 500)
-    for part in np.split(rows, 10):
-        overlap.add(part["start"], part["end"])
-        overlap.settle(int(part["start"][-1]))
-    overlap.settle(200_000)
-    running = concurrency(rows, 0, 200_000)
-    assert (overlap.busy_ns, overlap.overlapped_ns) == (running[1:].sum(), running[2:].sum())

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.analysis.history.detail import Slice
-from qmon.analysis.history.intervals import Track, concurrency
+from qmon.analysis.history.intervals import Track
+from qmon.model.overlap import busy_and_overlapped_ns
 from qmon.model.ring.schedule import NEVER
 from qmon.model.trace import NONE, Activity
 
@@ -47,11 +48,11 @@ def measure_load(piece: Slice) -> Load:
     def running_share(which: NDArray[np.bool_]) -> float:
         return share(Track(commands["start"][which], commands["end"][which]))
 
-    stage, running = commands["stage"], concurrency(commands, *window)
-    kind, busy_ns = np.array([one.kind for one in piece.stages], str), int(running[1:].sum())
+    stage, kind = commands["stage"], np.array([one.kind for one in piece.stages], str)
+    busy_ns, overlapped_ns = busy_and_overlapped_ns(commands["start"].clip(*window), commands["end"].clip(*window))
     return Load(
         busy_ns / max(1, piece.end_ns - piece.start_ns),
-        int(running[2:].sum()) / busy_ns if busy_ns else None,
+        overlapped_ns / busy_ns if busy_ns else None,
         {one: running_share(stage == one) for one in np.unique(stage).tolist()},
         {one: running_share((kind == one)[stage]) for one in ("upload", "kernel", "download")},
         {one: share(host_track(piece, (one,), *window)) for one in Activity},

@@ -20,6 +20,7 @@ class DeviceClock:
 
     def __init__(self, device: Device) -> None:
         self.fit = ClockFit()
+        self.latest = (0, 0, 0)  # the tightest of the last readings: the device's, and the host's before and after
         self._queue = device.queue()
         self._pending: deque[tuple[cl.Event, int, int]] = deque()
         self._sampled_ns = 0
@@ -28,10 +29,7 @@ class DeviceClock:
         if not marker.profile.queued:  # Intel's CPU runtime stamps only real commands
             memory = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 4)
             self._mark = partial(cl.enqueue_fill_buffer, self._queue, memory, np.zeros(1, np.uint32), 0, 4)
-        for _ in range(4):
-            self._bracket()
-        self._queue.finish()
-        self.update()
+        self.measure()
 
     def _bracket(self) -> None:
         for _ in range(3):
@@ -41,13 +39,24 @@ class DeviceClock:
         self._queue.flush()
         self._sampled_ns = perf_counter_ns()
 
-    def update(self) -> None:
-        """Never waits: a marker's stamp is read on a later call, once the marker has finished."""
+    def _collect(self) -> None:
         brackets = []
         while self._pending and is_complete(self._pending[0][0]):
             marker, before_ns, after_ns = self._pending.popleft()
             brackets.append((marker.get_profiling_info(cl.profiling_info.QUEUED), before_ns, after_ns))
         if brackets:
-            self.fit.add(*min(brackets, key=lambda bracket: bracket[2] - bracket[1]))
+            self.latest = min(brackets, key=lambda bracket: bracket[2] - bracket[1])
+            self.fit.add(*self.latest)
+
+    def measure(self) -> None:
+        """Takes a reading now, and waits for it."""
+        for _ in range(4):
+            self._bracket()
+        self._queue.finish()
+        self._collect()
+
+    def update(self) -> None:
+        """Never waits: a marker's stamp is read on a later call, once the marker has finished."""
+        self._collect()
         if perf_counter_ns() - self._sampled_ns > _INTERVAL_NS and len(self._pending) < _MAX_PENDING:
             self._bracket()

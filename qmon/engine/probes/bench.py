@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from threading import Timer
 from time import perf_counter_ns
 from typing import Any
@@ -13,10 +12,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import check_memory, host_blocks
 from qmon.engine.opencl.native import loader
-from qmon.model.clock_fit import ClockFit
 from qmon.model.files import KERNELS, read_text
 from qmon.model.measurements import Command, Kind, Trial
 
@@ -39,7 +38,7 @@ class Bench:
         check_memory(device, 2 * size, 3 * size, 4 * size, 0)
         # Made in a row and first, since drivers deal their hardware queues out in turn.
         self.queues = [device.queue() for _ in range(QUEUES)]
-        self._clock = ClockFit()
+        self._clock = DeviceClock(device)
         self.brackets: list[tuple[int, int, int]] = []
         self._host = {pinned: host_blocks(self.queues[0], size, 2, pinned) for pinned in (True, False)}
         self._buffers = [self.buffer(size), self.buffer(size)]
@@ -82,20 +81,8 @@ class Bench:
         self.bracket()
 
     def bracket(self) -> None:
-        """Keeps the tightest of some readings of the device's clock between two of the host's."""
-        queue, readings = self.queues[0], []
-        self.kernel(0, 0)
-        launch = partial(cl.enqueue_nd_range_kernel, queue, self._spin, (1,), (1,))
-        # A marker is the quicker to enqueue, but Intel's CPU runtime gives it a QUEUED stamp of 0.
-        for enqueue in (partial(cl.enqueue_marker, queue), launch) * 8:
-            before_ns = perf_counter_ns()
-            event = enqueue()
-            readings.append((event, before_ns, perf_counter_ns()))
-        queue.finish()
-        self.drain()
-        stamped = ((event.profile.queued, before_ns, after_ns) for event, before_ns, after_ns in readings)
-        self.brackets.append(min(stamped, key=lambda one: (not one[0], one[2] - one[1])))
-        self._clock.add(*self.brackets[-1])
+        self._clock.measure()
+        self.brackets.append(self._clock.latest)
 
     def buffer(self, nbytes: int, pinned: bool = False) -> cl.Buffer:
         return cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | pinned * cl.mem_flags.ALLOC_HOST_PTR, nbytes)
@@ -179,7 +166,7 @@ class Bench:
         for command, event in self.drain():
             if event is not None:
                 stamps = np.array([event.profile.start, event.profile.end], np.int64)
-                start_ns, end_ns = self._clock.to_host(stamps).tolist()
+                start_ns, end_ns = self._clock.fit.to_host(stamps).tolist()
                 command = replace(command, start_ns=start_ns, end_ns=end_ns)
             commands.append(command)
         return tuple(commands)

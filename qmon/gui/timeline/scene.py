@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QPointF, QRectF
 
+from qmon.analysis.explain.path import ACTIVITY_WORDS
 from qmon.analysis.explain.waits import Cause, Waits, explain
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
@@ -188,7 +189,7 @@ class Scene:
         self._add_idle(idle[history.detail.missing.covered(idle["start"], idle["end"]) == 0])
 
     def _add_spans(self, spans: Rows) -> None:
-        looks = {one.value: (one.name.lower(), self.theme.activity(one)) for one in Activity}
+        looks = {one.value: (one.name.lower(), self.theme.activity(one)) for one in ACTIVITY_WORDS}
         for span in spans:
             record, _, queue, _, activity, start_ns, end_ns = span.item()
             gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]

@@ -1,4 +1,4 @@
-"""Arithmetic for watching a program from inside it, with no say in what it enqueues."""
+"""Putting a device's stamps on the host's clock, with no say in what the program enqueues."""
 
 from collections import deque
 
@@ -9,7 +9,6 @@ from qmon.model.trace import Times
 _SLEW = 500e-6  # far above any drift between two crystals
 _ESTIMATES = 40
 _KNOTS = 1200
-_MAX_CARRIED = 200_000
 
 
 class PassiveClock:
@@ -38,27 +37,3 @@ class PassiveClock:
         knots_ns, offsets_ns = np.array(self._knots).T
         host_ns: Times = stamps + np.rint(np.interp(stamps, knots_ns, offsets_ns)).astype(np.int64)
         return host_ns
-
-
-class Overlap:
-    """How long one command or more ran, and two or more."""
-
-    def __init__(self) -> None:
-        self.busy_ns = self.overlapped_ns = self._until_ns = 0
-        self._carried = [np.empty((2, 0), np.int64)]
-
-    def add(self, starts: Times, ends: Times) -> None:
-        self._carried.append(np.array([starts, ends]))
-
-    def settle(self, until_ns: int) -> None:
-        """Count up to a moment before which no further command is expected to have started."""
-        spans = np.concatenate(self._carried, axis=1)
-        if spans.shape[1] > _MAX_CARRIED:
-            until_ns = max(until_ns, int(np.median(spans[1])))
-        until_ns = max(until_ns, self._until_ns)
-        times = np.clip(spans, self._until_ns, until_ns).ravel()
-        order = np.argsort(times, kind="stable")
-        running, lengths = np.cumsum(np.where(order < spans.shape[1], 1, -1))[:-1], np.diff(times[order])
-        self.busy_ns += int(lengths[running > 0].sum())
-        self.overlapped_ns += int(lengths[running > 1].sum())
-        self._carried, self._until_ns = [spans[:, spans[1] > until_ns]], until_ns

@@ -1,0 +1,1 @@
+"""Figures and advice for other programs."""

@@ -1,0 +1,45 @@
+"""Another program's rates, in the forms that the summary and the status use."""
+
+from typing import Any
+
+from qmon.analysis.history.history import History
+from qmon.model.program.info import Program
+from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
+
+_RATE_WINDOW_NS = 1_000_000_000
+
+
+def current_rates(history: History, program: Program) -> tuple[float | None, float | None]:
+    """Records and uploaded bytes a second: lately while the program runs, and overall once it has ended."""
+    pace, end_ns = program.pace, history.report.settled_ns
+    if history.finished or not pace.records:
+        return pace.per_s(pace.records), pace.per_s(pace.uploaded_bytes)
+    per_s = history.trends.rate("processed", end_ns - max(_RATE_WINDOW_NS, round(3 * history.period_ns)), end_ns)
+    return per_s, per_s * pace.uploaded_bytes / pace.records if per_s is not None and pace.uploaded_bytes else None
+
+
+def program_summary(program: Program) -> dict[str, Any]:
+    """The keys of a summary that are worked out in another way for another program, or that only it has."""
+    pace = program.pace
+    return {
+        "records_per_s": pace.per_s(pace.records),
+        "bytes_per_s": pace.per_s(pace.uploaded_bytes),
+        "download_bytes_per_s": pace.per_s(pace.downloaded_bytes),
+        "cycle_commands": round(pace.commands / pace.records) if pace.records else None,
+        "missed_calls": program.missed,
+    }
+
+
+def program_words(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    per_s, up, down = summary["records_per_s"], summary["bytes_per_s"], summary["download_bytes_per_s"]
+    rates = [
+        per_s and f"{format_rate(per_s)} records/s",
+        up and f"{format_byte_rate(up)} up",
+        down and f"{format_byte_rate(down)} down",
+    ]
+    rows = [("Throughput", ", ".join(filter(None, rates)))]
+    if per_s:
+        rows.append(("Cycle", f"{counted(summary['cycle_commands'], 'command')} every {format_ns(1e9 / per_s)}"))
+    if summary["missed_calls"]:
+        rows.append(("Missed", f"{counted(summary['missed_calls'], 'call')} could not be recorded."))
+    return rows
