@@ -5,9 +5,11 @@ import sys
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
-        from qmon.station import helper
+        from qmon.station.spawn import HELPER_FLAG
 
-        if sys.argv[1:2] == [helper.HELPER_FLAG]:
+        if sys.argv[1:2] == [HELPER_FLAG]:
+            from qmon.station import helper
+
             helper.main(int(sys.argv[2]))
         from qmon.cli import app
 

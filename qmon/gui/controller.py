@@ -20,6 +20,8 @@ from qmon.model.messages import (
     Message,
     Notice,
     Refused,
+    RunEvent,
+    RunRequest,
     SettingsAccepted,
     Started,
     Totals,
@@ -44,6 +46,7 @@ class Controller(QObject):
     updated = Signal()  # the history
     failed = Signal(str)
     noticed = Signal(str)
+    heard = Signal(object)  # a RunEvent
 
     def __init__(self, settings: Settings, ask: Callable[[str, str], bool]) -> None:
         super().__init__()
@@ -217,6 +220,10 @@ class Controller(QObject):
         if self.undo_steps:
             self.apply(replace(self.settings, **self.undo_steps.pop()))  # type: ignore[arg-type]
 
+    def send(self, request: RunRequest) -> None:
+        if self.session:
+            self.session.send(request)
+
     def acknowledge(self) -> None:
         self.acknowledged = self.watched.history.totals
         self.updated.emit()
@@ -257,6 +264,8 @@ class Controller(QObject):
                 self.failed.emit(f"The change was refused, and the run goes on. {reason}")
             case Finished(error=error) if error is not None:
                 self.failed.emit(str(error))
+            case RunEvent():
+                self.heard.emit(message)
             case Changed():
                 self.failed.emit(self._alarm or "")
         if self._vetting and isinstance(message, SettingsAccepted | Refused) and message.settings == self.settings:

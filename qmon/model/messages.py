@@ -226,7 +226,17 @@ class Measurement:
     """The base of what an examination sends."""
 
 
-Request = Start | Change | Stop | ListDevices | Examine
+@dataclass(frozen=True, slots=True)
+class RunRequest:
+    """The base of requests that any window may make of the running engine. A station passes them on as they are."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunEvent:
+    """The base of the engine's answers to those. Every window hears them, and a history keeps the latest of a type."""
+
+
+Request = Start | Change | Stop | ListDevices | Examine | RunRequest
 Message = (
     Devices
     | Measurement
@@ -238,5 +248,6 @@ Message = (
     | SettingsAccepted
     | Notice
     | Note
+    | RunEvent
     | Finished
 )

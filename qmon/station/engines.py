@@ -7,19 +7,20 @@ import signal
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Lock, Thread
 
-import qmon
 from qmon.model.errors import Failure
 from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Message, Request, Stop
-from qmon.station.helper import HELPER_FLAG
+from qmon.station.link.channel import BadMessage, Channel
 from qmon.station.mailbox import Mailbox
+from qmon.station.spawn import HELPER_FLAG, describe_exit, spawn
+from qmon.station.spawn import own_command as own_command
 
 _CLOSE_S = 4
 _LIST_S = 60
+_CRASHES = {getattr(signal, name, None) for name in ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP")}
 
 
 class Engine(ABC):
@@ -48,43 +49,20 @@ class Engine(ABC):
     def close(self) -> None: ...
 
 
-@contextlib.contextmanager
-def _interrupts_blocked() -> Iterator[None]:
-    """A child keeps the mask, so Ctrl-C cannot end it before it has had time to ignore that."""
-    if sys.platform == "win32":
-        yield
-    else:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            yield
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def own_command(*arguments: str) -> list[str]:
-    """A command line that starts this very qmon, and finds no module that happens to lie in the working folder."""
-    if getattr(sys, "frozen", False):
-        return [sys.executable, *arguments]
-    start = (
-        f"import sys; sys.path.append({str(Path(qmon.__file__).parents[1])!r}); from qmon.__main__ import main; main()"
-    )
-    return [sys.executable, "-P", "-c", start, *arguments]
-
-
 def _spawn(handle: int) -> "subprocess.Popen[bytes]":
-    """Unlike `multiprocessing`, this leaves the child its standard input."""
-    command = own_command(HELPER_FLAG, str(handle))
     # A kernel's printf must not land in the JSON on standard output.
     output = 2 if sys.stderr else subprocess.DEVNULL
     # glibc gives each short-lived thread another heap, and every one of them keeps the most that it ever held.
     environment = {"MALLOC_ARENA_MAX": "2"} | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    with _interrupts_blocked():
-        if sys.platform == "win32":
-            os.set_handle_inheritable(handle, True)
-            startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})
-            flags = subprocess.CREATE_NEW_PROCESS_GROUP
-            return subprocess.Popen(command, stdout=output, env=environment, startupinfo=startup, creationflags=flags)
-        return subprocess.Popen(command, stdout=output, env=environment, pass_fds=[handle])
+    return spawn(HELPER_FLAG, handle, stdout=output, env=environment)
+
+
+def _why_it_died(status: int) -> str:
+    crashed = status >= 0 or -status in _CRASHES
+    advice = "If it runs your own kernels, check their indexing; then start again."
+    if not crashed:
+        advice = "Another program ended it, or the system did for want of memory."
+    return f"The engine died ({describe_exit(status)}). {advice}"
 
 
 class ProcessEngine(Engine):
@@ -92,7 +70,8 @@ class ProcessEngine(Engine):
 
     def __init__(self) -> None:
         super().__init__()
-        self._channel, theirs = multiprocessing.Pipe()
+        ours, theirs = multiprocessing.Pipe()
+        self._channel = Channel(ours)
         with theirs:
             self.process = _spawn(theirs.fileno())
         self._reason: str | None = None
@@ -101,14 +80,16 @@ class ProcessEngine(Engine):
         self._reader.start()
 
     def _read(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
+        try:
             while True:
-                self._receive(self._channel.recv())
+                self._receive(self._channel.receive())
+        except BadMessage as error:
+            self.kill(f"The engine was given up, since {error}. Please report this.")
+        except (EOFError, OSError):
+            pass
         status = self.process.wait()
         self.alive = False
-        cause = f"signal {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
-        died = f"The engine died ({cause}). If it runs your own kernels, check their indexing; then start again."
-        self._receive(Finished("error", Failure(self._reason or died)))
+        self._receive(Finished("error", Failure(self._reason or _why_it_died(status))))
 
     def send(self, request: Request | None) -> None:
         with self._sending, contextlib.suppress(OSError):  # the reader reports a dead engine

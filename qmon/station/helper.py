@@ -5,59 +5,68 @@ import os
 import signal
 import sys
 import time
-from multiprocessing import connection
+import traceback
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
 
-from qmon.model.messages import Finished, Request, Stop
+from qmon.model.messages import Changed, Finished, Request, Started, Stop
+from qmon.station.link.channel import Channel
 from qmon.station.mailbox import Mailbox
+from qmon.station.spawn import inherited_pipe, take_signals
 
-HELPER_FLAG = "--helper-process"
 _SWITCH_INTERVAL_S = 1e-4
-_LAST_DRAIN_S = 3
+_MARGIN_S = 3
 _LAST = Finished("closed")
 
 
-def _listen(channel: Any, requests: SimpleQueue[Request | None]) -> None:
-    try:
-        while (request := channel.recv()) is not None:
-            requests.put(request)
-    except (EOFError, OSError):
-        pass
-    requests.put(Stop())
-    requests.put(None)
-    time.sleep(_LAST_DRAIN_S)  # for the output file to be closed, unless the device hangs
-    os._exit(1)
+class _Carrier:
+    def __init__(self, channel: Channel) -> None:
+        self.requests: SimpleQueue[Request | None] = SimpleQueue()
+        self.outbox = Mailbox()
+        self._channel = channel
+        self._spoken = 0
+        self._patience_s = 0.0
 
+    def listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while (request := self._channel.receive()) is not None:
+                self.requests.put(request)
+        self.requests.put(Stop())
+        self.requests.put(None)
+        # Even with no one left to tell, the ring drains and the output is closed, for as long as the engine reports.
+        spoken = None
+        while spoken != self._spoken:
+            spoken = self._spoken
+            time.sleep(self._patience_s + _MARGIN_S)
+        os._exit(1)
 
-def _speak(channel: Any, outbox: Mailbox) -> None:
-    try:
-        while (message := outbox.get(None)) is not _LAST:
-            channel.send(message)
-    except OSError:
-        pass  # the listener sees the same closed channel
+    def speak(self) -> None:
+        while (message := self.outbox.get(None)) is not _LAST:
+            self._spoken += 1
+            if isinstance(message, Started | Changed):
+                self._patience_s = message.setup.patience_s
+            try:
+                self._channel.send(message)
+            except OSError:
+                pass  # the listener sees the same closed channel
+            except TypeError:  # it cannot be encoded, and the station must not wait for it
+                traceback.print_exc()
+                os._exit(1)
 
 
 def main(handle: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    if sys.platform == "win32":
-        channel = connection.PipeConnection(handle)
-    else:
-        os.set_inheritable(handle, False)
-        channel = connection.Connection(handle)
-    requests: SimpleQueue[Request | None] = SimpleQueue()
-    # A service manager signals the whole group, and the ring must still drain.
-    signal.signal(signal.SIGTERM, lambda number, frame: requests.put(Stop()))
-    outbox = Mailbox()
-    Thread(target=_listen, args=(channel, requests), daemon=True).start()
-    speaker = Thread(target=_speak, args=(channel, outbox), daemon=True)
+    carrier = _Carrier(Channel(inherited_pipe(handle)))
+    # A service manager signals the whole group, and the ring must still drain. A terminal's signals are the station's.
+    take_signals(lambda number: carrier.requests.put(Stop()) if number == signal.SIGTERM else None)
+    Thread(target=carrier.listen, daemon=True).start()
+    speaker = Thread(target=carrier.speak, daemon=True)
     speaker.start()
     from qmon.station.wiring import serve  # loads the driver, which is what can crash or hang
 
     gc.freeze()  # a full collection of the imported modules would stall the ring for milliseconds
-    serve(requests, outbox.put)
-    outbox.put(_LAST)
+    serve(carrier.requests, carrier.outbox.put)
+    carrier.outbox.put(_LAST)
     speaker.join()
     os._exit(0)  # a driver's own clean-up can wait for ever for a hung kernel

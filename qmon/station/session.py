@@ -13,7 +13,7 @@ from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import Summary, summarise
 from qmon.model.errors import BadInput
-from qmon.model.messages import Change, Changed, Finished, Message, Note, Notice, Refused, Start, Stop
+from qmon.model.messages import Change, Changed, Finished, Message, Note, Notice, Refused, RunRequest, Start, Stop
 from qmon.model.settings import Settings
 from qmon.station.engines import Engine, start_engine
 from qmon.station.recorder import Journal, Recorder, claim_for_run
@@ -25,6 +25,7 @@ THREAD_WARNING = "The engine shares this process, so painting and analysis can t
 _PUMP_S = 0.03
 _LONGEST_LOOK_S = 0.25
 _SILENCE_MARGIN_S = 2
+_LONGEST_START_S = 60
 
 
 def _with_trigger(settings: Settings, of: Settings) -> Settings:
@@ -106,6 +107,9 @@ class Session(RunView):
     def vet(self, settings: Settings) -> None:
         """Ask whether a new run could start with these. `SettingsAccepted` or `Refused` follows, unless it ends."""
         self.engine.send(Change(settings, vets=True))
+
+    def send(self, request: RunRequest) -> None:
+        self.engine.send(request)
 
     def set_trigger(self, settings: Settings) -> None:
         """Take over the trigger's options from these settings. Raises BadInput if the folder cannot be used."""
@@ -204,7 +208,12 @@ class Session(RunView):
         elapsed_s, self._looked_s = self._clock() - self._looked_s, self._clock()
         self._silent_s = 0 if heard else self._silent_s + min(elapsed_s, _LONGEST_LOOK_S)
         setup = self.history.setup
-        if self.running and setup and self.engine.alive and self._silent_s > setup.patience_s + _SILENCE_MARGIN_S:
+        if not (self.running and self.engine.alive):
+            return
+        if setup is None:
+            if self.stopping and self._silent_s > _LONGEST_START_S:
+                self.engine.kill(f"The run was stopped, and had still not started after {self._silent_s:.0f} s.")
+        elif self._silent_s > setup.patience_s + _SILENCE_MARGIN_S:
             self.engine.kill(
                 f"The engine has not answered for {self._silent_s:.0f} s, and was given up. "
                 "Look for an endless loop in the kernels, or raise hang-timeout."

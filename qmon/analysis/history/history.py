@@ -19,6 +19,7 @@ from qmon.model.messages import (
     Notice,
     Refused,
     Report,
+    RunEvent,
     Setup,
     Started,
     Totals,
@@ -49,6 +50,7 @@ class History:
         self.wall_time_s: float | None = None  # when the run began
         self.report = Report()  # the latest
         self.finished: Finished | None = None
+        self.latest: dict[type[RunEvent], RunEvent] = {}
         self.log: deque[Entry] = deque(maxlen=_MAX_ENTRIES)
         self.detail, self.trends, self.episodes = Detail(max_rows), Trends(), Episodes()
         self.signal, self.pressure = Signal(), Pressure()
@@ -124,6 +126,8 @@ class History:
                 self.log.append(Entry(self.now_ns, "notice", text))
             case Note(time_ns, text):
                 self.log.append(Entry(time_ns, "note", text))
+            case RunEvent():
+                self.latest[type(message)] = message
             case Finished(ended, error):
                 self.finished = message
                 self.totals.ledger.abort()  # a dead engine could not do so itself
