@@ -7,6 +7,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
+from qmon.model.stream import PacketCounts
 from qmon.model.units import counted, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000
@@ -25,6 +26,7 @@ class State(StrEnum):
     DATA_LOST = "DATA LOST"
     NO_DATA = "NO DATA"
     NO_ANSWER = "NO ANSWER"
+    STALE = "STALE"  # the link to the station is broken
     WATCHING = "WATCHING"
     STOPPED = "STOPPED"
     FAILED = "FAILED"
@@ -52,7 +54,17 @@ def headroom(totals: Totals, since: Totals | None = None) -> float | None:
 
 def losses(history: History) -> int:
     """What the operator acknowledges: a number that rises whenever anything is lost."""
-    return history.totals.ledger.lost + history.totals.holed + (history.totals.lost_upstream or 0)
+    return history.totals.ledger.lost + upstream_losses(history.totals)
+
+
+def upstream_losses(totals: Totals) -> int:
+    """A number that rises whenever data goes missing before the ring."""
+    return totals.holed + (totals.lost_upstream or 0) + (totals.packets.lost if totals.packets else 0)
+
+
+def lost_packets(totals: Totals) -> int | None:
+    """Where packets are numbered, `lost_upstream` includes those that the socket dropped."""
+    return max(totals.lost_upstream or 0, totals.packets.lost) if totals.packets else totals.lost_upstream
 
 
 def status(history: History, acknowledged: Totals | None = None) -> Status:
@@ -74,7 +86,7 @@ def status(history: History, acknowledged: Totals | None = None) -> Status:
     return Status(
         state, reason, rates[0], None if rates[0] is None else rates[0] * setup.record_bytes, rates[1],
         headroom(totals, since), totals.latency_ns.quantile(0.99, since.latency_ns if since else None),
-        totals.ledger.lost, totals.lost_upstream,
+        totals.ledger.lost, lost_packets(totals),
     )  # fmt: skip
 
 
@@ -87,10 +99,8 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         when = f". Ended: {finished.ended}" if finished else f", the last {format_ns(ago_ns)} ago" * (ago_ns > 2e9)
         since = " since the last acknowledgement" if acknowledged.ledger.lost else ""
         return State.OVERRUN, f"{counted(lost, 'record')} lost{since}{when}."
-    if lost := (totals.lost_upstream or 0) - (acknowledged.lost_upstream or 0):
-        return State.DATA_LOST, f"{counted(lost, 'packet')} lost before reaching qmon."
-    if holed := totals.holed - acknowledged.holed:
-        return State.DATA_LOST, f"Data is missing from {counted(holed, 'record')}."
+    if missing := describe_upstream(totals, acknowledged):
+        return State.DATA_LOST, missing
     if finished:
         clean = setup and totals.ledger.processed and not losses(history)
         return State.STOPPED, f"Ended: {finished.ended}." + (" No record was lost." if clean else "")
@@ -105,6 +115,20 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     if risk := _risk(history):
         return State.AT_RISK, risk
     return State.KEEPING_UP, ""
+
+
+def describe_upstream(totals: Totals, since: Totals) -> str:
+    """A sentence if data has gone missing before the ring."""
+    packets, earlier = totals.packets or PacketCounts(), since.packets or PacketCounts()
+    if lost := (packets.socket_dropped or 0) - (earlier.socket_dropped or 0):
+        return f"{counted(lost, 'packet')} lost in this host's socket buffer."
+    if lost := (totals.lost_upstream or 0) - (since.lost_upstream or 0):
+        return f"{counted(lost, 'packet')} lost before reaching qmon."
+    if lost := packets.unplaced - earlier.unplaced:
+        return f"{counted(lost, 'packet')} discarded for want of a usable header or number."
+    if holed := totals.holed - since.holed:
+        return f"Data is missing from {counted(holed, 'record')}."
+    return ""
 
 
 def _silence(history: History) -> str:

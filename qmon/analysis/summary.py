@@ -65,9 +65,10 @@ def summarise(history: History, assessment: Assessment) -> Summary:
 
 
 def lost_anything(summary: Summary) -> bool:
-    return any(summary["records"][name] for name in _COUNTS[2:]) or bool(
-        summary["lost_upstream"] or summary["holed_records"]
-    )
+    counts = [summary["lost_upstream"], summary["holed_records"], *(summary["records"][name] for name in _COUNTS[2:])]
+    if packets := summary["packets"]:
+        counts += [packets["socket_dropped"], packets["unplaced"]]
+    return any(counts)
 
 
 def in_words(summary: Summary) -> list[tuple[str, str]]:

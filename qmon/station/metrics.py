@@ -16,6 +16,11 @@ from qmon.model.messages import Changed, Finished, Message, Report, Setup, Start
 
 _RECENT_S = 15  # a usual scrape interval, so that no slow record falls between two looks
 _OUTCOMES = ("processed", "dropped", "overwritten", "aborted")
+_PACKETS = {
+    "received": "Packets that were read from the socket.",
+    "discarded": "Received packets that are in no record.",
+    "socket_dropped": "Packets that this host dropped, since the socket's buffer was full.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +92,10 @@ class Metrics(Collector):
             yield CounterMetricFamily("qmon_records_holed", "Processed records that lack some data.", totals.holed)
             if totals.lost_upstream is not None:
                 yield CounterMetricFamily("qmon_lost_upstream", "Packets that never arrived.", totals.lost_upstream)
+            if packets := totals.packets:
+                for name, text in _PACKETS.items():
+                    if (count := getattr(packets, name)) is not None:
+                        yield CounterMetricFamily(f"qmon_packets_{name}", text, count)
             if not finished:
                 length_s, records = (report.time_ns - since_ns) / 1e9, ledger.processed - earlier.ledger.processed
                 gauges["records_per_second"] = "Processed lately.", records / length_s if length_s else None
