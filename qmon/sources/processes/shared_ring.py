@@ -1,0 +1,288 @@
+"""The reading side of a ring that `qmon.ring.Writer` or qmon_ring.h fills. docs/shared-ring.md gives the protocol."""
+
+import itertools
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon import ring
+from qmon.model.errors import BadInput, Failure
+from qmon.model.samples import SampleFormat
+from qmon.model.settings import Settings
+from qmon.model.shared_ring import SharedRing, Span
+from qmon.model.source import SourceInfo
+from qmon.sources.assembler import check_header
+from qmon.sources.describe import describe
+
+_CATCH_UP_NS = 500_000_000
+_LOOK_NS = 100_000_000  # between looks at whether a silent writer is still there
+_NUMBER, _WRITER, _CLAIMED, _PUBLISHED = range(ring.LABEL_WORDS)
+_NO_TIMES = np.empty(0, np.int64)
+
+
+class RingReader(SharedRing):
+    """Holds the ring's name from the moment that it is opened, so that even a writer's briefest visit is not missed.
+
+    The other program can write anything into the memory, so every counter and label is checked before it is used.
+    """
+
+    def __init__(self, settings: Settings, clock: Callable[[], int] = time.perf_counter_ns) -> None:
+        self._settings, self._name, self._clock = settings, settings.source, clock
+        try:
+            self._path = ring.path_of(self._name.removeprefix("shm:"))
+        except ValueError as error:
+            raise BadInput(f"Cannot open the source: {error}.") from None
+        self._notices: deque[str] = deque()
+        self._barrier = ring.Barrier()
+        self._mapped = self._closed = False
+        self._file = self._join()
+
+    def _join(self) -> ring.RingFile:
+        while True:
+            try:
+                with ring.RingFile.joining(self._path, ring.READER_LOCK) as file:
+                    if self._settings.loop:
+                        file.lock(ring.LOOP_LOCK)
+                    if not file.description():
+                        return file
+                    if file.is_held(ring.WRITER_LOCK):
+                        self._map(file)
+                        return file
+                    try:
+                        self._checked(file)
+                    finally:
+                        file.remove()  # a killed writer left it, and its records are not this run's
+            except FileExistsError:
+                raise BadInput(f"Another qmon reads {self._name} already. Stop it, or attach to it.") from None
+            file.close()
+
+    def _checked(self, file: ring.RingFile) -> tuple[ring.Layout, memoryview]:
+        try:
+            layout, memory = file.map()
+        except ValueError as error:
+            raise BadInput(self._refusal(str(error))) from None
+        return layout, memoryview(memory)
+
+    def _refusal(self, reason: str) -> str:
+        return f"The ring {self._name} is damaged or is not one that qmon can read: {reason}. Restart its writer."
+
+    def _map(self, file: ring.RingFile) -> None:
+        layout, memory = self._checked(file)
+        self._words = memory.cast("Q")
+        self._position = self._released = self._words[ring.RELEASED]
+        if not 0 <= self._words[ring.PUBLISHED] - self._position <= layout.slots:
+            raise BadInput(self._refusal("its counters disagree"))
+        self._layout, self._description, self._header = layout, file.description(), memory[: ring.DESCRIPTION_BYTES]
+        self._labels = np.ndarray((layout.slots, ring.LABEL_WORDS), np.int64, memory, 8 * ring.LABELS)
+        self.records = np.frombuffer(memory, np.uint8, offset=layout.records_offset)
+        self.slots, self.record_bytes, self._total_bytes = layout.slots, layout.record_bytes, layout.total_bytes
+        self.info = _describe(self._settings, layout)
+        self._mapped = True
+
+    def wait_until_ready(self, timeout_s: float) -> bool:
+        end_s = time.monotonic() + timeout_s
+        while True:
+            self._look_for_writer()
+            if self._mapped or time.monotonic() >= end_s:
+                return self._mapped
+            time.sleep(0.005)
+
+    def _look_for_writer(self) -> None:
+        file = self._file
+        if self._mapped:
+            return
+        if file.description():
+            if file.lock(ring.GUARD_LOCK):  # else the writer is still making it
+                try:
+                    if file.description():
+                        self._map(file)
+                finally:
+                    file.unlock(ring.GUARD_LOCK)
+        elif not file.is_linked():
+            try:
+                self._file = self._join()
+            except OSError as error:
+                raise Failure(f"Cannot open {self._path} again: {error.strerror}. Check its folder.") from None
+            file.close()
+
+    def start(self) -> int:
+        self._check_header()
+        self._started_ns = self._looked_ns = self._clock()
+        self._backlog_end = self._words[ring.PUBLISHED]
+        # The ring counts its drops from its creation, and so do these.
+        self._drops_at_start = self._words[ring.DROPPED]
+        self._drops_seen = 0
+        self._drops_excused: int | None = None  # all of them, until qmon is ready
+        self._writer: int | None = None  # of the last record
+        self._gap_pending = self._writer_is_gone = False
+        self._become_ready()
+        return self._position
+
+    def _become_ready(self) -> None:
+        """A writer that started first has filled the ring, and its drops are no overrun until qmon has made room."""
+        if self._released < self._backlog_end and self._clock() < self._started_ns + _CATCH_UP_NS:
+            return
+        self._drops_excused = self._words[ring.DROPPED]
+        self._file.lock(ring.READY_LOCK, timeout_s=1)
+        if self._drops_excused:
+            self._notices.append(
+                f"The writer of {self._name} dropped {self._drops_excused:,} record(s) before qmon was ready. "
+                "They are not counted as lost."
+            )
+
+    def take(self) -> list[Span]:
+        self._check_header()
+        if self._drops_excused is None:
+            self._become_ready()
+        if spans := self._read():
+            self._writer_is_gone = False
+            return spans
+        if self._words[ring.CLOSED] and not self._settings.loop:
+            return self._last_spans(EOFError())
+        if (now_ns := self._clock()) >= self._looked_ns + _LOOK_NS:
+            self._looked_ns = now_ns
+            if not self._file.is_held(ring.WRITER_LOCK):
+                if not self._file.is_linked():
+                    ended = self._words[ring.CLOSED] and not self._settings.loop
+                    return self._last_spans(EOFError() if ended else self._replacement())
+                self._say_writer_is_gone()
+        return []
+
+    def _last_spans(self, end: Exception) -> list[Span]:
+        self._barrier()
+        if spans := self._read():
+            return spans
+        raise end
+
+    def _say_writer_is_gone(self) -> None:
+        closed = self._words[ring.CLOSED]
+        if not self._writer_is_gone and (self._settings.loop or not closed):
+            what = "closed it" if closed else "has gone without closing it"
+            self._notices.append(f"The writer of {self._name} {what}. qmon waits for the next one.")
+        self._writer_is_gone = True
+
+    def _replacement(self) -> Failure:
+        try:
+            with self._path.open("rb") as file:
+                layout = ring.Layout.unpack(file.read(ring.DESCRIPTION_BYTES))
+        except (OSError, ValueError):
+            layout = self._layout
+        if layout == self._layout:
+            return Failure(f"The ring {self._name} was removed, or made anew in another format. Start a new run.")
+        return Failure(
+            f"The writer of {self._name} came back with another format: {_in_words(layout)}, "
+            f"after {_in_words(self._layout)}. Start a new run."
+        )
+
+    def _read(self) -> list[Span]:
+        # Drops first: all of those then came before the record that is published next.
+        drops = self._words[ring.DROPPED]
+        self._barrier()
+        published = self._words[ring.PUBLISHED]
+        if published == self._position and drops == self._drops_seen:
+            return []
+        self._barrier()
+        self._drops_limit = self._words[ring.DROPPED]
+        most_drops = self._drops_at_start + 10 * (self._clock() - self._started_ns + 1000)  # ten a nanosecond
+        if not (
+            self._position <= published <= self._released + self.slots and drops <= self._drops_limit <= most_drops
+        ):
+            self._damaged("its counters disagree")
+        if self._drops_limit < self._drops_seen:
+            self._damaged("its count of drops went back")
+        spans = []
+        while self._position < published:
+            slot = self._position % self.slots
+            labels = self._labels[slot : slot + published - self._position]
+            spans += [self._span(labels[first:end]) for first, end in itertools.pairwise(_cuts(labels))]
+        if drops > self._drops_seen and (lost := self._count_drops(drops)):
+            spans.append(Span(self._position, _NO_TIMES, _NO_TIMES, lost))
+        return spans
+
+    def _span(self, labels: NDArray[np.int64]) -> Span:
+        drops, writer = labels.item(0, _NUMBER) - self._position, labels.item(0, _WRITER)
+        if not self._drops_seen <= drops <= self._drops_limit:
+            self._damaged("its records' numbers are out of order")
+        lost = self._count_drops(drops)
+        restarted = self._writer not in (None, writer)
+        if restarted:
+            self._notices.append(f"A new writer fills {self._name}. The gap before its first record is marked.")
+        after_gap = restarted or (self._gap_pending and self._writer is not None)
+        span = Span(self._position, labels[:, _CLAIMED], labels[:, _PUBLISHED], lost, after_gap)
+        self._position += len(labels)
+        self._writer, self._gap_pending = writer, False
+        return span
+
+    def _count_drops(self, drops: int) -> int:
+        """How many of the ring's first `drops` drops are new, and a loss."""
+        excused = drops if self._drops_excused is None else min(drops, self._drops_excused)
+        self._gap_pending |= excused > self._drops_seen
+        lost, self._drops_seen = drops - max(excused, self._drops_seen), drops
+        return lost
+
+    def release(self, position: int) -> None:
+        self._check_header()
+        self._barrier()
+        self._words[ring.RELEASED] = self._released = position
+        if self._drops_excused is None:
+            self._become_ready()
+
+    def _check_header(self) -> None:
+        # Touching memory past the end of its file kills the process, so the length comes first.
+        if sys.platform == "linux" and os.lseek(self._file.descriptor, 0, os.SEEK_END) < self._total_bytes:
+            os.ftruncate(self._file.descriptor, self._total_bytes)  # uploads may still be reading it
+            self._damaged("its file was cut short")
+        if self._header != self._description:
+            self._damaged("its header was overwritten")
+        if self._words[ring.RELEASED] != self._released:
+            self._damaged("its counters disagree")
+
+    def _damaged(self, reason: str) -> NoReturn:
+        raise Failure(self._refusal(reason))
+
+    def news(self) -> list[str]:
+        return [self._notices.popleft() for _ in range(len(self._notices))]
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._file.leave(ring.WRITER_LOCK)
+            if self._mapped:
+                del self._words, self._header, self._labels, self.records  # the memory goes with its last view
+
+
+def _cuts(labels: NDArray[np.int64]) -> list[int]:
+    """Where spans begin and end among these labels. Numbers and writers only rise, so the two ends tell if any does."""
+    count = len(labels)
+    consecutive = labels.item(-1, _NUMBER) - labels.item(0, _NUMBER) == count - 1
+    if consecutive and labels.item(-1, _WRITER) == labels.item(0, _WRITER):
+        return [0, count]
+    breaks = (np.diff(labels[:, _NUMBER]) != 1) | (np.diff(labels[:, _WRITER]) != 0)
+    return [0, *(np.flatnonzero(breaks) + 1).tolist(), count]
+
+
+def _in_words(layout: ring.Layout) -> str:
+    shape = " as {} × {}".format(*layout.shape) if layout.shape else ""
+    rate = f" at {layout.sample_rate:g} samples/s" if layout.sample_rate else ""
+    return (
+        f"{layout.slots:,} slots of {layout.record_bytes:,} bytes of {layout.dtype} "
+        f"in {layout.channels} channel(s){shape}{rate}"
+    )
+
+
+def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
+    own = SampleFormat(layout.dtype, layout.channels)
+    info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None)
+    return replace(info, record_frames=layout.record_bytes // own.frame_bytes, shape=layout.shape)
+
+
+def open_source(settings: Settings) -> RingReader:
+    check_header(settings, "A shared ring", "none")
+    return RingReader(settings)

@@ -1,0 +1,28 @@
+/* A C writer that does as standard input says, so that the same tests serve both writers. */
+#include "qmon_ring.h"
+
+int main(int argc, char **argv) {
+    if (argc != 9) return 2;
+    qmon_ring ring;
+    qmon_ring_format format = {
+        strtoull(argv[2], NULL, 10), strtoull(argv[3], NULL, 10), argv[4], (uint32_t)atoi(argv[5]),
+        (uint32_t)atoi(argv[6]), (uint32_t)atoi(argv[7]), atof(argv[8])};
+    int error = qmon_ring_open(&ring, argv[1], &format), value;
+    char order;
+    printf("%d\n", error);
+    fflush(stdout);
+    while (!error && scanf(" %c %d", &order, &value) == 2) {
+        int answer = 0;
+        if (order == 'w') answer = qmon_ring_wait_for_reader(&ring, value);
+        if (order == 'p') answer = qmon_ring_publish(&ring);
+        if (order == 'c') {
+            void *slot = qmon_ring_claim(&ring);
+            if (slot) memset(slot, value, format.record_bytes);
+            answer = slot != NULL;
+        }
+        printf("%d\n", answer);
+        fflush(stdout);
+    }
+    qmon_ring_close(&ring);
+    return 0;
+}
