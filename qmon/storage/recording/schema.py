@@ -52,7 +52,7 @@ FIELDS = {
     "Totals": """ledger latency_ns deadline_used commands queues_used held_ns padded_bytes lost_upstream holed
         produced_at_ns processed_at_ns packets unwritten""",
     "Ledger": "produced processed dropped overwritten aborted in_flight",
-    "PacketCounts": "received discarded socket_dropped",
+    "PacketCounts": "received discarded socket_dropped unplaced",
     # The signal
     "Preview": "record data spectra",
     # The analysis
