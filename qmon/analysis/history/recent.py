@@ -1,0 +1,22 @@
+"""Earlier totals of a run, against which its figures of the last few seconds are worked out."""
+
+from collections import deque
+
+from qmon.model.messages import Report, Totals
+
+_STEP_NS = 1e9
+
+
+class RecentTotals(deque[tuple[int, Totals]]):
+    """Each with its time, the oldest first. They are a second apart, or one period where that is longer."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__([(0, Totals())], maxlen=steps + 1)
+
+    def add(self, report: Report, period_ns: float) -> None:
+        if report.time_ns - self[-1][0] >= max(_STEP_NS, period_ns):
+            self.append((report.time_ns, report.totals))
+
+    def restart(self, report: Report) -> None:
+        self.clear()
+        self.append((report.time_ns, report.totals))
