@@ -1,5 +1,6 @@
 """Joining packets, messages or the output of several writers into one stream, with silence for what is missing."""
 
+import math
 from collections import deque
 from functools import cached_property
 
@@ -10,10 +11,9 @@ from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
 from qmon.model.stream import Stream
+from qmon.model.units import format_bytes
 
 SILENCE_S = 0.05
-# Silence is poured in at once, so more of it would fill the intake and cause an overrun.
-MAX_HOLE_BYTES = 8 << 20
 
 
 def check_header(settings: Settings, transport: str, *known: str) -> None:
@@ -31,6 +31,7 @@ class StreamAssembler(Stream):
         self.position = 0  # the bytes stored or queued so far
         self.steady_bytes = 0  # the size of unnumbered packets, once they are known to hold whole frames
         self._last_bytes, self._framed = 0, True
+        self._silence_queued = 0  # bytes, since the queue was last empty
         self._news: deque[str] = deque()
         self._told: set[str] = set()
 
@@ -44,7 +45,7 @@ class StreamAssembler(Stream):
         return [self._news.popleft() for _ in range(len(self._news))]
 
     @cached_property
-    def _silence(self) -> Bytes:
+    def silence(self) -> Bytes:
         form = self.info.format
         return np.full(1 << 16, form.silence, form.component).view(np.uint8)
 
@@ -65,16 +66,32 @@ class StreamAssembler(Stream):
                 self.steady_bytes = len(data)
             self._last_bytes = len(data)
 
+    @property
+    def unnumbered_bytes(self) -> int:
+        """A size of packet that `put_unnumbered` would store as it is and learn nothing from; 0 if there is none."""
+        return self.steady_bytes or (0 if self._framed else self._last_bytes)
+
+    @property
+    def silence_room(self) -> int:
+        """Silence is poured in at once, so more than this many bytes of it would cause an overrun."""
+        return max(0, self.max_hole_bytes - (self._silence_queued if self.queue else 0))
+
     def put_hole(self, nbytes: int) -> None:
-        if nbytes > MAX_HOLE_BYTES:
-            self.tell(
-                f"More than {MAX_HOLE_BYTES >> 20} MiB in a row never arrived from {self.info.name}. "
-                "No silence stands for such a gap, so later samples move up."
-            )
-            nbytes %= self.frame_bytes
+        if nbytes > (room := self.silence_room) and nbytes >= self.frame_bytes:
+            self.tell_gap_shortened()
+            into_record = nbytes % math.lcm(self.record_bytes, self.frame_bytes)
+            nbytes = into_record if into_record <= room else nbytes % self.frame_bytes
+        self._silence_queued = nbytes + (self._silence_queued if self.queue else 0)
         self.holes.append((self.position, end := self.position + nbytes))
         while self.position < end:
-            self.put(self._silence.data[self.position % 8 :][: end - self.position])
+            self.put(self.silence.data[self.position % 8 :][: end - self.position])
+
+    def tell_gap_shortened(self) -> None:
+        self.tell(
+            f"More than {format_bytes(self.max_hole_bytes)} at once never arrived from {self.info.name}. So much "
+            "silence would overrun the ring, so such a gap is flagged but not filled, and later samples move up.",
+            "long gap",
+        )
 
     def put_break(self) -> None:
         """What follows starts a frame, and does not continue what came before."""

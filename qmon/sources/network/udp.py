@@ -1,170 +1,268 @@
-"""UDP packets: plain, or numbered as GNU Radio's UDP sink numbers them."""
+"""UDP packets, plain or numbered, received in batches straight into the memory that is uploaded."""
 
-import contextlib
-import ipaddress
 import select
 import socket
-import struct
 from dataclasses import replace
-from time import monotonic
-from urllib.parse import urlsplit
+from time import monotonic, sleep
 
-from qmon.model.errors import BadInput, Failure
+import numpy as np
+
+from qmon.model.errors import BadInput, Failure, suggest
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
-from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
+from qmon.model.units import counted
+from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe
-from qmon.sources.network.sequence import Packet, Sequence
+from qmon.sources.network.batch import BATCH, IN_ORDER, leading, open_batch
+from qmon.sources.network.fit import FitCheck
+from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
+from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.sequence import Sequence
+from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
+from qmon.sources.network.vita49 import Vita49Header
+from qmon.sources.network.window import ReorderWindow
 
-_HEADERS = {"none": struct.Struct(""), "seq": struct.Struct("<Q"), "seq-size": struct.Struct("<QH6x")}
-_SOCKET_BYTES = 32 << 20
-_PACKET_BYTES = 1 << 16
+_OPTIONS = ("interface", "stream-id", "byte-order")
 _PACKET_OVERHEAD_BYTES = 768  # about what the system charges to the socket's buffer beside the payload
+_KEPT_BACKLOG = 0.4  # of the socket's buffer
+_GATHER_S = 1e-4  # for which a fast stream's packets collect, so that the reader leaves the interpreter to others
+_GATHER_NEEDS_BYTES = 4 << 20  # of socket buffer
+_DROPS_INTERVAL_S = 0.02
+_BULK_TRIES = 16  # in one batch, after which its packets are too odd to gain from bulk handling
+_NO_ROWS: Bytes = np.empty((BATCH, 0), np.uint8)
 
 
-class Udp(StreamAssembler):
-    can_be_held = False
+class Udp(PacketStream):
+    """Plain packets, and what numbered ones share with them: the socket, its backlog and its count of drops."""
 
     def __init__(self, info: SourceInfo, udp: socket.socket, header: str) -> None:
         super().__init__(info)
-        self.socket, self._header = udp, _HEADERS[header]
-        self._packet = memoryview(bytearray(_PACKET_BYTES))
-        self._sequence = Sequence(self)
-        self._begun = False
-        if self._header.size:
-            self.lost_upstream = 0
+        self.socket, self._batch, self._fit = udp, open_batch(udp), FitCheck(self, header)
+        self._begun, self._may_gather = False, buffer_bytes(udp) >= _GATHER_NEEDS_BYTES
+        self._drops, self._drops_s = drop_count(udp), 0.0  # as the system counts them, and when that was
+        self._flagged_drops = 0
+        self.socket_dropped = None if self._drops is None else 0
+        if header == "none":
+            self._batch.note_drops()
+        self.publish_counts()
 
     def receive(self, into: Bytes) -> int:
-        view = into.data
         try:
             if not self._begun:
                 self._take_backlog()
-            if not (at := self._read(view)) and select.select([self.socket], [], [], SILENCE_S)[0]:
-                at = self._read(view)
+            if self.queue:
+                return self.pour(into.data)
+            if self._may_gather and 1 < self._batch.count < len(self._batch.slots) // 4:
+                sleep(_GATHER_S)
+            at = self._read(into)
+            if not (at or self.queue or self._batch.count) and select.select([self.socket], [], [], SILENCE_S)[0]:
+                at = self._read(into)
+            return self.pour(into.data, at)
         except OSError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the network.") from None
-        return at
+        finally:
+            self._count_drops()
+            self.publish_counts()
 
-    def _take_backlog(self) -> None:
-        """If the socket may have overflowed while the kernels were built, the run begins with fresh packets."""
-        self._begun, backlog, charged = True, [], 0
-        limit = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-        with contextlib.suppress(BlockingIOError):
-            while charged < 2 * limit:
-                backlog.append(self.socket.recv(_PACKET_BYTES))
-                charged += len(backlog[-1]) + _PACKET_OVERHEAD_BYTES
-        if charged < 0.4 * limit:
-            for packet in backlog:
-                self._take(packet)
-
-    def _read(self, view: memoryview) -> int:
-        at = self.pour(view)
-        try:
-            for _ in range(64):  # a flood of bad packets must not keep Stop waiting
-                if at == len(view):
-                    break
-                at, nbytes = self._read_numbered(view, at) if self._header.size else self._read_plain(view, at)
-                if nbytes is None:
-                    raise BlockingIOError
-                self._take(self._packet[:nbytes].tobytes())
-                at = self.pour(view, at)
-        except BlockingIOError:
-            # Only with the socket empty has a packet really failed to come in time.
-            self._sequence.release(monotonic())
-            at = self.pour(view, at)
-        return at
-
-    def _read_plain(self, view: memoryview, at: int) -> tuple[int, int | None]:
-        """Store ordinary packets. Returns how far, and the size of the packet that was left over, if any."""
-        receive, packet, size, start = self.socket.recv_into, self._packet, self.steady_bytes or -1, at
-        data, last, straight = packet[:size], len(view) - size, len(view) - _PACKET_BYTES
-        nbytes: int | None
-        try:
-            while size > 0 and at <= straight:  # with less room, the system would cut a large packet short
-                if (nbytes := receive(view[at:])) != size:
-                    packet[:nbytes] = view[at : at + nbytes]
-                    break
-                at += size
-            else:
-                while (nbytes := receive(packet)) == size and at < last:
-                    view[at : at + size] = data
-                    at += size
-        except BlockingIOError:
-            nbytes = None
-        self.position += at - start
-        return at, nbytes
-
-    def _read_numbered(self, view: memoryview, at: int) -> tuple[int, int | None]:
-        """The same. A packet's place is known only from its header, so it is copied there."""
-        receive, packet, sequence, start = self.socket.recv_into, self._packet, self._sequence, at
-        size, due, skip, unpack = sequence.size, sequence.due, self._header.size, self._header.unpack_from
-        data, last, whole = packet[skip : skip + size], len(view) - size, skip + size if sequence.calm else -1
-        nbytes: int | None
-        try:
-            while (nbytes := receive(packet)) == whole and at < last and unpack(packet)[0] == due:
-                view[at : at + size] = data
-                at += size
-                due += 1
-        except BlockingIOError:
-            nbytes = None
-        if at > start:
-            self.position += at - start
-            sequence.due, sequence.heard_s = due, monotonic()
-        return at, nbytes
-
-    def _take(self, packet: bytes) -> None:
-        skip = self._header.size
-        if not skip:
-            self.put_unnumbered(packet)
-        elif len(packet) > skip:
-            number, *length = self._header.unpack_from(packet)
-            self._sequence.add(Packet(number, packet[skip:], monotonic(), length[0] - skip if length else None))
-        elif packet:  # GNU Radio sends empty packets when it stops
-            self.tell(f"Packets with no samples after a header of {skip} B reach {self.info.name}, and are left out.")
+    def finish(self) -> None:
+        self._drops_s = 0.0
+        if self._begun:
+            self._count_drops()
+        self.publish_counts()
 
     def close(self) -> None:
         self.socket.close()
 
+    def _take_backlog(self) -> None:
+        """If the socket may have overflowed while the kernels were built, the run begins with fresh packets."""
+        self._begun, batch, limit = True, self._batch, buffer_bytes(self.socket)
+        backlog, count, charged = list[bytes](), 0, 0
+        while charged < 2 * limit and (count == 0 or batch.count == BATCH) and batch.receive(0, _NO_ROWS, IN_ORDER):
+            count += batch.count
+            charged += int(batch.lengths[: batch.count].sum()) + batch.count * _PACKET_OVERHEAD_BYTES
+            if charged < _KEPT_BACKLOG * limit:
+                backlog += map(batch.packet, range(batch.count))
+        self._drops = drop_count(self.socket)
+        self._flagged_drops = self._drops or 0
+        self.received += count
+        if len(backlog) == count and not self._drops:
+            for packet in backlog:
+                self._take(packet)
+        else:
+            more = f", and the system dropped {self._drops:,} more" if self._drops else ""
+            self.discard(
+                f"{counted(count, 'packet')} queued up at {self.info.name} while qmon started{more}. They are "
+                "discarded, and the run begins with fresh packets. To keep them, start the sender after qmon.",
+                count,
+            )
 
-def _address(name: str) -> tuple[socket.AddressFamily, str, int]:
+    def _count_drops(self) -> None:
+        """Now and then, and whenever there is loss that they do not yet explain."""
+        now_s, lost = monotonic(), self.lost_upstream or 0
+        if self._drops is None or (now_s - self._drops_s < _DROPS_INTERVAL_S and lost <= (self.socket_dropped or 0)):
+            return
+        drops, self._drops_s = drop_count(self.socket) or 0, now_s
+        self.socket_dropped = (self.socket_dropped or 0) + (drops - self._drops) % (1 << 32)
+        self._drops = drops
+        if self.socket_dropped:
+            self.tell(
+                f"This host dropped packets to {self.info.name}, because qmon did not empty the socket's buffer in "
+                "time. Send larger packets, free a core for qmon, or raise net.core.rmem_max if it caps the buffer."
+            )
+        if lost > self.socket_dropped:
+            self.tell(
+                f"Packets for {self.info.name} were lost before they reached its socket, so more buffers cannot help. "
+                "Check the sender, the switches and the network card's counters."
+            )
+
+    def _receive_straight(self, into: Bytes, head_bytes: int, size: int) -> None:
+        count = min(BATCH, len(into) // size)
+        self.received += self._batch.receive(head_bytes, into[: count * size].reshape(count, size), IN_ORDER[:count])
+
+    def _read(self, into: Bytes) -> int:
+        """Take one batch, with the queue empty. Returns how much of `into` is filled; the rest is in the queue."""
+        batch, size, stored = self._batch, self.unnumbered_bytes, 0
+        if 0 < size <= len(into) and self._fit.done:
+            self._receive_straight(into, 0, size)
+            stored = leading(batch.lengths[: batch.count] == size)
+        else:
+            self.received += batch.receive(0, _NO_ROWS, IN_ORDER)
+        after_drops = self._after_drops()
+        self.holes.extend((self.position + index * size,) * 2 for index in after_drops if index < stored)
+        self.position += stored * size
+        for index in range(stored, batch.count):
+            if index in after_drops:
+                self.put_hole(0)
+            self._take(batch.packet(index))
+        return stored * size
+
+    def _after_drops(self) -> list[int]:
+        """The packets of the batch before which this host dropped some."""
+        drops, count = self._batch.drops, self._batch.count
+        if drops is None or not count or drops[count - 1] <= self._flagged_drops:
+            return []
+        before, self._flagged_drops = self._flagged_drops, int(drops[count - 1])
+        indices: list[int] = np.flatnonzero(np.diff(np.maximum(drops[:count], before), prepend=before)).tolist()
+        return indices
+
+    def _take(self, packet: bytes) -> None:
+        if not packet:  # GNU Radio sends empty packets when it stops
+            self.received -= 1
+            return
+        if not self._fit.done:
+            self._fit.see(packet)
+        self._place(packet)
+
+    def _place(self, packet: bytes) -> None:
+        self.put_unnumbered(packet)
+
+
+class NumberedUdp(Udp):
+    """Packets that come in order stay where they were received. After a gap they pass through a `ReorderWindow`,
+    and any that is odd goes to the `Sequence`."""
+
+    def __init__(self, info: SourceInfo, udp: socket.socket, header: str, big_endian: bool, stream_id: int | None):
+        super().__init__(info, udp, header)
+        self.lost_upstream = 0
+        self._sequence = Sequence(self)
+        self._header: Header
+        if header == "vita49":
+            self._header = Vita49Header(self, self._sequence, big_endian, stream_id)
+        else:
+            self._header = SequenceHeader(self, self._sequence, big_endian, header)
+        self._window = ReorderWindow(self, self._sequence, self._header)
+
+    def finish(self) -> None:
+        self._window.hand_back()
+        self._sequence.finish()
+        super().finish()
+
+    def _read(self, into: Bytes) -> int:
+        batch, sequence, size = self._batch, self._sequence, self._sequence.size
+        if self._window.size != size:
+            self._window = ReorderWindow(self, sequence, self._header)
+        window, stored = self._window, 0
+        if sequence.steady and not (sequence.early or len(window)) and size <= len(into):
+            self._receive_straight(into, self._header.nbytes, size)
+            if (stored := self._keep_in_order()) < batch.count:
+                batch.move(stored, window.rows, IN_ORDER)
+        else:
+            self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(BATCH))
+        at = self._sort(stored, into, stored * size)
+        if batch.count < len(batch.slots):  # only with the socket empty has a packet really failed to come in time
+            at += window.release(into[at:], now_s := monotonic())
+            sequence.release(now_s)
+        return at
+
+    def _keep_in_order(self) -> int:
+        """Returns how many of the batch's first packets are the ones that were due."""
+        batch, sequence = self._batch, self._sequence
+        if not batch.count:
+            return 0
+        offsets = self._header.offsets(batch, 0)
+        if count := leading(offsets == IN_ORDER[: len(offsets)]):
+            self._header.accept(batch, count - 1, sequence.due + count - 1)
+            self._header.swap(batch.rows[:count])
+            self.position += count * sequence.size
+            sequence.due += count
+            sequence.heard_s = monotonic()
+        return count
+
+    def _sort(self, index: int, into: Bytes, at: int) -> int:
+        """Place the batch's packets from that one on, which lie in the window's rows."""
+        batch, sequence, window, header = self._batch, self._sequence, self._window, self._header
+        tries = _BULK_TRIES
+        while index < batch.count:
+            if tries and sequence.steady and (sequence.size, header.nbytes) == (window.size, batch.head_bytes):
+                tries -= 1
+                offsets = header.offsets(batch, index)
+                if len(offsets) and window.adopt(batch.slots):
+                    if count := window.add(offsets, batch.slots[index:], monotonic()):
+                        index += count
+                        header.accept(batch, index - 1, sequence.due + int(offsets[count - 1]))
+                    at = self.pour(into.data, at)
+                    at += window.release(into[at:])
+            if index < batch.count:
+                self._take(batch.packet(index))
+                index += 1
+        return at
+
+    def _place(self, packet: bytes) -> None:
+        self._window.hand_back()
+        if parsed := self._header.parse(packet, monotonic()):
+            self._sequence.add(parsed)
+
+
+def _stream_id(text: str | None, header: str) -> int | None:
+    if text is None:
+        return None
+    if header != "vita49":
+        raise BadInput("Only VITA 49 packets have a stream-id. Set header to vita49, or leave the option out.")
     try:
-        parts = urlsplit(name)
-        if not parts.port or parts.path.strip("/") or parts.query:
-            raise ValueError(name)
-        family, *_, address = min(socket.getaddrinfo(parts.hostname or "127.0.0.1", parts.port, type=socket.SOCK_DGRAM))
+        if 0 <= (number := int(text, 16 if text.lower().startswith("0x") else 10)) < 1 << 32:
+            return number
     except ValueError:
-        raise BadInput(f"{name[:80]} is no UDP address. Give one like udp://127.0.0.1:5000.") from None
-    if ipaddress.ip_address(address[0]).is_multicast:
-        raise BadInput(f"qmon cannot join the multicast group {address[0]}. Send to this computer's own address.")
-    return family, str(address[0]), parts.port
+        pass
+    raise BadInput(f"stream-id cannot be {text[:60]!r}. Give a number of 32 bits, such as 7 or 0x4000.")
 
 
-def _enlarge(udp: socket.socket) -> tuple[str, ...]:
-    for halvings in range(8):
-        with contextlib.suppress(OSError):  # Linux caps the size silently, and macOS refuses it
-            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BYTES >> halvings)
-            break
-    if (granted := udp.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)) >= _SOCKET_BYTES:
-        return ()
-    return (
-        f"The system caps the socket's buffer at {granted >> 10:,} KiB, so a fast sender can lose packets. "
-        f"On Linux, raise that with: sudo sysctl -w net.core.rmem_max={_SOCKET_BYTES}",
-    )
+def _is_big_endian(text: str | None, header: str) -> bool:
+    if text not in (None, "big", "little"):
+        raise BadInput(f"byte-order cannot be {text[:60]!r}. Give big or little.")
+    if text == "big" and header == "none":
+        raise BadInput("Big-endian samples need numbered packets. Set header, or leave byte-order out.")
+    return text == "big" if text else header == "vita49"
 
 
 def open_source(settings: Settings) -> Udp:
-    check_header(settings, "UDP", *_HEADERS)
+    header, options = settings.header, dict(settings.source_options)
+    check_header(settings, "UDP", "none", *SEQUENCE_FORMATS, "vita49")
+    for unknown in options.keys() - set(_OPTIONS):
+        raise BadInput(f"UDP has no option {unknown[:60]!r}. {suggest(unknown, _OPTIONS)}")
+    big_endian = _is_big_endian(options.get("byte-order"), header)
+    stream_id = _stream_id(options.get("stream-id"), header)
     info = describe(settings, "LIVE", settings.source)
-    family, host, port = _address(settings.source)
-    udp = socket.socket(family, socket.SOCK_DGRAM)
-    notices = _enlarge(udp)
-    try:
-        udp.bind((host, port))
-    except OSError as error:
-        udp.close()
-        raise BadInput(
-            f"Cannot listen on {settings.source}: {error.strerror}. Give an address of this computer and a free port."
-        ) from None
-    udp.setblocking(False)
-    return Udp(replace(info, notices=info.notices + notices), udp, settings.header)
+    udp, notices = listen(settings.source, options.get("interface"))
+    info = replace(info, notices=info.notices + notices)
+    return Udp(info, udp, header) if header == "none" else NumberedUdp(info, udp, header, big_endian, stream_id)

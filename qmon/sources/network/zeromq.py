@@ -5,27 +5,25 @@ import zmq
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
-from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
+from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe, source_option
 from qmon.sources.network.gnuradio import MAGIC, read_header
+from qmon.sources.network.packet_stream import PacketStream
 
 _NOBLOCK = int(zmq.NOBLOCK)
 _NEVER_LOST = 1 << 44  # items; a longer jump is a new numbering
-_NO_HEADER = (
-    "{} sends messages without a sound GNU Radio header, which are left out. "
-    "Turn on Pass Tags in the sink, or set header to none."
-)
+_MISFITS = 8  # messages with no header, before any that has one, which end the run
+_HEADER_CURE = "Turn on Pass Tags in the sink, or set header to none."
 
 
-class Subscriber(StreamAssembler):
-    can_be_held = False
-
+class Subscriber(PacketStream):
     def __init__(self, settings: Settings) -> None:
         super().__init__(describe(settings, "LIVE", settings.source))
         item = source_option(settings, "item-size")
         self._item_bytes: int = parse_as(size(1, 1 << 30), "item-size", item) if item else self.frame_bytes
         self._item_known = bool(item)
         self._offset = self._previous_bytes = self._messages = self._message_bytes = 0
+        self._previous = memoryview(b"")
         self._subscribed = False
         if settings.header == "gnuradio":
             self.lost_upstream = 0
@@ -48,6 +46,8 @@ class Subscriber(StreamAssembler):
                 at = self._read(view)
         except zmq.ZMQError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the sender.") from None
+        finally:
+            self.publish_counts()
         return at
 
     def _read(self, view: memoryview) -> int:
@@ -63,20 +63,23 @@ class Subscriber(StreamAssembler):
             if frame.more:  # a topic
                 continue
             data = frame.buffer
+            self.received += bool(data)
             if numbered:
                 try:
                     offset, start = read_header(data)
                 except ValueError:
-                    self.tell(_NO_HEADER.format(self.info.name))
+                    if data:
+                        self._discard_misfit()
                     continue
                 data, items = data[start:], offset - self._offset
-                if not (nbytes := len(data)) or (not items and nbytes == self._previous_bytes):  # empty, or repeated
+                if not (nbytes := len(data)) or (not items and data == self._previous):
+                    self.discard(f"{self.info.name} sends messages that are empty or repeated, which are discarded.")
                     continue
                 if items * self._item_bytes == self._previous_bytes != 0:
                     self._item_known = True
                 else:
                     self._bridge(offset, items)
-                self._offset, self._previous_bytes = offset, nbytes
+                self._offset, self._previous, self._previous_bytes = offset, data, nbytes
                 self._messages += 1
                 self._message_bytes += nbytes
             elif (nbytes := len(data)) != self.steady_bytes:
@@ -93,6 +96,12 @@ class Subscriber(StreamAssembler):
                 at += nbytes
                 self.position += nbytes
         return at
+
+    def _discard_misfit(self) -> None:
+        text = f"{self.info.name} sends messages without a sound GNU Radio header"
+        self.discard(f"{text}, which are discarded. {_HEADER_CURE}", unplaced=True)
+        if not self._messages and self.received >= _MISFITS:
+            raise BadInput(f"The header does not fit: {text}. {_HEADER_CURE}")
 
     def _bridge(self, offset: int, items: int) -> None:
         missing, name = items * self._item_bytes - self._previous_bytes, self.info.name

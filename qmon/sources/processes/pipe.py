@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import select
+import stat
 import sys
 import time
 from pathlib import Path
@@ -15,14 +16,17 @@ from qmon.model.source import SourceInfo
 from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
 from qmon.sources.describe import describe
 
-_PIPE_BYTES = 1 << 20
+_PIPE_LIMIT = Path("/proc/sys/fs/pipe-max-size")
+_USUAL_LIMIT_BYTES = 1 << 20
+_LARGE_READ_BYTES = 1 << 16  # after one, more is probably waiting
 
 if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-    def _prepare(descriptor: int) -> None:
+    def _prepare(descriptor: int) -> bool:
         msvcrt.setmode(descriptor, os.O_BINARY)
+        return False
 
     def _readable(descriptor: int) -> bool:
         """Windows cannot select on a pipe."""
@@ -37,9 +41,24 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def _prepare(descriptor: int) -> None:
-        with contextlib.suppress(OSError, AttributeError):  # only Linux can, and only for a pipe
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    def _prepare(descriptor: int) -> bool:
+        """Returns whether a read now returns at once if there is nothing to read."""
+        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            return False
+        if hasattr(fcntl, "F_SETPIPE_SZ"):  # only Linux can
+            _enlarge(descriptor)
+        os.set_blocking(descriptor, False)
+        return True
+
+    def _enlarge(descriptor: int) -> None:
+        try:
+            nbytes = int(_PIPE_LIMIT.read_text())
+        except OSError:
+            nbytes = _USUAL_LIMIT_BYTES
+        while nbytes > fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ):
+            with contextlib.suppress(OSError):  # the user's pipes together have a limit too
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, nbytes)
+            nbytes //= 2
 
     def _readable(descriptor: int) -> bool:
         return bool(select.select([descriptor], [], [], SILENCE_S)[0])
@@ -54,19 +73,22 @@ class Pipe(StreamAssembler):
 
     def _attach(self, file: io.FileIO | None) -> None:
         self._file = file
-        if file is not None:
-            _prepare(file.fileno())
+        self._never_blocks = file is not None and _prepare(file.fileno())
+        self._is_flowing = False  # then the next read is tried without first waiting for data
 
     def receive(self, into: Bytes) -> int:
         if self.queue:
             return self.pour(into.data)
         assert self._file is not None
         try:
-            count = self._file.readinto(into.data) if _readable(self._file.fileno()) else None
+            count = self._file.readinto(into.data) if self._is_flowing else None
+            if count is None and _readable(self._file.fileno()):
+                count = self._file.readinto(into.data)
         except BrokenPipeError:  # how Windows ends a pipe
             count = 0
         except OSError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the sender.") from None
+        self._is_flowing = self._never_blocks and (count or 0) >= min(len(into), _LARGE_READ_BYTES)
         if count:
             if not self.position and into[: min(4, count)].tobytes() == b"RIFF":
                 self.tell(f"{self.info.name} starts with a WAV header, which is played as samples. Send it as -t raw.")
@@ -84,7 +106,9 @@ class Pipe(StreamAssembler):
         time.sleep(SILENCE_S)
 
     def close(self) -> None:
-        if self._file is not None:
+        if self._file is not None and not self._file.closed:
+            if self._never_blocks:  # the next program to read standard input shares this flag
+                os.set_blocking(self._file.fileno(), True)
             self._file.close()
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from qmon.model.samples import SampleFormat
 from qmon.model.source import SourceInfo
-from qmon.sources.assembler import MAX_HOLE_BYTES, StreamAssembler
+from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import WAIT_S, WINDOW, Packet, Sequence
 
 
@@ -19,7 +19,7 @@ def bodies(*numbers):
     return b"".join(bytes(8) if number is None else body(number) for number in numbers)
 
 
-class Fed(StreamAssembler):
+class Fed(PacketStream):
     def receive(self, into):
         return self.pour(into.data)
 
@@ -123,7 +123,7 @@ def test_a_restarted_sender_loses_nothing(before, pause, after):
 
 
 def test_a_long_outage_is_counted_but_not_filled():
-    after = range(MAX_HOLE_BYTES, MAX_HOLE_BYTES + 5)
+    after = range(Fed.max_hole_bytes, Fed.max_hole_bytes + 5)
     got = play(*range(1, 11), *after)
     assert (got.data, got.lost, got.holes) == (bodies(*range(1, 11), *after), after[0] - 11, [(80, 80)])
 

@@ -1,0 +1,78 @@
+"""Telling from a stream's first packets whether the chosen header is the one that they have."""
+
+from itertools import pairwise
+
+from qmon.model.errors import BadInput
+from qmon.sources.network.headers import SEQUENCE_FORMATS
+from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.sequence import FAR
+from qmon.sources.network.vita49 import read_prologue
+
+_ENOUGH, _PATIENCE = 3, 32  # packets that show another header, and that show no header at all
+_SPEAD_STARTS = (b"\x53\x04\x02\x06\0\0", b"\x53\x04\x03\x05\0\0")  # magic, version, and the widths of 64-48 or 64-40
+
+
+def _numbers(packets: list[bytes], header: str) -> list[int]:
+    form = SEQUENCE_FORMATS[header]
+    return [form.unpack_from(packet)[0] for packet in packets if len(packet) > form.size]
+
+
+def _counts_up(packets: list[bytes], header: str) -> bool:
+    if header != "vita49":
+        return any(after - before == 1 for before, after in pairwise(_numbers(packets, header)))
+    data = [prologue for prologue in map(read_prologue, packets) if prologue and prologue.is_data]
+    counters = {(prologue.stream_id, prologue.counter) for prologue in data}
+    return any((stream_id, (counter + 1) % 16) in counters for stream_id, counter in counters)
+
+
+def _may_fit(packets: list[bytes], header: str) -> bool:
+    """Despite heavy loss, or shots of one packet each."""
+    if header == "vita49":
+        return len({prologue.counter for prologue in map(read_prologue, packets) if prologue and prologue.is_data}) > 1
+    numbers = _numbers(packets, header)
+    return max(numbers, default=0) <= 1 or any(0 < after - before < FAR for before, after in pairwise(numbers))
+
+
+def _recognise(packets: list[bytes]) -> str | None:
+    if all(packet.startswith(_SPEAD_STARTS) for packet in packets):
+        return "spead"
+    if all(map(read_prologue, packets)) and _counts_up(packets, "vita49"):
+        return "vita49"
+    if _counts_up(packets, "seq"):
+        states_size = all(int.from_bytes(packet[8:10], "little") == len(packet) for packet in packets)
+        return "seq-size" if states_size else "seq"
+    return "seq-be" if _counts_up(packets, "seq-be") else None
+
+
+class FitCheck:
+    """Sees each packet until it is `done`."""
+
+    def __init__(self, stream: PacketStream, header: str) -> None:
+        self._stream, self._header = stream, header
+        self._packets: list[bytes] = []
+        self.done = False
+
+    def see(self, packet: bytes) -> None:
+        """Raises BadInput if the numbers that the chosen header gives would be nonsense."""
+        header, packets, name = self._header, self._packets, self._stream.info.name
+        if header == "vita49" and (prologue := read_prologue(packet)) and not prologue.is_data:
+            return
+        packets.append(packet)
+        if len(packets) < _ENOUGH:
+            return
+        found = _recognise(packets)
+        cure = f"Use --source spead{name.removeprefix('udp')}." if found == "spead" else f"Use --header {found}."
+        kind = {"spead": "SPEAD", "vita49": "VITA 49"}.get(found or "", found)
+        if header == "none" or _counts_up(packets, header):
+            self.done = True
+            if found not in (None, header):
+                self._stream.tell(f"The packets to {name} seem to have a {kind} header, not {header}. {cure}")
+        elif found:
+            raise BadInput(f"The header does not fit: the packets to {name} have a {kind} header, not {header}. {cure}")
+        elif len(packets) == _PATIENCE:
+            self.done = True
+            if not _may_fit(packets, header):
+                raise BadInput(
+                    f"The header does not fit: read as {header}, the numbers of the packets to {name} do not rise. "
+                    "If they hold only samples, use --header none."
+                )

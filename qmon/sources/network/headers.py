@@ -1,0 +1,76 @@
+"""The headers that number UDP packets, each read one packet at a time or a batch at once."""
+
+import struct
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from qmon.model.samples import Bytes
+from qmon.sources.network.batch import Batch, Integers, leading
+from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.sequence import Packet, Sequence
+
+SEQUENCE_FORMATS = {"seq": struct.Struct("<Q"), "seq-size": struct.Struct("<QH6x"), "seq-be": struct.Struct(">Q")}
+
+
+class Header(ABC):
+    nbytes = 0  # before the samples of an ordinary packet
+
+    def __init__(self, stream: PacketStream, sequence: Sequence, big_endian: bool) -> None:
+        self._stream, self._sequence, self._name = stream, sequence, stream.info.name
+        self._swapped_bytes = stream.info.format.component.itemsize if big_endian else 1
+
+    def swap(self, samples: Bytes) -> None:
+        """Between the sender's byte order and qmon's, in place."""
+        if (width := self._swapped_bytes) > 1:
+            whole = samples.reshape(-1)[: samples.size - samples.size % width]
+            np.copyto(whole.view(f"<u{width}"), whole.view(f">u{width}"))  # several times faster than byteswap
+
+    def _samples(self, data: bytes) -> bytes:
+        if self._swapped_bytes == 1:
+            return data
+        self.swap(samples := np.frombuffer(data, np.uint8).copy())
+        return samples.tobytes()
+
+    def stated_bytes(self, size: int) -> int | None:
+        """What the header of an ordinary packet says of its size."""
+        return size
+
+    @abstractmethod
+    def parse(self, packet: bytes, time_s: float) -> Packet | None:
+        """None if the packet has been discarded."""
+
+    @abstractmethod
+    def offsets(self, batch: Batch, start: int) -> Integers:
+        """The numbers, less the one that is due, of the packets from `start` until one that needs `parse`."""
+
+    def accept(self, batch: Batch, index: int, number: int) -> None:  # noqa: B027
+        """Of the packets that `offsets` numbered, this is the last that was taken."""
+
+
+class SequenceHeader(Header):
+    """A 64-bit number, and perhaps the packet's length."""
+
+    def __init__(self, stream: PacketStream, sequence: Sequence, big_endian: bool, name: str) -> None:
+        super().__init__(stream, sequence, big_endian)
+        self._format, self._states_size = SEQUENCE_FORMATS[name], name == "seq-size"
+        self._number = np.dtype(f"{self._format.format[0]}u8")
+        self.nbytes = self._format.size
+
+    def stated_bytes(self, size: int) -> int | None:
+        return size if self._states_size else None
+
+    def parse(self, packet: bytes, time_s: float) -> Packet | None:
+        if len(packet) <= self.nbytes:
+            self._stream.discard(
+                f"Packets with no samples after a header of {self.nbytes} B reach {self._name}, and are discarded."
+            )
+            return None
+        number, *length = self._format.unpack_from(packet)
+        return Packet(number, self._samples(packet[self.nbytes :]), time_s, length[0] - self.nbytes if length else None)
+
+    def offsets(self, batch: Batch, start: int) -> Integers:
+        count = leading(batch.lengths[start : batch.count] == self.nbytes + self._sequence.size)
+        numbers = batch.heads.view(self._number)[start : start + count, 0]
+        offsets: Integers = (numbers - np.uint64(self._sequence.due % (1 << 64))).view(np.int64)
+        return offsets

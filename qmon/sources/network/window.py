@@ -1,0 +1,156 @@
+"""Placing ordinary packets in bulk when some are missing or overtaken, so that loss does not slow the reader down."""
+
+import math
+
+import numpy as np
+
+from qmon.model.samples import Bytes
+from qmon.sources.network.batch import BATCH, Integers, leading
+from qmon.sources.network.headers import Header
+from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.sequence import FAR, WAIT_S, WINDOW, Packet, Sequence
+
+_SILENT = 2 * WINDOW + BATCH  # the last row; before it, room for a batch, the held packets and those of the Sequence
+_MOST_PACKETS_TO_A_FRAME = 16
+
+
+class ReorderWindow:
+    """Holds packets of one size in `rows`, in place of `Sequence.early` and by the same rules, until they are due."""
+
+    def __init__(self, stream: PacketStream, sequence: Sequence, header: Header) -> None:
+        self._stream, self._sequence, self._header = stream, sequence, header
+        self.size = sequence.size
+        self.rows: Bytes = np.empty((_SILENT + 1, self.size), np.uint8)
+        self.rows[_SILENT] = stream.silence[: self.size]
+        header.swap(self.rows[_SILENT])  # rows keep the sender's byte order until they are stored
+        # Of the held packets, in rising order. An offset is a number less the one that is due.
+        self._offsets: Integers = np.empty(0, np.int64)
+        self._slots: Integers = np.empty(0, np.int64)
+        self._times_s = np.empty(0)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def free_slots(self, count: int, taken: Integers | None = None) -> Integers:
+        is_free = np.ones(_SILENT, bool)
+        is_free[self._slots] = False
+        if taken is not None:
+            is_free[taken] = False
+        return np.flatnonzero(is_free)[:count]
+
+    def adopt(self, taken: Integers) -> bool:
+        """Take over what the Sequence holds, unless it must see to that itself. Returns whether `add` may be called."""
+        stream, early, due = self._stream, self._sequence.early, self._sequence.due
+        component_bytes = stream.info.format.component.itemsize
+        if self.size % component_bytes or stream.position % component_bytes:
+            return False
+        if self._packets_to(stream.frame_bytes) > _MOST_PACKETS_TO_A_FRAME or len(early) > WINDOW:
+            return False
+        if any(len(packet.data) != self.size or packet.flagged for packet in early.values()):
+            return False
+        if early:
+            packets = sorted(early.values())
+            samples = np.frombuffer(bytearray().join(packet.data for packet in packets), np.uint8)
+            self._header.swap(samples)
+            self._slots = self.free_slots(len(packets), taken)
+            self._offsets = np.array([packet.number - due for packet in packets])
+            self._times_s = np.array([packet.time_s for packet in packets])
+            self.rows[self._slots] = samples.reshape(-1, self.size)
+            early.clear()
+        return True
+
+    def hand_back(self) -> None:
+        """Give the held packets to the Sequence, before it sees another."""
+        if not len(self):
+            return
+        samples, sequence = self.rows[self._slots], self._sequence
+        self._header.swap(samples)
+        for offset, row, time_s in zip(self._offsets.tolist(), samples, self._times_s.tolist(), strict=True):
+            number = sequence.due + offset
+            sequence.early[number] = Packet(number, row.tobytes(), time_s, self._header.stated_bytes(self.size))
+        self._keep_from(len(self))
+
+    def add(self, offsets: Integers, slots: Integers, now_s: float) -> int:
+        """Hold packets up to the first that is late, repeated or far ahead. Returns how many."""
+        held = len(self)
+        if not len(offsets):
+            return 0
+        joined = np.concatenate([[-1], self._offsets, offsets])
+        highest = np.maximum.accumulate(joined)[held:-1]
+        joined = joined[1 : 1 + held + leading((offsets >= 0) & (offsets < highest + FAR))]
+        order = joined.argsort(kind="stable")
+        if len(repeats := order[1:][np.diff(joined[order]) == 0]):
+            order = order[order < repeats.min()]
+        count = len(order) - held
+        self._offsets = joined[order]
+        self._slots = np.concatenate([self._slots, slots[:count]])[order]
+        self._times_s = np.concatenate([self._times_s, np.full(count, now_s)])[order]
+        if count:
+            self._sequence.heard_s = now_s
+            if self._offsets[0] == 0:
+                self._sequence.advanced_s = now_s
+        return count
+
+    def release(self, into: Bytes, now_s: float = -math.inf) -> int:
+        """Store what is in order or waited for long enough: in `into` if it fits, else in the stream's queue.
+
+        Returns how much of `into` is filled.
+        """
+        stream, sequence = self._stream, self._sequence
+        if not len(self):
+            return 0
+        gaps = np.diff(self._offsets, prepend=-1) - 1
+        count = max(0, len(self) - WINDOW + 1)
+        if now_s - sequence.advanced_s >= WAIT_S and len(overdue := np.flatnonzero(now_s - self._times_s >= WAIT_S)):
+            count = max(count, int(overdue[-1]) + 1)
+        if not (count := count + leading(gaps[count:] == 0)):
+            return 0
+        slots, passed = self._slots[:count], int(self._offsets[count - 1]) + 1
+        if passed > count:
+            slots = self._with_silence(slots, gaps[:count])
+        nbytes = len(slots) * self.size
+        fits = not stream.queue and nbytes <= len(into)
+        samples = into[:nbytes] if fits else np.empty(nbytes, np.uint8)
+        self.rows.take(slots, axis=0, out=samples.reshape(-1, self.size), mode="clip")  # any other mode copies twice
+        self._header.swap(samples)
+        if fits:
+            stream.position += nbytes
+        else:
+            stream.put(samples.data)
+        sequence.due += passed
+        self._keep_from(count)
+        self._offsets -= passed
+        return nbytes if fits else 0
+
+    def _keep_from(self, first: int) -> None:
+        self._offsets, self._slots, self._times_s = self._offsets[first:], self._slots[first:], self._times_s[first:]
+
+    def _packets_to(self, nbytes: int) -> int:
+        """The fewest packets that make a multiple of that many bytes."""
+        return nbytes // math.gcd(nbytes, self.size)
+
+    def _with_silence(self, slots: Integers, gaps: Integers) -> Integers:
+        """Count and flag the gap before each of these packets, and put silent rows in it."""
+        stream, sequence, after = self._stream, self._sequence, np.flatnonzero(gaps)
+        stream.lost_upstream = (stream.lost_upstream or 0) + int(gaps.sum())
+        latest = after[-(sequence.lost.maxlen or 0) :]
+        for offset, gap in zip(self._offsets[latest].tolist(), gaps[latest].tolist(), strict=True):
+            sequence.lost.append(range(sequence.due + offset - gap, sequence.due + offset))
+        for unit_bytes in (math.lcm(stream.record_bytes, stream.frame_bytes), stream.frame_bytes):
+            if gaps.sum() * self.size > stream.silence_room:
+                stream.tell_gap_shortened()
+                gaps = gaps % self._packets_to(unit_bytes)
+        places = np.cumsum(gaps + 1) - 1
+        stops = stream.position + places[after] * self.size
+        self._flag(stops - gaps[after] * self.size, stops)
+        spread = np.full(places[-1] + 1, _SILENT)
+        spread[places] = slots
+        return spread
+
+    def _flag(self, starts: Integers, stops: Integers) -> None:
+        """Holes with no whole record between them flag the same records as one, and cost the engine less."""
+        stops = np.maximum(stops, starts + 1)  # a hole of no length flags the record of the next byte
+        record_bytes = self._stream.record_bytes
+        apart = starts[1:] // record_bytes - (stops[:-1] - 1) // record_bytes > 1
+        firsts, lasts = starts[np.concatenate([[True], apart])], stops[np.concatenate([apart, [True]])]
+        self._stream.holes.extend(zip(firsts.tolist(), lasts.tolist(), strict=True))
