@@ -26,6 +26,7 @@ from qmon.sources.network.window import ReorderWindow
 _OPTIONS = ("interface", "stream-id", "byte-order")
 _PACKET_OVERHEAD_BYTES = 768  # about what the system charges to the socket's buffer beside the payload
 _KEPT_BACKLOG = 0.4  # of the socket's buffer
+_FLOOD_BUFFERS = 2  # socket buffers that are read without finding it empty; a stall leaves only one
 _GATHER_S = 1e-4  # for which a fast stream's packets collect, so that the reader leaves the interpreter to others
 _GATHER_NEEDS_BYTES = 4 << 20  # of socket buffer
 _DROPS_INTERVAL_S = 0.02
@@ -39,7 +40,7 @@ class Udp(PacketStream):
     def __init__(self, info: SourceInfo, udp: socket.socket, header: str) -> None:
         super().__init__(info)
         self.socket, self._batch, self._fit = udp, open_batch(udp), FitCheck(self, header)
-        self._begun, self._may_gather = False, buffer_bytes(udp) >= _GATHER_NEEDS_BYTES
+        self._begun, self._buffer_bytes = False, buffer_bytes(udp)
         self._drops, self._drops_s = drop_count(udp), 0.0  # as the system counts them, and when that was
         self._flagged_drops = 0
         self.socket_dropped = None if self._drops is None else 0
@@ -53,7 +54,7 @@ class Udp(PacketStream):
                 self._take_backlog()
             if self.queue:
                 return self.pour(into.data)
-            if self._may_gather and 1 < self._batch.count < len(self._batch.slots) // 4:
+            if self._buffer_bytes >= _GATHER_NEEDS_BYTES and 1 < self._batch.count < len(self._batch.slots) // 4:
                 sleep(_GATHER_S)
             at = self._read(into)
             if not (at or self.queue or self._batch.count) and select.select([self.socket], [], [], SILENCE_S)[0]:
@@ -172,6 +173,25 @@ class NumberedUdp(Udp):
         else:
             self._header = SequenceHeader(self, self._sequence, big_endian, header)
         self._window = ReorderWindow(self, self._sequence, self._header)
+        self._read_bytes = 0  # since the socket was last empty
+
+    @property
+    def _is_flooded(self) -> bool:
+        return self._read_bytes > _FLOOD_BUFFERS * self._buffer_bytes
+
+    @property
+    def silence_room(self) -> int:
+        """While packets come faster than they can be read, time spent on silence would lose yet more of them."""
+        return min(super().silence_room, self.record_bytes) if self._is_flooded else super().silence_room
+
+    def tell_gap_shortened(self) -> None:
+        if self._is_flooded:
+            self.tell(
+                f"Packets reach {self.info.name} faster than qmon can read them. While that lasts, gaps are flagged "
+                "but not filled with silence, so later samples move up."
+            )
+        else:
+            super().tell_gap_shortened()
 
     def finish(self) -> None:
         self._window.hand_back()
@@ -190,7 +210,9 @@ class NumberedUdp(Udp):
         else:
             self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(BATCH))
         at = self._sort(stored, into, stored * size)
+        self._read_bytes += batch.count * (size + _PACKET_OVERHEAD_BYTES)
         if batch.count < len(batch.slots):  # only with the socket empty has a packet really failed to come in time
+            self._read_bytes = 0
             at += window.release(into[at:], now_s := monotonic())
             sequence.release(now_s)
         return at
