@@ -3,7 +3,7 @@
 
 launch.py [qmon arguments]         open the window, or run any qmon command
 launch.py test [pytest arguments]  run the tests
-launch.py setup [EXTRA ...]        only install, with any of the extras test, lint and build
+launch.py setup [EXTRA ...]        only install, with any of the extras in pyproject.toml
 launch.py desktop                  add qmon to this user's application menu (Linux)
 launch.py build                    make the stand-alone folder dist/qmon
 """

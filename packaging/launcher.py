@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from environment import Environment
 from prerequisites import Need, Refused, say
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTRAS = ("test", "lint", "build")
+EXTRAS = tuple(tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"])
 _OWN_COMMANDS = ("test", "setup", "desktop", "build")
 _PICTURES = (".png", ".svg", ".pdf", ".html")
 

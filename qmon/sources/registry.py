@@ -40,6 +40,7 @@ KINDS = (
         (),
         "dtype=cu8,sample-rate=2048000",
     ),
+    SourceKind("processes.shared_ring", "Shared-memory ring", "shm:cam1", prefixes=("shm:",)),
     SourceKind("network.udp", "UDP", "udp://127.0.0.1:5000", prefixes=("udp://",)),
     SourceKind("network.zeromq", "ZeroMQ", "zmq+tcp://127.0.0.1:5555", prefixes=("zmq+",)),
     SourceKind("instruments.plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),
