@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
+from qmon.analysis.programs.figures import current_rates
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.stream import PacketCounts
@@ -72,10 +73,15 @@ def status(history: History, acknowledged: Totals | None = None) -> Status:
     state, reason = _state(history, acknowledged or Totals())
     if state in (State.OVERRUN, State.DATA_LOST) and not history.finished:  # a flag must not hide what is going on now
         reason = f"{reason} {_silence(history)}".strip()
-    if setup is None:
-        counts = history.observed is not None and history.observed.reports_overruns
-        return Status(state, reason, lost=totals.ledger.lost if counts else None)
     since = None if history.finished else history.recent[0][1]
+    if observed := history.observed:
+        return Status(
+            state, reason, *current_rates(history, observed.program), headroom=headroom(totals, since),
+            latency_p99_ns=totals.latency_ns.quantile(0.99, since.latency_ns if since else None),
+            lost=totals.ledger.lost if observed.reports_overruns else None,
+        )  # fmt: skip
+    if setup is None:
+        return Status(state, reason)
     if history.finished:
         rates = [
             count * 1e9 / now_ns if now_ns else None for count in (totals.ledger.processed, totals.ledger.produced)

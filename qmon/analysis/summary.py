@@ -5,6 +5,7 @@ from typing import Any
 
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
+from qmon.analysis.programs.figures import program_summary, program_words
 from qmon.analysis.status import HELD_WARNING, headroom
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
@@ -20,6 +21,8 @@ def summarise(history: History, assessment: Assessment) -> Summary:
     records = {name: getattr(ledger, name) if own else None for name in _COUNTS}
     if observed and observed.reports_overruns:
         records["dropped"] = ledger.dropped
+    if observed and ledger.processed:
+        records["processed"] = ledger.processed
     per_s = (ledger.processed / duration_s if duration_s else 0.0) if own else None
     latency_ns = [totals.latency_ns.quantile(share) for share in (0.5, 0.99)] + [totals.latency_ns.maximum or None]
     return {
@@ -43,11 +46,11 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "latency_s": {
             name: value and value / 1e9 for name, value in zip(("p50", "p99", "max"), latency_ns, strict=True)
         },
-        "headroom": headroom(totals) if own else None,
+        "headroom": headroom(totals),
         "overlap": history.overlapped_ns / history.busy_ns if history.busy_ns else None,
         "commands": totals.commands,
         "queues_used": len(totals.queues_used),
-        "bottleneck": assessment.bottleneck if own else None,
+        "bottleneck": assessment.bottleneck if own or assessment.advice else None,
         "advice": [asdict(advice) for advice in assessment.advice],
         "episodes": [
             {
@@ -61,7 +64,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "notices": [entry.text for entry in history.log if entry.kind == "notice"],
         "notes": [{"time_s": entry.time_ns / 1e9, "text": entry.text} for entry in history.log if entry.kind == "note"],
         "settings": setup and setup.settings.as_options(),
-    }
+    } | (program_summary(observed.program) if observed else {})
 
 
 def lost_anything(summary: Summary) -> bool:
@@ -95,7 +98,9 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("Packets", f"{packets['received']:,} received, {packets['discarded']:,} discarded{full}"))
     if summary["holed_records"]:
         rows.append(("Holes", f"Data is missing from {counted(summary['holed_records'], 'record')}."))
-    if summary["records_per_s"]:
+    if "cycle_commands" in summary:
+        rows += program_words(summary)
+    elif summary["records_per_s"]:
         rows.append(
             (
                 "Throughput",

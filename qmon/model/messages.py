@@ -8,6 +8,7 @@ from qmon.model.errors import QmonError
 from qmon.model.histogram import Histogram
 from qmon.model.plan import Plan
 from qmon.model.preview import Preview
+from qmon.model.program.info import Program
 from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import MAX_RATE, Settings
 from qmon.model.source import SourceInfo
@@ -151,6 +152,7 @@ class ExternalTraceInfo:
     device: str | None = None
     wall_time_s: float | None = None
     reports_overruns: bool = False
+    program: Program = field(default_factory=Program)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import numpy as np
 from qmon.analysis.history.intervals import Track
 from qmon.analysis.history.table import Table
 from qmon.model.messages import Report
+from qmon.model.program.info import Program
 from qmon.model.ring.schedule import NEVER
 from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, lanes_of
 
@@ -31,6 +32,7 @@ class Slice:
     in_order: bool = True
     flat_out: bool = False  # the source is only ever waiting for a buffer
     drained: bool = False  # the trace already shows every record that a live source has sent
+    program: Program | None = None  # if this is another program's trace
 
 
 class Detail:

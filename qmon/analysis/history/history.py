@@ -6,7 +6,6 @@ from typing import Literal
 
 from qmon.analysis.history.detail import MAX_ROWS, Detail, Slice
 from qmon.analysis.history.episodes import Episodes
-from qmon.analysis.history.intervals import concurrency
 from qmon.analysis.history.pressure import Pressure
 from qmon.analysis.history.signal import Signal
 from qmon.analysis.history.trends import Trends
@@ -24,6 +23,7 @@ from qmon.model.messages import (
     Started,
     Totals,
 )  # fmt: skip
+from qmon.model.overlap import Overlap
 from qmon.model.settings import MAX_RATE, OPTIONS
 from qmon.model.ticks import tick
 from qmon.model.trace import Stage
@@ -55,6 +55,7 @@ class History:
         self.detail, self.trends, self.episodes = Detail(max_rows), Trends(), Episodes()
         self.signal, self.pressure = Signal(), Pressure()
         self.busy_ns = self.overlapped_ns = 0  # with one command or more running, and with two or more
+        self._overlap = Overlap()
         self.viewed: tuple[int, int] | None = None  # detail here is kept for longer
         self.recent: deque[tuple[int, Totals]] = deque([(0, Totals())], maxlen=_RECENT_S + 1)  # a second or more apart
         self._upstream: tuple[Entry, int, int] | None = None
@@ -78,6 +79,9 @@ class History:
     @property
     def period_ns(self) -> float:
         """Of a buffer: as scheduled, else as measured. 0 until either is known."""
+        if self.observed:
+            pace = self.observed.program.pace
+            return (pace.until_ns - pace.since_ns) / pace.records if pace.records else 0.0
         if (setup := self.setup) is None or setup.period_ns:
             return setup.period_ns if setup else 0.0
         since_ns, earlier = self.recent[0]
@@ -102,7 +106,8 @@ class History:
         setup = self.setup_at(end_ns)
         in_order = setup is None or setup.settings.layout != "out-of-order"
         piece = self.detail.slice(start_ns, end_ns, self.stages, in_order, setup is not None and setup.rate == MAX_RATE)
-        return replace(piece, drained=self.report.silent_ns > 0 and not self.totals.ledger.in_flight)
+        drained = self.report.silent_ns > 0 and not self.totals.ledger.in_flight
+        return replace(piece, drained=drained, program=self.observed.program if self.observed else None)
 
     def add(self, message: Message) -> None:
         match message:
@@ -148,11 +153,8 @@ class History:
         self.pressure.add(report, self.period_ns)
         if self.setup:
             self.signal.add(report.previews, self.setup)
-        if report.settled_ns > earlier.settled_ns:
-            commands = self.detail.commands.near(earlier.settled_ns, report.settled_ns)
-            running = concurrency(commands, earlier.settled_ns, report.settled_ns)
-            self.busy_ns += int(running[1:].sum())
-            self.overlapped_ns += int(running[2:].sum())
+        self._overlap.add(report.commands)
+        self.busy_ns, self.overlapped_ns = self._overlap.busy_ns, self._overlap.overlapped_ns
         if report.time_ns - self.recent[-1][0] >= max(1e9, self.period_ns):
             self.recent.append((report.time_ns, report.totals))
         if (report.totals.lost_upstream or 0) > (earlier.totals.lost_upstream or 0):

@@ -27,7 +27,7 @@ EVENTS: dict[str, type[Event]] = {
 FIELDS = {
     # Events
     "Started": "setup wall_time_s",
-    "ExternalTraceInfo": "name stages queues device wall_time_s reports_overruns",
+    "ExternalTraceInfo": "name stages queues device wall_time_s reports_overruns program",
     "Changed": "time_ns setup",
     "Refused": "time_ns settings reason",
     "Notice": "text",
@@ -46,6 +46,12 @@ FIELDS = {
     "Plan": "name description folder code build_options buffers steps parameters uses gives_spectra inputs",
     "Step": "name kind target after nbytes args global_size local_size lasts_s",
     "Parameter": "default min max help",
+    # Another program
+    "Program": "stages queues acquisition pace missed pinned_bytes_per_s",
+    "StageTraits": "call thread blocking pageable work_items work_groups",
+    "QueueTraits": "device out_of_order compute_units is_cpu",
+    "Acquisition": "period_ns buffers",
+    "Pace": "since_ns until_ns records commands uploaded_bytes downloaded_bytes",
     # The state of the run at the last commit
     "Head": "written_s closed last_chunk lanes activities",
     "Report": "time_ns settled_ns totals occupied silent_ns intake_share",
