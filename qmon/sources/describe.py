@@ -1,5 +1,6 @@
 """Settling a source's format between what it says of itself and what the settings say."""
 
+import math
 from typing import Literal
 
 from qmon.model.errors import BadInput, suggest
@@ -7,12 +8,15 @@ from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
 
+MAX_RECORD_BYTES = 1 << 30
+
 
 def describe(
     settings: Settings, kind: Literal["SIMULATED", "REPLAY", "LIVE"], name: str, own: SampleFormat | None = None,
     sample_rate: float | None = None, frames: int | None = None, notices: tuple[str, ...] = (),
-    centre_frequency: float | None = None,
+    centre_frequency: float | None = None, *, record: tuple[int, ...] = (), rate_is_inferred: bool = False,
 ) -> SourceInfo:  # fmt: skip
+    """`record` is the size that the source gives a record: the frames of a shot, or an image's rows and columns."""
     form = own or SampleFormat(settings.dtype or "i16", settings.channels or 1)
     if own and settings.dtype == f"c{own.dtype}" and own.channels % 2 == 0:
         form = SampleFormat(settings.dtype, own.channels // 2)  # I/Q is often saved as a stereo file
@@ -26,18 +30,39 @@ def describe(
         notices += ("A live source sets its own pace, so rate is ignored.",)
     if settings.centre_frequency is not None:
         centre_frequency = settings.centre_frequency
-    return SourceInfo(kind, name, form, settings.sample_rate or sample_rate, frames, notices, centre_frequency)
+    if asked := getattr(settings, "shape", None):
+        if kind == "LIVE" and record and math.prod(record) != math.prod(asked):
+            notices += (f"{name} gives records of {shape_text(record)}, so shape is ignored.",)
+        else:
+            if len(record) == 2 and record != asked:
+                notices += (f"{name} holds images of {shape_text(record)}, which are cut as {shape_text(asked)}.",)
+            record = asked
+    if record and math.prod(record) * form.frame_bytes > MAX_RECORD_BYTES:
+        raise BadInput(f"A record of {shape_text(record)} from {name} is over the limit of 1 GiB. Make it smaller.")
+    return SourceInfo(
+        kind, name, form, settings.sample_rate or sample_rate, frames, notices, centre_frequency,
+        record_frames=math.prod(record) if record else None, shape=record if len(record) == 2 else (),
+        rate_is_inferred=rate_is_inferred and sample_rate is not None and settings.sample_rate is None,
+    )  # fmt: skip
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
+
+
+def source_options(settings: Settings, *known: str) -> dict[str, str]:
+    options = dict(settings.source_options)
+    for unknown in sorted(options.keys() - set(known)):
+        raise BadInput(f"This source has no option {unknown[:60]!r}. {suggest(unknown, known)}")
+    return options
 
 
 def source_option(settings: Settings, name: str) -> str | None:
     """The value of the one option that a source has."""
-    options = dict(settings.source_options)
-    for unknown in options.keys() - {name}:
-        raise BadInput(f"This source has no option {unknown[:60]!r}. {suggest(unknown, [name])}")
-    return options.get(name)
+    return source_options(settings, name).get(name)
 
 
-def cut_short(name: str, frames: int, promised: int) -> tuple[str, ...]:
+def cut_short(name: str, frames: int, promised: int, noun: str = "frames") -> tuple[str, ...]:
     if frames >= promised:
         return ()
-    return (f"{name} is cut short: it holds {frames:,} of the {promised:,} frames that it promises. Those are played.",)
+    return (f"{name} is cut short: it holds {frames:,} of the {promised:,} {noun} that it promises. Those are played.",)

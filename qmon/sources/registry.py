@@ -15,29 +15,21 @@ class SourceKind:
     title: str
     example: str
     prefixes: tuple[str, ...] = ()
-    suffixes: tuple[str, ...] = ()
     example_options: str = ""  # what the example needs beside it
 
 
 SIMULATOR = SourceKind("sim", "Simulated digitiser", "sim")
 PIPE = SourceKind("processes.pipe", "Standard input or a named pipe", "-", prefixes=("\\\\.\\pipe\\",))
-RAW = SourceKind("files.raw", "Raw samples", "capture.bin")
+FILE = SourceKind("files.formats", "A file", "capture.wav")
 KINDS = (
     SIMULATOR,
-    SourceKind("files.wav", "WAV file", "capture.wav", suffixes=(".wav", ".wave", ".w64", ".rf64")),
-    SourceKind("files.npy", "NumPy file", "capture.npy", suffixes=(".npy",)),
-    SourceKind(
-        "files.sigmf", "SigMF recording", "capture.sigmf-meta", suffixes=(".sigmf", ".sigmf-meta", ".sigmf-data")
-    ),
-    SourceKind("files.hdf5", "HDF5 dataset", "capture.h5", suffixes=(".h5", ".hdf5", ".hdf", ".nxs")),
-    RAW,
+    FILE,
     PIPE,
     SourceKind(
         "processes.command",
         "A program's output",
         "cmd:rtl_sdr -s 2048000 -",
         ("cmd:",),
-        (),
         "dtype=cu8,sample-rate=2048000",
     ),
     SourceKind("processes.shared_ring", "Shared-memory ring", "shm:cam1", prefixes=("shm:",)),
@@ -58,9 +50,7 @@ def kind_of(name: str) -> SourceKind:
             f"qmon has no source for {name[:80]!r}. Give one like {', '.join(kind.example for kind in KINDS)}."
         )
     path = Path(name).expanduser()
-    if name == "-" or path.is_fifo() or path.is_char_device():
-        return PIPE
-    return next((kind for kind in KINDS if path.suffix.lower() in kind.suffixes), RAW)
+    return PIPE if name == "-" or path.is_fifo() or path.is_char_device() else FILE
 
 
 def open_source(settings: Settings) -> Source:

@@ -8,6 +8,7 @@ from qmon.gui.dialogs.options_form import OptionsDialog, in_group
 from qmon.gui.widgets import button, row, tip
 from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
+from qmon.sources.files.formats import FORMATS
 from qmon.sources.registry import KINDS, SourceKind
 
 _OF_THE_SOURCE = [name for name in in_group("Source") if name != "record_size"]
@@ -21,7 +22,7 @@ def with_source(settings: Settings, source: str) -> Settings:
 
 def pick_file(parent: QWidget) -> str:
     filters = [
-        f"{kind.title} ({' '.join('*' + suffix for suffix in kind.suffixes)})" for kind in KINDS if kind.suffixes
+        f"{kind.title} ({' '.join('*' + suffix for suffix in kind.suffixes)})" for kind in FORMATS if kind.suffixes
     ]
     return QFileDialog.getOpenFileName(parent, "Replay a file", "", ";;".join(["All files (*)", *filters]))[0]
 

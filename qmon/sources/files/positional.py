@@ -3,9 +3,15 @@
 import os
 import sys
 from pathlib import Path
+from typing import IO
 
-from qmon.model.errors import Failure
+import numpy as np
+
+from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
+from qmon.model.units import format_bytes
+
+MAX_LOADED_BYTES = 2 << 30
 
 
 class PositionalFile:
@@ -38,3 +44,30 @@ class PositionalFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+class UnpackedFile:
+    """A compressed member of an archive, unpacked into memory, since it could not be read at any place otherwise."""
+
+    parallel = True
+
+    def __init__(self, path: Path, member: IO[bytes], size: int) -> None:
+        check_fits_in_memory(path.name, size, "Unpack it, and name the file inside")
+        self.path, self.size = path, 0
+        self._data = np.empty(size, np.uint8)
+        while part := member.read(min(size - self.size, 16 << 20)):
+            self._data[self.size : self.size + len(part)] = np.frombuffer(part, np.uint8)
+            self.size += len(part)
+
+    def read(self, position: int, into: Bytes) -> None:
+        into[:] = self._data[position : position + len(into)]
+
+    def close(self) -> None:
+        self._data = np.empty(0, np.uint8)
+
+
+def check_fits_in_memory(name: str, nbytes: int, cure: str) -> None:
+    if nbytes > MAX_LOADED_BYTES:
+        raise BadInput(
+            f"{name} must be loaded whole, and its {format_bytes(nbytes)} are over the limit of 2 GiB. {cure}."
+        )

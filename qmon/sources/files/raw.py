@@ -1,65 +1,70 @@
-"""Replay of samples that lie in a file one frame after another."""
+"""Replay of samples that lie in a file one frame after another, and of a file that holds nothing else."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
-from qmon.model.settings import Settings
+from qmon.model.settings import Settings, parse_as, size
 from qmon.model.source import Replay, SourceInfo
 from qmon.sources.describe import describe
-from qmon.sources.files.positional import PositionalFile
+from qmon.sources.files.names import read_name
+from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.sample_format import FileSampleFormat
-
-# Read as raw samples, these would play as noise with no sign that anything is wrong.
-_NOT_RAW = {
-    ".7z", ".aif", ".aiff", ".bz2", ".cl", ".csv", ".flac", ".gz", ".jpg", ".json", ".m4a", ".mat", ".md", ".mp3",
-    ".npz", ".ogg", ".pdf", ".png", ".py", ".qmon", ".tar", ".tdms", ".toml", ".tsv", ".txt", ".xlsx", ".xz", ".zip",
-    ".zst",
-}  # fmt: skip
 
 
 class RawFile(Replay):
-    parallel = PositionalFile.parallel
+    """Each segment is its first frame, and the position of that in the file. Headers may lie between them."""
 
-    def __init__(self, path: Path, info: SourceInfo, offset: int = 0, stored: FileSampleFormat | None = None) -> None:
-        self.info, self._offset, played = info, offset, info.format.component
-        self._stored = stored if stored and stored.component != played else None
+    def __init__(
+        self, file: PositionalFile | UnpackedFile, info: SourceInfo, segments: Sequence[tuple[int, int]],
+        stored: FileSampleFormat | None = None,
+    ) -> None:  # fmt: skip
+        self.info, self.files, self.parallel = info, (file.path,), file.parallel
+        self._file, self._segments = file, segments
+        self._stored = None if stored is None or stored.is_played_as_stored else stored
+        played = info.format.component
         self.stored_frame_bytes = (
             info.format.frame_bytes // played.itemsize * (stored.component if stored else played).itemsize
         )
-        self._file = PositionalFile(path)
-        self.files = (path,)
 
     def read(self, frame: int, into: Bytes) -> None:
-        self.read_at(self._offset + frame * self.stored_frame_bytes, into)
+        frame_bytes, segments = self.info.format.frame_bytes, self._segments
+        while len(into):
+            index = bisect_right(segments, frame, key=lambda segment: segment[0])
+            first, position = segments[index - 1]
+            part = into[: (segments[index][0] - frame) * frame_bytes] if index < len(segments) else into
+            self._read_at(position + (frame - first) * self.stored_frame_bytes, part)
+            frame, into = frame + len(part) // frame_bytes, into[len(part) :]
 
-    def read_at(self, position: int, into: Bytes) -> None:
-        data = into
-        if self._stored:
-            data = np.empty(len(into) * self.stored_frame_bytes // self.info.format.frame_bytes, np.uint8)
+    def _read_at(self, position: int, into: Bytes) -> None:
+        if self._stored is None:
+            self._file.read(position, into)
+            return
+        data = np.empty(len(into) // self.info.format.frame_bytes * self.stored_frame_bytes, np.uint8)
         self._file.read(position, data)
-        if self._stored:
-            self._stored.convert(data, into)
+        self._stored.convert(data, into)
 
     def close(self) -> None:
         self._file.close()
 
 
-def open_source(settings: Settings) -> RawFile:
-    path = Path(settings.source).expanduser()
-    info = describe(settings, "REPLAY", path.name)
-    frames, rest = divmod(path.stat().st_size, info.format.frame_bytes)
-    if path.suffix.lower() in _NOT_RAW:
-        raise BadInput(f"qmon cannot play a {path.suffix} file. Convert {path.name} to WAV, .npy or raw samples.")
-    if settings.dtype is None:
-        info = replace(
-            info, notices=(*info.notices, f"{path.name} is read as raw i16. Set dtype if it holds another type.")
-        )
+def open_replay(path: Path, settings: Settings) -> RawFile:
+    offset = parse_as(size(0, 1 << 50), "offset", dict(settings.source_options).get("offset", "0"))
+    named = read_name(path.name, settings)
+    notices = named.notices(path.name)
+    if not (dtype := settings.dtype or named.dtype):
+        notices += (f"{path.name} is read as raw i16. Set dtype if it holds another type.",)
+    info = describe(
+        replace(settings, dtype=dtype), "REPLAY", path.name, None, named.sample_rate, None, notices,
+        named.centre_frequency, rate_is_inferred=True,
+    )  # fmt: skip
+    frames, rest = divmod(max(0, path.stat().st_size - offset), info.format.frame_bytes)
     if rest:
         info = replace(
             info, notices=(*info.notices, f"{path.name} ends inside a frame. Its last {rest} B are left out.")
         )
-    return RawFile(path, replace(info, frames=frames))
+    return RawFile(PositionalFile(path), replace(info, frames=frames), [(0, offset)])

@@ -1,4 +1,4 @@
-"""Samples as files store them: any byte order, a few types that kernels do not read, and either way round."""
+"""Samples as files store them: any byte order, and a few types that kernels do not read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +16,11 @@ _PLAYED_AS = {"u32": "i32", "f16": "f32", "i64": "f64", "u64": "f64"}
 class FileSampleFormat:
     component: np.dtype[Any]
     components: int = 1
+    counts: bool = False  # a detector's, which start at zero where a digitiser's are centred
 
     @classmethod
-    def of(cls, name: str, dtype: np.dtype[Any]) -> "FileSampleFormat":
-        stored = cls(dtype)
+    def of(cls, name: str, dtype: np.dtype[Any], counts: bool = False) -> "FileSampleFormat":
+        stored = cls(dtype, counts=counts)
         if dtype.kind == "c":
             stored = cls(np.empty(0, dtype).real.dtype, 2)
         elif [one[:1].lower() for one in dtype.names or ()] in (["r", "i"], ["i", "q"]):
@@ -37,28 +38,29 @@ class FileSampleFormat:
     def sample_bytes(self) -> int:
         return self.component.itemsize * self.components
 
+    @property
+    def is_played_as_stored(self) -> bool:
+        return self.component == self.format(1).component or (self.counts and self.component == "<u4")
+
     def format(self, channels: int) -> SampleFormat:
         return SampleFormat("c" * (self.components - 1) + _PLAYED_AS.get(self._name, self._name), channels)
 
     def notices(self, name: str) -> tuple[str, ...]:
+        if self.counts and self._name == "u32":
+            return (f"{name} holds u32, which is played as i32. A pixel that is masked as 4,294,967,295 reads −1.",)
         played = _PLAYED_AS.get(self._name)
         return (f"{name} holds {self._name}, which is played as {played}.",) if played else ()
 
     def convert(self, values: NDArray[Any], into: Bytes) -> None:
         components = np.ascontiguousarray(values).reshape(-1).view(self.component)
-        if self._name == "u32":  # centred on half its range, like every unsigned type
+        if self._name == "u32" and not self.counts:  # centred on half its range, like every unsigned type
             components = components ^ np.uint32(1 << 31)
         np.copyto(into.view(self.format(1).component), components, casting="unsafe")
 
 
-def orient(name: str, shape: tuple[int, ...], channels: int | None) -> tuple[int, int, bool, tuple[str, ...]]:
-    """An array's frames and channels, whether its rows are the channels, and what to say of that."""
-    sizes = [size for size in shape if size != 1] or [1]
-    if len(sizes) > 2 or min(sizes) < 0:
-        raise BadInput(f"{name} has the shape {shape}. Save it as frames, or as frames by channels.")
-    if len(sizes) == 1 or not min(sizes):
-        return min(sizes), 1, False, ()
-    rows, columns = sizes
-    if channels == columns or (rows >= columns and channels != rows):
-        return rows, columns, False, ()
-    return columns, rows, True, (f"{name} has the shape {shape}, which is read as channels by frames.",)
+def is_sample_type(dtype: np.dtype[Any]) -> bool:
+    try:
+        FileSampleFormat.of("", dtype)
+    except BadInput:
+        return False
+    return True

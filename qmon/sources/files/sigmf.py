@@ -1,145 +1,189 @@
 """Replay of a SigMF recording: a metadata file beside a data file, or both in an archive."""
 
+import contextlib
+import json
+import lzma
 import re
 import tarfile
-from bisect import bisect_right
+import zipfile
+import zlib
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
 
 from qmon.model.errors import BadInput
-from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo
 from qmon.sources.describe import cut_short, describe
+from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
 
 _MAX_META_BYTES = 64 << 20
 _META, _DATA = ".sigmf-meta", ".sigmf-data"
-_DATATYPE = re.compile(r"([rc])(f16|f32|f64|[iu](?:8|16|32))(?:_([lb]e))?")
+_DATATYPE = re.compile(r"([rc]?)(f16|f32|f64|[iu](?:8|16|32|64))(?:_([lb])e?)?")
+_ARCHIVE_ERRORS = (
+    tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OverflowError, RuntimeError,
+)  # fmt: skip
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 
 class _Core(msgspec.Struct, rename=lambda name: f"core:{name}"):
-    pass
+    """Only what places the samples is checked. Like the reference library, qmon plays whatever else is wrong."""
 
 
 class _Global(_Core):
     datatype: str
-    sample_rate: Annotated[float, msgspec.Meta(ge=0.001, le=1e12)] | None = None
+    sample_rate: Any = None
     num_channels: Annotated[int, msgspec.Meta(ge=1)] = 1
-    dataset: Annotated[str, msgspec.Meta(pattern=r"^[^/\\\x00]+$")] | None = None
+    dataset: Annotated[str, msgspec.Meta(pattern=r"^(?![/\\]|.*\.\.[/\\])[^\x00]+$")] | None = None
     offset: _Count = 0
     trailing_bytes: _Count = 0
     metadata_only: bool = False
 
 
 class _Capture(_Core):
-    sample_start: _Count = 0
+    sample_start: Any = 0
     header_bytes: _Count = 0
-    frequency: Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)] | None = None
-
-
-class _Annotation(_Core):
-    sample_start: _Count = 0
-    sample_count: _Count = 0
+    frequency: Any = None
 
 
 class _Meta(msgspec.Struct):
     about: _Global = msgspec.field(name="global")
-    captures: list[_Capture] = []
-    annotations: list[_Annotation] = []
+    captures: list[_Capture] | None = None
+    annotations: Any = None
 
 
-class _Segments(RawFile):
-    """Each segment is its first frame, and the position of that in the file. Headers may lie between them."""
+@dataclass(frozen=True, slots=True)
+class _Recording:
+    meta: _Meta
+    meta_path: Path
+    file: PositionalFile | UnpackedFile
+    start: int  # of the samples in the file
+    nbytes: int  # that they should take
 
-    def __init__(self, path: Path, info: SourceInfo, stored: FileSampleFormat, segments: list[tuple[int, int]]) -> None:
-        super().__init__(path, info, stored=stored)
-        self._segments = segments
 
-    def read(self, frame: int, into: Bytes) -> None:
-        frame_bytes, segments = self.info.format.frame_bytes, self._segments
-        while len(into):
-            index = bisect_right(segments, frame, key=lambda segment: segment[0])
-            first, position = segments[index - 1]
-            part = into[: (segments[index][0] - frame) * frame_bytes] if index < len(segments) else into
-            self.read_at(position + (frame - first) * self.stored_frame_bytes, part)
-            frame, into = frame + len(part) // frame_bytes, into[len(part) :]
+def _number(value: Any, low: float, high: float) -> float | None:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if low <= (number := float(value)) <= high:
+            return number
+    return None
+
+
+def _count(value: Any) -> int:
+    return int(_number(value, 0, 1 << 62) or 0)
 
 
 def _read_meta(name: str, file: IO[bytes]) -> _Meta:
     if len(data := file.read(_MAX_META_BYTES + 1)) > _MAX_META_BYTES:
         raise BadInput(f"The metadata of {name} is larger than the limit of 64 MiB. Remove some annotations.")
     try:
-        meta = msgspec.json.decode(data.decode("utf-8-sig"), type=_Meta, strict=False)
+        meta = msgspec.convert(json.loads(data), _Meta, strict=False)
     except UnicodeDecodeError:
         raise BadInput(f"The metadata of {name} is not UTF-8 text. Save it as UTF-8.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise BadInput(f"{name} is not valid SigMF: {str(error)[:200]}. Correct its metadata.") from None
     if meta.about.metadata_only:
         raise BadInput(f"{name} is metadata only. Name a recording that has samples.")
     return meta
 
 
-def _open_pair(path: Path) -> tuple[_Meta, Path, int, int]:
-    """The metadata, the file with the samples, and where in it they start and how many bytes they should take."""
-    path.stat()
-    meta_path = path if path.suffix.lower() == _META else path.with_suffix(_META)
-    if not meta_path.is_file():
-        raise BadInput(f"{path.name} has no {meta_path.name} beside it. Put that there.")
-    with meta_path.open("rb") as file:
-        meta = _read_meta(meta_path.name, file)
-    data_path = path.parent / meta.about.dataset if meta.about.dataset else path.with_suffix(_DATA)
+def _open_pair(meta_path: Path) -> _Recording:
+    with meta_path.open("rb") as text:
+        meta = _read_meta(meta_path.name, text)
+    data_path = meta_path.parent / meta.about.dataset if meta.about.dataset else meta_path.with_suffix(_DATA)
     if not data_path.is_file():
-        raise BadInput(f"{path.name} has no {data_path.name[:200]} beside it. Put that there.")
-    return meta, data_path, 0, data_path.stat().st_size
+        raise BadInput(f"{meta_path.name} has no {data_path.name[:200]} beside it. Put that there.")
+    file = PositionalFile(data_path)
+    return _Recording(meta, meta_path, file, 0, file.size)
 
 
-def _open_archive(path: Path) -> tuple[_Meta, Path, int, int]:
-    members: dict[PurePosixPath, tarfile.TarInfo] = {}
-    try:
-        with tarfile.open(path, "r:") as archive:
-            try:
-                for member in archive:
-                    name = PurePosixPath(member.name)
-                    if member.isfile() and not member.issparse() and not name.name.startswith("._"):  # from macOS
-                        members[name] = member
-            except tarfile.ReadError:
-                pass  # cut short: what came before the cut can be played
-            names = [name for name in members if name.suffix == _META]
-            if len(names) != 1 or (file := archive.extractfile(members[names[0]])) is None:
-                raise BadInput(f"{path.name} holds {len(names)} recordings. Unpack it with tar, and name a {_META}.")
-            meta = _read_meta(path.name, file)
-    except (tarfile.TarError, ValueError, OverflowError) as error:
-        raise BadInput(f"{path.name} is not a SigMF archive ({error}). Unpack it, and name its {_META}.") from None
-    data = members.get(names[0].parent / meta.about.dataset if meta.about.dataset else names[0].with_suffix(_DATA))
-    if data is None:
-        raise BadInput(f"{path.name} holds metadata but no samples. Check that it is whole.")
-    return meta, path, data.offset_data, data.size
+def _meta_member(path: Path, members: Iterable[str]) -> str:
+    names = [name for name in members if name.endswith(_META) and not PurePosixPath(name).name.startswith("._")]
+    if len(names) != 1:
+        raise BadInput(f"{path.name} holds {len(names)} recordings. Unpack it, and name a {_META}.")
+    return names[0]
+
+
+def _data_member(path: Path, members: Iterable[str], meta_name: str, meta: _Meta) -> str:
+    beside = PurePosixPath(meta_name)
+    wanted = beside.parent / meta.about.dataset if meta.about.dataset else beside.with_suffix(_DATA)
+    for name in members:
+        if PurePosixPath(name) == wanted:
+            return name
+    raise BadInput(f"{path.name} holds metadata but no samples. Check that it is whole.")
+
+
+def _open_zip(path: Path) -> _Recording:
+    with zipfile.ZipFile(path) as archive:
+        with archive.open(meta_name := _meta_member(path, archive.namelist())) as text:
+            meta = _read_meta(path.name, text)
+        data = archive.getinfo(_data_member(path, archive.namelist(), meta_name, meta))
+        with archive.open(data) as member:
+            return _Recording(meta, path, UnpackedFile(path, member, data.file_size), 0, data.file_size)
+
+
+def _open_tar(path: Path, is_compressed: bool) -> _Recording:
+    members: dict[str, tarfile.TarInfo] = {}
+    with tarfile.open(path, "r:*" if is_compressed else "r:") as archive:
+        with contextlib.suppress(tarfile.ReadError):  # cut short: what came before the cut can be played
+            for member in archive:
+                if member.isfile() and not member.issparse():
+                    members[member.name] = member
+        meta_name = _meta_member(path, members)
+        meta = _read_meta(path.name, tarfile.ExFileObject(archive, members[meta_name]))
+        data = members[_data_member(path, members, meta_name, meta)]
+        if is_compressed:
+            file = UnpackedFile(path, tarfile.ExFileObject(archive, data), data.size)
+            return _Recording(meta, path, file, 0, data.size)
+        return _Recording(meta, path, PositionalFile(path), data.offset_data, data.size)
+
+
+def _open(path: Path) -> _Recording:
+    if not path.exists() and (meta_path := Path(f"{path}{_META}")).is_file():
+        return _open_pair(meta_path)
+    with path.open("rb") as file:
+        head = file.read(512)
+    if path.suffix.lower() != _DATA:
+        try:
+            if head.startswith(b"PK"):
+                return _open_zip(path)
+            if (is_compressed := head.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"BZh"))) or head[257:262] == b"ustar":
+                return _open_tar(path, is_compressed)
+        except _ARCHIVE_ERRORS as error:
+            raise BadInput(f"{path.name} is a damaged SigMF archive ({error}). Copy it again.") from None
+        if path.suffix.lower() == _META or not path.with_suffix(_META).is_file():
+            return _open_pair(path)
+    if not (meta_path := path.with_suffix(_META)).is_file():
+        raise BadInput(f"{path.name} has no {meta_path.name} beside it. Put that there.")
+    return _open_pair(meta_path)
 
 
 def _stored(name: str, datatype: str) -> FileSampleFormat:
-    match = _DATATYPE.fullmatch(datatype.strip().lower())
-    if match is None or not (match[3] or match[2][1:] == "8"):
+    if (match := _DATATYPE.fullmatch(datatype.strip().lower())) is None:
         raise BadInput(f"{name} has the datatype {datatype[:40]!r}. Give one like cf32_le, ri16_be or cu8.")
-    order = ">" if match[3] == "be" else "<"
+    order = ">" if match[3] == "b" else "<"
     return FileSampleFormat(np.dtype(f"{order}{match[2][0]}{int(match[2][1:]) // 8}"), 1 + (match[1] == "c"))
 
 
-def open_source(settings: Settings) -> RawFile:
-    path = Path(settings.source).expanduser()
-    meta, data_path, start, nbytes = (_open_archive if path.suffix.lower() == ".sigmf" else _open_pair)(path)
-    about, stored = meta.about, _stored(path.name, meta.about.datatype)
+def _annotated_frames(meta: _Meta) -> int:
+    marks = [one for one in meta.annotations if isinstance(one, dict)] if isinstance(meta.annotations, list) else []
+    ends = (_count(one.get("core:sample_start")) + _count(one.get("core:sample_count")) for one in marks)
+    return max(ends, default=0) - meta.about.offset
+
+
+def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
+    about, stored = recording.meta.about, _stored(name, recording.meta.about.datatype)
     frame_bytes = stored.sample_bytes * about.num_channels
-    captures = sorted(meta.captures, key=lambda capture: capture.sample_start)
-    segments = [(0, start)]
+    captures = sorted(recording.meta.captures or (), key=lambda capture: _count(capture.sample_start))
+    segments = [(0, recording.start)]
     for capture in captures:
         if capture.header_bytes:
-            first, (before, position) = max(0, capture.sample_start - about.offset), segments[-1]
+            first, (before, position) = max(0, _count(capture.sample_start) - about.offset), segments[-1]
             segments.append((first, position + (first - before) * frame_bytes + capture.header_bytes))
 
     def frames_before(end: int) -> int:
@@ -147,16 +191,26 @@ def open_source(settings: Settings) -> RawFile:
         counts = ((first, (end - position) // frame_bytes) for first, position in segments)
         return max((min(first + n, stop) for (first, n), stop in zip(counts, firsts, strict=True) if n > 0), default=0)
 
-    end = start + nbytes - about.trailing_bytes
-    frames = frames_before(min(end, data_path.stat().st_size))
-    marked = max((one.sample_start + one.sample_count for one in meta.annotations), default=0) - about.offset
-    promised = max(frames_before(end + frame_bytes - 1), marked)
-    notices = stored.notices(path.name) + cut_short(path.name, frames, promised)
-    frequencies = [capture.frequency for capture in captures if capture.frequency is not None]
+    end = recording.start + recording.nbytes - about.trailing_bytes
+    frames = frames_before(min(end, recording.file.size))
+    promised = max(frames_before(end + frame_bytes - 1), _annotated_frames(recording.meta))
+    notices = stored.notices(name) + cut_short(name, frames, promised)
+    rate = _number(about.sample_rate, 0.001, 1e12)
+    if rate is None and about.sample_rate is not None and settings.sample_rate is None:
+        notices += (f"{name} has the sample rate {str(about.sample_rate)[:40]}, which is ignored. Set sample-rate.",)
+    frequencies = [hertz for one in captures if (hertz := _number(one.frequency, -1e15, 1e15)) is not None]
     if len(set(frequencies)) > 1:
-        notices += (f"{path.name} was retuned while it was recorded. Spectra are labelled with its first frequency.",)
+        notices += (f"{name} was retuned while it was recorded. Spectra are labelled with its first frequency.",)
     form, centre = stored.format(about.num_channels), next(iter(frequencies), None)
-    info = describe(settings, "REPLAY", path.name, form, about.sample_rate, frames, notices, centre)
-    source = _Segments(data_path, info, stored, segments)
-    source.files = (path,) if data_path == path and start else (path.with_suffix(_META), data_path)
+    info = describe(settings, "REPLAY", name, form, rate, frames, notices, centre)
+    return RawFile(recording.file, info, segments, stored)
+
+
+def open_replay(path: Path, settings: Settings) -> RawFile:
+    recording = _open(path)
+    with ExitStack() as stack:
+        stack.callback(recording.file.close)
+        source = _play(path.name, recording, settings)
+        stack.pop_all()
+    source.files = tuple(dict.fromkeys((recording.meta_path, recording.file.path)))
     return source

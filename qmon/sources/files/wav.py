@@ -1,9 +1,9 @@
-"""Replay of a WAV file."""
+"""Replay of a WAV file: PCM and floats straight from the file, and other encodings through libsndfile."""
 
 import io
-import re
-import struct
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +13,41 @@ import soundfile
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source import Replay
+from qmon.model.source import Replay, SourceInfo
 from qmon.sources.describe import describe
+from qmon.sources.files.names import Named, read_name, wav_is_iq
+from qmon.sources.files.positional import PositionalFile
+from qmon.sources.files.raw import RawFile
+from qmon.sources.files.riff import WavLayout, read_layout
+from qmon.sources.files.sample_format import FileSampleFormat
 
-# Every other encoding is read as i16. The library puts 24 bits into the top of 32.
-_DTYPES = {"PCM_U8": "u8", "PCM_24": "i32", "PCM_32": "i32", "FLOAT": "f32", "DOUBLE": "f64"}
-_HEADER_BYTES = 1 << 16
-_LONGEST = 0xFFFFFFFF
-_CUT_SHORT = re.compile(r"(?m)^(data|riff|  Riff size) *: (\d+) \(should be (\d+)")
+# The type that each is played as, and the bytes that a sample takes in the file. Other encodings are decoded to i16.
+_PLAIN = {
+    "PCM_U8": ("u8", 1), "PCM_16": ("i16", 2), "PCM_24": ("i32", 3), "PCM_32": ("i32", 4), "FLOAT": ("f32", 4),
+    "DOUBLE": ("f64", 8),
+}  # fmt: skip
+_STATES = {
+    "cut short": "{name} is cut short. The {frames:,} frames that it holds are played.",
+    "no length": "The header of {name} has no length. {frames:,} frames are played.",
+    "out of date": "The length in the header of {name} is out of date. All its {frames:,} frames are played.",
+}
+
+
+class _Pcm24(RawFile):
+    """Each sample goes into the top of 32 bits."""
+
+    big_endian = False
+
+    def _read_at(self, position: int, into: Bytes) -> None:
+        packed = np.empty((len(into) // 4, 3), np.uint8)
+        self._file.read(position, packed.reshape(-1))
+        samples = into.reshape(-1, 4)
+        samples[:, 0] = 0
+        samples[:, 1:] = packed[:, ::-1] if self.big_endian else packed
 
 
 class _Unsized(io.FileIO):
-    """A WAV file whose writer could not go back to fill in its length. This shows the longest in its place."""
+    """A file whose lengths are wrong. This shows the library the longest in their place, so it reads to the end."""
 
     length_at = 0
 
@@ -37,61 +60,76 @@ class _Unsized(io.FileIO):
         return count
 
 
-def _missing_length_at(path: Path) -> int | None:
-    with path.open("rb") as file:
-        head, at = file.read(_HEADER_BYTES), 12
-    if head[:4] != b"RIFF" or int.from_bytes(head[4:8], "little") + 8 == path.stat().st_size:
-        return None
-    while at + 8 <= len(head):
-        name, length = struct.unpack_from("<4sI", head, at)
-        if name == b"data":  # sox and arecord write about 2 GiB
-            return at + 4 if length in (0, _LONGEST) or 0x7FFF0000 <= length <= 0x80000000 else None
-        at += 8 + length + length % 2
-    return None
-
-
-class WavFile(Replay):
-    def __init__(self, settings: Settings) -> None:
-        path = Path(settings.source).expanduser()
-        with ExitStack() as stack:
-            unsized = None
-            if length_at := _missing_length_at(path):
-                unsized = stack.enter_context(_Unsized(path))
-                unsized.length_at = length_at
-            try:
-                file = self._file = stack.enter_context(soundfile.SoundFile(unsized or path))
-            except soundfile.LibsndfileError as error:
-                raise BadInput(
-                    f"{path.name} is not a WAV file: {error.error_string} Check that it is the right file."
-                ) from None
-            if not file.seekable():
-                raise BadInput(f"qmon cannot play the encoding of {path.name}, {file.subtype}. Convert it to PCM.")
-            self._stored = SampleFormat(_DTYPES.get(file.subtype, "i16"), file.channels)
-            notices: tuple[str, ...] = ()
-            if unsized:
-                notices = (f"The header of {path.name} has no length. {file.frames:,} frames are played.",)
-            elif any(int(said) > int(held) for _, said, held in _CUT_SHORT.findall(file.extra_info)):
-                notices = (f"{path.name} is cut short. The {file.frames:,} frames that it holds are played.",)
-            self.info = describe(settings, "REPLAY", path.name, self._stored, file.samplerate, file.frames, notices)
-            self.files = (path,)
-            self._opened = stack.pop_all()
+class _Encoded(Replay):
+    def __init__(self, path: Path, info: SourceInfo, file: soundfile.SoundFile, opened: ExitStack) -> None:
+        self.info, self.files, self._file, self._opened = info, (path,), file, opened
 
     def read(self, frame: int, into: Bytes) -> None:
-        stored = self._stored
-        frames = into.view(stored.component).reshape(-1, stored.channels)
-        decoded = np.empty(frames.shape, np.int16) if stored.dtype == "u8" else frames
+        frames = into.view(np.int16).reshape(-1, self._file.channels)
         try:
             self._file.seek(frame)
-            if len(self._file.read(out=decoded)) < len(frames):
+            if len(self._file.read(out=frames)) < len(frames):
                 raise Failure(f"{self.info.name} became shorter while it was played. Start again.")
         except soundfile.LibsndfileError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.error_string} Check the file.") from None
-        if decoded is not frames:
-            frames[:] = (decoded >> 8) + 128
 
     def close(self) -> None:
         self._opened.close()
 
 
-def open_source(settings: Settings) -> WavFile:
-    return WavFile(settings)
+def _describe(
+    path: Path, settings: Settings, layout: WavLayout, form: SampleFormat, sample_rate: int, frames: int
+) -> SourceInfo:
+    notices: tuple[str, ...] = ()
+    if layout.state != "whole":
+        notices = (_STATES[layout.state].format(name=path.name, frames=frames),)
+    centre, asked_iq = None, f"c{form.dtype}" == settings.dtype
+    may_be_iq = settings.dtype is None and settings.channels in (None, 1)
+    if form.channels == 2 and (asked_iq or (may_be_iq and wav_is_iq(path.name, b"auxi" in layout.chunks))):
+        if not asked_iq:
+            notices += (f"{path.name} is read as I/Q. Set channels to 2 if it holds two real channels.",)
+        form = SampleFormat(f"c{form.dtype}")
+        if (centre := layout.centre_frequency) is None:
+            centre = read_name(path.name, replace(settings, dtype=form.dtype)).centre_frequency
+            notices += Named(centre_frequency=centre).notices(path.name)
+    return describe(settings, "REPLAY", path.name, form, sample_rate, frames, notices, centre)
+
+
+def _plain(path: Path, settings: Settings, layout: WavLayout, file: soundfile.SoundFile) -> RawFile:
+    dtype, sample_bytes = _PLAIN[file.subtype]
+    form = SampleFormat(dtype, file.channels)
+    if not layout.data or layout.block_bytes > sample_bytes * file.channels:
+        raise BadInput(f"The header of {path.name} contradicts itself. Write the file again with sox.")
+    *firsts, frames = accumulate((length // (sample_bytes * file.channels) for _, length in layout.data), initial=0)
+    segments = [(first, start) for first, (start, _) in zip(firsts, layout.data, strict=True)]
+    info = _describe(path, settings, layout, form, file.samplerate, frames)
+    if sample_bytes == 3:
+        source = _Pcm24(PositionalFile(path), info, segments)
+        source.big_endian = layout.order == "big"
+        source.stored_frame_bytes = 3 * file.channels
+        return source
+    stored = FileSampleFormat(form.component.newbyteorder(layout.order))
+    return RawFile(PositionalFile(path), info, segments, stored)
+
+
+def open_replay(path: Path, settings: Settings) -> Replay:
+    layout = read_layout(path)
+    with ExitStack() as stack:
+        unsized = stack.enter_context(_Unsized(path))
+        is_stale = layout.state in ("no length", "out of date") and unsized.read(4) in (b"RIFF", b"RIFX")
+        if is_stale:
+            unsized.length_at = layout.data[0][0] - 4
+            unsized.seek(0)
+        try:
+            file = stack.enter_context(soundfile.SoundFile(unsized if is_stale else path))
+        except soundfile.LibsndfileError as error:
+            raise BadInput(
+                f"{path.name} cannot be read as a WAV file: {error.error_string} Check that it is the right file."
+            ) from None
+        if file.subtype in _PLAIN:
+            return _plain(path, settings, layout, file)
+        is_out_of_reach = layout.state == "out of date" and (not is_stale or layout.data[0][1] >> 32)
+        if not file.seekable() or is_out_of_reach:
+            raise BadInput(f"qmon cannot play all of {path.name}, which is {file.subtype}. Convert it to PCM.")
+        info = _describe(path, settings, layout, SampleFormat("i16", file.channels), file.samplerate, file.frames)
+        return _Encoded(path, info, file, stack.pop_all())

@@ -77,7 +77,7 @@ def test_a_recording_cut_short_plays_what_it_has(played, tmp_path):
 
 @pytest.mark.parametrize(
     ("fields", "words"),
-    [({"datatype": "ri16"}, "datatype"), ({"num_channels": 0}, "num_channels"), ({"sample_rate": -1}, "sample_rate"),
+    [({"datatype": "ri12"}, "datatype"), ({"num_channels": 0}, "num_channels"), ({"offset": -1}, "offset"),
      ({"metadata_only": True}, "metadata only"), ({"dataset": "../a"}, "dataset"), ({"dataset": "b"}, "no b beside")],
 )  # fmt: skip
 def test_bad_metadata_is_named(played, tmp_path, fields, words):

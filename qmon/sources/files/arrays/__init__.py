@@ -1,0 +1,1 @@
+"""Files that hold shaped arrays, and the playing of any such array."""

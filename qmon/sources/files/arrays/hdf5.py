@@ -1,0 +1,218 @@
+"""A dataset of an HDF5 or NeXus file, or a series of them that a detector spread over several files."""
+
+import contextlib
+import math
+from collections import Counter
+from itertools import accumulate, count, pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput
+from qmon.model.settings import Settings
+from qmon.sources.extras import import_extra
+from qmon.sources.files.arrays.hdf5_choice import Choice, choose_dataset
+from qmon.sources.files.arrays.hdf5_files import Hdf5Files, Missing, Node, locate
+from qmon.sources.files.arrays.stored import Box, StoredArray, as_number, listing, opening, reading, whole_in_order
+from qmon.sources.files.positional import PositionalFile
+
+_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # all that h5py makes of a bad file
+_MAX_NESTING = 8
+
+
+def _load_filters(name: str, dataset: h5py.Dataset) -> None:
+    properties = dataset.id.get_create_plist()
+    for index in range(properties.get_nfilters()):
+        number, _, _, title = properties.get_filter(index)
+        if not h5py.h5z.filter_avail(number):
+            what = f"{name} is compressed with {title.decode(errors='replace').partition(';')[0][:40] or number}"
+            import_extra("hdf5plugin", "codecs", f"{what}, and reading it")
+            if not h5py.h5z.filter_avail(number):
+                raise BadInput(f"{what}, for which there is no filter here. Name its folder in HDF5_PLUGIN_PATH.")
+
+
+def _chunks_written(node: Node, axis: int) -> tuple[int, bool]:
+    """How far along an axis a chunked dataset was written, and whether chunks are missing before there."""
+    dataset = node.item
+    grid = [-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True)]
+    is_doubtful = node.file.is_cut or node.file.is_unclosed
+    if not is_doubtful and dataset.id.get_num_chunks() >= math.prod(grid):
+        return dataset.shape[axis], False
+    chunks: list[Any] = []
+    with contextlib.suppress(*_ERRORS):  # the index of the chunks may be cut too
+        dataset.id.chunk_iter(chunks.append)
+    file_bytes, step = node.file.path.stat().st_size, dataset.chunks[axis]
+    places = [chunk.chunk_offset[axis] // step for chunk in chunks if chunk.byte_offset + chunk.size <= file_bytes]
+    counts = Counter(places)
+    whole = next(place for place in count() if counts[place] < math.prod(grid) // grid[axis])
+    written = whole if is_doubtful else max(places, default=-1) + 1
+    return min(dataset.shape[axis], step * written), whole < written
+
+
+class _Datasets(StoredArray):
+    """The parts follow one another along the first axis."""
+
+    def __init__(self, path: Path, files: Hdf5Files, choice: Choice) -> None:
+        name = f"{path.name}:/{choice.path}"
+        parts = [
+            part for part in takewhile(lambda part: isinstance(part, Node), choice.parts) if isinstance(part, Node)
+        ]
+        missing = listing([part.target for part in choice.parts if isinstance(part, Missing)])
+        if not parts:
+            raise BadInput(f"{name} links to {missing}, which cannot be opened. Put that beside {path.name}.")
+        first = parts[0].item
+        if any((part.item.shape[1:], part.item.dtype) != (first.shape[1:], first.dtype) for part in parts):
+            raise BadInput(
+                f"The parts of {name} differ in shape or type. Choose one with --source-options dataset=NAME."
+            )
+        self._starts = list(accumulate((part.item.shape[0] for part in parts if part.item.shape), initial=0))
+        super().__init__(name, path, first.shape and (self._starts[-1], *first.shape[1:]), first.dtype)
+        self._files, self.notices = files, choice.notices
+        # Each open dataset has a cache of chunks, so only one is kept open.
+        self._parts = [(part.file, part.item.name) for part in parts]
+        self._open: tuple[int, Any] = (0, first)
+        for part in parts:
+            self._check(part, 0)
+        self.files = tuple(dict.fromkeys((*self.files, *(file.path for file in files.opened.values()))))
+        if missing:
+            self.is_damaged = True
+            self.notices += (f"{name} links to {missing}, which cannot be opened. What comes before is played.",)
+        if unclosed := [file.path.name for file in files.opened.values() if file.is_unclosed]:
+            self.notices += (
+                f"{listing(unclosed)} is still being written, or was never closed. What it holds now is played.",
+            )
+        self._note_attributes(first)
+
+    def _check(self, node: Node, depth: int) -> None:
+        """The library fills in zeros for each source of a virtual dataset that it cannot read, and says nothing."""
+        _load_filters(self.name, node.item)
+        self.files += tuple(Path(name) for name, _, _ in node.item.external or ())
+        if not node.item.is_virtual:
+            return
+        missing, short = [], []
+        for mapping in node.item.virtual_sources():
+            if "%b" in mapping.file_name + mapping.dset_name:  # a pattern: the dataset ends where the files do
+                pattern = mapping.file_name.replace("%b", "*")
+                self.files += tuple(node.file.path.parent.glob(Path(pattern).name))
+                continue
+            path = node.file.path if mapping.file_name == "." else locate(node.file.path, mapping.file_name)
+            source: Node | Missing | None = None
+            if path and depth < _MAX_NESTING:
+                with contextlib.suppress(OSError):
+                    file = self._files.open(path)
+                    source = self._files.find(Node(file, file.root), mapping.dset_name)
+            if not isinstance(source, Node) or not isinstance(source.item, h5py.Dataset):
+                absent = f"{mapping.file_name}:{mapping.dset_name}" if path else mapping.file_name
+                missing.append(source.target if isinstance(source, Missing) else absent)
+            elif not self._holds_all(node, source, mapping):
+                short.append(source.file.path.name)
+            else:
+                self._check(source, depth + 1)
+        if missing:
+            raise BadInput(
+                f"{self.name} is a virtual dataset over {listing(sorted(set(missing)))}, which cannot be opened. "
+                f"Put that beside {node.file.path.name}."
+            )
+        if short:
+            raise BadInput(
+                f"{self.name} is a virtual dataset over {listing(sorted(set(short)))}, which is cut short or unclosed. "
+                "Name that file itself to play what it holds."
+            )
+
+    @staticmethod
+    def _holds_all(virtual: Node, source: Node, mapping: Any) -> bool:
+        if virtual.file.is_wrapped or source.file.is_wrapped or source.file.is_unclosed != virtual.file.is_unclosed:
+            return False
+        with contextlib.suppress(*_ERRORS):  # a selection without an end has no size
+            if mapping.src_space.get_select_type() == h5py.h5s.SEL_ALL:
+                return bool(source.item.size >= mapping.vspace.get_select_npoints())
+            last = mapping.src_space.get_select_bounds()[1]
+            return all(at < size or at >> 62 for at, size in zip(last, source.item.shape, strict=False))
+        return True
+
+    def _note_attributes(self, dataset: h5py.Dataset) -> None:
+        def attribute(name: str) -> Any:
+            for place in (dataset, dataset.parent, dataset.file):
+                with contextlib.suppress(*_ERRORS):
+                    return place.attrs[name]
+            return None
+
+        def attribute_or_neighbour(name: str) -> Any:
+            if (value := attribute(name)) is None and isinstance(dataset.parent.get(name, getlink=True), h5py.HardLink):
+                neighbour = dataset.parent[name]
+                return neighbour[()] if isinstance(neighbour, h5py.Dataset) and neighbour.size == 1 else None
+            return value
+
+        self.note_axes(attribute_or_neighbour)
+        if stated := as_number(attribute("sample_rate"), 0.001, 1e12) or as_number(attribute("fs"), 0.001, 1e12):
+            self.sample_rate, self.rate_is_inferred = stated, False
+
+    def _node(self, index: int) -> Node:
+        file, name = self._parts[index]
+        if self._open[0] != index:
+            self._open = (index, file.root[name])
+        return Node(file, self._open[1])
+
+    def read(self, box: Box) -> NDArray[Any]:
+        with reading(self.name):
+            if len(self._parts) == 1:
+                return np.asarray(self._node(0).item[box])
+            pieces = [
+                self._node(index).item[(slice(max(0, box[0].start - start), box[0].stop - start), *box[1:])]
+                for index, (start, stop) in enumerate(pairwise(self._starts))
+                if start < box[0].stop and box[0].start < stop
+            ]
+            return np.concatenate(pieces, dtype=self.dtype)
+
+    def _written(self, node: Node, axis: int) -> int:
+        dataset = node.item
+        has_gaps, written = False, int(dataset.shape[axis])
+        if dataset.is_virtual:
+            with contextlib.suppress(*_ERRORS):
+                spans = [[end[axis] for end in one.vspace.get_select_bounds()] for one in dataset.virtual_sources()]
+                written = min(written, max((last + 1 for _, last in spans), default=0))
+                has_gaps = sum(one.vspace.get_select_npoints() for one in dataset.virtual_sources()) < (
+                    dataset.size // dataset.shape[axis] * written
+                )
+        elif dataset.chunks:
+            written, has_gaps = _chunks_written(node, axis)
+        elif (offset := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():
+            return whole_in_order(dataset.shape, axis, (node.file.path.stat().st_size - offset) // self.dtype.itemsize)
+        elif not dataset.id.get_storage_size():
+            return 0
+        if has_gaps:
+            self.notices += (f"Parts of {self.name} were never written. They play as {dataset.fillvalue}.",)
+        return written
+
+    def whole_along(self, axis: int) -> int:
+        with opening(self.name, "HDF5"):
+            for index, start in enumerate(self._starts[:-1]):
+                node = self._node(index)
+                if (written := self._written(node, axis)) < node.item.shape[axis]:
+                    return start + written if axis == 0 else written if len(self._parts) == 1 else 0
+        return self.shape[axis]
+
+    def plain(self) -> tuple[PositionalFile, list[tuple[int, int]]] | None:
+        node = self._node(0)
+        dataset, offset = node.item, node.item.id.get_offset()
+        if len(self._parts) > 1 or offset is None or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
+            return None
+        self.close()
+        return PositionalFile(node.file.path), [(0, offset)]
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def open_array(path: Path, settings: Settings) -> StoredArray:
+    path.open("rb").close()  # the library's words for a missing file are long
+    with contextlib.ExitStack() as stack, opening(path.name, "HDF5"):
+        files = stack.enter_context(contextlib.closing(Hdf5Files()))
+        file = files.open(path)
+        choice = choose_dataset(files, Node(file, file.root), dict(settings.source_options).get("dataset"))
+        array = _Datasets(path, files, choice)
+        stack.pop_all()
+        return array

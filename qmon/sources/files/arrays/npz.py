@@ -1,0 +1,49 @@
+"""One array of an archive from numpy.savez."""
+
+import math
+import struct
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from qmon.model.settings import Settings
+from qmon.sources.files.arrays.npy import Header, array_at, read_header
+from qmon.sources.files.arrays.stored import StoredArray, choose, opening
+from qmon.sources.files.positional import PositionalFile, UnpackedFile
+from qmon.sources.files.sample_format import is_sample_type
+
+
+def _start_of(path: Path, member: zipfile.ZipInfo) -> int:
+    with path.open("rb") as file:
+        file.seek(member.header_offset)
+        name_bytes, extra_bytes = struct.unpack("<26xHH", file.read(30))
+        return file.tell() + int(name_bytes + extra_bytes)
+
+
+def open_array(path: Path, settings: Settings) -> StoredArray:
+    with opening(path.name, "a NumPy archive"), zipfile.ZipFile(path) as archive:
+        headers: dict[str, tuple[Header, int]] = {}
+        scalars = {}
+        for member in archive.infolist():
+            if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX"):
+                with archive.open(member) as file:
+                    key, header = member.filename.removesuffix(".npy"), read_header(path.name, file)
+                    if is_sample_type(header[2]):
+                        headers[key] = (header, file.tell())
+                        if math.prod(header[0]) == 1:
+                            scalars[key] = np.frombuffer(file.read(header[2].itemsize), header[2])
+        sizes = {key: math.prod(header[0]) for key, (header, _) in headers.items()}
+        key, notices = choose(path.name, sizes, dict(settings.source_options).get("dataset"), "array")
+        name, member, (header, offset) = f"{path.name}:{key}", archive.getinfo(f"{key}.npy"), headers[key]
+        if offset + sizes[key] * header[2].itemsize > member.file_size:
+            raise ValueError(f"{key} is cut short")
+        if member.compress_type == zipfile.ZIP_STORED:
+            offset += _start_of(path, member)
+            array = array_at(name, PositionalFile(path), offset, header)
+        else:
+            with archive.open(member) as file:
+                array = array_at(name, UnpackedFile(path, file, member.file_size), offset, header)
+    array.notices += notices
+    array.note_axes(scalars.get)
+    return array

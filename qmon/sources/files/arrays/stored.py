@@ -1,0 +1,175 @@
+"""An array in a file, whatever the format, and the choice among several."""
+
+import contextlib
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.sources.describe import cut_short
+from qmon.sources.files.positional import PositionalFile, UnpackedFile
+
+Box = tuple[slice, ...]
+
+_LISTED = 12
+_DOMINANCE = 100
+TIME_NAME = re.compile(r"(?i)(.*[/.])?(t|time|times|timestamps?|time_?(s|axis|vector))")
+_RATES = ("sample_rate", "fs", "Fs", "samplerate", "SampleRate", "sampleRate", "sampling_rate", "samp_rate")
+_INTERVALS = ("Xspacing", "dt", "XInc", "XDelta", "Tinterval", "wf_increment", "sample_interval")
+_CENTRES = ("centre_frequency", "center_frequency", "center_freq", "InputCenter")
+
+
+class StoredArray(ABC):
+    """What each format's `open_array` gives. The replay plays it part by part, and a table reads it whole."""
+
+    parallel = False  # whether several threads may call `read` at once
+    image_channels = 0  # where the format says that the array is a stack of images: the values of a pixel
+    is_damaged = False  # beyond what `whole_along` can tell
+    sample_rate: float | None = None
+    rate_is_inferred = True
+    centre_frequency: float | None = None
+
+    def __init__(self, name: str, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self.order = tuple(range(len(shape)))  # the stored axes, in the order in which the user thinks of them
+        self.files: tuple[Path, ...] = (path,)
+        self.notices: tuple[str, ...] = ()
+
+    @abstractmethod
+    def read(self, box: Box) -> NDArray[Any]:
+        """The values within a start and a stop on every stored axis."""
+
+    def whole_along(self, axis: int) -> int:
+        """How far along this axis the file holds every value."""
+        return self.shape[axis]
+
+    def shortfall(self, held: int, promised: int, noun: str) -> tuple[str, ...]:
+        return cut_short(self.name, held, promised, noun)
+
+    def plain(self) -> tuple[PositionalFile | UnpackedFile, list[tuple[int, int]]] | None:
+        """Where the values lie in order in one file: that, and the first value and position of each run of them."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of its files."""
+
+    def note_axes(self, look_up: Callable[[str], Any]) -> None:
+        """Take the rate and the tuning from attributes or variables with their usual names."""
+        interval = _first_number(look_up, _INTERVALS, 1e-12, 1000)
+        self.sample_rate = _first_number(look_up, _RATES, 0.001, 1e12) or (interval and float(f"{1 / interval:.12g}"))
+        self.centre_frequency = _first_number(look_up, _CENTRES, 0.001, 1e12)
+
+
+def _first_number(look_up: Callable[[str], Any], names: tuple[str, ...], low: float, high: float) -> float | None:
+    return next((value for name in names if (value := as_number(look_up(name), low, high)) is not None), None)
+
+
+def as_number(value: Any, low: float, high: float) -> float | None:
+    with contextlib.suppress(TypeError, ValueError):
+        if low <= (number := float(np.asarray(value).item())) <= high:
+            return number
+    return None
+
+
+class LoadedArray(StoredArray):
+    parallel = True
+
+    def __init__(self, name: str, path: Path, values: NDArray[Any]) -> None:
+        super().__init__(name, path, values.shape, values.dtype)
+        self._values = values
+
+    def read(self, box: Box) -> NDArray[Any]:
+        return np.asarray(self._values[box])
+
+
+class PlainArray(StoredArray):
+    """Values that lie one after another from a place in a file."""
+
+    def __init__(
+        self, name: str, file: PositionalFile | UnpackedFile, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        super().__init__(name, file.path, shape, dtype)
+        self._file, self._offset, self.parallel = file, offset, file.parallel
+
+    def read(self, box: Box) -> NDArray[Any]:
+        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        outer = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] < size), default=0)
+        steps = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(box))]
+        corner = self._offset + sum(part.start * step for part, step in zip(box, steps, strict=True))
+        for index in np.ndindex(values.shape[:outer]):
+            position = corner + sum(at * step for at, step in zip(index, steps, strict=False))
+            self._file.read(position, values[(*index, ...)].reshape(-1).view(np.uint8))
+        return values
+
+    def whole_along(self, axis: int) -> int:
+        return whole_in_order(self.shape, axis, (self._file.size - self._offset) // self.dtype.itemsize)
+
+    def plain(self) -> tuple[PositionalFile | UnpackedFile, list[tuple[int, int]]]:
+        return self._file, [(0, self._offset)]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def whole_in_order(shape: tuple[int, ...], axis: int, values: int) -> int:
+    """How far along an axis an array is whole, if only so many of its first values are left."""
+    missing = max(0, math.prod(shape) - values)
+    return max(0, shape[axis] - -(-missing // max(1, math.prod(shape[axis + 1 :]))))
+
+
+def listing(names: list[str]) -> str:
+    return ", ".join(name[:200] for name in names[:_LISTED]) + (", …" if len(names) > _LISTED else "")
+
+
+def choose(file: str, sizes: Mapping[str, int], wanted: str | None, noun: str) -> tuple[str, tuple[str, ...]]:
+    """The array to play among those with these numbers of values, and what to say if that was qmon's choice."""
+    if wanted and wanted in sizes:
+        return wanted, ()
+    names = sorted((name for name in sizes if sizes[name] > 1), key=lambda name: -sizes[name])
+    if not names:
+        raise BadInput(f"{file} holds no numeric {noun}. Check that it is the right file.")
+    if len(names) == 1 and not wanted:
+        return names[0], ()
+    signals = [name for name in names if not TIME_NAME.fullmatch(name)]
+    if not wanted and signals and (len(signals) == 1 or sizes[signals[0]] >= _DOMINANCE * sizes[signals[1]]):
+        return signals[0], chosen(file, signals[0], names, noun)
+    cause = f"has no {noun} {wanted[:80]!r}" if wanted else f"holds {len(names)} numeric {noun}s"
+    shown = listing(sorted(names[:_LISTED]) + names[_LISTED:])
+    raise BadInput(f"{file} {cause}. Choose with --source-options dataset=NAME from: {shown}.")
+
+
+def chosen(file: str, name: str, names: list[str], noun: str) -> tuple[str, ...]:
+    if not (others := [other for other in names if other != name]):
+        return ()
+    return (f"{file} plays its {noun} {name}. The source option dataset chooses another: {listing(others)}.",)
+
+
+@contextlib.contextmanager
+def opening(name: str, title: str) -> Iterator[None]:
+    """The formats' libraries raise errors of every type on a damaged file."""
+    try:
+        yield
+    except QmonError as error:
+        raise BadInput(str(error)) from None
+    except Exception as error:
+        raise BadInput(f"{name} cannot be read as {title}: {_words(error)}. Check that it is whole.") from None
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except QmonError:
+        raise
+    except Exception as error:
+        raise Failure(f"Cannot read {name}: {_words(error)}. Check the file.") from None
+
+
+def _words(error: Exception) -> str:
+    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__

@@ -1,0 +1,166 @@
+"""Finding and reading the table of numbers in a text file, below whatever an instrument wrote above it."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput
+from qmon.sources.files.arrays.stored import listing
+
+MAX_TEXT_BYTES = 1 << 30
+_HEAD_LINES = 2000
+_BLOCK_LINES = 1 << 14
+_DECIMAL_COMMA = re.compile(r'\s*"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?\s*')
+
+
+@dataclass(frozen=True, slots=True)
+class TextTable:
+    values: NDArray[np.float64]  # rows by columns
+    labels: list[list[str]]  # of each column: the cells just above it, such as its name and its unit
+    remarks: list[list[str]]  # the cells of the first lines, among which an instrument notes its settings
+    notices: tuple[str, ...]
+    is_cut: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Dialect:
+    delimiter: str | None  # None for spaces
+
+    def tidy(self, line: str) -> str:
+        line = line.replace("∞", "inf").replace("−", "-")
+        return line if self.delimiter == "," else line.replace(",", ".")
+
+    def cells(self, line: str) -> list[str]:
+        if self.delimiter is None:
+            return [cell.strip('"') for cell in self.tidy(line).split()]
+        cells = next(csv.reader([self.tidy(line)], delimiter=self.delimiter, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+
+
+def number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".") if re.fullmatch(r"[-+]?(0,\d+|\d+,(?!\d{3}$)\d+([eE].*)?)", cell) else cell)
+    except ValueError:
+        return None
+
+
+def _numeric_columns(cells: list[str]) -> tuple[int, ...]:
+    return tuple(index for index, cell in enumerate(cells) if number(cell) is not None)
+
+
+def _dialect(lines: list[str]) -> _Dialect:
+    """Judged by the later lines, since the first are often the instrument's settings."""
+    body = lines[len(lines) // 2 :]
+    for delimiter in (";", "\t", "|"):
+        if 2 * sum(delimiter in line for line in body) > len(body):
+            return _Dialect(delimiter)
+    if 2 * sum("," in line for line in body) <= len(body):
+        return _Dialect(None)
+    if all(all(map(_DECIMAL_COMMA.fullmatch, line.split())) for line in body):
+        # Whole numbers between commas have no leading zeros or exponents, no spaces for a second delimiter, and a
+        # header with a comma.
+        has_one_name = "," not in lines[0] and _DECIMAL_COMMA.fullmatch(lines[min(1, len(lines) - 1)])
+        if (has_one_name and not lines[0].startswith("#")) or any(
+            re.search(r",0\d|-0,|\d[eE]|\d +[-+\d]", line) for line in body
+        ):
+            return _Dialect(None)
+    return _Dialect(",")
+
+
+class _Reader:
+    def __init__(self, name: str, head: list[str]) -> None:
+        self._name = name
+        filled = [line for line in head if line.strip(' \t\n,;"')]
+        self._dialect = _dialect(filled)
+        self.rows = [self._dialect.cells(line) for line in head]
+        later = [_numeric_columns(self._dialect.cells(line)) for line in filled[len(filled) // 2 :]]
+        if not (patterns := Counter(filter(None, later))):
+            raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
+        self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
+        self.first = next(index for index in range(len(head)) if self._starts_table(index))
+        self.left_out: list[tuple[int, str]] = []  # the number and text of each line since the last row of numbers
+
+    def _values(self, cells: list[str]) -> list[float] | None:
+        found = [number(cells[column]) if column < len(cells) else None for column in self.columns]
+        return None if None in found else [value for value in found if value is not None]
+
+    def _starts_table(self, index: int) -> bool:
+        cells, later = self.rows[index], self.rows[index + 1 : index + 2]
+        # pandas names columns 0, 1, 2 and so on, unless it is told otherwise.
+        is_numbered = index == 0 and len(cells) > 1 and cells == [str(column) for column in range(len(cells))]
+        return self._values(cells) is not None and not (is_numbered and later and "." in "".join(later[0]))
+
+    def labels(self, column: int) -> list[str]:
+        above = [cells for cells in self.rows[: self.first] if any(cells)][-2:]
+        return [cells[column].lstrip("#% ") for cells in above if len(cells) > self.columns[-1] and "=" not in cells[0]]
+
+    def _block(self, lines: list[str], first_line: int) -> NDArray[np.float64]:
+        if not self.left_out:
+            try:
+                with warnings.catch_warnings(action="ignore"):  # of lines with no data
+                    return np.loadtxt(
+                        map(self._dialect.tidy, lines), delimiter=self._dialect.delimiter, usecols=self.columns,
+                        quotechar='"', comments=None, ndmin=2,
+                    )  # fmt: skip
+            except ValueError:
+                pass  # line by line, to see which is wrong
+        rows = []
+        for line_number, line in enumerate(lines, first_line):
+            if not any(cells := self._dialect.cells(line)) or line.lstrip().startswith("#"):
+                continue
+            if (values := self._values(cells)) is None:
+                self.left_out.append((line_number, line.strip()))
+            elif self.left_out:
+                line_number, line = self.left_out[0]
+                raise BadInput(
+                    f"Line {line_number:,} of {self._name} lacks a number in one of its {len(self.columns)} "
+                    f"column(s): {line[:80]!r}. Correct or delete that line."
+                )
+            else:
+                rows.append(values)
+        return np.array(rows).reshape(-1, len(self.columns))
+
+    def blocks(self, lines: Iterable[str]) -> Iterator[NDArray[np.float64]]:
+        rest, first_line = islice(lines, self.first, None), self.first + 1
+        while block := list(islice(rest, _BLOCK_LINES)):
+            yield self._block(block, first_line)
+            first_line += len(block)
+
+    def is_partial(self, cells: list[str]) -> bool:
+        return self.columns[0] in _numeric_columns(cells)
+
+    def notices(self) -> tuple[str, ...]:
+        notices: tuple[str, ...] = ()
+        if partial := sum(map(self.is_partial, self.rows[: self.first])):
+            notices += (f"{self._name} has {partial:,} incomplete row(s) above its table, which are left out.",)
+        if self.left_out:
+            line_number, line = self.left_out[0]
+            notices += (f"The table in {self._name} ends before line {line_number:,}: {line[:80]!r}.",)
+        last = next(cells for cells in reversed(self.rows) if self._values(cells))
+        if other := [f"{at + 1} ({cell[:30]!r})" for at, cell in enumerate(last) if cell and at not in self.columns]:
+            notices += (f"{self._name} has columns that are not numbers, which are left out: {listing(other)}.",)
+        return notices
+
+    @property
+    def is_cut(self) -> bool:
+        return any(self.is_partial(self._dialect.cells(line)) for _, line in self.left_out)
+
+
+def read_table(path: Path) -> TextTable:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise BadInput(f"{path.name} is over the limit of 1 GiB for text. Save it in a binary format.")
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = list(islice(file, _HEAD_LINES))
+        reader = _Reader(path.name, head)
+        values: NDArray[Any] = np.concatenate(list(reader.blocks(chain(head, file))))
+    labels = [reader.labels(column) for column in reader.columns]
+    return TextTable(values, labels, reader.rows[: reader.first + 20], reader.notices(), reader.is_cut)

@@ -1,0 +1,173 @@
+"""Formats that qmon knows but does not play. As raw samples they would be noise, so each is refused with its cure."""
+
+import re
+import shlex
+import struct
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Foreign:
+    what: str
+    cure: str  # FILE stands for the file
+
+    def refusal(self, path: Path) -> str:
+        return (
+            f"{path.name} is {self.what}, which qmon does not play. {self.cure.replace('FILE', shlex.quote(str(path)))}"
+        )
+
+
+_UNPACK = "Unpack it, and name the file inside."
+_CONVERT = "Convert it to WAV, .npy or raw samples."
+_AS_CSV = "Save it as CSV."
+_SOUND = "Convert it with `sox FILE capture.wav`."
+_PICTURE = "Save it as TIFF or .npy."
+_VIDEO = "Pipe it in: `ffmpeg -i FILE -f rawvideo -pix_fmt gray - | qmon --source - --dtype u8 --shape ROWSxCOLUMNS`."
+_SCOPE = "Save the waveform as CSV, MATLAB or HDF5."
+_NOT_SAMPLES = "Name a file of samples."
+_BASEBAND = (
+    "Pipe it in with the package baseband: `python -c \"import sys, baseband; f = baseband.open(sys.argv[1], 'rs'); "
+    '[sys.stdout.buffer.write(f.read(min(65536, f.shape[0] - at)).tobytes()) for at in range(0, f.shape[0], 65536)]" '
+    "FILE | qmon --source - --dtype {dtype} --channels {channels}`."
+)
+
+
+def _piped(program: str) -> str:
+    return f"Unpack it, or pipe raw samples in: `{program} FILE | qmon --source - --dtype TYPE`."
+
+
+# What each starts with, and the suffixes that mark one whose start says nothing.
+_KNOWN = [
+    (rb"PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", ".xlsx .ods", "an office file", _AS_CSV),
+    (rb"\xd0\xcf\x11\xe0\xa1\xb1", ".xls", "an office file", _AS_CSV),
+    (rb"PK\x03\x04|PK\x05\x06", ".zip", "a zip archive", _UNPACK),
+    (rb"\x1f\x8b\x08[\x00-\x1f].{4}[\x00\x02\x04][\x00-\x13\xff]", ".gz", "compressed with gzip", _piped("gzip -dc")),
+    (rb"BZh[1-9]1AY&SY", ".bz2", "compressed with bzip2", _piped("bzip2 -dc")),
+    (rb"\xfd7zXZ\x00", ".xz", "compressed with xz", _piped("xz -dc")),
+    (rb"\x28\xb5\x2f\xfd", ".zst", "compressed with Zstandard", _piped("zstd -dc")),
+    (rb"\x04\x22\x4d\x18", ".lz4", "compressed with LZ4", _piped("lz4 -dc")),
+    (rb"7z\xbc\xaf\x27\x1c", ".7z", "a 7-Zip archive", _UNPACK),
+    (rb"Rar!\x1a\x07", ".rar", "a RAR archive", _UNPACK),
+    (rb".{257}ustar", ".tar", "a tar archive", _UNPACK),
+    (rb"fLaC", ".flac", "a FLAC file", _SOUND),
+    (rb"OggS\x00", ".ogg", "an Ogg file", _SOUND),
+    (rb"ID3[\x02-\x04]\x00", ".mp3", "an MP3 file", _SOUND),
+    (rb"FORM....AIF[FC]", ".aif .aiff", "an AIFF file", _SOUND),
+    (rb"\.snd\x00\x00|caff\x00\x01", ".au .caf", "an AU or CAF sound file", _SOUND),
+    (rb"\x89PNG\r\n", ".png", "a PNG picture", _PICTURE),
+    (rb"\xff\xd8\xff[\xe0-\xef]..(JFIF|Exif|Adobe)|\xff\xd8\xff\xdb\x00", ".jpg .jpeg", "a JPEG picture", _PICTURE),
+    (rb"GIF8[79]a", ".gif", "a GIF picture", _PICTURE),
+    (rb"BM....\x00{4}..\x00\x00[\x28\x6c\x7c]\x00{3}", ".bmp", "a BMP picture", _PICTURE),
+    (rb"P[56]\s+(#[^\n]*\n)*\d+\s+\d+\s+\d+\s", ".pgm", "a Netpbm picture", _PICTURE),
+    (rb"\x00\x00\x00.ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ".m4a .mp4 .avi .mkv", "a video or sound container", _VIDEO),
+    (rb"SIMPLE  = {20}T", ".fits", "a FITS file", "Read it with astropy, and save it as .npy."),
+    (rb".{208}MAP [\x44\x11]", ".mrc", "an MRC file", "Read it with mrcfile, and save it as .npy."),
+    (rb"###CBF", ".cbf", "a CBF image", "Read it with fabio, and save it as .npy."),
+    (rb"\s?\{\s+(HeaderID|EDF_DataBlockID)", "", "an ESRF EDF image", "Read it with fabio, and save it as .npy."),
+    (rb".{128}DICM", ".dcm", "a DICOM file", _PICTURE),
+    (rb"\xda\xce\xbe\x0a|ZISRAWFILE|DCIMG\x00", ".nd2 .czi .lif", "a microscope maker's file", "Export it as TIFF."),
+    (rb"\x0e\x03\x13\x01", "", "an HDF4 file", "Convert it with `h4toh5 FILE`."),
+    (rb"CDF[\x01\x02\x05]\x00\x00", "", "a classic netCDF file", "Convert it with `nccopy -k nc4 FILE capture.h5`."),
+    (rb"TDSh", "", "the index of a TDMS file", "Name the .tdms file."),
+    (rb"(.{0,32})WAVEDESC\x00", ".trc", "a LeCroy waveform", _SCOPE),
+    (rb"(AG|RG)[01]\d.{3}\x00", "", "a Keysight or Rigol binary waveform", _SCOPE),
+    (rb"(\x0f\x0f|\xf0\xf0):WFM#|:WFMP(RE)?:|:WFMOUTPRE:", ".isf", "a Tektronix waveform", _SCOPE),
+    (None, ".wfm", "an oscilloscope's own waveform file", _SCOPE),
+    (rb"BLUE(EEEI|IEEE)", "", "a MIDAS Blue file", "Convert it to SigMF with sigmf_convert."),
+    (None, ".sdriq", "an SDRangel recording", "Record to WAV or SigMF in SDRangel."),
+    (
+        rb"[\x07\x09]\x07\x02\x00.{0,200}rx_rate", "", "a GNU Radio File Meta Sink file",
+        "Pass it from a File Meta Source to a File Sink, and name that file. "
+        "`gr_read_file_metadata FILE` gives its type and rate.",
+    ),
+    (rb"\xed\xde\xad\xab", ".m5b .m4", "a Mark 4 or Mark 5B recording", "Read it with baseband, and pipe it in."),
+    (
+        rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n....\x4d\x3c\x2b\x1a", ".pcap .pcapng",
+        "a packet capture", "Send its packets to a udp:// source.",
+    ),
+    (rb"PAR1\x15|ARROW1\x00", ".parquet", "a Parquet or Arrow table", "Save it as CSV or .npy."),
+    (rb"\x80[\x04\x05]\x95.{4}\x00{4}", ".pkl", "a Python pickle", "Save the array with numpy.save."),
+    (rb"SQLite format 3\x00", ".qmon", "a qmon recording or other database", "Open a recording: `qmon open FILE`."),
+    (rb"%PDF-", ".pdf", "a PDF document", _NOT_SAMPLES),
+    (rb"\x7fELF[\x01\x02]", "", "a program", _NOT_SAMPLES),
+    (rb"version https://git-lfs", "", "a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
+    (rb"(\xef\xbb\xbf)?\s*<(\?xml|!DOCTYPE|!doctype|html)", ".xml .html", "an XML or HTML page", _NOT_SAMPLES),
+    (rb"\xff\xfe([\t\n\r -~\xb5]\x00){16}|\xfe\xff(\x00[\t\n\r -~\xb5]){16}", "", "UTF-16 text", "Save it as UTF-8."),
+    (None, ".sigmf-collection", "a SigMF collection", "Name the .sigmf-meta of one of its recordings."),
+    (None, ".cl .json .md .py .toml", "source code or a document", _CONVERT),
+    (None, ".vdif", "a VDIF recording", _BASEBAND.format(dtype="f32", channels="N")),
+]  # fmt: skip
+
+
+def _after_header(header_bytes: int, dtype: str | None, channels: int, more: str = "") -> str:
+    if dtype is None:
+        return "Unpack its samples to 8 bits or more, and pipe them in: `... | qmon --source - --dtype TYPE`."
+    return (
+        f"Pipe in what follows its header: `tail -c +{header_bytes + 1} FILE | "
+        f"qmon --source - --dtype {dtype} --channels {channels}{more}`."
+    )
+
+
+def _dada(head: bytes) -> Foreign | None:
+    if not re.match(rb"[\t\n\r -~]{32}", head) or not re.search(rb"(?m)^HDR_(SIZE|VERSION)\s+\d", head):
+        return None
+    keys = {key.decode(): float(value) for key, value in re.findall(rb"(?m)^(\w+)[ \t]+(\d{1,12}\.?\d*)\s", head)}
+    dtype = {8: "i8", 16: "i16", 32: "f32"}.get(int(keys.get("NBIT", 8)))
+    if dtype and keys.get("NDIM") == 2:
+        dtype = f"c{dtype}"
+    rate = f" --sample-rate {1e6 / keys['TSAMP']:.12g}" if keys.get("TSAMP") else ""
+    channels = int(keys.get("NPOL", 1) * keys.get("NCHAN", 1))
+    return Foreign("a PSRDADA recording", _after_header(int(keys.get("HDR_SIZE", 4096)), dtype, channels, rate))
+
+
+def _filterbank(head: bytes) -> Foreign | None:
+    if not head.startswith(b"\x0c\0\0\0HEADER_START"):
+        return None
+    keys = {key: int.from_bytes(value, "little") for key, value in re.findall(rb"(?s)\0(nbits|nchans)(....)", head)}
+    dtype = {8: "u8", 16: "u16", 32: "f32"}.get(keys.get(b"nbits", 0))
+    shape = f" --shape 256x{keys.get(b'nchans', 1)}"
+    return Foreign("a SIGPROC filterbank file", _after_header(head.find(b"HEADER_END") + 10, dtype, 1, shape))
+
+
+def _guppi(head: bytes) -> Foreign | None:
+    if not re.match(rb"[A-Z][\w -]{7}= ", head) or b"BLOCSIZE=" not in head:
+        return None
+    keys = {key: int(value) for key, value in re.findall(rb"(OBSNCHAN|NPOL) *= *'?(\d{1,9})", head)}
+    channels = keys.get(b"OBSNCHAN", 1) * (2 if keys.get(b"NPOL", 1) > 2 else 1)
+    return Foreign("a GUPPI raw recording", _BASEBAND.format(dtype="cf32", channels=channels))
+
+
+def _vdif(head: bytes, path: Path) -> Foreign | None:
+    """It has no signature, but each frame's header gives the place of the next, and repeats most of the first."""
+    frame_bytes = 8 * int.from_bytes(head[8:11], "little")
+    if not 64 <= frame_bytes <= 1 << 20 or (count := min(64, path.stat().st_size // frame_bytes)) < 2:
+        return None
+    headers = []
+    with path.open("rb") as file:
+        for index in range(count):
+            file.seek(index * frame_bytes)
+            headers.append(struct.unpack("<IIIHH", file.read(16)))
+    constants = {(number >> 24, size, station, kind >> 10) for _, number, size, station, kind in headers}
+    places = [(second & 0x3FFFFFFF, number & 0xFFFFFF, kind & 0x3FF) for second, number, _, _, kind in headers]
+    steps_are_small = all(
+        (now[0] == before[0] and abs(now[1] - before[1]) <= 1) or (now[0] == before[0] + 1 and now[1] == 0)
+        for before, now in pairwise(places)
+    )
+    if len(constants) > 1 or len(set(places)) < count or not steps_are_small:
+        return None
+    channels = len({thread for _, _, thread in places}) << (head[11] & 0x1F)
+    return Foreign("a VDIF recording", _BASEBAND.format(dtype="cf32" if head[15] >> 7 else "f32", channels=channels))
+
+
+def foreign_by_content(path: Path, head: bytes) -> Foreign | None:
+    for start, _, what, cure in _KNOWN:
+        if start and re.match(start, head, re.DOTALL):
+            return Foreign(what, cure)
+    return _dada(head) or _filterbank(head) or _guppi(head) or _vdif(head, path)
+
+
+def foreign_by_suffix(path: Path) -> Foreign | None:
+    suffix = path.suffix.lower()
+    return next((Foreign(what, cure) for _, suffixes, what, cure in _KNOWN if suffix in suffixes.split()), None)

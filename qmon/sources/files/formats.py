@@ -1,0 +1,154 @@
+"""Which format a file has, judged by its content and then by its name, and the opening of it."""
+
+import contextlib
+import os
+import re
+import zipfile
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from qmon.model.errors import BadInput, suggest
+from qmon.model.settings import Settings
+from qmon.model.source import Replay
+from qmon.sources.describe import shape_text, source_options
+from qmon.sources.files.foreign import foreign_by_content, foreign_by_suffix
+
+_HEAD_BYTES = 16384
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_NUMBERS = re.compile(rb'(?m)^(?:[,;\t" ]*+[-+.]*+\d[-+\d.,;eE\t" ]*+\r?\n){4}')
+
+
+@dataclass(frozen=True, slots=True)
+class FileFormat:
+    name: str  # as `format=` gives it
+    title: str
+    module: str  # has `open_replay(path, settings)`, or in arrays `open_array(path, settings)`
+    suffixes: tuple[str, ...] = ()
+    start: bytes | None = None  # a pattern
+    options: tuple[str, ...] = ("dataset", "transpose")
+
+    @property
+    def holds_arrays(self) -> bool:
+        return self.module.startswith("arrays.")
+
+    def reader(self) -> ModuleType:
+        return import_module(f"qmon.sources.files.{self.module}")
+
+
+RAW = FileFormat("raw", "Raw samples", "raw", options=("offset",))
+SIGMF = FileFormat("sigmf", "SigMF recording", "sigmf", (".sigmf", ".sigmf-meta", ".sigmf-data"), options=())
+NPZ = FileFormat("npz", "NumPy archive", "arrays.npz", (".npz",))
+HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"))
+CSV = FileFormat("csv", "Table in text", "arrays.text", (".csv", ".tsv", ".txt"))
+_WAV_START = rb"(RIF[FX]|RF64)....WAVE|riff\x2e\x91"
+_MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"
+_TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
+FORMATS = (
+    FileFormat("wav", "WAV file", "wav", (".wav", ".wave", ".w64", ".rf64"), _WAV_START, ()),
+    FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose",)),
+    NPZ,
+    SIGMF,
+    FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START),
+    HDF5,
+    FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf"), _TIFF_START),
+    FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0"),
+    CSV,
+    RAW,
+)
+
+
+def _is_hdf5(path: Path) -> bool:
+    with path.open("rb") as file:
+        for position in (0, *(512 << doublings for doublings in range(12))):  # a block of the user's may come first
+            file.seek(position)
+            if file.read(8) == _HDF5_SIGNATURE:
+                return True
+    return False
+
+
+def _archived(path: Path, head: bytes) -> FileFormat | None:
+    names: list[str] = []
+    if head.startswith(b"PK\3\4"):
+        with contextlib.suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    if any(name.endswith(".sigmf-meta") for name in names) or (head[257:262] == b"ustar" and b".sigmf-" in head):
+        return SIGMF
+    return NPZ if any(name.endswith(".npy") for name in names) else None
+
+
+def _belongs_to_sigmf(path: Path) -> bool:
+    """A recording's samples may look like anything, so its metadata comes before their content."""
+    if re.search(r"\.sigmf(-data|-meta|\.gz|\.xz)$", path.name.lower()):
+        return True
+    if not path.exists():
+        return Path(f"{path}.sigmf-meta").is_file()
+    if not path.is_file() or not (meta := path.with_suffix(".sigmf-meta")).is_file():
+        return False
+    with meta.open("rb") as file:
+        return bool(re.search(rb'"core:dataset"\s*:\s*"%b"' % re.escape(os.fsencode(path.name)), file.read(1 << 20)))
+
+
+def _by_content(path: Path, head: bytes) -> FileFormat | None:
+    if found := next((one for one in FORMATS if one.start and re.match(one.start, head, re.DOTALL)), None):
+        return found
+    if _is_hdf5(path):
+        return HDF5
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', head) and b'"core:datatype"' in head:
+        return SIGMF
+    return _archived(path, head)
+
+
+def identify(path: Path, settings: Settings) -> FileFormat:
+    """Raises BadInput for a format that qmon knows and does not play."""
+    if (name := dict(settings.source_options).get("format")) is not None:
+        if asked := next((one for one in FORMATS if one.name == name.lower()), None):
+            return asked
+        raise BadInput(f"There is no format {name[:40]!r}. {suggest(name, (one.name for one in FORMATS))}")
+    if _belongs_to_sigmf(path):
+        return SIGMF
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if found := _by_content(path, head):
+        return found
+    by_suffix = next((one for one in FORMATS if path.suffix.lower() in one.suffixes), None)
+    if foreign := foreign_by_content(path, head):
+        raise BadInput(foreign.refusal(path))
+    is_text = not re.search(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]", head)
+    if is_text and (by_suffix is CSV or _NUMBERS.search(head)):
+        return CSV
+    if settings.dtype and (by_suffix is None or not is_text) and not (is_text and foreign_by_suffix(path)):
+        return RAW
+    if foreign := foreign_by_suffix(path):
+        raise BadInput(f"By its name, {foreign.refusal(path)}")
+    # Unsigned 8-bit samples may well have no control characters, but then they have no line ends either.
+    return by_suffix or (CSV if is_text and head.count(b"\n") > 1 else RAW)
+
+
+def _unused_options(settings: Settings, form: FileFormat) -> tuple[str, ...]:
+    known = (*form.options, "format")
+    if "dataset" in known:  # a misspelt choice must not let another array play
+        source_options(settings, *known)
+    unused = [name for name, _ in settings.source_options if name not in known]
+    return (f"{form.title}: there is no option {', '.join(unused)[:200]}, so it is ignored.",) if unused else ()
+
+
+def open_source(settings: Settings) -> Replay:
+    path = Path(settings.source).expanduser()
+    form = identify(path, settings)
+    notices = _unused_options(settings, form)
+    source: Replay
+    if form.holds_arrays:
+        from qmon.sources.files.arrays.replay import play
+
+        source = play(form.reader().open_array(path, settings), settings)
+    else:
+        source = form.reader().open_replay(path, settings)
+    info = source.info
+    if form is RAW and (foreign_by_suffix(path) or any(path.suffix.lower() in one.suffixes for one in FORMATS)):
+        notices += (f"{path.name} is played as raw samples, whatever its suffix says.",)
+    if info.shape and info.frames and info.record_frames and (rest := info.frames % info.record_frames):
+        notices += (f"{path.name} ends {rest:,} pixels into an image of {shape_text(info.shape)}. Check the shape.",)
+    source.info = replace(info, notices=info.notices + notices)
+    return source
