@@ -9,7 +9,7 @@ import typer
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
 from qmon.experiments.tune import tune as experiment
-from qmon.model.settings import Settings, parse_as, parse_share, seconds, size
+from qmon.model.settings import Settings, parse_as, parse_share, seconds
 from qmon.model.units import format_rate
 from qmon.storage.files import claim
 from qmon.storage.settings_file import save_settings
@@ -38,9 +38,6 @@ def _heat_map(tuning: experiment.Tuning) -> str:
 def tune(
     settings: Settings,
     margin: Annotated[str, typer.Option(metavar="SHARE", help="The least headroom that counts as holding.")] = "25%",
-    max_memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The most that the ring may take, host and device together.")
-    ] = None,
     max_latency: Annotated[str | None, typer.Option(metavar="TIME", help="The highest p99 latency.")] = None,
     lock: Annotated[
         list[str] | None,
@@ -57,7 +54,7 @@ def tune(
     """Find the queues, buffers, batch and layout that hold the rate, or with --rate max the fastest."""
     goal = experiment.Goal(
         parse_share("margin", margin),
-        None if max_memory is None else parse_as(size(1, 1 << 44), "max-memory", max_memory),
+        settings.max_memory,
         None if max_latency is None else parse_as(seconds(1e-6, 86400), "max-latency", max_latency),
         frozenset(name for names in lock or () for name in names.lower().replace(",", " ").split()),
     )

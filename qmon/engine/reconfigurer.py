@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import pyopencl as cl
 
-from qmon.engine.feeds.feed import Feed
+from qmon.engine.builder import PipelineSpec, build, specify
+from qmon.engine.feeds.producer import Producer
+from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device, Hung
-from qmon.engine.pipeline.builder import Build, build, draft
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Change, Changed, Message, Refused, SettingsAccepted
+from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, SettingsAccepted
 from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 
@@ -41,13 +42,21 @@ def _in_background(work: Callable[[], T]) -> Steps[T]:
 
 
 class Reconfigurer:
-    """Runs on the scheduling thread, a small step for each call of `step`."""
+    """Carries out the operator's changes, and the growth that the run itself asks for.
+
+    It runs on the scheduling thread, a small step for each call of `step`, and leaves slow work to other threads.
+    """
 
     def __init__(
-        self, device: Device, feed: Feed, scheduler: Scheduler, send: Callable[[Message], None],
+        self, device: Device, producer: Producer, scheduler: Scheduler, send: Callable[[Message], None],
         vet: Callable[[Settings, Settings], None],
     ) -> None:  # fmt: skip
-        self._device, self._feed, self._scheduler, self._send, self._vet = device, feed, scheduler, send, vet
+        self._device = device
+        self._producer = producer
+        self._scheduler = scheduler
+        self._send = send
+        self._vet = vet
+        self._growth = Growth(producer)
         self._wanted: Change | None = None
         self._steps: Steps[None] | None = None
         self._now_ns = 0
@@ -58,6 +67,11 @@ class Reconfigurer:
         self._wanted = replace(change, reload=change.reload or (self._wanted is not None and self._wanted.reload))
         self.busy = True
 
+    def review(self, report: Report) -> None:
+        """Grow the ring or the intake, if the report shows a need."""
+        if not self.busy and (reason := self._growth.review(report, self._scheduler.build.setup)):
+            self._steps, self.busy = self._grow(reason), True
+
     def step(self, now_ns: int) -> None:
         self._now_ns = now_ns
         if self._steps is None and self._wanted is not None:
@@ -66,51 +80,67 @@ class Reconfigurer:
             self._steps, self.busy = None, self._wanted is not None
 
     def _change(self, change: Change) -> Steps[None]:
-        self._feed.instrument.changeover.open()
-        self._scheduler.disturbed_until_ns = NEVER
+        before = self._scheduler.build.setup.settings
+        self._disturb()
         try:
-            new = yield from self._prepare(change)
+            if change.vets:
+                yield from _in_background(lambda: self._vet(before, change.settings))
+                self._send(SettingsAccepted(change.settings))
+            elif fixed := set(before.differences(change.settings)) - LIVE_OPTIONS:
+                raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
+            else:
+                yield from self._rebuild((yield from self._specify(change.settings, change.reload)))
         except Hung:
             raise
         except (QmonError, cl.Error) as error:
             self._send(Refused(self._now_ns, change.settings, str(error)))
-        else:
-            if new is None:
-                self._send(SettingsAccepted(change.settings))
-            else:
-                old = [self._scheduler.build]
-                yield from self._switch(old[0], new)
-                yield from _in_background(old.clear)
         yield from self._catch_up()
 
-    def _prepare(self, change: Change) -> Steps[Build | None]:
-        device, feed, running = self._device, self._feed, self._scheduler.build
-        if change.vets:
-            yield from _in_background(lambda: self._vet(running.setup.settings, change.settings))
-            return None
-        if fixed := set(running.setup.settings.differences(change.settings)) - LIVE_OPTIONS:
-            raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
-        wanted = yield from _in_background(lambda: draft(device, feed, change.settings, running, change.reload))
-        return (yield from _in_background(lambda: build(device, feed, wanted, running)))
+    def _grow(self, reason: str) -> Steps[None]:
+        before = self._scheduler.build.setup
+        try:
+            spec = yield from self._specify(before.settings)
+            if grows := self._growth.is_worth(before, spec.setup):
+                self._disturb()
+                yield from self._rebuild(spec)
+            if text := self._growth.outcome(reason, before, spec.setup if grows else before):
+                self._send(Notice(text))
+        except Hung:
+            raise
+        except (QmonError, cl.Error) as error:
+            self._growth.give_up()
+            self._send(Notice(f"{reason} The ring could not grow. {error}"))
+        if self._scheduler.disturbed_until_ns == NEVER:
+            yield from self._catch_up()
 
-    def _switch(self, old: Build, new: Build) -> Steps[None]:
-        instrument, setup = self._feed.instrument, new.setup
-        if setup.rate is not None and setup.rate != old.setup.rate:
+    def _specify(self, settings: Settings, reload: bool = False) -> Steps[PipelineSpec]:
+        device, producer, needs = self._device, self._producer, self._growth.needs
+        return _in_background(lambda: specify(device, producer, settings, needs, self._scheduler.build, reload))
+
+    def _disturb(self) -> None:
+        self._producer.instrument.changeover.open()
+        self._scheduler.disturbed_until_ns = NEVER
+
+    def _rebuild(self, spec: PipelineSpec) -> Steps[None]:
+        old = [self._scheduler.build]
+        new = yield from _in_background(lambda: build(self._device, self._producer, spec, old[0]))
+        instrument, setup = self._producer.instrument, new.setup
+        if setup.rate is not None and setup.rate != old[0].setup.rate:
             instrument.set_rate(setup.rate, self._now_ns)
         instrument.policy = setup.policy
-        if new.pipeline is not old.pipeline:
-            self._feed.pause(setup, new.blocks, self._now_ns)
-            while not instrument.quiet or instrument.ring.occupied or self._scheduler.chains:
+        if not (spec.keeps_pipeline and spec.keeps_arena):
+            self._producer.pause(new, self._now_ns)
+            while not instrument.is_quiet(self._now_ns) or instrument.ring.occupied or self._scheduler.chains:
                 yield
-            self._feed.resume(setup, new.blocks)
+            self._producer.resume(new)
         self._scheduler.switch(new)
+        self._growth.forget()
         self._send(Changed(self._now_ns, setup))
+        yield from _in_background(old.clear)
 
     def _catch_up(self) -> Steps[None]:
-        instrument = self._feed.instrument
-        instrument.changeover.close(
-            self._now_ns, instrument.lag_ns(self._now_ns), self._scheduler.build.setup.period_ns
-        )
+        instrument, period_ns = self._producer.instrument, self._scheduler.build.setup.period_ns
+        instrument.changeover.close(self._now_ns, instrument.lag_ns(self._now_ns), period_ns)
         while self._wanted is None and instrument.changeover.excuses(self._now_ns) and instrument.lag_ns(self._now_ns):
             yield
         self._scheduler.disturbed_until_ns = self._now_ns

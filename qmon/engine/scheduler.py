@@ -1,99 +1,101 @@
-"""Driving fills through the stage graph: start a chain for each, and take the results in ring order."""
+"""Driving blocks through the device: start a chain for each, and take the results in ring order."""
 
 from collections import deque
-from collections.abc import Callable
 from time import perf_counter_ns, sleep
 
-import numpy as np
 import pyopencl as cl
 
 from qmon.engine.collector import Collector
-from qmon.engine.feeds.feed import Feed
+from qmon.engine.feeds.producer import PeerProducer, Producer
 from qmon.engine.opencl.devices import failed, keep_forever
-from qmon.engine.pipeline.builder import Build
+from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.chain import Chain, QueueThreads
-from qmon.model.ring.buffers import Fill
-from qmon.model.source import Result, ResultWriter
+from qmon.engine.pipeline.stages import Events
+from qmon.model.ring.buffers import Block
+from qmon.model.sink import Sink
 from qmon.model.trace import NONE, Activity, Outcome
 
 _STATUS = int(cl.event_info.COMMAND_EXECUTION_STATUS)
 _UNREAD_EVENTS = 32
 _BURST, _BURST_BYTES = 4, 1 << 16
 _PROCESSED, _TAKE = int(Outcome.PROCESSED), int(Activity.TAKE)
-_OUTPUT_SPAN_NS = 20_000_000
+_LONGEST_SPAN_NS = 20_000_000
 
 
 class Scheduler:
-    _new_chain: Callable[..., Chain] = Chain
+    """Stands between the ring and the device. The run's loop calls `step`, which never waits and copies no data.
 
-    def __init__(
-        self, build: Build, feed: Feed, collector: Collector, writer: ResultWriter | None, epoch_ns: int
-    ) -> None:
-        self._feed, self._collector, self._writer, self._epoch_ns = feed, collector, writer, epoch_ns
-        self._instrument, self._ring = feed.instrument, feed.instrument.ring
+    A block starts once its producer has lent its input and the pool its result's memory. When its chain is complete,
+    the sinks get the result and the producer gets the block back.
+    """
+
+    def __init__(self, build: Build, producer: Producer, sinks: list[Sink], collector: Collector) -> None:
+        self._producer = producer
+        self._peer = producer if isinstance(producer, PeerProducer) else None
+        self._instrument, self._ring = producer.instrument, producer.instrument.ring
+        self._sinks = sinks
+        self._collector, self._epoch_ns = collector, collector.epoch_ns
         self.chains: deque[Chain] = deque()
-        self.disturbed_until_ns = 0  # fills that began before this were delayed by a change of settings
+        self.started = 0  # chains
+        self.disturbed_until_ns = 0  # blocks that began before this were delayed by a change of settings
         self._armed: Chain | None = None
         self._gate: cl.UserEvent | None = None  # of the armed chain
         self._threads: QueueThreads | None = None
-        self._output_full_ns = NONE
+        self._blocked: tuple[Activity, int] | None = None  # what the next block is waiting for, and since when
         self.build = build
         self.switch(build)
 
     def switch(self, build: Build) -> None:
         """With another pipeline, no chain may be in flight."""
-        settings = build.setup.settings
-        if self._threads is not None and build.pipeline is not self.build.pipeline:
+        setup, settings, pipeline = build.setup, build.setup.settings, build.pipeline
+        if self._threads is not None and pipeline is not self.build.pipeline:
             self._threads.close(wait=True)
             self._threads = None
         self._collector.read_stamps()  # unread events would keep the old pipeline's memory alive
         if self._threads is None and settings.threads == "per-queue":
             self._threads = QueueThreads(settings.queues)
-        self.build, self._pipeline, self._arguments = build, build.pipeline, build.arguments
-        self._pre_armed, self._host_time_s = settings.submit == "pre-armed", settings.host_time
+        self.build, self._pipeline = build, pipeline
+        self._pre_armed = settings.submit == "pre-armed"
+        self._host_time_s = settings.host_time
         # Reading stamps in bulk is cheaper, but stalls the host for longer than a short ring can bear.
-        self._unread_events = 0 if build.pipeline.per_record else min(_UNREAD_EVENTS, settings.buffers)
+        self._unread_events = 0 if pipeline.per_record else min(_UNREAD_EVENTS, setup.workspaces)
         # Like calls in a row are a tenth faster on NVIDIA. That is of use only where all of them are short.
-        short = not (settings.host_time or self._writer or build.pipeline.per_record or settings.submit != "on-arrival")
-        short = short and build.setup.record_bytes * settings.batch <= _BURST_BYTES
-        self._burst = max(1, min(_BURST, settings.buffers // 4)) if short else 1
+        short = not (settings.host_time or pipeline.per_record or settings.submit != "on-arrival")
+        short = short and setup.record_bytes * setup.block_records <= _BURST_BYTES
+        self._burst = max(1, min(_BURST, setup.workspaces // 4)) if short else 1
+        for sink in self._sinks:
+            sink.change(setup)
 
     def step(self, now_ns: int) -> bool:
         """Start a chain and take one, or a few of each. Returns whether there was anything to do."""
-        ring, armed, worked = self._ring, self._armed, False
-        if armed is not None and armed.fill is not ring.writing:
-            self._open_gate(armed)
-        if ring.waiting and (fill := ring.next_ready(now_ns)) is not None:
-            if armed is None or fill is not armed.fill:
-                self._start(fill, None, now_ns)
+        ring, worked = self._ring, False
+        if self._armed is not None and self._armed.block is not ring.writing:
+            self._open_gate(self._armed)
+        if ring.waiting:
             # No take is put off while the instrument is short of buffers.
-            if ring.waiting and (fill.deadline_ns == NONE or ring.buffers - ring.occupied > 2 * _BURST):
-                for _ in range(self._burst - 1):
-                    if (fill := ring.next_ready(now_ns)) is not None:
-                        self._start(fill, None, now_ns)
-            worked = True
-        elif (fill := ring.writing) is not None:
-            if self._pre_armed and ring.arm() is not None:
+            in_a_hurry = ring.waiting[0].deadline_ns != NONE and ring.room <= 2 * _BURST
+            for _ in range(1 if in_a_hurry else self._burst):
+                if (block := ring.next_ready(now_ns, self._can_start)) is None:
+                    break
+                if not (self.chains and self.chains[-1].block is block):  # else it was armed
+                    self._start(block, None, now_ns)
+                worked = True
+        elif (block := ring.writing) is not None:
+            if self._pre_armed and ring.arm(self._can_start) is not None:
                 self._gate = cl.UserEvent(self._pipeline.queues[0].context)
-                self._armed = self._start(fill, [self._gate], now_ns)
+                self._armed = self._start(block, [self._gate], now_ns)
                 worked = True
-            elif fill.data is None and not self.chains:
-                self._feed.load(fill, self._collector)
-                worked = True
+            elif self._peer is not None and not ring.is_chained(block):
+                self._peer.writing(block, self._pipeline.workspaces[block.buffer])
         while ring.abandoned:
-            fill = ring.abandoned.pop()
-            self._collector.fill(fill, Outcome.OVERWRITTEN, fill.spoiled_ns)
-            self._feed.release(fill)
-        takes = self._burst
-        while takes and self.chains and (chain := self.chains[0]).enqueued:
-            for at in chain.slot.sinks:
-                if status := chain.events[at].get_info(_STATUS):
-                    if status < 0:
-                        raise failed(status)
-                    return worked
-            if not self._take(chain):
+            block = ring.abandoned.pop()
+            self._collector.fill(block, Outcome.OVERWRITTEN, block.spoiled_ns)
+            self._producer.release(block)
+        for _ in range(self._burst):
+            if not self._oldest_is_complete():
                 break
-            takes, worked = takes - 1, True
+            self._take(self.chains[0])
+            worked = True
         if self._threads is not None and self._threads.error is not None:
             raise self._threads.error
         return worked
@@ -101,18 +103,46 @@ class Scheduler:
     def _now_ns(self) -> int:
         return perf_counter_ns() - self._epoch_ns
 
-    def _start(self, fill: Fill, gate: list[cl.Event] | None, now_ns: int) -> Chain:
-        if fill.data is None:
-            self._feed.load(fill, self._collector)
-        slot = self._pipeline.slots[fill.buffer]
-        if self._pipeline.per_record:
+    def _can_start(self, block: Block) -> bool:
+        if len(self.chains) == len(self._pipeline.workspaces):
+            return False
+        if not self._pipeline.results.has_room():
+            return self._wait_for(Activity.OUTPUT, block)
+        if not self._producer.lend(block):
+            return self._wait_for(Activity.READ, block)
+        return self._blocked is None or self._wait_for(None, block)
+
+    def _wait_for(self, activity: Activity | None, block: Block) -> bool:
+        """Trace what keeps the next block from starting, in pieces so that a long wait shows while it lasts."""
+        now_ns = self._now_ns()
+        if self._blocked and (self._blocked[0] != activity or now_ns - self._blocked[1] > _LONGEST_SPAN_NS):
+            self._collector.span(*self._blocked, now_ns, block)
+            self._blocked = None
+        if activity is not None and self._blocked is None and block is not self._ring.writing:
+            self._blocked = (activity, now_ns)
+        return activity is None
+
+    def _start(self, block: Block, signals: Events, now_ns: int) -> Chain:
+        build, pipeline = self.build, self._pipeline
+        assert block.data is not None
+        records = len(block.data) // build.setup.record_bytes or build.setup.batch  # a peer's data is not on the host
+        turn = block.buffer if build.chain_sizes is None else self.started % len(pipeline.workspaces)
+        workspace = pipeline.workspaces[turn]
+        if pipeline.per_record:
             start_ns = self._now_ns()
-            self._pipeline.allocate([slot])
-            self._collector.span(Activity.ALLOCATE, start_ns, self._now_ns(), fill)
-        if slot.arguments is not self._arguments:
-            slot.bind(self._arguments)
-        chain = self._new_chain(fill, slot, gate, now_ns)
-        self.chains.append(chain)
+            workspace.allocate(pipeline.queues[0].context)
+            result = pipeline.results.lend(block, records)
+            self._collector.span(Activity.ALLOCATE, start_ns, self._now_ns(), block)
+        else:
+            result = pipeline.results.lend(block, records)
+        if workspace.arguments is not build.arguments:
+            workspace.bind(build.arguments)
+        if build.chain_sizes is not None and workspace.records != records:
+            workspace.resize(records, build.chain_sizes)
+        if self._peer is not None:
+            signals = self._peer.signals(block, workspace, signals or [])
+        self.chains.append(chain := Chain(result, records, workspace, signals, now_ns))
+        self.started += 1
         if self._threads is None:
             chain.enqueue()
         else:
@@ -124,79 +154,75 @@ class Scheduler:
         assert self._gate is not None
         self._gate.set_status(cl.command_execution_status.COMPLETE)
         armed_ns, chain.since_ns, self._armed = chain.since_ns, self._now_ns(), None
-        first, fill = chain.slot.commands[0], chain.fill
-        if fill.count:
-            self._collector.spans.extend(
-                (fill.record, fill.buffer, first.queue_index, first.stage, Activity.GATE, armed_ns, chain.since_ns)
-            )
+        block, (queue, stage) = chain.block, chain.workspace.trace_columns[:2]
+        if block.count:
+            row = (block.record, block.buffer, queue, stage, Activity.GATE, armed_ns, chain.since_ns)
+            self._collector.spans.extend(row)
 
-    def _output_has_room(self, fill: Fill, now_ns: int) -> bool:
-        assert self._writer is not None
-        has_room, since_ns = self._writer.has_room(), self._output_full_ns
-        if since_ns == NONE or has_room or now_ns - since_ns > _OUTPUT_SPAN_NS:
-            if since_ns != NONE:
-                self._collector.span(Activity.OUTPUT, since_ns, now_ns, fill)
-            self._output_full_ns = NONE if has_room else now_ns
-        return has_room
-
-    def _take(self, chain: Chain) -> bool:
-        fill, slot, collector, epoch_ns = chain.fill, chain.slot, self._collector, self._epoch_ns
-        start_ns = perf_counter_ns() - epoch_ns
-        if self._writer is not None and not self._output_has_room(fill, start_ns):
+    def _oldest_is_complete(self) -> bool:
+        # A card's signal can run an armed chain before the host has heard of its record.
+        if not self.chains or not (chain := self.chains[0]).enqueued or chain is self._armed:
             return False
-        for at in slot.sinks:
+        for at in chain.workspace.last_stages:
+            if status := chain.events[at].get_info(_STATUS):
+                if status < 0:
+                    raise failed(status)
+                return False
+        return True
+
+    def _take(self, chain: Chain) -> None:
+        block, result, ring, collector, epoch_ns = (
+            chain.block,
+            chain.result,
+            self._ring,
+            self._collector,
+            self._epoch_ns,
+        )
+        start_ns = perf_counter_ns() - epoch_ns
+        if self._peer is not None and self._peer.spoiled(block):
+            ring.spoil(block, start_ns)
+        for at in chain.workspace.last_stages:
             chain.events[at].wait()  # a status of COMPLETE is no memory barrier
-        if self._host_time_s and fill.count:
+        if self._host_time_s and block.count:
             sleep(self._host_time_s)
-            collector.span(Activity.WORK, start_ns, start_ns := self._now_ns(), fill)
-        result = None if self._writer is None else self._copy_result(chain)
+            collector.span(Activity.WORK, start_ns, start_ns := self._now_ns(), block)
         taken_ns = perf_counter_ns() - epoch_ns
         self._instrument.advance(taken_ns)
-        if self._ring.occupied > collector.occupied:
-            collector.occupied = self._ring.occupied
+        if ring.occupied > collector.occupied:
+            collector.occupied = ring.occupied
         self.chains.popleft()
-        record, buffer = fill.record, fill.buffer
-        if self._ring.take(fill):
-            deadline_ns = NONE if fill.begin_ns < self.disturbed_until_ns else fill.deadline_ns
+        record, buffer = block.record, block.buffer
+        if ring.take(block):
+            deadline_ns = NONE if block.begin_ns < self.disturbed_until_ns else block.deadline_ns
             collector.fills.fromlist(
-                [record, fill.count, buffer, _PROCESSED, fill.begin_ns, fill.complete_ns, taken_ns, deadline_ns]
+                [record, block.count, buffer, _PROCESSED, block.begin_ns, block.complete_ns, taken_ns, deadline_ns]
             )
             collector.processed_at_ns = taken_ns
-            collector.holed += len(fill.holed)
-            if self._writer is not None and result is not None:
-                self._writer.put(result)
-            if collector.preview_credit >= 1:
-                collector.preview(self.build.setup, fill, slot.results)
-        elif fill.count:
-            collector.fill(fill, Outcome.OVERWRITTEN, taken_ns)
-        if fill.count:
-            self._feed.release(fill)
-            collector.records.fromlist([record] * len(chain.events))
-            collector.places += slot.places
-            collector.calls.fromlist(chain.calls_ns)
-            collector.events += chain.events
+            collector.holed += len(block.holed)
+            if block.count < chain.records:
+                result.parts = [part[: block.count] for part in result.parts]
+            for sink in self._sinks:
+                sink.put(result)
+        elif block.count:
+            collector.fill(block, Outcome.OVERWRITTEN, taken_ns)
+        self._producer.release(block)
+        result.release()
+        if block.count:
+            collector.chain(chain)
         chain.events.clear()
         if not self.chains or len(collector.events) >= self._unread_events:
             collector.read_stamps()
         end_ns = perf_counter_ns() - epoch_ns
         collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, end_ns])
         if self._pipeline.per_record:
-            slot.free()
-            collector.span(Activity.ALLOCATE, end_ns, self._now_ns(), fill)
-        return True
-
-    def _copy_result(self, chain: Chain) -> Result:
-        fill, batch = chain.fill, self.build.setup.settings.batch
-        data = np.concatenate(
-            [result.reshape(batch, -1)[: fill.count] for result in chain.slot.results.values()], axis=1
-        )
-        return Result(fill.record, data, fill.begin_ns, fill.complete_ns, fill.holed)
+            chain.workspace.memory.clear()
+            if not result.users:
+                result.parts.clear()
+            collector.span(Activity.ALLOCATE, end_ns, self._now_ns(), block)
 
     def waiting_for_device(self) -> Chain | None:
         """The oldest chain, if only the device can move it on."""
-        if self.chains and self.chains[0] is not self._armed and self._output_full_ns == NONE:
-            return self.chains[0]
-        return None
+        return self.chains[0] if self.chains and self.chains[0] is not self._armed else None
 
     def close(self) -> None:
         """What is still in flight was cut short by a failure."""
@@ -205,9 +231,10 @@ class Scheduler:
             self._threads.close(wait=not self.chains)
         if self._armed is not None:
             self._open_gate(self._armed)
-        for fill in (*(chain.fill for chain in self.chains), *self._ring.waiting):
-            if fill is not self._ring.writing and fill.count:
-                self._collector.fill(fill, Outcome.ABORTED if fill.spoiled_ns == NONE else Outcome.OVERWRITTEN, now_ns)
+        for block in dict.fromkeys((*(chain.block for chain in self.chains), *self._ring.waiting)):
+            if block is not self._ring.writing and block.count:
+                outcome = Outcome.ABORTED if block.spoiled_ns == NONE else Outcome.OVERWRITTEN
+                self._collector.fill(block, outcome, now_ns)
         if self.chains:
-            keep_forever((self.chains, self._pipeline))
+            keep_forever((self.chains, self.build))
         self._ring.ledger.abort()

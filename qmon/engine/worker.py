@@ -1,11 +1,10 @@
 """The engine's thread: it answers requests, one run after another, and every failure becomes a message."""
 
-import traceback
-
 import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device, find_devices
 from qmon.engine.run import Run, Wiring
+from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Devices, Examine, Finished, ListDevices, Start
 
@@ -53,6 +52,5 @@ class Worker:
         except (cl.Error, MemoryError) as error:
             failure = Failure(f"The device failed: {error}. Check the kernels' indexing, or use less memory.")
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            failure = Failure(f"The engine failed: {error!r} in {place.name}, line {place.lineno}. Please report this.")
+            failure = unexpected("The engine", error)
         self._wiring.send(Finished("error", failure))

@@ -29,7 +29,7 @@ def as_seen(history: History, settings: Settings) -> Settings:
     if (setup := history.setup) is None or not is_live(settings.source):
         return settings
     source = setup.source
-    rate = 1e9 * setup.settings.batch / history.period_ns if history.period_ns else None
+    rate = 1e9 * setup.batch / history.period_ns if history.period_ns else None
     return replace(
         settings, dtype=source.format.dtype, channels=source.format.channels, sample_rate=source.sample_rate, rate=rate
     )
@@ -77,7 +77,7 @@ class Trial:
     def buffer_bytes(self) -> int:
         """What one buffer of the ring takes, on the host and the device together."""
         setup = self.setup
-        return setup.record_bytes * setup.settings.batch + setup.plan.result_bytes + sum(setup.plan.buffers.values())
+        return setup.record_bytes * setup.batch + setup.plan.result_bytes + sum(setup.plan.buffers.values())
 
 
 def measure(history: History) -> Trial:

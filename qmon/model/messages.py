@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from qmon.model.effort import Effort
 from qmon.model.errors import QmonError
 from qmon.model.histogram import Histogram
 from qmon.model.plan import Plan
@@ -47,6 +48,34 @@ class Setup:
     device_bytes: int
     pinned_upload_ns: int | None = None  # what an upload took from pinned memory, where the run's is pageable
     intake_ns: int = 0  # how long a stream's record may wait for a buffer, which lengthens its deadline
+    intake_records: int = 0  # the room for input beyond the ring's: a stream's intake, or a file's read-ahead
+    input_bytes: int = 0  # the share of `host_bytes` that holds input
+    ring_buffers: int = 0  # where qmon or the source has chosen their number
+    chain_records: int = 0  # the most in one chain under an automatic batch, and 0 under a fixed one
+    can_grow: bool = True  # False where a card or another program holds the ring's memory
+
+    @property
+    def buffers(self) -> int:
+        return self.ring_buffers or self.settings.buffers
+
+    @property
+    def batch(self) -> int:
+        """Records in a buffer, which is one under an automatic batch."""
+        return self.settings.batch or 1
+
+    @property
+    def ring_records(self) -> int:
+        return self.buffers * self.batch
+
+    @property
+    def block_records(self) -> int:
+        """The most records in a block, which is what the plan is sized for."""
+        return self.chain_records or self.batch
+
+    @property
+    def workspaces(self) -> int:
+        """How many chains can be in flight."""
+        return max(2, self.settings.queues) if self.chain_records else self.buffers
 
     @property
     def paced(self) -> bool:
@@ -55,7 +84,7 @@ class Setup:
     @property
     def result_bytes(self) -> int:
         """Of one record."""
-        return self.plan.result_bytes // self.settings.batch
+        return self.plan.result_bytes // self.block_records
 
     @property
     def patience_s(self) -> float:
@@ -66,11 +95,22 @@ class Setup:
     @property
     def period_ns(self) -> float:
         """Of a buffer; 0 where there is no schedule."""
-        return 1e9 * self.settings.batch / self.rate if self.rate else 0.0
+        return 1e9 * self.batch / self.rate if self.rate else 0.0
 
     @property
     def deadline_ns(self) -> float | None:
-        return (self.settings.buffers - self.settings.fill) * self.period_ns + self.intake_ns if self.paced else None
+        return self.deadline_at(self.period_ns) if self.paced else None
+
+    def deadline_at(self, period_ns: float) -> float:
+        """For buffers of that period. A live source writes all the time, and its intake counts."""
+        if self.source.kind != "LIVE":
+            return (self.buffers - self.settings.fill) * period_ns
+        return (self.buffers - 1) * period_ns + self.intake_at(period_ns)
+
+    def intake_at(self, period_ns: float) -> float:
+        """How long a record can wait in the intake: as long as it may, or as long as there is room."""
+        room_ns = self.intake_records / self.batch * period_ns if self.source.kind == "LIVE" else 0.0
+        return min(self.intake_ns, room_ns) if self.intake_ns and room_ns else self.intake_ns or room_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +131,8 @@ class Totals:
     processed_at_ns: int = 0
     packets: PacketCounts | None = None
     unwritten: int = 0  # processed records whose results have not reached the output
+    reading: Effort = field(default_factory=Effort)  # of the threads that read a file
+    writing: Effort = field(default_factory=Effort)  # of the thread that writes the output
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,10 @@ from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import DTYPES, MAX_CHANNELS
 
 MAX_RATE = math.inf
-MAX_QUEUES, MAX_BUFFERS, MAX_BATCH = 16, 1024, 65536
+MAX_QUEUES, MAX_BUFFERS, MAX_BATCH = 16, 16384, 65536
+MAX_SLOTS = 1 << 20  # buffers under an automatic batch
+AUTO = 0  # for buffers and batch
+DEFAULT_MEMORY_LIMIT = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,16 @@ def _ranged(parse: Callable[[str], float], show: Callable[[Any], str], noun: str
 
 def count(low: int, high: int) -> Kind:
     return _ranged(units.parse_count, str, "a whole number", "N", low, high)
+
+
+def count_or_auto(high: int) -> Kind:
+    plain = count(1, high)
+    return Kind(
+        lambda text: AUTO if text.strip().lower() == "auto" else plain.parse(text),
+        lambda value: "auto" if value == AUTO else str(value),
+        f"auto, or {plain.wanted}",
+        "N|auto",
+    )
 
 
 def number(low: float, high: float) -> Kind:
@@ -176,10 +189,14 @@ class Settings:
         "Values for the workload's own parameters.")
     queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
         "OpenCL command queues. Commands in different queues can overlap.")
-    buffers: int = _option(16, count(1, MAX_BUFFERS), "Pipeline",
-        "Buffers in the ring. Each one more lengthens the deadline by one period.")
-    batch: int = _option(1, count(1, MAX_BATCH), "Pipeline",
-        "Records in each buffer. More of them spread the cost of a command, and add latency.")
+    buffers: int = _option(16, count_or_auto(MAX_SLOTS), "Pipeline",
+        "Buffers in the ring. Each one more lengthens the deadline by one period. auto sizes it for the stalls seen.")
+    batch: int = _option(1, count_or_auto(MAX_BATCH), "Pipeline",
+        "Records in each buffer. More of them spread the cost of a command, and add latency. "
+        "With auto, each chain takes all the records that wait.")
+    max_memory: int | None = _option(None, size(1, 1 << 44), "Pipeline",
+        "The most memory, host and device together, that buffers auto or tune may give the ring; "
+        "it also limits a stream's intake. Default: 1 GiB, and no limit for tune.")
     layout: str = _option("per-buffer", choice("per-buffer", "per-stage", "out-of-order"), "Pipeline",
         "What a queue serves: whole buffers in order, one stage of every buffer, or whole buffers in any order.")
     on_overrun: str | None = _option(None, choice("drop", "overwrite", "stop", "wait"), "Pipeline",
@@ -241,6 +258,10 @@ class Settings:
         "Seed of the simulated noise and of the jitter.")
     # fmt: on
 
+    @property
+    def memory_limit(self) -> int:
+        return self.max_memory or DEFAULT_MEMORY_LIMIT
+
     def with_options(self, texts: Mapping[str, str]) -> "Settings":
         """These settings with some replaced, by option name and as typed."""
         changes = {}
@@ -253,7 +274,7 @@ class Settings:
 
     def with_text(self, name: str, text: str) -> "Settings":
         """As typed into a box, where nothing at all stands for the default."""
-        if text.strip() in ("", "auto"):
+        if not text.strip() or (text.strip() == "auto" and name not in _CAN_BE_AUTO):
             return replace(self, **{name: getattr(Settings(), name)})
         return self.with_options({name: text.strip()})
 
@@ -280,19 +301,20 @@ class Settings:
                 continue
             if isinstance(value, tuple):
                 value = dict(value)
-            elif option.kind.placeholder in ("TIME", "SIZE") or value == MAX_RATE:
+            elif option.kind.placeholder in ("TIME", "SIZE") or self.text(name) in ("max", "auto"):
                 value = self.text(name).replace(" ", "").replace("µ", "u")
             plain[option.key] = value
         return plain
 
 
 OPTIONS = {spec.name: Option(spec.name, **spec.metadata) for spec in fields(Settings)}
+_CAN_BE_AUTO = ("buffers", "batch")
 SOURCE_OPTIONS = frozenset(name for name, option in OPTIONS.items() if option.group == "Source")
 
 # The rest fix the stream or the files of a run, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({
     "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
-    "threads", "submit", "memory", "allocate", "host_time",
+    "threads", "submit", "memory", "allocate", "host_time", "max_memory",
 })  # fmt: skip
 
 

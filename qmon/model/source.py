@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from qmon.model.errors import Failure, QmonError
 from qmon.model.samples import Bytes, SampleFormat
@@ -93,25 +93,3 @@ def card_failure(name: str, error: BaseException) -> Failure:
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     text = " ".join(str(error).split()).rstrip(".")[:1000]
     return Failure(f"The plug-in {name} failed with {type(error).__name__}: {text}{place}. Check it and its card.")
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    """The good results of one buffer."""
-
-    record: int
-    data: Bytes  # a row for each record
-    begin_ns: int
-    complete_ns: int
-    holed: tuple[int, ...] = ()
-
-
-class ResultWriter(Protocol):
-    def has_room(self) -> bool:
-        """Whether `put` may be called. Raises Failure once writing has failed."""
-
-    def put(self, result: Result) -> None:
-        """Take over a result without waiting for the disk."""
-
-    def close(self, produced: int) -> None:
-        """Write what is left. Raises Failure if anything could not be written."""

@@ -1,4 +1,4 @@
-"""A run's course in small rows, which outlive its detail and can be folded to any coarseness."""
+"""Summary rows for the trend plots, kept after detail is dropped. They can be folded to any coarseness."""
 
 import numpy as np
 
@@ -17,13 +17,17 @@ MAX_TICKS = 24_000
 def tick(report: Report, setup: Setup | None) -> Rows:
     totals, ledger = report.totals, report.totals.ledger
     good = report.fills[report.fills["outcome"] == Outcome.PROCESSED]
+    # Under an automatic batch each record has its own buffer, so a block is judged by its first.
+    waited_ns = (good["complete"] - good["start"]) * (good["count"] - 1) // good["count"]
+    waited_ns *= bool(setup and setup.chain_records)
     deadline_ns = setup.deadline_ns if setup else None
-    if setup and setup.source.kind == "LIVE":
-        deadline_ns = good["deadline"].min() if len(good) else None
+    if setup and setup.source.kind == "LIVE" and deadline_ns is None:
+        judged = (good["deadline"] + waited_ns)[good["deadline"] != NONE]
+        deadline_ns = judged.min() if len(judged) else None
     row = (
         report.time_ns, ledger.produced, totals.produced_at_ns, ledger.processed, totals.processed_at_ns, ledger.lost,
-        NONE if deadline_ns is None else round(deadline_ns), setup.settings.buffers if setup else 0,
-        (good["end"] - good["complete"]).max(initial=NONE), report.occupied,
+        NONE if deadline_ns is None else round(deadline_ns), setup.buffers if setup else 0,
+        (good["end"] - good["complete"] + waited_ns).max(initial=NONE), report.occupied,
     )  # fmt: skip
     return np.array([row], TICK)
 

@@ -27,14 +27,15 @@ class Activity(IntEnum):
 
     CALL = 0  # inside an enqueue call
     TAKE = 1  # taking a result and its stamps
-    READ = 2  # reading a replayed file
+    READ = 2  # waiting for a replayed file to be read
     ALLOCATE = 3
     WORK = 4  # the host time of the settings
-    OUTPUT = 5  # waiting for room in the output queue
+    OUTPUT = 5  # waiting for the output to give back a result block
     STALL = 6  # the scheduling thread did not run when it was due to
     REPORT = 7  # publishing this trace
     GATE = 8  # a pre-armed chain waiting for its record
     HELD = 9  # the source held back under `wait`
+    LINK = 10  # an entry of another program's wait list: from the call of the awaited command to the call that waits
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +48,15 @@ class Stage:
 
 
 def _row(names: str) -> np.dtype[Any]:
-    small = {"buffer", "queue", "stage", "outcome", "activity"}
-    return np.dtype([(name, np.int16 if name in small else np.int64) for name in names.split()])
+    small = dict.fromkeys(("queue", "stage", "outcome", "activity"), "i2") | {"buffer": "i4"}
+    return np.dtype([(name, small.get(name, "i8")) for name in names.split()])
 
 
 # What another program's trace does not tell is NONE.
 # `record` is the first record of a buffer. `start` and `end` of a command are the device's own stamps.
 COMMAND = _row("record buffer queue stage bytes call_start call_end queued submitted start end")
-# A fill starts when the instrument begins to write it, and ends when the host takes its result or it is abandoned.
+# A fill is one block. It starts when the instrument begins to write it, and ends when its result is taken or it is
+# abandoned. Under an automatic batch it takes `count` buffers from `buffer` on.
 FILL = _row("record count buffer outcome start complete end deadline")
 SPAN = _row("record buffer queue stage activity start end")
 # `holder` is the record that was still in the buffer, or CARD_STOPPED where qmon had stopped a card for a change.

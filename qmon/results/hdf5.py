@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 import qmon
 from qmon.model.messages import Setup
-from qmon.model.source import Result
-from qmon.results.writer import ResultFile
+from qmon.model.sink import ResultBlock
+from qmon.results.writer import ResultFile, rows_of
 
 VERSION = 1
 _CHUNK_BYTES = 64 << 10
@@ -50,10 +50,12 @@ def _frequencies(setup: Setup) -> NDArray[Any]:
     return np.fft.fftfreq(setup.settings.fft_size, 1 / (rate or 1)) + ((source.centre_frequency or 0) if rate else 0)
 
 
-def _times_s(result: Result) -> NDArray[Any]:
+def _times_s(result: ResultBlock) -> NDArray[Any]:
     """Only a buffer is timed, so its records are spread evenly over the time that it took to fill."""
-    count = len(result.data)
-    return (result.begin_ns + (result.complete_ns - result.begin_ns) / count * np.arange(1, count + 1)) / 1e9
+    count = result.block.count
+    return (
+        result.block.begin_ns + (result.block.complete_ns - result.block.begin_ns) / count * np.arange(1, count + 1)
+    ) / 1e9
 
 
 class H5File(ResultFile):
@@ -103,16 +105,18 @@ class H5File(ResultFile):
                 dataset[-len(values) :] = values
         self._file.flush()  # so that a killed qmon leaves a readable file
 
-    def write(self, results: list[Result]) -> None:
-        data = results[0].data if len(results) == 1 else np.concatenate([result.data for result in results])
-        records = np.concatenate([np.arange(result.record, result.record + len(result.data)) for result in results])
+    def write(self, results: list[ResultBlock]) -> None:
+        data = rows_of(results[0]) if len(results) == 1 else np.concatenate([rows_of(result) for result in results])
+        records = np.concatenate(
+            [np.arange(result.block.record, result.block.record + result.block.count) for result in results]
+        )
         due = np.append(self._next_record, records[:-1] + 1)
         rows = {
             self._results: data.view(self._results.dtype).reshape(-1, *self._results.shape[1:]),
             self._record: records,
             self._time_s: np.concatenate([_times_s(result) for result in results]),
             self._gaps: np.column_stack([due, records - due])[records > due],
-            self._holed: np.array([record for result in results for record in result.holed], np.int64),
+            self._holed: np.array([record for result in results for record in result.block.holed], np.int64),
         }
         self._append(rows, _CHUNK_BYTES + 3 * _CLOSING_BYTES)
         self._next_record = int(records[-1]) + 1

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qmon.model.source import Result
-from qmon.results.writer import ResultFile
+from qmon.model.sink import ResultBlock
+from qmon.results.writer import ResultFile, rows_of
 
 _GAPS_HEADER = "# qmon gaps, version 1\nkind,first_record,records,byte_offset\n"
 
@@ -39,14 +39,17 @@ class BinFile(ResultFile):
             self._file.close()
             raise
 
-    def write(self, results: list[Result]) -> None:
+    def write(self, results: list[ResultBlock]) -> None:
         record, nbytes, gaps = self._next_record, self._nbytes, []
         for result in results:
-            if result.record > record:
-                gaps.append(f"lost,{record},{result.record - record},{nbytes}\n")
-            gaps += (f"holed,{one},1,{nbytes + (one - result.record) * result.data.shape[1]}\n" for one in result.holed)
-            record, nbytes = result.record + len(result.data), nbytes + result.data.nbytes
-        data = results[0].data if len(results) == 1 else np.concatenate([result.data for result in results])
+            if result.block.record > record:
+                gaps.append(f"lost,{record},{result.block.record - record},{nbytes}\n")
+            gaps += (
+                f"holed,{one},1,{nbytes + (one - result.block.record) * rows_of(result).shape[1]}\n"
+                for one in result.block.holed
+            )
+            record, nbytes = result.block.record + result.block.count, nbytes + rows_of(result).nbytes
+        data = rows_of(results[0]) if len(results) == 1 else np.concatenate([rows_of(result) for result in results])
         try:
             _append(self._file, data.reshape(-1).data)
             self._list(gaps)

@@ -7,14 +7,25 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Event, Thread
 
+import numpy as np
+
 from qmon.model.errors import Failure
-from qmon.model.source import Result
+from qmon.model.samples import Bytes
+from qmon.model.sink import ResultBlock, Sink
 from qmon.storage.files import write_failure
 
 _QUEUE_BYTES = 64 << 20
-_QUEUE_RESULTS = 16384
 _GATHER_S = 0.02
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _nbytes(result: ResultBlock) -> int:
+    return sum(part.nbytes for part in result.parts)
+
+
+def rows_of(result: ResultBlock) -> Bytes:
+    """A row for each record, with its downloads side by side."""
+    return result.parts[0] if len(result.parts) == 1 else np.concatenate(result.parts, axis=1)
 
 
 class ResultFile(ABC):
@@ -23,7 +34,7 @@ class ResultFile(ABC):
     path: Path
 
     @abstractmethod
-    def write(self, results: list[Result]) -> None:
+    def write(self, results: list[ResultBlock]) -> None:
         """Append these. A full disk must leave the file as it was."""
 
     @abstractmethod
@@ -31,12 +42,12 @@ class ResultFile(ABC):
         """Called after a failure too. The records from the last one written up to `produced` are a gap."""
 
 
-class QueuedWriter:
+class QueuedWriter(Sink):
     """While it closes, it tells every `tell_s` what it waits for, since the engine is silent then."""
 
     def __init__(self, file: ResultFile, tell: Callable[[str], None], tell_s: float) -> None:
         self._file, self._tell, self._tell_s = file, tell, tell_s
-        self._queue: deque[Result] = deque()
+        self._queue: deque[ResultBlock] = deque()
         self._put_bytes = self._written_bytes = 0
         self._produced: int | None = None
         self._error: Failure | None = None
@@ -44,13 +55,13 @@ class QueuedWriter:
         self._thread = Thread(target=self._serve, name="qmon output", daemon=True)
         self._thread.start()
 
-    def has_room(self) -> bool:
+    def check(self) -> None:
         if self._error is not None:
             raise self._error
-        return self._put_bytes - self._written_bytes < _QUEUE_BYTES and len(self._queue) < _QUEUE_RESULTS
 
-    def put(self, result: Result) -> None:
-        self._put_bytes += result.data.nbytes
+    def put(self, result: ResultBlock) -> None:
+        result.hold()
+        self._put_bytes += _nbytes(result)
         self._queue.append(result)
         if self._put_bytes - self._written_bytes > _QUEUE_BYTES // 16:
             self._wake.set()
@@ -66,7 +77,7 @@ class QueuedWriter:
         if self._error is not None:
             raise self._error
 
-    def _write(self, results: list[Result]) -> None:
+    def _write(self, results: list[ResultBlock]) -> None:
         try:
             self._file.write(results)
         except OSError as error:
@@ -83,12 +94,14 @@ class QueuedWriter:
                 results, nbytes = [], 0
                 while self._queue and nbytes < _QUEUE_BYTES // 16:
                     results.append(self._queue.popleft())
-                    nbytes += results[-1].data.nbytes
+                    nbytes += _nbytes(results[-1])
                 try:
                     self._write(results)
                 except OSError as error:
                     self._error = write_failure(self._file.path, error)
                 self._written_bytes += nbytes
+                for result in results:
+                    result.release()
         try:
             self._file.close(self._produced)
         except OSError as error:

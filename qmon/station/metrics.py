@@ -84,7 +84,7 @@ class Metrics(Collector):
             # Not the source's name, which may be a command line with a password in it.
             yield InfoMetricFamily("qmon", "What is running.", about | {"source_kind": setup.source.kind})
             yield CounterMetricFamily("qmon_processed_bytes", "Input processed.", ledger.processed * setup.record_bytes)
-            gauges["buffers"] = "Buffers in the ring.", setup.settings.buffers
+            gauges["buffers"] = "Buffers in the ring.", setup.buffers
             gauges["deadline_seconds"] = "A buffer's deadline.", setup.deadline_ns and setup.deadline_ns / 1e9
         if (report := state.report) and state.earlier:
             totals, (since_ns, earlier) = report.totals, state.earlier

@@ -109,7 +109,7 @@ class Trigger:
         snapshot = Snapshot.of(self._journal, self._analyst, history, moment_ns - around_ns)
         if not history.finished:  # an end that the history has yet to reach would abort the records in flight here
             snapshot.events[:] = [entry for entry in snapshot.events if not isinstance(entry[1], Finished)]
-        buffers = history.setup.settings.buffers if history.setup else 1
+        buffers = history.setup.buffers if history.setup else 1
         shown_ns = min(around_ns, round(_SHOWN_DEADLINES * buffers * history.period_ns) or around_ns)
         focus_ns = max(0, moment_ns - shown_ns), max(moment_ns + 1, min(history.now_ns, moment_ns + shown_ns))
         stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime((history.wall_time_s or 0) + moment_ns / 1e9))

@@ -1,5 +1,6 @@
 """Tying the engine to sources and writers. This runs wherever the engine does."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
@@ -8,7 +9,9 @@ from qmon.engine.run import Wiring
 from qmon.engine.worker import Worker
 from qmon.model.errors import BadInput
 from qmon.model.messages import Message, Notice, Request, Setup
-from qmon.model.source import ResultWriter
+from qmon.model.sink import Sink
+from qmon.model.source import Source
+from qmon.results.previews import PreviewSink
 from qmon.results.raw import BinFile
 from qmon.results.writer import FULL, QueuedWriter, ResultFile
 from qmon.sources.registry import open_source
@@ -34,10 +37,11 @@ def _open_file(setup: Setup, output: str, wall_time_s: float) -> ResultFile:
 
 
 def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]) -> None:
-    def open_writer(setup: Setup, wall_time_s: float) -> ResultWriter | None:
-        if (output := setup.settings.output) is None:
-            return None
-        file = _open_file(setup, output, wall_time_s)
-        return QueuedWriter(file, lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2))
+    def open_sinks(setup: Setup, source: Source) -> list[Sink]:
+        sinks: list[Sink] = [PreviewSink(setup)]
+        if (output := setup.settings.output) is not None:
+            file = _open_file(setup, output, time.time())
+            sinks.append(QueuedWriter(file, lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2)))
+        return sinks
 
-    Worker(Wiring(send, requests, open_source, open_writer)).serve()
+    Worker(Wiring(send, requests, open_source, open_sinks)).serve()

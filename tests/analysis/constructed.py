@@ -149,7 +149,7 @@ class Run:
         settled_ns = self._chains[0][1][0][5] if self._chains else self._now_ns
 
         def steps():
-            self._tell((yield from self._collector.report(self._now_ns, settled_ns, self.settings.rate != MAX_RATE)))
+            self._tell((yield from self._collector.report(self._now_ns, settled_ns, self._setup)))
 
         list(steps())
 
@@ -214,8 +214,8 @@ class Run:
             taken.deadline_ns = NONE
         self._collector.fill(taken, Outcome.PROCESSED if self._ring.take(taken) else Outcome.OVERWRITTEN, self._now_ns)
         for row in rows:
-            self._collector.records.append(row[0])
-            self._collector.places.extend(row[1:5])
+            self._collector.chains.extend((*row[:2], 1, 1))
+            self._collector.places.extend(row[2:5])
             self._collector.calls.extend(row[5:7])
             for column, stamp in zip(self._collector.stamps, row[7:], strict=True):
                 column.append(stamp)

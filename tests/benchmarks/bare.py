@@ -10,10 +10,11 @@ from time import perf_counter
 
 import pyopencl as cl
 
-from qmon.engine.feeds.feed import PatternFeed
+from qmon.engine.builder import build, specify
+from qmon.engine.feeds.pattern import PatternProducer
 from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.opencl.native import loader
-from qmon.engine.pipeline.builder import build, draft
+from qmon.model.ring.sizing import Needs
 from qmon.sources.sim import Simulator
 
 STAMPS = (cl.profiling_info.QUEUED, cl.profiling_info.SUBMIT, cl.profiling_info.START, cl.profiling_info.END)
@@ -53,20 +54,21 @@ class Loop:
     """A workload's upload, kernels and download round a ring, with the four stamps of each command read."""
 
     def __init__(self, device, settings):
-        feed = PatternFeed(Simulator(settings), settings.record_size // 2)
-        self.built, self.batch = build(device, feed, draft(device, feed, settings)), settings.batch
-        steps = self.built.setup.plan.steps
-        nbytes, pool = settings.record_size * settings.batch, self.built.blocks[0]
-        self.records = [pool[at : at + nbytes] for at in range(0, len(pool) - nbytes, nbytes)]
+        producer = PatternProducer(Simulator(settings), settings)
+        self.built, self.batch = build(device, producer, specify(device, producer, settings, Needs())), settings.batch
+        plan, workspaces = self.built.setup.plan, self.built.pipeline.workspaces
+        nbytes, pattern = settings.record_size * settings.batch, self.built.arena.pieces[0]
+        self.records = [pattern[at : at + nbytes] for at in range(0, len(pattern) - nbytes, nbytes)]
+        results = host_blocks(device.queue(), plan.result_bytes, len(workspaces), pinned=True)
         self.chains = [
             (
-                slot.commands[0].queue,
-                slot.memory[steps[0].target],
-                [(kernel, steps[at].global_size, steps[at].local_size or None) for at, kernel in slot.kernels.items()],
-                slot.memory[steps[-1].target],
-                slot.results[len(steps) - 1],
+                workspace.stages[0].queue,
+                workspace.memory[plan.steps[0].target],
+                [(one.kernel, one.global_size, one.local_size) for one in workspace.launches.values()],
+                workspace.memory[plan.steps[-1].target],
+                result,
             )
-            for slot in self.built.pipeline.slots
+            for workspace, result in zip(workspaces, results, strict=True)
         ]
 
     def _enqueue(self, count):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput
-from qmon.model.source import Result
+from qmon.model.ring.buffers import Block
+from qmon.model.sink import ResultBlock
 from qmon.model.trace import Activity
 from qmon.results.hdf5 import H5File
 from qmon.results.raw import BinFile, gaps_path
@@ -17,9 +18,13 @@ DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
 needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs mkfifo and RLIMIT_FSIZE")
 
 
+def result(record, count, complete_s, holed=()):
+    return ResultBlock(Block(record, count, 0, complete_s * 10**9, holed=holed), [DATA[record : record + count]])
+
+
 def write_with_gaps(file):
-    file.write([Result(2, DATA[2:4], 0, 2 * 10**9), Result(4, DATA[4:5], 0, 3 * 10**9, holed=(4,))])
-    file.write([Result(8, DATA[8:9], 0, 4 * 10**9)])
+    file.write([result(2, 2, 2), result(4, 1, 3, holed=(4,))])
+    file.write([result(8, 1, 4)])
     file.close(12)
 
 
@@ -99,14 +104,14 @@ def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
     os.mkfifo(path := tmp_path / "slow")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as disk:  # noqa: PTH123
         os.set_blocking(disk.fileno(), True)
-        session = start(workload="copy", rate="max", record_size="1MiB", records=70, output=path, hang_timeout=2)
+        session = start(workload="copy", rate="max", record_size="1MiB", records=110, output=path, hang_timeout=2)
         sizes, waits = [], []
         reader = threading.Thread(target=lambda: sizes.append(len(disk.read())))
         try:
             while session.running and not waits:
                 reports = [one for one in session.pump(0.02) if hasattr(one, "spans")]
                 waits = [one for one in reports if Activity.OUTPUT in one.spans["activity"]]
-            sizes.append(len(disk.read(20 << 20)))
+            sizes.append(len(disk.read(50 << 20)))
             while session.running and not any("disk is slow" in entry.text for entry in session.history.log):
                 session.pump(0.02)
             assert waits and session.running
@@ -114,4 +119,4 @@ def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
             reader.start()
             session.wait()
             reader.join()
-    assert (session.history.finished.error, sum(sizes)) == (None, 70 << 20)
+    assert (session.history.finished.error, sum(sizes)) == (None, 110 << 20)

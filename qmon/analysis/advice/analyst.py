@@ -111,6 +111,8 @@ class Analyst:
         history = self._history
         if (setup := history.setup) is None or self._done:
             return
+        if not (setup.settings.batch and setup.settings.buffers):
+            return
         if (since_ns := history.setups[-1][0]) != self._since_ns:
             if self.current.sustained:
                 self._overloaded = history.setup_at(since_ns - 1)

@@ -9,7 +9,7 @@ import numpy as np
 from qmon.analysis.advice.costs import Costs
 from qmon.analysis.advice.profile import Profile, Values
 from qmon.model.plan import assign_queues
-from qmon.model.ring.buffers import Fill, Ring
+from qmon.model.ring.buffers import Block, Ring
 from qmon.model.ring.instrument import PacedInstrument
 from qmon.model.ring.schedule import NEVER, Schedule
 from qmon.model.settings import MAX_RATE, Settings
@@ -77,7 +77,7 @@ def play(profile: Profile, settings: Settings, rate: float, cost: Costs, buffers
     policy = "wait" if rate == MAX_RATE else "drop"
     instrument = PacedInstrument(ring, settings.batch, policy, schedule, buffers * settings.batch)
     before_ns, after_ns = cost.before_ns.tolist(), cost.after_ns.tolist()
-    chains: deque[tuple[Fill, int, float]] = deque()
+    chains: deque[tuple[Block, int, float]] = deque()
     now_ns, started, results = 0.0, 0, []
     while now_ns != NEVER:
         instrument.advance(int(now_ns))

@@ -86,7 +86,7 @@ class History:
             return setup.period_ns if setup else 0.0
         since_ns, earlier = self.recent[0]
         records = self.totals.ledger.produced - earlier.ledger.produced
-        return (self.now_ns - since_ns) * setup.settings.batch / records if records else 0.0
+        return (self.now_ns - since_ns) * setup.batch / records if records else 0.0
 
     @property
     def title(self) -> str:
@@ -143,6 +143,10 @@ class History:
         changes = [
             f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in new.differences(old)
         ]
+        if self.setup and "buffers" not in new.differences(old) and self.setup.buffers != setup.buffers:
+            changes.append(f"ring {self.setup.buffers:,} → {setup.buffers:,} buffers")
+        if self.setup and not changes and self.setup.intake_records != setup.intake_records:
+            changes.append(f"intake {self.setup.intake_records:,} → {setup.intake_records:,} records")
         return ", ".join(changes) or f"Reloaded {setup.plan.name}."
 
     def _add_report(self, report: Report) -> None:

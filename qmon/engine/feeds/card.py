@@ -2,14 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from time import sleep
 from typing import Any, TypeVar
 
-from qmon.engine.feeds.live import LiveFeed
+import pyopencl as cl
+
+from qmon.engine.feeds.live import ThreadedProducer
+from qmon.engine.feeds.producer import Terms
 from qmon.engine.opencl.devices import keep_forever
+from qmon.engine.opencl.memory import host_blocks
+from qmon.engine.pipeline.build import Build
+from qmon.engine.waiting import Watchdog
 from qmon.model.errors import BadInput, Failure
-from qmon.model.ring.live import Arrival, Pool
-from qmon.model.settings import Settings
+from qmon.model.messages import Setup
+from qmon.model.ring.arena import Arena
+from qmon.model.ring.live import Arrival, Intake
+from qmon.model.settings import AUTO, Settings
 from qmon.model.source import CardSource, card_failure
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
@@ -21,24 +30,42 @@ _SHORTEST_WAIT_S = 2e-4
 _CLOCK_TOLERANCE = 1.001
 
 
-class CardFeed(LiveFeed):
-    """The reading thread refers to the blocks until the card has stopped, so no one else can free them earlier."""
+class CardProducer(ThreadedProducer):
+    """Each piece of the arena is one of the card's buffers.
 
-    def __init__(self, source: CardSource, frames: int) -> None:
-        super().__init__(source, frames)
+    The receiving thread refers to the arena until the card has stopped, so no one else can free it earlier.
+    """
+
+    def __init__(self, source: CardSource, settings: Settings) -> None:
+        super().__init__(source, settings)
         self._card: Card = source.card
         self._name, self._tell = source.name, source.notices.append
-        self._declared_rate = source.info.sample_rate / frames if source.info.sample_rate else None
         self._period_ns = 1e9 / self._declared_rate if self._declared_rate else 0.0  # of a record
         self._covered_ns = 0  # when the card finished the last record that is accounted for
         self._first: tuple[int, int] | None = None  # the time and the record count at a capture's first arrival
         self._posted: deque[Buffer] = deque()  # with the card, the oldest first
         self._taken: deque[Buffer] = deque()  # with the pipeline, the oldest first
+        self._position = 0  # in the arena, of the first buffer that is posted
         self._overflows, self._hung = 0, False
         self._calling: tuple[object] | None = None  # a new one for each call
-        self._stuck: tuple[object, int] = (None, 0)
+        self._watchdog = Watchdog()
 
-    def policy(self, settings: Settings) -> str:
+    def terms(self, settings: Settings) -> Terms:
+        if settings.batch == AUTO:
+            raise BadInput(f"{self._name} fills buffers of a fixed size. Set batch to a number.")
+        return Terms(self._declared_rate, self._policy(settings), can_grow=False)
+
+    def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
+        return replace(setup, input_bytes=setup.ring_records * self.record_bytes)
+
+    def allocate(self, queue: cl.CommandQueue, setup: Setup) -> Arena:
+        pieces = host_blocks(queue, setup.batch * self.record_bytes, setup.buffers, setup.settings.memory == "pinned")
+        return Arena(pieces, setup.batch, self.record_bytes)
+
+    def _open_intake(self, build: Build) -> Intake:
+        return Intake(build.arena, is_own=False)
+
+    def _policy(self, settings: Settings) -> str:
         if settings.on_overrun in ("wait", "overwrite"):
             raise BadInput(
                 f"{self._name} fills only free buffers, and cannot be told to wait. Set on-overrun to drop or stop."
@@ -46,18 +73,15 @@ class CardFeed(LiveFeed):
         return settings.on_overrun or "drop"
 
     def watch(self, ran_ns: int, patience_s: float) -> None:
-        calling = self._calling
-        stuck_ns = self._stuck[1] + ran_ns if calling and calling is self._stuck[0] else 0
-        self._stuck = (calling, stuck_ns)
-        if stuck_ns > patience_s * 1e9:
+        if (stuck_s := self._watchdog.pending_s(self._calling, ran_ns)) > patience_s:
             self._hung = True
             raise Failure(
-                f"The plug-in {self._name} has not returned from a call in {stuck_ns / 1e9:.3g} s. "
+                f"The plug-in {self._name} has not returned from a call in {stuck_s:.3g} s. "
                 "Make its wait keep to the timeout, or raise hang-timeout."
             )
 
     def close(self) -> None:
-        if self._hung:  # its thread keeps the blocks, and stops the card should the call ever return
+        if self._hung:  # its thread keeps the arena, and stops the card should the call ever return
             self._intake.stopping = True
             self.instrument.close()
         else:
@@ -74,48 +98,48 @@ class CardFeed(LiveFeed):
         finally:
             self._calling = None
 
-    def _buffers(self, pool: Pool) -> list[Buffer]:
-        return [Buffer(at, pool.batch, len(block), block, block.ctypes.data) for at, block in enumerate(pool.blocks)]
+    def _buffers(self, arena: Arena) -> list[Buffer]:
+        batch = arena.piece_records
+        return [Buffer(at, batch, len(piece), piece, piece.ctypes.data) for at, piece in enumerate(arena.pieces)]
 
     def _read(self) -> None:
         intake, cause = self._intake, None
-        self._posted = deque(self._buffers(intake.pool))
+        self._posted = deque(self._buffers(intake.arena))
         while not self._over():
-            if (pool := intake.wanted_pool) is not intake.pool:
-                intake.pool, self._posted = pool, deque(self._buffers(pool))
-            if pool is self._pool and self._drained(pool):
-                cause = self._capture(pool, cause)
+            if (arena := intake.wanted_arena) is not intake.arena:
+                intake.arena, self._posted, self._position = arena, deque(self._buffers(arena)), 0
+            if arena is self._arena and self._drained(arena):
+                cause = self._capture(arena, cause)
             else:
                 sleep(_SHORTEST_WAIT_S)
         if cause == "overflow":  # the run ended before it could be restarted
-            self._bridge(intake.pool, cause)
+            self._bridge(intake.arena, cause)
 
     def _over(self) -> bool:
         return self._intake.stopping or self._record >= self._limit
 
-    def _drained(self, pool: Pool) -> bool:
-        return not self._intake.arrivals and len(pool.free) == len(pool.blocks)
+    def _drained(self, arena: Arena) -> bool:
+        return not self._intake.arrivals and arena.freed == self._position
 
-    def _capture(self, pool: Pool, cause: str | None) -> str:
+    def _capture(self, arena: Arena, cause: str | None) -> str:
         """From the card's start to its stop. Returns why it stopped."""
-        pool.free.clear()
         try:
             self._start()
             if cause is not None:
-                self._bridge(pool, cause)
+                self._bridge(arena, cause)
             self._covered_ns, self._first = self._now_ns(), None
-            self._collect(pool)
+            self._collect(arena)
         except Overflow:
             if self.instrument.policy == "stop":
                 self._tell(f"{self._name} overflowed, and cannot say by how much. One record is counted as dropped.")
-                self._lose(pool, 1)
+                self._lose(arena, 1)
                 self._limit = self._record
             return "overflow"
         except Exception as error:
             self.instrument.error = error
             raise
         finally:
-            self._end_capture(pool)
+            self._end_capture(arena)
         return "change"
 
     def _start(self) -> None:
@@ -124,27 +148,26 @@ class CardFeed(LiveFeed):
     def _stop(self) -> None:
         self._call(self._card.stop)
 
-    def _end_capture(self, pool: Pool) -> None:
+    def _end_capture(self, arena: Arena) -> None:
         try:
             self._stop()
         except Failure as error:
-            keep_forever(pool)  # the card may still be writing
+            keep_forever(arena)  # the card may still be writing
             raise self.instrument.error or error from None
         finally:
             filling, self._intake.filling = self._intake.filling, None
             if filling is not None:
                 self._deliver(filling, 0)
-            pool.free.extend(pool.blocks[buffer.index] for buffer in self._posted)
             self._posted.extend(self._taken)
             self._taken.clear()
 
-    def _collect(self, pool: Pool) -> None:
+    def _collect(self, arena: Arena) -> None:
         intake, posted, taken = self._intake, self._posted, self._taken
         while self._record < self._limit:
             # Before the card is stopped, it hands over what it has already filled.
-            ending = intake.stopping or intake.wanted_pool is not pool
-            while pool.free and not ending:  # they come back in the order in which they were taken
-                pool.free.popleft()
+            ending = intake.stopping or intake.wanted_arena is not arena
+            # They come back in the order in which they were taken.
+            while taken and not ending and arena.freed > self._position - len(taken) * arena.piece_records:
                 posted.append(taken.popleft())
                 self._call(self._card.post, posted[-1])
             if not posted:
@@ -153,16 +176,18 @@ class CardFeed(LiveFeed):
                 sleep(_SHORTEST_WAIT_S / 2)
                 continue
             # A buffer that comes free meanwhile cannot be posted until the wait is over.
-            timeout_s = max(_SHORTEST_WAIT_S, self._period_ns * pool.batch / 16e9) if taken else _LONGEST_WAIT_S
-            if not self._receive(pool, 0 if ending else min(timeout_s, _LONGEST_WAIT_S)) and ending:
+            timeout_s = (
+                max(_SHORTEST_WAIT_S, self._period_ns * arena.piece_records / 16e9) if taken else _LONGEST_WAIT_S
+            )
+            if not self._receive(arena, 0 if ending else min(timeout_s, _LONGEST_WAIT_S)) and ending:
                 return
 
-    def _expect(self, pool: Pool, buffer: Buffer) -> Arrival | None:
-        return Arrival(self._record, pool, pool.blocks[buffer.index], self._covered_ns)
+    def _expect(self, arena: Arena, buffer: Buffer) -> Arrival | None:
+        return Arrival(self._record, arena, self._position, self._covered_ns)
 
-    def _receive(self, pool: Pool, timeout_s: float) -> bool:
+    def _receive(self, arena: Arena, timeout_s: float) -> bool:
         intake, buffer = self._intake, self._posted[0]
-        if (arrival := intake.filling or self._expect(pool, buffer)) is None:
+        if (arrival := intake.filling or self._expect(arena, buffer)) is None:
             return False
         intake.filling = arrival
         try:
@@ -171,41 +196,40 @@ class CardFeed(LiveFeed):
         except Overflow as overflow:
             if overflow.records is None:
                 raise
-            self._lose(pool, overflow.records)
+            self._lose(arena, overflow.records)
             arrival.record, arrival.begin_ns = self._record, self._covered_ns
             return False
         self._taken.append(self._posted.popleft())
-        self._deliver(arrival, min(pool.batch, self._limit - self._record))
-        intake.filling, intake.heard_ns = None, arrival.complete_ns
-        self._keep_time(arrival)
+        intake.filling = None
+        self._position += (count := min(arena.piece_records, self._limit - self._record))
+        self._hand_over(arrival, count)
         return True
 
-    def _keep_time(self, arrival: Arrival) -> None:
+    def _hand_over(self, arrival: Arrival, count: int) -> None:
         """A buffer that this thread heard of late was still filled one period after the one before it."""
+        self._deliver(arrival, count)
+        heard_ns = self._intake.heard_ns = arrival.complete_ns
         if self._declared_rate:
-            due_ns = self._covered_ns + round(arrival.count * self._period_ns * _CLOCK_TOLERANCE)
-            self._covered_ns = min(arrival.complete_ns, due_ns)
+            self._covered_ns = min(heard_ns, self._covered_ns + round(count * self._period_ns * _CLOCK_TOLERANCE))
             return
-        self._covered_ns = arrival.complete_ns
+        self._covered_ns = heard_ns
         if self._first is None:
-            self._first = (arrival.complete_ns, self._record)
+            self._first = (heard_ns, self._record)
         else:
-            self._period_ns = (arrival.complete_ns - self._first[0]) / (self._record - self._first[1])
+            self._period_ns = (heard_ns - self._first[0]) / (self._record - self._first[1])
 
-    def _lose(self, pool: Pool, count: int, outcome: Outcome = Outcome.DROPPED, planned: bool = False) -> None:
+    def _lose(self, arena: Arena, count: int, outcome: Outcome = Outcome.DROPPED, planned: bool = False) -> None:
         if count := min(count, self._limit - self._record):
-            arrival = Arrival(self._record, pool, None, self._covered_ns, lost_as=outcome, planned=planned)
-            self._deliver(arrival, count)
-            self._intake.heard_ns = arrival.complete_ns
-            self._keep_time(arrival)
+            arrival = Arrival(self._record, arena, None, self._covered_ns, lost_as=outcome, planned=planned)
+            self._hand_over(arrival, count)
 
-    def _bridge(self, pool: Pool, cause: str) -> None:
+    def _bridge(self, arena: Arena, cause: str) -> None:
         """Account for the time in which the card was stopped."""
         if self._record >= self._limit:
             return
         gap_ns, first = self._now_ns() - self._covered_ns, self._record
         count = min(max(1, round(gap_ns / self._period_ns) if self._period_ns else 1), self._limit - first)
-        self._lose(pool, count, planned=cause == "change")
+        self._lose(arena, count, planned=cause == "change")
         self._overflows += cause == "overflow"
         if cause == "change":
             what = "was stopped for the change of settings"

@@ -1,18 +1,20 @@
 """A plug-in's card that writes into device memory through DirectGMA."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.feeds.card import CardFeed
-from qmon.engine.feeds.peer import PeerFeed
+from qmon.engine.feeds.card import CardProducer
+from qmon.engine.feeds.producer import PeerProducer
 from qmon.engine.opencl.directgma import DirectGma
-from qmon.engine.pipeline.slot import Slot
+from qmon.engine.pipeline.build import Build
+from qmon.engine.pipeline.workspace import Workspace
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup
-from qmon.model.plan import Plan
-from qmon.model.ring.buffers import Fill
-from qmon.model.ring.live import Arrival, Pool
-from qmon.model.samples import Bytes
+from qmon.model.ring.arena import Arena
+from qmon.model.ring.buffers import Block
+from qmon.model.ring.live import Arrival
 from qmon.model.settings import Settings
 from qmon.model.source import CardSource
 from qmon.model.trace import Outcome
@@ -22,22 +24,21 @@ _WRAP = 1 << 32
 _NEAR_WRAP = 1 << 24  # more buffers than a free-running card gains on the host before a run is given up as hung
 
 
-class _BusBlocks(list[Bytes]):
-    """Empty blocks, which stand for the device's buffers in the pool."""
+class _BusArena(Arena):
+    """Its pieces are empty, and stand for buffers on the device, each with its bus addresses."""
 
-    def __init__(self, memory: list[tuple[cl.Buffer, int, int]]) -> None:
-        super().__init__(np.empty(0, np.uint8) for _ in memory)
+    def __init__(self, memory: list[tuple[cl.Buffer, int, int]], batch: int, record_bytes: int) -> None:
+        super().__init__([np.empty(0, np.uint8) for _ in memory], batch, record_bytes)
         self.memory = memory
 
 
-class PeerCardFeed(CardFeed, PeerFeed):
+class PeerCardProducer(CardProducer, PeerProducer):
     """Fills are numbered without end. A marker is the low 32 bits of such a number."""
 
     _card: PeerCard
-    blocks_on_host = False
 
-    def __init__(self, source: CardSource, frames: int, device: cl.Device) -> None:
-        super().__init__(source, frames)
+    def __init__(self, source: CardSource, settings: Settings, device: cl.Device) -> None:
+        super().__init__(source, settings)
         self._gma = DirectGma(device)
         self._number = 0  # of the last fill that was expected
         self._numbers: dict[int, int] = {}  # by buffer: of the fill that is in it
@@ -45,73 +46,82 @@ class PeerCardFeed(CardFeed, PeerFeed):
         self._chains = 0
         self._stranded: Exception | None = None
 
-    def policy(self, settings: Settings) -> str:
+    def _policy(self, settings: Settings) -> str:
         if not self._card.free_running:
-            return super().policy(settings)
-        if settings.on_overrun not in (None, "overwrite") or settings.buffers < 2:
+            return super()._policy(settings)
+        if settings.on_overrun not in (None, "overwrite") or settings.buffers == 1:
             raise BadInput(f"{self._name} never waits for a buffer. Set on-overrun to overwrite, and buffers above 1.")
         return "overwrite"
 
-    def accept(self, plan: Plan, settings: Settings) -> None:
-        if [plan.buffers[name] for name in plan.inputs] != [self.shape(settings)[0]]:
+    def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
+        plan, settings = setup.plan, setup.settings
+        if [plan.buffers[name] for name in plan.inputs] != [setup.batch * self.record_bytes]:
             raise BadInput(f"{self._name} fills one buffer. Choose a workload with one upload, of input_bytes.")
         if settings.allocate != "once":
             raise BadInput(f"{self._name} keeps its buffers for as long as it runs. Set allocate to once.")
         if (settings.submit, settings.threads) == ("pre-armed", "per-queue"):
             raise BadInput("A pre-armed wait for the card could overtake the chain before it. Set threads to single.")
+        return setup
 
-    def allocate(self, queue: cl.CommandQueue, settings: Settings) -> list[Bytes]:
-        return _BusBlocks(self._gma.allocate(queue, *self.shape(settings)))
+    def allocate(self, queue: cl.CommandQueue, setup: Setup) -> Arena:
+        memory = self._gma.allocate(queue, setup.batch * self.record_bytes, setup.buffers)
+        return _BusArena(memory, setup.batch, self.record_bytes)
 
-    def equip(self, slots: list[Slot], blocks: list[Bytes]) -> None:
-        assert isinstance(blocks, _BusBlocks)
-        for slot, (memory, _, _) in zip(slots, blocks.memory, strict=True):
-            slot.memory[slot.inputs[0]] = memory
-            slot.bind(slot.arguments or {})
-
-    def pause(self, setup: Setup, blocks: list[Bytes], now_ns: int) -> None:
+    def pause(self, build: Build, now_ns: int) -> None:
         """Any new pipeline stops the card: a wait cannot be withdrawn, and the ring starts again at buffer 0."""
-        self._intake.wanted_pool = Pool(blocks, setup.settings.batch, 0)
+        assert isinstance(build.arena, _BusArena)
+        self._intake.wanted_arena = _BusArena(build.arena.memory, build.setup.batch, self.record_bytes)
 
-    def signals(self, fill: Fill, slot: Slot, gate: list[cl.Event]) -> list[cl.Event]:
-        number = self._numbers[fill.buffer]
+    def resume(self, build: Build) -> None:
+        arena = self._intake.wanted_arena
+        assert isinstance(arena, _BusArena)
+        for workspace, (memory, _, _) in zip(build.pipeline.workspaces, arena.memory, strict=True):
+            workspace.memory[workspace.inputs[0]] = memory
+            workspace.bind(build.arguments)
+        super().resume(replace(build, arena=arena))
+
+    def signals(self, block: Block, workspace: Workspace, gate: list[cl.Event]) -> list[cl.Event]:
+        number = self._numbers[block.buffer]
         marker = number % _WRAP
         # The device waits for marker >= value. Just after the wrap, the marker of the lap before would pass for this
         # one; just before it, that of a later lap would never pass. There the host says when the record has arrived.
         by_host = marker >= _WRAP - _NEAR_WRAP or (number >= _WRAP and marker < self.instrument.ring.buffers)
-        event = self._gma.wait_signal(slot.commands[0].queue, slot.memory[slot.inputs[0]], 0 if by_host else marker)
+        memory = workspace.memory[workspace.inputs[0]]
+        event = self._gma.wait_signal(workspace.stages[0].queue, memory, 0 if by_host else marker)
         self._chains += 1
         return [event, *gate] if by_host else [event]
 
-    def spoiled(self, fill: Fill) -> bool:
+    def spoiled(self, block: Block) -> bool:
         try:
-            if not (self._card.free_running and fill.count):
+            if not (self._card.free_running and block.count):
                 return False
-            number = self._numbers[fill.buffer]
+            number = self._numbers[block.buffer]
             # A kernel that works in place also spoils the record that the card was writing over its input.
-            tainted = number <= self._tainted.get(fill.buffer, -1)
-            begun = self._tainted[fill.buffer] = self._written(number) + 1
+            tainted = number <= self._tainted.get(block.buffer, -1)
+            begun = self._tainted[block.buffer] = self._written(number) + 1
             return tainted or begun >= number + self.instrument.ring.buffers
         finally:
             self._chains -= 1
 
-    def check(self) -> None:
-        if self._stranded is not None:
+    def watch(self, ran_ns: int, patience_s: float) -> None:
+        super().watch(ran_ns, patience_s)
+        if self._stranded is not None:  # a chain waits for a signal that will never come
             raise self._stranded
 
     def _written(self, near: int) -> int:
         """The number of the last fill that the card has completed."""
         return near + (self._call(self._card.marker) - near + _WRAP // 2) % _WRAP - _WRAP // 2
 
-    def _buffers(self, pool: Pool) -> list[Buffer]:
-        assert isinstance(pool.blocks, _BusBlocks)
+    def _buffers(self, arena: Arena) -> list[Buffer]:
+        assert isinstance(arena, _BusArena)
+        batch = arena.piece_records
         return [
-            Buffer(at, pool.batch, pool.batch * self.record_bytes, pool.blocks[at], address, marker_address)
-            for at, (_, address, marker_address) in enumerate(pool.blocks.memory)
+            Buffer(at, batch, batch * self.record_bytes, arena.pieces[at], address, marker_address)
+            for at, (_, address, marker_address) in enumerate(arena.memory)
         ]
 
-    def _drained(self, pool: Pool) -> bool:
-        return super()._drained(pool) and not self._chains
+    def _drained(self, arena: Arena) -> bool:
+        return super()._drained(arena) and not self._chains
 
     def _start(self) -> None:
         self._number = self._call(self._card.marker) % _WRAP
@@ -129,13 +139,13 @@ class PeerCardFeed(CardFeed, PeerFeed):
             self._stranded = self.instrument.error or error
             raise
 
-    def _expect(self, pool: Pool, buffer: Buffer) -> Arrival | None:
-        number, buffers = self._number + 1, len(pool.blocks)
+    def _expect(self, arena: Arena, buffer: Buffer) -> Arrival | None:
+        number, buffers = self._number + 1, len(arena.pieces)
         if self._card.free_running and (laps := (self._written(number) + 1 - number) // buffers) > 0:
-            self._lose(pool, laps * buffers * pool.batch, Outcome.OVERWRITTEN)
+            self._lose(arena, laps * buffers * arena.piece_records, Outcome.OVERWRITTEN)
             number += laps * buffers
             if self._record >= self._limit:
                 return None
         self._number = self._numbers[buffer.index] = number
         buffer.marker = number % _WRAP
-        return super()._expect(pool, buffer)
+        return super()._expect(arena, buffer)

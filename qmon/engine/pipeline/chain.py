@@ -1,4 +1,4 @@
-"""The commands of one fill, and the threads that enqueue them."""
+"""The commands of one block, and the threads that enqueue them."""
 
 from queue import SimpleQueue
 from threading import Thread
@@ -6,36 +6,46 @@ from time import perf_counter_ns
 
 import pyopencl as cl
 
-from qmon.engine.pipeline.slot import Slot
-from qmon.model.ring.buffers import Fill
+from qmon.engine.pipeline.stages import Events
+from qmon.engine.pipeline.workspace import Workspace
+from qmon.model.sink import ResultBlock
 
 
 class Chain:
-    __slots__ = ("calls_ns", "enqueued", "events", "fill", "signals", "since_ns", "slot")
+    """One block on its way through a workspace, from its input's memory to its result's."""
 
-    def __init__(self, fill: Fill, slot: Slot, signals: list[cl.Event] | None, since_ns: int) -> None:
-        self.fill, self.slot, self.signals, self.since_ns = fill, slot, signals, since_ns
+    __slots__ = ("block", "calls_ns", "enqueued", "events", "records", "result", "signals", "since_ns", "workspace")
+
+    def __init__(self, result: ResultBlock, records: int, workspace: Workspace, signals: Events, since_ns: int) -> None:
+        self.block = result.block
+        self.result = result
+        self.records = records  # that it copies; a pre-armed chain cannot know that fewer will come
+        self.workspace = workspace
+        self.signals = signals  # that its first commands wait for
+        self.since_ns = since_ns
         self.events: list[cl.Event] = []
         self.calls_ns: list[int] = []  # the start and the end of each enqueue call
         self.enqueued = False
 
     def enqueue(self, one_run: bool = False) -> None:
         """Enqueue the commands that are left, or only those up to the next change of queue."""
-        events, commands, signals, note = self.events, self.slot.commands, self.signals, self.calls_ns.append
-        for command in commands[len(events) :] if events else commands:
+        events, signals, note = self.events, self.signals, self.calls_ns.append
+        stages, memory, data, results = self.workspace.stages, self.workspace.memory, self.block.data, self.result.parts
+        assert data is not None
+        for stage in stages[len(events) :] if events else stages:
             after = None
-            if command.after:
-                after = [events[at] for at in command.after]
-            elif signals is not None and command.is_root:
+            if stage.after:
+                after = [events[at] for at in stage.after]
+            elif signals is not None and stage.is_root:
                 after = signals
             note(perf_counter_ns())
-            events.append(command.enqueue(self.fill.data, after))
-            if command.ends_run:
-                command.queue.flush()
+            events.append(stage.enqueue(memory, data, results, after))
+            if stage.ends_run:
+                stage.queue.flush()
             note(perf_counter_ns())
-            if one_run and command.ends_run:
+            if one_run and stage.ends_run:
                 break
-        self.enqueued = len(events) == len(commands)
+        self.enqueued = len(events) == len(stages)
 
 
 class QueueThreads:
@@ -51,7 +61,7 @@ class QueueThreads:
             thread.start()
 
     def enqueue(self, chain: Chain) -> None:
-        self._inboxes[chain.slot.commands[len(chain.events)].queue_index].put(chain)
+        self._inboxes[chain.workspace.queue_numbers[len(chain.events)]].put(chain)
 
     def _serve(self, inbox: SimpleQueue[Chain | None]) -> None:
         try:

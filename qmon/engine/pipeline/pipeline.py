@@ -1,4 +1,4 @@
-"""The queues and buffers for one plan, warmed up and ready for the first record."""
+"""The queues and workspaces for one plan, warmed up and ready for the first record."""
 
 from dataclasses import replace
 
@@ -8,22 +8,34 @@ import pyopencl as cl
 from qmon.engine.opencl.devices import Device, wait_for
 from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.pipeline.arguments import typed_arguments
-from qmon.engine.pipeline.slot import Arguments, Command, Slot
+from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.result_pool import ResultPool
+from qmon.engine.pipeline.stages import Upload
+from qmon.engine.pipeline.workspace import Arguments, Workspace
+from qmon.model.messages import Setup
 from qmon.model.plan import SPIN, Plan
 from qmon.model.samples import Bytes
-from qmon.model.settings import Settings
 
-_STRUCTURE = ("queues", "buffers", "batch", "layout", "threads", "submit", "memory", "allocate")
+_STRUCTURE = ("queues", "layout", "threads", "submit", "memory", "allocate")
 _CALIBRATION_NS = 3_000_000
 
 
-def _without_arguments(plan: Plan) -> Plan:
-    return replace(plan, steps=tuple(replace(step, args=(), lasts_s=None) for step in plan.steps))
+def _structure(setup: Setup) -> object:
+    """All that a pipeline depends on, which is everything but the kernels' arguments."""
+    plan = replace(setup.plan, steps=tuple(replace(step, args=(), lasts_s=None) for step in setup.plan.steps))
+    return plan, setup.buffers, setup.batch, setup.chain_records, [getattr(setup.settings, one) for one in _STRUCTURE]
 
 
 class Pipeline:
-    def __init__(self, device: Device, plan: Plan, settings: Settings, first_stage: int, sample: Bytes) -> None:
-        self._device, self._plan, self._settings = device, plan, settings
+    """The device's side of a run: queues, a workspace for each chain that can be in flight, and the result pool.
+
+    The builder makes it, on another thread if a run is going on. The scheduler then has it to itself.
+    """
+
+    def __init__(self, device: Device, setup: Setup, chain_sizes: ChainSizes | None, sample: Bytes) -> None:
+        """`sample` is a block's worth of input to warm up with."""
+        plan, settings = setup.plan, setup.settings
+        self._device, self._setup, self._plan, self._settings = device, setup, plan, settings
         self._program = device.program(plan) if plan.code else None
         self._idle_ns: dict[int, int] = {}
         self.per_record = settings.allocate == "per-record"
@@ -32,34 +44,24 @@ class Pipeline:
         # Where it can be out of order, no allocation waits for another, nor for a free core of a busy CPU device.
         unordered = bool(device.cl.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self._side_queue = device.queue(unordered)
-        self.slots = [
-            Slot(index, plan, settings, self.queues, first_stage, self._kernels()) for index in range(settings.buffers)
-        ]
-        warmed = self.slots[: settings.queues]
-        self.allocate(warmed if self.per_record else self.slots)
+        self.results = ResultPool(self._side_queue, setup)
+        self.workspaces = [Workspace(index, setup, self.queues, self._program) for index in range(setup.workspaces)]
+        warmed = self.workspaces[: settings.queues]
+        for workspace in warmed if self.per_record else self.workspaces:
+            workspace.allocate(device.context)
         self._clear()
-        self._warm_up(warmed, typed, sample)
+        self._warm_up(warmed, typed, chain_sizes, sample)
         self.arguments = self.arguments_for(plan)
         self.pinned_upload_ns = self._try_pinned(warmed[0], len(sample)) if settings.memory == "pageable" else None
-        for slot in self.slots:
+        for workspace in self.workspaces:
             if self.per_record:
-                slot.free()
+                workspace.memory.clear()
             else:
-                slot.bind(self.arguments)
+                workspace.bind(self.arguments)
 
-    def serves(self, plan: Plan, settings: Settings) -> bool:
+    def serves(self, setup: Setup) -> bool:
         """Whether new arguments are all that it needs to run this."""
-        same = all(getattr(settings, name) == getattr(self._settings, name) for name in _STRUCTURE)
-        return same and _without_arguments(plan) == _without_arguments(self._plan)
-
-    def allocate(self, slots: list[Slot]) -> None:
-        for slot in slots:
-            slot.allocate(self._device.context)
-        for at, step in enumerate(self._plan.steps):
-            if step.kind == "download":
-                blocks = host_blocks(self._side_queue, step.nbytes, len(slots), self._settings.memory == "pinned")
-                for slot, block in zip(slots, blocks, strict=True):
-                    slot.results[at] = block
+        return _structure(setup) == _structure(self._setup)
 
     def arguments_for(self, plan: Plan) -> Arguments:
         arguments = self._typed(plan)
@@ -68,12 +70,6 @@ class Pipeline:
                 turns = max(0, step.lasts_s * 1e9 - self._idle_ns[at]) / self._device.turn_ns[self._spin_key(at)]
                 arguments |= self._spinning({at: arguments[at]}, round(turns))
         return arguments
-
-    def _kernels(self) -> dict[int, cl.Kernel]:
-        steps = enumerate(self._plan.steps)
-        return {
-            at: cl.Kernel(self._program, step.target) for at, step in steps if self._program and step.kind == "kernel"
-        }
 
     def _typed(self, plan: Plan) -> Arguments:
         return {
@@ -98,34 +94,39 @@ class Pipeline:
             cl.enqueue_fill_buffer(
                 self._side_queue, memory, np.zeros(1, np.uint8 if memory.size % 4 else np.uint32), 0, memory.size
             )
-            for slot in self.slots
-            for memory in slot.memory.values()
+            for workspace in self.workspaces
+            for memory in workspace.memory.values()
         ]
         self._side_queue.flush()
         self._wait(events)
 
-    def _warm_up(self, slots: list[Slot], typed: Arguments, sample: Bytes) -> None:
-        """A first launch compiles, and a queue's first command sets the queue up."""
-        events = []
-        for slot in slots:
-            slot.bind(self._spinning(typed, 0))
-            events += slot.enqueue_all(sample)
-        self._wait(events)
+    def _warm_up(self, workspaces: list[Workspace], typed: Arguments, sizes: ChainSizes | None, sample: Bytes) -> None:
+        """A first launch compiles, and a queue's first command sets the queue up. PoCL compiles again for few items."""
+        most = self._setup.block_records
+        for records in (1, most) if sizes else (most,):
+            data, results, events = sample[: records * self._setup.record_bytes], self.results.scratch(records), []
+            for workspace in workspaces:
+                workspace.bind(self._spinning(typed, 0))
+                if sizes:
+                    workspace.resize(records, sizes)
+                events += workspace.enqueue_untraced(data, results)
+            self._wait(events)
         for at, step in enumerate(self._plan.steps):
             if step.lasts_s is not None:
-                self._calibrate(slots[0], at, typed)
+                self._calibrate(workspaces[0], at, typed, sample)
 
-    def _try_pinned(self, slot: Slot, nbytes: int) -> int | None:
+    def _try_pinned(self, workspace: Workspace, nbytes: int) -> int | None:
         """So that advice to pin memory rests on a measurement."""
-        upload = next((slot.commands[at] for at, step in enumerate(self._plan.steps) if step.kind == "upload"), None)
+        upload = next((at for at, stage in enumerate(workspace.stages) if isinstance(stage, Upload)), None)
         if upload is None:
             return None
         (block,) = host_blocks(self._side_queue, nbytes, 1, pinned=True)
-        return min(self._shortest_ns(upload, block, 1) for _ in range(3))
+        return min(self._shortest_ns(workspace, upload, block, 1) for _ in range(3))
 
-    def _shortest_ns(self, command: Command, data: Bytes | None, tries: int) -> int:
-        events = [command.enqueue(data, None) for _ in range(tries)]
-        command.queue.flush()
+    def _shortest_ns(self, workspace: Workspace, at: int, data: Bytes, tries: int) -> int:
+        stage = workspace.stages[at]
+        events = [stage.enqueue(workspace.memory, data, [], None) for _ in range(tries)]
+        stage.queue.flush()
         self._wait(events)
         return min(int(event.profile.end - event.profile.start) for event in events)
 
@@ -133,10 +134,10 @@ class Pipeline:
         step = self._plan.steps[at]
         return self._plan.code, self._plan.build_options, step.target, step.global_size, step.local_size
 
-    def _calibrate(self, slot: Slot, at: int, typed: Arguments) -> None:
+    def _calibrate(self, workspace: Workspace, at: int, typed: Arguments, sample: Bytes) -> None:
         def shortest_ns(turns: int, tries: int) -> int:
-            slot.bind(self._spinning(typed, turns))
-            return self._shortest_ns(slot.commands[at], None, tries)
+            workspace.bind(self._spinning(typed, turns))
+            return self._shortest_ns(workspace, at, sample, tries)
 
         idle_ns = self._idle_ns[at] = shortest_ns(0, 2)
         if self._spin_key(at) in self._device.turn_ns:

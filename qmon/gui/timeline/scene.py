@@ -118,7 +118,7 @@ class Scene:
             *(one for at, one in history.setups if self.start_ns <= at <= self.end_ns),
         ]
         queues = max((setup.settings.queues for setup in shown if setup), default=0)
-        buffers = max((setup.settings.buffers for setup in shown if setup), default=0)
+        buffers = max((setup.buffers for setup in shown if setup), default=0)
         if history.observed:
             queues = len(history.observed.queues)
         elif history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten

@@ -1,6 +1,7 @@
 """The ring of buffers and its ledger. It reads no clock: callers tell it what happens, in the order of time."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from qmon.model.samples import Bytes
@@ -32,68 +33,100 @@ class Ledger:
 
 
 @dataclass(slots=True, eq=False)
-class Fill:
-    """One use of one buffer: `count` records from `record` on."""
+class Block:
+    """Consecutive records that go through the device as one chain of commands.
 
-    record: int
+    An instrument puts it into the ring, its producer lends it the memory that holds the records, and the scheduler
+    uploads from that memory and gives the block back once the result is taken.
+    """
+
+    record: int  # the first
     count: int
     begin_ns: int
-    complete_ns: int
-    deadline_ns: int = NONE
-    buffer: int = NONE
+    complete_ns: int  # of its last record
+    deadline_ns: int = NONE  # from then until its first buffer is needed again
+    position: int = NONE  # in a live source's arena
     data: Bytes | None = None
+    holed: tuple[int, ...] = ()  # its records in which silence stands for data lost upstream
+    buffer: int = NONE  # the first
+    width: int = 1  # in buffers: one, or one for each record under an automatic batch
     chained: bool = False
     spoiled_ns: int = NONE
-    holed: tuple[int, ...] = ()  # its records in which silence stands for data lost upstream
 
 
 class Ring:
-    def __init__(self, buffers: int) -> None:
+    """Which buffers hold which blocks. Instruments fill it, and the scheduler or a prediction empties it.
+
+    With a fixed batch a block takes one buffer, from `begin` to `complete`. With an automatic batch each record takes
+    one, and `append` gathers the records that wait into blocks of up to `chain_records`.
+    """
+
+    def __init__(self, buffers: int, chain_records: int = 0) -> None:
         self.ledger = Ledger()
         self.losses: list[tuple[int, ...]] = []  # rows of trace.LOSS, for the caller to collect
-        self.abandoned: list[Fill] = []  # spoiled before they had a chain, for the caller to collect
+        self.abandoned: list[Block] = []  # spoiled before they had a chain, for the caller to collect
         self.produced_at_ns = 0  # when the last record that the ledger counts was complete
-        self.writing: Fill | None = None
-        self.waiting: deque[Fill] = deque()  # complete, and not yet handed to the host
-        self.resize(buffers)
+        self.writing: Block | None = None
+        self.waiting: deque[Block] = deque()  # complete, and not yet handed to the host
+        self.resize(buffers, chain_records)
 
-    def resize(self, buffers: int) -> None:
+    def resize(self, buffers: int, chain_records: int = 0) -> None:
         """Start again with this many buffers. The ring must be empty."""
         self.buffers = buffers
+        self.chain_records = chain_records  # 0 for a fixed batch
         self.occupied = 0
-        self._fills: list[Fill | None] = [None] * buffers
-        self._chained = [False] * buffers
+        self.room = buffers  # free buffers in a row, from the next one on
+        self._held: deque[Block] = deque()  # the oldest first
+        self._chained = bytearray(buffers)
         self._head = 0
         self._lapped = False
 
-    @property
-    def has_room(self) -> bool:
-        return self._fills[self._head] is None
+    def begin(self, block: Block) -> None:
+        """The instrument starts to write into the next buffer, which must be free."""
+        block.buffer, self.writing = self._head, block
+        self._held.append(block)
+        self._occupy(1)
 
-    def begin(self, fill: Fill, now_ns: int) -> None:
-        """The instrument starts to write into the next buffer, and spoils whatever that still holds."""
-        if (victim := self._fills[self._head]) is not None:
-            if self.waiting and self.waiting[0] is victim:
-                self.waiting.popleft()
-            self.spoil(victim, now_ns)
-            self._lapped = True
-        fill.buffer = self._head
-        self._fills[self._head] = self.writing = fill
-        self._head = (self._head + 1) % self.buffers
-        self.occupied += 1
-
-    def complete(self, fill: Fill) -> None:
-        self.writing, self.produced_at_ns = None, fill.complete_ns
-        self.ledger.produced += fill.count
-        self.ledger.in_flight += fill.count
-        self.waiting.append(fill)
-
-    def withdraw(self, fill: Fill) -> None:
-        """Take back the fill being written, none of whose records was complete."""
-        fill.count = 0
+    def complete(self, block: Block) -> None:
         self.writing = None
-        self._head = fill.buffer
-        self._vacate(fill)
+        self.waiting.append(block)
+        self._produce(block.count, block.complete_ns)
+
+    def append(self, record: int, count: int, begin_ns: int, joins: bool = True) -> Block:
+        """Put complete records into free buffers, one each, and return the block that now ends with them.
+
+        That block may take fewer than `count`. It is the last one that waits, if the records follow on from it and
+        `joins` says that their memory does too. The caller then gives it its times with `finish_append`.
+        """
+        block = self.waiting[-1] if joins and self._head and self.waiting else None
+        if block is None or block.record + block.count != record or block.count == self.chain_records:
+            block = Block(record, 0, begin_ns, begin_ns, buffer=self._head, width=0)
+            self._held.append(block)
+            self.waiting.append(block)
+        count = min(count, self.room, self.chain_records - block.count, self.buffers - self._head)
+        block.count = block.width = block.count + count
+        self._occupy(count)
+        self._produce(count, begin_ns)
+        return block
+
+    def finish_append(self, block: Block, complete_ns: int, deadline_ns: int) -> None:
+        block.complete_ns = self.produced_at_ns = complete_ns
+        block.deadline_ns = deadline_ns
+
+    def withdraw(self, block: Block) -> None:
+        """Take back the block being written, none of whose records was complete."""
+        block.count = 0
+        self.writing = None
+        self._head = block.buffer
+        self._vacate(block)
+
+    def overwrite_oldest(self, now_ns: int) -> None:
+        """Make room in a full ring, as a card does that writes anyway."""
+        victim = self._held[0]
+        if self.waiting and self.waiting[0] is victim:
+            self.waiting.popleft()
+        self.spoil(victim, now_ns)
+        self._lapped = True
 
     def lose(
         self, record: int, count: int, start_ns: int, end_ns: int, outcome: Outcome, planned: bool = False
@@ -105,52 +138,70 @@ class Ring:
             self.ledger.dropped += count
         else:
             self.ledger.overwritten += count
-        holder = CARD_STOPPED if planned else fill.record if (fill := self._fills[self._head]) else NONE
+        holder = CARD_STOPPED if planned else NONE if self.room else self._held[0].record
         self.losses.append((record, count, self._head, holder, outcome, start_ns, end_ns))
 
-    def arm(self) -> Fill | None:
-        """The fill being written, if its chain can be enqueued ahead of it now."""
-        fill = self.writing
-        if fill is None or self.waiting or self._chained[fill.buffer]:
+    def arm(self, has_data: Callable[[Block], bool]) -> Block | None:
+        """The block being written, if its chain can be enqueued ahead of it now."""
+        block = self.writing
+        if block is None or self.waiting or self._chained[block.buffer] or not has_data(block):
             return None
-        fill.chained = self._chained[fill.buffer] = True
-        return fill
+        self._chain(block)
+        return block
 
-    def next_ready(self, now_ns: int) -> Fill | None:
-        """The next complete fill for the host to start, if its buffer has no other chain in flight."""
+    def next_ready(self, now_ns: int, has_data: Callable[[Block], bool] | None = None) -> Block | None:
+        """The next complete block for the host to start, if its buffers have no other chain in flight."""
         if not self.waiting:
             return None
         while self._lapped and len(self.waiting) > 1:
             self.spoil(self.waiting.popleft(), now_ns)
-        fill = self.waiting[0]
-        if self._chained[fill.buffer] and not fill.chained:
-            return None
+        block = self.waiting[0]
+        if not block.chained:
+            if self.is_chained(block) or (has_data is not None and not has_data(block)):
+                return None
+            self._chain(block)
         self._lapped = False
-        fill.chained = self._chained[fill.buffer] = True
         return self.waiting.popleft()
 
-    def take(self, fill: Fill) -> bool:
-        """The host has taken the result of this fill's chain. Returns whether that result is good."""
-        self._chained[fill.buffer] = False
-        if fill.spoiled_ns != NONE or not fill.count:
+    def take(self, block: Block) -> bool:
+        """The host has taken the result of this block's chain. Returns whether that result is good."""
+        self._chained[block.buffer : block.buffer + block.width] = bytes(block.width)
+        if block.spoiled_ns != NONE or not block.count:
             return False
-        self._vacate(fill)
-        self.ledger.in_flight -= fill.count
-        self.ledger.processed += fill.count
+        self._vacate(block)
+        self.ledger.in_flight -= block.count
+        self.ledger.processed += block.count
         return True
 
-    def is_chained(self, buffer: int) -> bool:
-        return self._chained[buffer]
+    def is_chained(self, block: Block) -> bool:
+        """Whether a chain in flight uses any of its buffers."""
+        return self._chained.find(1, block.buffer, block.buffer + block.width) >= 0
 
-    def _vacate(self, fill: Fill) -> None:
-        self._fills[fill.buffer] = None
-        self.occupied -= 1
+    def spoil(self, block: Block, now_ns: int) -> None:
+        block.spoiled_ns = now_ns
+        self._vacate(block)
+        self.ledger.in_flight -= block.count
+        self.ledger.overwritten += block.count
+        self.losses.append((block.record, block.count, block.buffer, block.record, Outcome.OVERWRITTEN, now_ns, now_ns))
+        if not block.chained:
+            self.abandoned.append(block)
 
-    def spoil(self, fill: Fill, now_ns: int) -> None:
-        fill.spoiled_ns = now_ns
-        self._vacate(fill)
-        self.ledger.in_flight -= fill.count
-        self.ledger.overwritten += fill.count
-        self.losses.append((fill.record, fill.count, fill.buffer, fill.record, Outcome.OVERWRITTEN, now_ns, now_ns))
-        if not fill.chained:
-            self.abandoned.append(fill)
+    def _chain(self, block: Block) -> None:
+        block.chained = True
+        self._chained[block.buffer : block.buffer + block.width] = b"\1" * block.width
+
+    def _produce(self, count: int, complete_ns: int) -> None:
+        self.produced_at_ns = complete_ns
+        self.ledger.produced += count
+        self.ledger.in_flight += count
+
+    def _occupy(self, buffers: int) -> None:
+        self._head = (self._head + buffers) % self.buffers
+        self.occupied += buffers
+        self.room -= buffers
+
+    def _vacate(self, block: Block) -> None:
+        held = self._held
+        held.remove(block)
+        self.occupied -= block.width
+        self.room = (held[0].buffer - self._head) % self.buffers if held else self.buffers

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from qmon.model.ring.buffers import Fill, Ring
+from qmon.model.ring.buffers import Block, Ring
 from qmon.model.ring.schedule import NEVER, Schedule
 from qmon.model.trace import NONE, Outcome
 
@@ -13,7 +13,7 @@ _LAG_GROWTH_NS = 50_000_000
 class Changeover:
     """While qmon itself disturbs the pipeline to change a setting, records wait for a buffer instead of overrunning.
 
-    The excuse lasts only while the backlog shrinks, so it cannot hide an overload.
+    Overruns count again if the backlog grows, so this cannot hide an overload.
     """
 
     def __init__(self) -> None:
@@ -34,7 +34,10 @@ class Changeover:
 
 
 class Instrument(ABC):
-    """Call `advance` before each `Ring.take`: a buffer then counts as free only for records that begin afterwards."""
+    """Puts a source's records into the ring, or counts them as lost, by the ring rule.
+
+    Call `advance` before each `Ring.take`: a buffer then counts as free only for records that begin afterwards.
+    """
 
     def __init__(self, ring: Ring, batch: int, policy: str) -> None:
         self.ring, self.batch, self.policy = ring, batch, policy
@@ -70,9 +73,8 @@ class Instrument(ABC):
     @abstractmethod
     def set_rate(self, rate: float, now_ns: int) -> None: ...
 
-    @property
     @abstractmethod
-    def quiet(self) -> bool:
+    def is_quiet(self, now_ns: int) -> bool:
         """Whether a pause has taken full effect."""
 
     @abstractmethod
@@ -98,13 +100,14 @@ class PacedInstrument(Instrument):
         self, ring: Ring, batch: int, policy: str, schedule: Schedule, records: int = NEVER, end_ns: int = NEVER
     ) -> None:
         super().__init__(ring, batch, policy)
+        self.next_record = 0
+        self.piece_records = NEVER  # no block crosses a multiple of this, where its producer's memory wraps
         self._schedule, self._records, self._end_ns = schedule, records, end_ns
-        self._next = 0
         self._held = self._paused = False
         self._reschedule()
 
     def _reschedule(self) -> None:
-        self._begin_ns = self._schedule.begin_ns(self._next)
+        self._begin_ns = self._schedule.begin_ns(self.next_record)
         self._limit = self._records
         if self._end_ns != NEVER:
             self._limit = min(self._records, self._schedule.completed_by(self._end_ns))
@@ -112,34 +115,61 @@ class PacedInstrument(Instrument):
     def advance(self, now_ns: int) -> None:
         ring = self.ring
         if not self._schedule.period_ns and ring.writing is None:
-            # At full speed a record begins, and is complete, as soon as there is a buffer for it.
-            self._begin_ns = now_ns
-            if now_ns >= self._end_ns:
-                self._limit = self._next
-            while ring.occupied < ring.buffers and ring.has_room and self._next < self._limit and not self._paused:
-                ring.begin(fill := Fill(self._next, min(self.batch, self._limit - self._next), now_ns, now_ns), now_ns)
-                ring.complete(fill)
-                self._next += fill.count
+            self._fill_at_once(now_ns)
             return
         while True:
             if (writing := ring.writing) is not None:
                 if writing.complete_ns > now_ns:
                     return
                 ring.complete(writing)
-            if self._begin_ns > now_ns or self._next >= self._limit or self._paused:
+            if self._begin_ns > now_ns or self.next_record >= self._limit or self._paused:
                 return
-            if ring.has_room:
+            if ring.room:
                 if self._held:
                     self._let_go(now_ns)
-                    continue
+                elif not ring.chain_records:
+                    self._begin()
+                elif not self._append(now_ns):
+                    return
             elif self.policy == "wait":
                 self._held = True
                 return
             elif self.changeover.excuses(now_ns, now_ns - self._begin_ns):
                 return
-            elif self._overrun(now_ns):
-                continue
-            self._begin()
+            elif not self._overrun(now_ns):
+                ring.overwrite_oldest(self._begin_ns)
+
+    def _fill_at_once(self, now_ns: int) -> None:
+        """At full speed a record begins, and is complete, as soon as there is a buffer for it."""
+        ring = self.ring
+        self._begin_ns = now_ns
+        if now_ns >= self._end_ns:
+            self._limit = self.next_record
+        while ring.room and self.next_record < self._limit and not self._paused:
+            if ring.chain_records:
+                block = ring.append(
+                    self.next_record, self._most(NEVER), now_ns, self.next_record % self.piece_records != 0
+                )
+                ring.finish_append(block, now_ns, NONE)
+            else:
+                ring.begin(block := Block(self.next_record, self._most(self.batch), now_ns, now_ns))
+                ring.complete(block)
+            self.next_record = block.record + block.count
+
+    def _most(self, count: int) -> int:
+        return min(count, self._limit - self.next_record, self.piece_records - self.next_record % self.piece_records)
+
+    def _append(self, now_ns: int) -> bool:
+        """A record that is still being written keeps its free buffer, since only the instrument takes buffers."""
+        schedule, record = self._schedule, self.next_record
+        if (count := self._most(schedule.completed_by(now_ns) - record)) < 1:
+            return False
+        block = self.ring.append(record, count, self._begin_ns, record % self.piece_records != 0)
+        self.next_record = block.record + block.count
+        complete_ns = schedule.complete_ns(self.next_record - 1, 1)
+        self.ring.finish_append(block, complete_ns, schedule.begin_ns(block.record + self.ring.buffers) - complete_ns)
+        self._begin_ns = schedule.begin_ns(self.next_record)
+        return True
 
     def _let_go(self, now_ns: int) -> None:
         self._held = False
@@ -150,7 +180,7 @@ class PacedInstrument(Instrument):
 
     def _overrun(self, now_ns: int) -> bool:
         """Lose the records that are due, all at once however many they are. False leaves the next one to overwrite."""
-        due = -((self._next - min(self._schedule.begun_by(now_ns), self._limit)) // self.batch)
+        due = -((self.next_record - min(self._schedule.begun_by(now_ns), self._limit)) // self.batch)
         outcome = Outcome.DROPPED
         if self.policy == "overwrite":
             # Whole laps that later records have overwritten in their turn.
@@ -158,57 +188,71 @@ class PacedInstrument(Instrument):
             outcome = Outcome.OVERWRITTEN
         elif self.policy == "stop":
             due = 1
-        if count := min(due * self.batch, self._limit - self._next):
+        if count := min(due * self.batch, self._limit - self.next_record):
             self.ring.lose(
-                self._next, count, self._begin_ns, self._schedule.complete_ns(self._next + count - 1, 1), outcome
+                self.next_record,
+                count,
+                self._begin_ns,
+                self._schedule.complete_ns(self.next_record + count - 1, 1),
+                outcome,
             )
-            self._next += count
+            self.next_record += count
             if self.policy == "stop":
-                self.overran, self._records = True, self._next
+                self.overran, self._records = True, self.next_record
             self._reschedule()
         return count > 0
 
     def _begin(self) -> None:
-        schedule, record = self._schedule, self._next
-        count = min(self.batch, self._limit - record)
-        fill = Fill(record, count, self._begin_ns, schedule.complete_ns(record, count))
-        self._set_deadline(fill)
-        self.ring.begin(fill, self._begin_ns)
-        self._next += count
-        self._begin_ns = schedule.begin_ns(self._next)
+        schedule, record = self._schedule, self.next_record
+        count = self._most(self.batch)
+        block = Block(record, count, self._begin_ns, schedule.complete_ns(record, count))
+        self._set_deadline(block)
+        self.ring.begin(block)
+        self.next_record += count
+        self._begin_ns = schedule.begin_ns(self.next_record)
 
-    def _set_deadline(self, fill: Fill) -> None:
-        fill.deadline_ns = NONE
+    def _set_deadline(self, block: Block) -> None:
+        block.deadline_ns = NONE
         if self._schedule.period_ns:
-            fill.deadline_ns = self._schedule.begin_ns(fill.record + self.ring.buffers * self.batch) - fill.complete_ns
+            block.deadline_ns = (
+                self._schedule.begin_ns(block.record + self.ring.buffers * self.batch) - block.complete_ns
+            )
 
     def _cut_short(self, now_ns: int, limit: int) -> None:
-        """End the fill being written at that record. Those after it have not been produced."""
-        if (fill := self.ring.writing) is not None:
-            self._next = min(self._next, max(fill.record, limit))
-            if self._next == fill.record:
-                self.ring.withdraw(fill)
+        """End the block being written at that record. Those after it have not been produced."""
+        if (block := self.ring.writing) is not None:
+            self.next_record = min(self.next_record, max(block.record, limit))
+            if self.next_record == block.record:
+                self.ring.withdraw(block)
             else:
-                fill.count = self._next - fill.record
-                fill.complete_ns = max(
-                    min(fill.complete_ns, now_ns), self._schedule.complete_ns(fill.record, fill.count)
+                block.count = self.next_record - block.record
+                block.complete_ns = max(
+                    min(block.complete_ns, now_ns), self._schedule.complete_ns(block.record, block.count)
                 )
-                self._set_deadline(fill)
+                self._set_deadline(block)
         self._reschedule()
 
     def next_event_ns(self, now_ns: int) -> int:
         if self.ring.writing is not None:
             return self.ring.writing.complete_ns
+        if self._is_writing_a_slot:
+            return self._schedule.complete_ns(self.next_record, 1)
         return self._begin_ns if self._begin_ns > now_ns else NEVER
 
+    @property
+    def _is_writing_a_slot(self) -> bool:
+        return bool(self.ring.chain_records and self.ring.room) and self.next_record < self._limit and not self._paused
+
     def lag_ns(self, now_ns: int) -> int:
-        return max(0, now_ns - self._begin_ns) if self._next < self._limit else 0
+        if self._is_writing_a_slot:
+            return max(0, now_ns - self.next_event_ns(now_ns))
+        return max(0, now_ns - self._begin_ns) if self.next_record < self._limit else 0
 
     def stop(self, now_ns: int) -> None:
         self.advance(now_ns)
         self._end_ns = min(self._end_ns, now_ns)
         if self._held or not self._schedule.period_ns:
-            self._records = self._next
+            self._records = self.next_record
         self._cut_short(now_ns, self._schedule.completed_by(now_ns))
 
     def pause(self, now_ns: int) -> None:
@@ -221,18 +265,17 @@ class PacedInstrument(Instrument):
 
     def set_rate(self, rate: float, now_ns: int) -> None:
         self.advance(now_ns)
-        self._schedule.set_rate(rate, now_ns, self._next, self._held)
+        self._schedule.set_rate(rate, now_ns, self.next_record, self._held)
         self._held = False
         self._reschedule()
-        if (fill := self.ring.writing) is not None:
-            fill.complete_ns = now_ns
+        if (block := self.ring.writing) is not None:
+            block.complete_ns = now_ns
             self._cut_short(now_ns, self._limit)
 
-    @property
-    def quiet(self) -> bool:
+    def is_quiet(self, now_ns: int) -> bool:
         return self.ring.writing is None
 
     def exhausted(self, now_ns: int) -> bool:
-        if self._next < self._limit or self.ring.writing is not None:
+        if self.next_record < self._limit or self.ring.writing is not None:
             return False
-        return self._next >= self._records or now_ns >= self._end_ns
+        return self.next_record >= self._records or now_ns >= self._end_ns

@@ -3,181 +3,266 @@
 from collections import deque
 from dataclasses import dataclass
 
-from qmon.model.ring.buffers import Fill, Ring
+from qmon.model.ring.arena import Arena
+from qmon.model.ring.buffers import Block, Ring
 from qmon.model.ring.instrument import Instrument
+from qmon.model.ring.pace import INTAKE_NS, StreamPace
 from qmon.model.ring.schedule import NEVER
-from qmon.model.samples import Bytes
-from qmon.model.trace import NONE, Outcome
+from qmon.model.trace import NONE, Outcome, Times
 
-GRACE_NS = 250_000_000
-_LONGEST_BURST_NS = 2_000_000_000
-
-
-class Pool:
-    """Blocks of one size. The reading thread takes them from the left, and the scheduler returns them on the right."""
-
-    def __init__(self, blocks: list[Bytes], batch: int, spare: int) -> None:
-        self.blocks, self.batch = blocks, batch
-        self.spare = spare  # blocks beyond the ring's
-        self.free = deque(blocks)
+_PAUSE_NS = 100_000_000  # after which a batch that is overdue goes as it is
+_DRAIN_NS = 3_000_000_000  # for the intake, once the run has been told to end
 
 
 @dataclass(slots=True, eq=False)
 class Arrival:
-    """Records that came in together. Those with no data were lost before they reached a block."""
+    """Consecutive records that came in together, and lie in one piece of an arena.
+
+    Those with no position were lost before they reached it. One with no records withdraws `Intake.filling`.
+    """
 
     record: int
-    pool: Pool
-    data: Bytes | None
+    arena: Arena
+    position: int | None
     begin_ns: int = NONE
     complete_ns: int = NONE
     count: int = 0
     holed: tuple[int, ...] = ()
+    times_ns: Times | None = None  # when each record was complete, where the source says
     lost_as: Outcome = Outcome.DROPPED
     planned: bool = False  # lost while qmon had the card stopped for a change, which is no overrun
 
 
 class Intake:
-    """All that the reading thread and the scheduler share. Each field has one writer."""
+    """All that the side that receives and the scheduler share. Each field has one writer."""
 
-    def __init__(self, pool: Pool) -> None:
-        # Written by the reading thread.
+    def __init__(self, arena: Arena, is_own: bool) -> None:
+        # qmon's own intake drops what has waited too long. A card or a shared ring does its own dropping.
+        self.is_own = is_own
+        # Written by the side that receives.
         self.arrivals: deque[Arrival] = deque()
-        self.filling: Arrival | None = None
-        self.pool = pool
+        self.filling: Arrival | None = None  # the record that is coming in; cleared before it joins the arrivals
+        self.arena = arena
         self.heard_ns = 0
         self.finished = False
         # Written by the scheduler.
-        self.wanted_pool = pool
+        self.wanted_arena = arena
         self.stopping = False
+
+    def poll(self, now_ns: int) -> None:
+        """For a source with no thread of its own: add what has arrived."""
 
 
 class LiveInstrument(Instrument):
-    """A burst is spread out at the stream's period, and a record overruns only when it is late by that schedule."""
+    """Cuts what has arrived into blocks. A record overruns only when it is late by the stream's own pace."""
 
-    def __init__(self, ring: Ring, policy: str, intake: Intake, rate: float | None, end_ns: int = NEVER) -> None:
-        super().__init__(ring, intake.pool.batch, policy)
-        self._intake, self._pool, self._end_ns = intake, intake.pool, end_ns
-        self._declared = rate is not None
-        self._period_ns = 1e9 / rate if rate else 0.0
-        self._first: Arrival | None = None
-        self._due_ns = -NEVER
+    def __init__(
+        self, ring: Ring, batch: int, policy: str, intake: Intake, rate: float | None, end_ns: int = NEVER
+    ) -> None:
+        super().__init__(ring, batch, policy)
+        self.pace = StreamPace(rate)
+        self._intake, self._arena, self._end_ns = intake, intake.arena, end_ns
         self._paused = False
+        self._backlogged = False  # the first arrival has had to wait for a buffer
+        self._rest_of_batch = 0  # records still to drop, since a batch is dropped as one
 
     def advance(self, now_ns: int) -> None:
+        intake, ring, arrivals = self._intake, self.ring, self._intake.arrivals
         if now_ns >= self._end_ns:
-            self._intake.stopping = True
-        ring, arrivals = self.ring, self._intake.arrivals
+            intake.stopping = True
+        intake.poll(now_ns)
         # Read before the arrivals: whatever came before this one is then among them already.
-        filling = self._intake.filling
-        while arrivals and not self.overran and self._admit(arrivals[0], now_ns):
-            arrivals.popleft()
+        filling = intake.filling
+        while arrivals and not self._gives_up(now_ns) and self._admit(arrivals[0], now_ns):
             filling = None
-        if filling is None or filling.data is None or filling.begin_ns == NONE or filling.complete_ns != NONE:
-            return
-        if ring.writing is None and ring.has_room and not (arrivals or self._paused or self._intake.stopping):
-            ring.begin(Fill(filling.record, self.batch, filling.begin_ns, NEVER, data=filling.data), now_ns)
+            if not arrivals[0].count:
+                arrivals.popleft()
+        self._backlogged = bool(arrivals)
+        if (block := ring.writing) is not None:
+            if block.count and self._is_cut_short(block, now_ns):
+                self._complete(block)
+        elif filling is not None and ring.room and not ring.chain_records:
+            ending = self._paused or intake.stopping
+            if filling.position is not None and filling.arena is self._arena and not (arrivals or ending):
+                self._begin(filling, filling.position)
 
-    def _due(self, arrival: Arrival) -> int:
-        spread_ns = self._due_ns + round(arrival.count * self._period_ns)
-        return min(max(arrival.complete_ns, spread_ns), arrival.complete_ns + _LONGEST_BURST_NS)
+    def _gives_up(self, now_ns: int) -> bool:
+        return self.overran or (self._intake.is_own and now_ns >= self._end_ns + _DRAIN_NS)
+
+    def _is_cut_short(self, block: Block, now_ns: int) -> bool:
+        """Whether a batch should go before it is full: no more can come, or its sender has paused."""
+        intake = self._intake
+        no_more = intake.finished or intake.arena is not self._arena  # read before the arrivals
+        if self._gives_up(now_ns) or (intake.arrivals and intake.arrivals[0].arena is not self._arena):
+            return True
+        due_ns = max(block.begin_ns + self.batch * self.pace.period_ns, intake.heard_ns)
+        return not intake.arrivals and (no_more or (self.ring.occupied == 1 and now_ns > due_ns + _PAUSE_NS))
 
     def _admit(self, arrival: Arrival, now_ns: int) -> bool:
-        """Put an arrival into the ring or lose it. False leaves it waiting."""
-        ring, due_ns = self.ring, self._due(arrival)
-        if arrival.pool is not self._pool or (self._paused and self._intake.wanted_pool is self._pool):
+        """Put the first records of an arrival into the ring, or lose them. False leaves them waiting."""
+        ring = self.ring
+        if arrival.arena is not self._arena or (self._paused and self._intake.wanted_arena is self._arena):
             return False
-        fill = ring.writing
-        if fill is not None and not arrival.count:
-            ring.withdraw(fill)
-        if fill is None and arrival.data is not None and not ring.has_room and arrival.count:
-            if self.policy == "wait" or self.changeover.excuses(now_ns, max(0, now_ns - due_ns)):
-                return False
-            if now_ns < due_ns + GRACE_NS and self._pool.free:
-                return False
-            if self.policy != "overwrite":
-                self._pool.free.append(arrival.data)
-                arrival.data = None
         if not arrival.count:
+            self._end_block()
             return True
-        self._keep_time(arrival, due_ns)
-        if arrival.data is None:
-            ring.lose(
-                arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, arrival.lost_as, arrival.planned
-            )
-            if self.policy == "stop" and not arrival.planned:
-                self.overran = self._intake.stopping = True
-                self._withdraw()
-            return True
-        if fill is None:
-            ring.begin(fill := Fill(arrival.record, 0, arrival.begin_ns, NEVER, data=arrival.data), now_ns)
-        fill.record = arrival.record  # a card can report a loss after the fill has begun
-        fill.count, fill.complete_ns, fill.holed = arrival.count, arrival.complete_ns, arrival.holed
-        ring_ns = round((ring.buffers - 1) * self.batch * self._period_ns)
-        if self._pool.spare:
-            fill.deadline_ns = due_ns - arrival.complete_ns + ring_ns + GRACE_NS
-        elif self._period_ns:
-            fill.deadline_ns = ring_ns
-        ring.complete(fill)
+        if arrival.record + arrival.count > self.pace.seen:
+            backlog = None if self._backlogged else ring.ledger.in_flight + (ring.writing.count if ring.writing else 0)
+            self.pace.see(arrival.record + arrival.count, arrival.complete_ns, backlog)
+        if (position := arrival.position) is None:
+            if ring.writing is not None and ring.writing.count:
+                self._complete(ring.writing)
+            self._lose(arrival, arrival.count)
+        elif self._rest_of_batch:
+            self._lose(arrival, min(arrival.count, self._rest_of_batch))
+        elif ring.writing is None and not ring.room:
+            return self._overrun(arrival, now_ns)
+        elif ring.chain_records:
+            self._append(arrival, position)
+        else:
+            self._fill(ring.writing or self._begin(arrival, position), arrival)
         return True
 
-    def _keep_time(self, arrival: Arrival, due_ns: int) -> None:
-        self._due_ns = due_ns
-        if self._first is None:
-            self._first = arrival
-        elif not self._declared:
-            records = arrival.record + arrival.count - self._first.record - self._first.count
-            self._period_ns = (arrival.complete_ns - self._first.complete_ns) / records
+    def _overrun(self, arrival: Arrival, now_ns: int) -> bool:
+        if self.policy == "wait" or not self._intake.is_own or self.changeover.excuses(now_ns, self.lag_ns(now_ns)):
+            return False
+        late = min(arrival.count, self.pace.late_records(arrival.complete_ns, now_ns))
+        if self.policy == "overwrite":
+            if not late and (self.intake_share() or 0) < 0.5:  # a full intake could only drop
+                return False
+            self.ring.overwrite_oldest(now_ns)
+        elif late:
+            self._rest_of_batch = self.batch if self.policy == "stop" else late + -late % self.batch
+        return bool(self.ring.room or late)
+
+    def _begin(self, arrival: Arrival, position: int) -> Block:
+        data = self._arena.view(position, self.batch)
+        self.ring.begin(block := Block(arrival.record, 0, arrival.begin_ns, NEVER, NONE, position, data))
+        return block
+
+    def _fill(self, block: Block, arrival: Arrival) -> None:
+        if not block.count:
+            block.record = arrival.record  # a card can report a loss after the block has begun
+        room = min(self.batch, self._arena.left_in_piece(block.position)) - block.count
+        follows = block.record + block.count == arrival.record
+        if follows:
+            block.count += (count := min(room, arrival.count))
+            block.complete_ns = self._consume(arrival, count, block)
+        if not follows or count == room:
+            self._complete(block)
+
+    def _complete(self, block: Block) -> None:
+        block.deadline_ns = self._deadline_ns(block, self.ring.buffers * self.batch - block.count)
+        self.ring.complete(block)
+
+    def _append(self, arrival: Arrival, position: int) -> None:
+        joins = position % self._arena.piece_records != 0
+        block = self.ring.append(arrival.record, arrival.count, arrival.begin_ns, joins)
+        if block.position == NONE:
+            block.position = position
+        block.complete_ns = self._consume(arrival, block.record + block.count - arrival.record, block)
+        self.ring.finish_append(block, block.complete_ns, self._deadline_ns(block, self.ring.buffers - block.count))
+
+    def _deadline_ns(self, block: Block, ring_records: int) -> int:
+        """`ring_records` can follow the block before the ring is full. Then the intake holds what it can."""
+        pace = self.pace
+        intake_ns = self._spare_records * pace.period_ns
+        if self._intake.is_own:
+            patience_ns = pace.due_ns - block.complete_ns + INTAKE_NS
+            intake_ns = min(intake_ns, patience_ns) if pace.period_ns else patience_ns
+        elif not pace.period_ns:
+            return NONE
+        return round(ring_records * pace.period_ns + intake_ns)
+
+    def _consume(self, arrival: Arrival, count: int, block: Block | None) -> int:
+        """Take that many records off the front of an arrival. Returns when the last of them was complete."""
+        complete_ns = arrival.complete_ns
+        if arrival.times_ns is not None:
+            complete_ns, arrival.times_ns = int(arrival.times_ns[count - 1]), arrival.times_ns[count:]
+        self.pace.pass_on(count, arrival.complete_ns)
+        arrival.record += count
+        arrival.count -= count
+        arrival.begin_ns = complete_ns
+        if arrival.position is not None:
+            arrival.position += count
+        if arrival.holed and block is not None:
+            block.holed += tuple(one for one in arrival.holed if arrival.record - count <= one < arrival.record)
+        return complete_ns
+
+    def _lose(self, arrival: Arrival, count: int) -> None:
+        if arrival.position is not None:
+            arrival.arena.release(arrival.position, count)
+        self._rest_of_batch = max(0, self._rest_of_batch - count)
+        record, begin_ns = arrival.record, arrival.begin_ns
+        self.ring.lose(record, count, begin_ns, self._consume(arrival, count, None), arrival.lost_as, arrival.planned)
+        if self.policy == "stop" and not arrival.planned:
+            self.overran = self._intake.stopping = True
+            self._end_block()
+
+    def _end_block(self) -> None:
+        if (block := self.ring.writing) is not None:
+            if block.count:
+                self._complete(block)
+            else:
+                self.ring.withdraw(block)
+
+    @property
+    def _spare_records(self) -> int:
+        return max(0, self._arena.capacity - self.ring.buffers * self.batch)
+
+    def _waiting_records(self) -> int:
+        return sum(arrival.count for arrival in tuple(self._intake.arrivals))
 
     def next_event_ns(self, now_ns: int) -> int:
         return NEVER
 
     def lag_ns(self, now_ns: int) -> int:
         arrivals = self._intake.arrivals
-        return max(0, now_ns - self._due(arrivals[0])) if arrivals else 0
-
-    def _withdraw(self) -> None:
-        if self.ring.writing is not None:
-            self.ring.withdraw(self.ring.writing)
+        return max(0, now_ns - self.pace.next_due_ns(arrivals[0].complete_ns)) if arrivals else 0
 
     def stop(self, now_ns: int) -> None:
+        self._end_ns = min(self._end_ns, now_ns)
         self._intake.stopping = True
 
     def pause(self, now_ns: int) -> None:
         self._paused = True
-        self._withdraw()
+        self._end_block()
 
     def resume(self, batch: int) -> None:
-        self.batch, self._pool, self._paused = batch, self._intake.wanted_pool, False
+        self.batch, self._arena, self._paused = batch, self._intake.wanted_arena, False
 
     def set_rate(self, rate: float, now_ns: int) -> None:
         """The sender sets it."""
 
-    @property
-    def quiet(self) -> bool:
+    def is_quiet(self, now_ns: int) -> bool:
         intake = self._intake
-        if intake.wanted_pool is self._pool or self.overran:
+        if intake.wanted_arena is self._arena or self._gives_up(now_ns):
             return True
-        switched = intake.finished or intake.pool is intake.wanted_pool
-        return switched and not (intake.arrivals and intake.arrivals[0].pool is self._pool)
+        switched = intake.finished or intake.arena is intake.wanted_arena
+        return switched and not (intake.arrivals and intake.arrivals[0].arena is self._arena)
 
     def exhausted(self, now_ns: int) -> bool:
-        if not self._intake.finished or (self._intake.arrivals and not self.overran):
+        intake = self._intake
+        if not intake.finished or (intake.arrivals and not self._gives_up(now_ns)):
             return False
-        self._withdraw()
-        while self._intake.arrivals:  # they came in after the overrun that ended the run
-            arrival = self._intake.arrivals.popleft()
+        self._end_block()
+        while self.overran and intake.arrivals:  # they came in after the overrun that ended the run
+            arrival = intake.arrivals.popleft()
             if arrival.count:
                 self.ring.lose(arrival.record, arrival.count, arrival.begin_ns, arrival.complete_ns, Outcome.DROPPED)
-        return True
+        return not self.ring.waiting
 
     def intake_share(self) -> float | None:
-        return min(1.0, len(self._intake.arrivals) / self._pool.spare) if self._pool.spare else None
+        if not (spare := self._spare_records):
+            return None
+        if not (arrivals := self._intake.arrivals):
+            return 0.0
+        return min(1.0, (arrivals[-1].record + arrivals[-1].count - arrivals[0].record) / spare)
 
     def silent_ns(self, now_ns: int) -> int:
         return max(0, now_ns - self._intake.heard_ns)
 
     def close(self) -> None:
-        stranded = sum(arrival.count for arrival in tuple(self._intake.arrivals))
+        stranded = self._waiting_records() + (self.ring.writing.count if self.ring.writing else 0)
         self.ring.ledger.produced += stranded
         self.ring.ledger.aborted += stranded

@@ -57,6 +57,10 @@ class Schedule:
     def completed_by(self, time_ns: int) -> int:
         if not self.period_ns:
             return NEVER if self._anchor_ns < time_ns else 0
+        if self._steady:  # the usual case is asked about at every turn of the scheduler
+            count = max(0, int(self._position(time_ns) - self._fill) + 1)
+            if self.complete_ns(count - 1, 1) <= time_ns < self.complete_ns(count, 1):
+                return count
         near = self._near(time_ns)
         return near.start + bisect_right(near, time_ns, key=lambda record: self.complete_ns(record, 1))
 

@@ -35,9 +35,10 @@ FIELDS = {
     "Finished": "ended error",
     # The setup of a run
     "Setup": """settings device source plan stages first_stage record_bytes rate policy host_bytes device_bytes
-        pinned_upload_ns intake_ns""",
+        pinned_upload_ns intake_ns intake_records input_bytes ring_buffers chain_records can_grow""",
     "DeviceInfo": "index name kind platform driver compute_units memory_bytes max_buffer_bytes",
     "Stage": "name kind after",
+    "Effort": "wall_ns cpu_ns",
     # Its source
     "SourceInfo": """kind name format sample_rate frames notices centre_frequency peer record_frames shape
         rate_is_inferred""",
@@ -56,7 +57,7 @@ FIELDS = {
     "Head": "written_s closed last_chunk lanes activities",
     "Report": "time_ns settled_ns totals occupied silent_ns intake_share",
     "Totals": """ledger latency_ns deadline_used commands queues_used held_ns padded_bytes lost_upstream holed
-        produced_at_ns processed_at_ns packets unwritten""",
+        produced_at_ns processed_at_ns packets unwritten reading writing""",
     "Ledger": "produced processed dropped overwritten aborted in_flight",
     "PacketCounts": "received discarded socket_dropped unplaced",
     # The signal

@@ -81,8 +81,8 @@ def test_an_overload_with_one_buffer_gets_both_a_rate_and_buffers():
     assert not run.again(**run.first.options).lost
 
 
-def test_a_stall_longer_than_1024_buffers_last_is_met_with_a_batch():
-    run = Run(rig(2, 20, 2, stalls=[(100_000, 600_000)]), rate=2000, record_size="4KiB", duration=1)
+def test_a_stall_longer_than_the_most_buffers_last_is_met_with_a_batch():
+    run = Run(rig(2, 20, 2, stalls=[(100_000, 6_000_000)]), rate=2000, record_size="4KiB", duration=6.5)
     assert (run.first.cause, run.first.options["buffers"]) == ("stall", "512")
     assert not run.again(**run.first.options).lost
 

@@ -10,24 +10,28 @@ from hypothesis import strategies as st
 from qmon.model.ring.buffers import Ring
 from qmon.model.ring.instrument import PacedInstrument
 from qmon.model.ring.schedule import NEVER, Schedule
+from qmon.model.ring.sizing import chain_limit
 from qmon.model.trace import LOSS, to_rows
 
 T = 1000
 
 
 def play(buffers, policy, services, records=60, batch=1, schedule=None):
-    """A host that works on one fill at a time, and looks at the instrument only between them."""
-    ring = Ring(buffers)
-    instrument = PacedInstrument(ring, batch, policy, schedule or Schedule(1e9 / T), records)
+    return drive(PacedInstrument(Ring(buffers), batch, policy, schedule or Schedule(1e9 / T), records), services)
+
+
+def drive(instrument, services):
+    """A host that works on one block at a time, and looks at the instrument only between them."""
+    ring = instrument.ring
     now, good, services = 0, [], itertools.cycle(services)
     while True:
         instrument.advance(now)
         assert ring.ledger.balanced
-        if fill := ring.next_ready(now):
+        if block := ring.next_ready(now):
             now += next(services)
             instrument.advance(now)
-            if ring.take(fill):
-                good.append((fill, now))
+            if ring.take(block):
+                good.append((block, now))
         elif instrument.exhausted(now):
             return instrument, good
         else:
@@ -53,7 +57,9 @@ SCHEDULES = st.tuples(st.sampled_from([1, 0.5, 0.1]), st.sampled_from([0, 0.4, 1
 @given(st.integers(1, 6), SERVICES, st.integers(1, 4), SCHEDULES)
 def test_drop_keeps_exactly_the_records_that_the_reference_keeps(buffers, services, batch, shape):
     instrument, good = play(buffers, "drop", services, 90, batch, Schedule(1e9 / T, *shape))
-    assert [fill.record for fill, _ in good] == reference_drop(buffers, services, 90, batch, Schedule(1e9 / T, *shape))
+    assert [block.record for block, _ in good] == reference_drop(
+        buffers, services, 90, batch, Schedule(1e9 / T, *shape)
+    )
     ledger = instrument.ring.ledger
     assert (ledger.produced, ledger.in_flight, ledger.processed + ledger.dropped) == (90, 0, 90)
 
@@ -62,11 +68,11 @@ def test_drop_keeps_exactly_the_records_that_the_reference_keeps(buffers, servic
 @given(st.integers(1, 6), SERVICES, st.integers(1, 4))
 def test_overwrite_counts_each_record_once_and_passes_on_no_spoiled_one(buffers, services, batch):
     instrument, good = play(buffers, "overwrite", services, 90, batch)
-    for fill, taken in good:
-        lap = fill.record + buffers * batch
+    for block, taken in good:
+        lap = block.record + buffers * batch
         assert lap >= 90 or taken < lap * T
     lost = [range(row["record"], row["record"] + row["count"]) for row in to_rows(instrument.ring.losses, LOSS)]
-    kept = [range(fill.record, fill.record + fill.count) for fill, _ in good]
+    kept = [range(block.record, block.record + block.count) for block, _ in good]
     assert sorted(itertools.chain(*lost, *kept)) == list(range(90))
     assert instrument.ring.ledger.dropped == 0
 
@@ -74,7 +80,7 @@ def test_overwrite_counts_each_record_once_and_passes_on_no_spoiled_one(buffers,
 @given(st.integers(1, 6), SERVICES, st.integers(1, 4))
 def test_wait_loses_nothing_and_reports_the_whole_slip(buffers, services, batch):
     instrument, good = play(buffers, "wait", services, 60, batch)
-    assert [fill.record for fill, _ in good] == list(range(0, 60, batch))
+    assert [block.record for block, _ in good] == list(range(0, 60, batch))
     assert good[-1][0].complete_ns == 60 * T + instrument.held_ns
 
 
@@ -138,7 +144,7 @@ def test_stopping_keeps_the_complete_records_of_a_batch():
     instrument = PacedInstrument(ring, 10, "drop", Schedule(1e9 / T))
     instrument.stop(13 * T + 1)
     instrument.advance(99 * T)
-    assert [fill.count for fill in ring.waiting] == [10, 3]
+    assert [block.count for block in ring.waiting] == [10, 3]
 
 
 @given(st.integers(0, 10**7), SCHEDULES, st.integers(0, 5))
@@ -147,3 +153,79 @@ def test_the_schedule_keeps_its_order_and_its_mean_rate(record, shape, seed):
     assert schedule.begin_ns(record) <= schedule.complete_ns(record, 1) <= schedule.begin_ns(record + 1)
     assert abs(schedule.begin_ns(record) - record * T) <= shape[2] * T
     assert schedule.begun_by(schedule.begin_ns(record)) >= record + 1
+
+
+def play_slots(buffers, policy, services, records, schedule, piece_records=NEVER):
+    """As `play`, with an automatic batch."""
+    ring = Ring(buffers, chain_limit(buffers, 1))
+    instrument = PacedInstrument(ring, 1, policy, schedule, records)
+    instrument.piece_records = piece_records
+    return drive(instrument, services)
+
+
+def reference_slots(buffers, services, records, schedule):
+    """The chains under `drop`, as (first record, count). Each record is judged when it begins."""
+    services, chains = itertools.cycle(services), []
+    kept, freed_ns = [], []  # of the records that got a buffer; the second only for those that have had a chain
+
+    def serve(until_ns):
+        while len(freed_ns) < len(kept):
+            first = len(freed_ns)
+            start_ns = max([schedule.complete_ns(kept[first], 1), *freed_ns[-1:]])
+            if start_ns > until_ns:
+                return
+            count = 1
+            while (
+                count < max(1, buffers // 4)
+                and (first + count) % buffers
+                and kept[first + count : first + count + 1] == [kept[first] + count]
+                and schedule.complete_ns(kept[first] + count, 1) <= start_ns
+            ):
+                count += 1
+            chains.append((kept[first], count))
+            freed_ns.extend([start_ns + next(services)] * count)
+
+    for record in range(records):
+        serve(begin_ns := schedule.begin_ns(record))
+        if len(kept) - sum(time_ns < begin_ns for time_ns in freed_ns) < buffers:
+            kept.append(record)
+    serve(NEVER)
+    return chains
+
+
+@tries(max_examples=300)
+@given(st.integers(1, 24), SERVICES, SCHEDULES)
+def test_an_automatic_batch_makes_exactly_the_chains_that_the_reference_makes(buffers, services, shape):
+    instrument, good = play_slots(buffers, "drop", services, 120, Schedule(1e9 / T, *shape))
+    expected = reference_slots(buffers, services, 120, Schedule(1e9 / T, *shape))
+    assert [(block.record, block.count) for block, _ in good] == expected
+    assert instrument.ring.ledger.processed + instrument.ring.ledger.dropped == 120
+
+
+@given(st.sampled_from(["drop", "overwrite", "wait"]), st.integers(1, 24), SERVICES, st.integers(1, 40))
+def test_an_automatic_batch_counts_each_record_once_and_crosses_no_piece(policy, buffers, services, piece):
+    instrument, good = play_slots(buffers, policy, services, 120, Schedule(1e9 / T), piece)
+    lost = [range(row["record"], row["record"] + row["count"]) for row in to_rows(instrument.ring.losses, LOSS)]
+    kept = [range(block.record, block.record + block.count) for block, _ in good]
+    assert sorted(itertools.chain(*lost, *kept)) == list(range(120))
+    assert all(one[0] // piece == one[-1] // piece for one in kept)
+    assert not (lost and policy == "wait")
+    if policy == "overwrite":
+        assert all(block.record + buffers >= 120 or taken < (block.record + buffers) * T for block, taken in good)
+
+
+def test_records_go_alone_until_they_wait_and_then_together():
+    _, good = play_slots(64, "drop", [T // 2] * 10 + [10 * T] + [T // 2] * 100, 40, Schedule(1e9 / T))
+    assert [block.count for block, _ in good][:14] == [1] * 11 + [10, 1, 1]
+
+
+@pytest.mark.parametrize("auto", [False, True])
+@pytest.mark.parametrize(("share", "loses"), [(0.8, False), (1.25, True)])
+def test_the_stall_that_a_run_survives_is_its_deadline_less_its_latency(auto, share, loses):
+    def run(stall):
+        services = [T // 2] * 20 + [T // 2 + stall] + [T // 2] * 1000
+        return play_slots(32, "drop", services, 200, Schedule(1e9 / T)) if auto else play(32, "drop", services, 200)
+
+    block, taken = run(0)[1][-1]
+    instrument, _ = run(round(share * (block.deadline_ns - (taken - block.complete_ns))))
+    assert (instrument.ring.ledger.lost > 0) == loses

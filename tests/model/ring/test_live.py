@@ -1,52 +1,165 @@
+"""The ring rule for streams, with arrivals and the clock given by the test."""
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Ring
-from qmon.model.ring.live import GRACE_NS, Arrival, Intake, LiveInstrument, Pool
+from qmon.model.ring.live import Arrival, Intake, LiveInstrument
+from qmon.model.ring.pace import INTAKE_NS, StreamPace
+from qmon.model.ring.sizing import chain_limit
 
 MS = 10**6
 
 
-def live(policy, buffers=2, spare=32, rate=100):
-    intake = Intake(Pool([np.zeros(4, np.uint8) for _ in range(buffers + spare)], 1, spare))
-    return intake, LiveInstrument(Ring(buffers), policy, intake, rate)
+class Stream:
+    """Stands for the receiving thread. Each record is its own number, so that blocks can be checked."""
 
+    def __init__(self, policy="drop", buffers=2, spare=32, rate=100, batch=1, declared=True):
+        self.auto, batch = batch == "auto", 1 if batch == "auto" else batch
+        records = (buffers + spare) * batch
+        self.arena = Arena([np.zeros(8 * records, np.uint8)], records, 8)
+        self.intake, self.ring = Intake(self.arena, True), Ring(buffers, chain_limit(buffers, 8) * self.auto)
+        self.instrument = LiveInstrument(self.ring, batch, policy, self.intake, rate if declared else None)
+        self.ledger, self.period_ns = self.ring.ledger, round(1e9 / rate)
+        self.record = self.position = 0
+        self.good = []
 
-def arrive(intake, records, time_ns):
-    for record in records:
-        intake.arrivals.append(Arrival(record, intake.pool, intake.pool.free.popleft(), time_ns, time_ns, 1))
+    def arrive(self, count, time_ns):
+        while count:
+            room = self.arena.freed + self.arena.capacity - self.position
+            kept = min(count, room, self.arena.left_in_piece(self.position))
+            self.arena.view(self.position, kept).view(np.int64)[:] = range(self.record, self.record + kept)
+            where = self.position if kept else None
+            self.intake.arrivals.append(Arrival(self.record, self.arena, where, time_ns, time_ns, kept or count))
+            self.record, self.position, count = (
+                self.record + (kept or count),
+                self.position + kept,
+                count - (kept or count),
+            )
+        self.intake.heard_ns = time_ns
+
+    def serve(self, now_ns, blocks=1):
+        for _ in range(blocks):
+            self.instrument.advance(now_ns)
+            while self.ring.abandoned:
+                self.arena.release((block := self.ring.abandoned.pop()).position, block.count)
+            if block := self.ring.next_ready(now_ns):
+                numbers = self.arena.view(block.position, block.count).view(np.int64)
+                assert numbers.tolist() == list(range(block.record, block.record + block.count))
+                self.ring.take(block)
+                self.arena.release(block.position, block.count)
+                self.good.append(block)
+            assert self.ledger.balanced
+
+    def steady(self, start_ns, end_ns, served=True):
+        for now_ns in range(start_ns, end_ns, self.period_ns):
+            self.arrive(1, now_ns)
+            if served:
+                self.serve(now_ns, 2)
 
 
 def test_a_burst_is_no_overrun():
-    intake, instrument = live("drop")
-    arrive(intake, range(16), 0)
-    for now_ns in range(0, 160 * MS, 9 * MS):
-        instrument.advance(now_ns)
-        if fill := instrument.ring.next_ready(now_ns):
-            instrument.ring.take(fill)
-    assert (instrument.ring.ledger.processed, instrument.ring.ledger.lost) == (16, 0)
+    stream = Stream(spare=128)
+    stream.arrive(100, 0)
+    for now_ns in range(0, 1000 * MS, 9 * MS):
+        stream.serve(now_ns)
+    assert (stream.ledger.processed, stream.ledger.lost) == (100, 0)
 
 
-@pytest.mark.parametrize(("policy", "dropped", "overwritten"), [("drop", 3, 0), ("overwrite", 0, 3), ("wait", 0, 0)])
-def test_records_overrun_once_they_are_late_by_the_streams_own_pace(policy, dropped, overwritten):
-    intake, instrument = live(policy)
-    arrive(intake, range(16), 0)
-    instrument.advance(GRACE_NS + 45 * MS)
-    ledger = instrument.ring.ledger
+@pytest.mark.parametrize(("policy", "dropped", "overwritten"), [("drop", 4, 0), ("overwrite", 0, 4), ("wait", 0, 0)])
+def test_records_overrun_once_they_began_longer_ago_than_the_intake_allows(policy, dropped, overwritten):
+    stream = Stream(policy, spare=64)
+    stream.arrive(16, 0)
+    stream.instrument.advance(INTAKE_NS + 45 * MS)
+    ledger = stream.ledger
     assert (ledger.dropped, ledger.overwritten, ledger.balanced) == (dropped, overwritten, True)
 
 
-def test_a_full_intake_makes_room_at_once():
-    intake, instrument = live("drop", spare=2)
-    arrive(intake, range(4), 0)
-    instrument.advance(1)
-    assert (instrument.ring.ledger.dropped, len(intake.pool.free)) == (1, 1)
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("batch", [1, 4, "auto"])
+@pytest.mark.parametrize(("rate", "spare"), [(100, 512), (2000, 32), (2000, 1024)])
+@pytest.mark.parametrize(("share", "loses"), [(0.8, False), (1.25, True)])
+def test_the_stated_deadline_is_the_true_one(declared, batch, rate, spare, share, loses):
+    stream = Stream(buffers=16, spare=spare, rate=rate, batch=batch, declared=declared)
+    stream.steady(0, start_ns := 200 * stream.period_ns)
+    end_ns = start_ns + round(share * stream.good[-1].deadline_ns / stream.period_ns) * stream.period_ns
+    stream.steady(start_ns, end_ns, served=False)
+    stream.serve(end_ns, 4)
+    stream.steady(end_ns, 2 * end_ns)
+    assert (stream.ledger.lost > 0) == loses
+
+
+def test_a_writer_that_started_early_leaves_one_deadline():
+    stream = Stream(buffers=16, spare=512)
+    stream.arrive(300, 0)
+    stream.steady(10 * MS, 5000 * MS)
+    assert stream.ledger.lost == 0
+    assert stream.good[-1].deadline_ns == 150 * MS + INTAKE_NS
+
+
+def test_a_batch_that_silence_leaves_unfinished_goes_through_within_its_deadline():
+    stream = Stream(buffers=4, spare=2, rate=10_000, batch=256)
+    stream.arrive(100, 0)
+    stream.serve(50 * MS)
+    assert stream.ledger.processed == 0
+    stream.serve(130 * MS)
+    assert stream.ledger.processed == 100
+
+
+def test_a_slow_stream_still_fills_its_batches():
+    stream = Stream(rate=2, batch=4)
+    for now_ns in range(0, 8000 * MS, 50 * MS):
+        if now_ns % (500 * MS) == 0:
+            stream.arrive(1, now_ns)
+        stream.serve(now_ns)
+    assert [block.count for block in stream.good] == [4] * 4
+
+
+@given(
+    st.sampled_from(["drop", "overwrite"]),
+    st.sampled_from([1, 3, "auto"]),
+    st.integers(1, 12),
+    st.lists(st.tuples(st.integers(0, 40), st.integers(0, 400), st.integers(0, 3)), max_size=40),
+)
+def test_every_record_is_counted_once_and_comes_from_its_own_memory(policy, batch, buffers, steps):
+    stream, now_ns = Stream(policy, buffers, spare=9, batch=batch), 0
+    for count, pause_ms, blocks in steps:
+        stream.arrive(count, now_ns := now_ns + pause_ms * MS)
+        stream.serve(now_ns, blocks)
+    stream.intake.finished = True
+    stream.serve(now_ns, 150)
+    assert stream.instrument.exhausted(now_ns)
+    seen = [(block.record, block.count) for block in stream.good] + [loss[:2] for loss in stream.ring.losses]
+    assert sorted(one for first, count in seen for one in range(first, first + count)) == list(range(stream.record))
+    assert stream.arena.freed == stream.position
 
 
 def test_records_stranded_in_the_intake_count_as_aborted():
-    intake, instrument = live("wait")
-    arrive(intake, range(5), 0)
-    instrument.advance(1)
-    instrument.close()
-    instrument.ring.ledger.abort()
-    assert (instrument.ring.ledger.produced, instrument.ring.ledger.aborted) == (5, 5)
+    stream = Stream("wait")
+    stream.arrive(5, 0)
+    stream.instrument.advance(1)
+    stream.instrument.close()
+    stream.ledger.abort()
+    assert (stream.ledger.produced, stream.ledger.aborted) == (5, 5)
+
+
+def test_a_flooded_intake_does_not_keep_a_run_from_ending():
+    stream = Stream("wait", spare=1000)
+    stream.arrive(1000, 0)
+    stream.instrument.stop(0)
+    stream.intake.finished, now_ns = True, 0
+    while stream.ring.waiting or not stream.instrument.exhausted(now_ns):
+        stream.serve(now_ns := now_ns + 100 * MS)
+    stream.instrument.close()
+    assert now_ns < 4000 * MS
+    assert stream.ledger.processed + stream.ledger.aborted == stream.ledger.produced == 1000
+
+
+def test_a_silence_does_not_lengthen_the_measured_period():
+    pace = StreamPace(None)
+    for record in range(1000):
+        pace.see(record + 1, record * 10 * MS + (record >= 900) * 3600_000 * MS, 0)
+    assert pace.period_ns == 10 * MS

@@ -1,0 +1,138 @@
+"""Turning settings into something that can run, or into a refusal before anything is disturbed."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyopencl as cl
+
+from qmon.engine.feeds.producer import Producer, Terms
+from qmon.engine.opencl.devices import Device
+from qmon.engine.opencl.memory import check_memory
+from qmon.engine.pipeline.build import Build
+from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.pipeline import Pipeline
+from qmon.engine.pipeline.result_pool import pool_blocks
+from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Setup
+from qmon.model.plan import Plan, without_uploads
+from qmon.model.ring.sizing import Needs, chain_limit, wanted_buffers
+from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_SLOTS, Settings
+from qmon.model.source import SourceInfo
+from qmon.model.trace import Stage
+from qmon.model.units import format_bytes
+from qmon.workloads.file import Workload, load_workload
+from qmon.workloads.planner import make_plan
+
+_MAX_RUN_STAGES = 32767
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineSpec:
+    """What can be worked out without touching the device."""
+
+    setup: Setup
+    workload: Workload
+    chain_sizes: ChainSizes | None
+    keeps_arena: bool
+    keeps_pipeline: bool
+
+
+def specify(
+    device: Device, producer: Producer, settings: Settings, needs: Needs, running: Build | None = None,
+    reload: bool = False,
+) -> PipelineSpec:  # fmt: skip
+    before, info = running.setup if running else None, producer.source.info
+    known = running is not None and not reload and settings.workload == running.setup.settings.workload
+    workload = running.workload if running and known else load_workload(settings.workload)
+    plan_for = partial(_plan, workload, settings, info, producer.frames, device.names)
+    terms = producer.terms(settings)
+    if settings.batch == AUTO and settings.submit == "pre-armed":
+        raise BadInput("A pre-armed chain cannot know how many records will wait. Set batch to a number, or submit.")
+    buffers = _buffers(settings, terms, needs, producer.record_bytes, plan_for(settings.batch or 1))
+    chain_records = chain_limit(buffers, producer.record_bytes) if settings.batch == AUTO else 0
+    plan = plan_for(chain_records or settings.batch)
+    chain_sizes = ChainSizes(plan_for, chain_records, device.info.kind == "CPU") if chain_records else None
+    stages, first_stage = _numbered(plan, before)
+    setup = Setup(
+        settings, device.info, info, plan, stages, first_stage, producer.record_bytes, terms.rate, terms.policy, 0, 0,
+        ring_buffers=buffers, chain_records=chain_records, can_grow=terms.can_grow,
+    )  # fmt: skip
+    if before and settings.output and setup.result_bytes != before.result_bytes:
+        raise BadInput("That would change the size of the results in the output file. Stop the run first.")
+    setup = producer.fit(setup, needs.measured_rate)
+    setup = replace(
+        setup,
+        host_bytes=setup.input_bytes + plan.result_bytes * pool_blocks(setup),
+        device_bytes=sum(plan.buffers.values()) * setup.workspaces,
+    )
+    keeps_arena = before is not None and _arena_shape(before) == _arena_shape(setup)
+    keeps_pipeline = running is not None and known and running.pipeline.serves(setup)
+    if not (keeps_pipeline and keeps_arena):
+        largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), 0)
+        in_use = before.device_bytes if before and not keeps_pipeline else 0
+        check_memory(device, largest, setup.device_bytes, setup.host_bytes, in_use)
+    return PipelineSpec(setup, workload, chain_sizes, keeps_arena, keeps_pipeline)
+
+
+def _plan(
+    workload: Workload, settings: Settings, info: SourceInfo, frames: int, names: dict[str, int], records: int
+) -> Plan:
+    plan = make_plan(workload, replace(settings, batch=records), info.format, frames, names)
+    return without_uploads(plan) if info.peer else plan
+
+
+def _buffers(settings: Settings, terms: Terms, needs: Needs, record_bytes: int, plan: Plan) -> int:
+    """The size of the ring. `plan` is for one buffer."""
+    batch, is_slots = settings.batch or 1, settings.batch == AUTO
+    most = MAX_SLOTS if is_slots else MAX_BUFFERS
+    if terms.ring_records is not None:
+        return min(most, terms.ring_records // batch)
+    if settings.buffers > most:
+        raise BadInput(f"buffers cannot be above {most:,} with a fixed batch. Lower it, or set batch to auto.")
+    if settings.buffers != AUTO:
+        return settings.buffers
+    # A slot needs only its input. The few workspaces of an automatic batch hold a quarter of the ring each.
+    work_bytes = plan.result_bytes + sum(plan.buffers.values())
+    buffer_bytes = record_bytes * batch + (work_bytes * max(2, settings.queues) // 4 if is_slots else work_bytes)
+    if (affordable := settings.memory_limit // buffer_bytes) < 2:
+        raise BadInput(
+            f"Two buffers take {format_bytes(2 * buffer_bytes)}, which is more than max-memory. "
+            "Raise that, or lower batch or record-size."
+        )
+    wanted = wanted_buffers(needs.stall_ns, terms.rate or needs.measured_rate, batch, record_bytes * is_slots)
+    return min(wanted, affordable, most)
+
+
+def _arena_shape(setup: Setup) -> tuple[object, ...]:
+    return setup.buffers, setup.batch, setup.chain_records, setup.input_bytes, setup.settings.memory
+
+
+def _numbered(plan: Plan, before: Setup | None) -> tuple[tuple[Stage, ...], int]:
+    """The run's stages with this plan's among them, and where those begin."""
+    known = before.stages if before else ()
+    for first in range(len(known) + 1):
+        stages = tuple(Stage(step.name, step.kind, tuple(first + at for at in step.after)) for step in plan.steps)
+        if known[first : first + len(stages)] == stages:
+            return known, first
+    if len(known) + len(stages) > _MAX_RUN_STAGES:
+        raise BadInput("This run has had too many different workloads. Start a new one.")
+    return known + stages, len(known)
+
+
+def build(device: Device, producer: Producer, spec: PipelineSpec, running: Build | None = None) -> Build:
+    setup = spec.setup
+    try:
+        arena = running.arena if running and spec.keeps_arena else producer.allocate(device.queue(), setup)
+        if running and spec.keeps_pipeline:
+            pipeline = running.pipeline
+        else:
+            pipeline = Pipeline(device, setup, spec.chain_sizes, arena.view(0, setup.block_records))
+    except (MemoryError, cl.MemoryError) as error:
+        raise Failure(f"Memory could not be allocated ({error}). Lower buffers, batch or record-size.") from None
+    except cl.LogicError as error:
+        raise BadInput(
+            f"The driver refuses the workload {setup.plan.name} ({error}). Check its sizes and args."
+        ) from None
+    arguments = pipeline.arguments_for(setup.plan) if spec.keeps_pipeline else pipeline.arguments
+    setup = replace(setup, pinned_upload_ns=pipeline.pinned_upload_ns)
+    return Build(setup, spec.workload, arena, pipeline, arguments, spec.chain_sizes)

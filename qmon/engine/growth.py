@@ -1,0 +1,69 @@
+"""When a run needs a longer ring or a larger intake than it started with."""
+
+from dataclasses import replace
+
+from qmon.engine.feeds.producer import Producer
+from qmon.model.messages import Report, Setup
+from qmon.model.ring.live import LiveInstrument
+from qmon.model.ring.sizing import Needs, StallWatch, stall_to_survive
+from qmon.model.settings import AUTO
+from qmon.model.units import format_bytes, format_ns, format_rate
+
+_MEASURED_NS = 300_000_000  # before a stream's rate is believed
+_FASTER = 1.25
+_STALL = "A stall"
+
+
+class Growth:
+    """Reads each report and keeps the run's `needs`. The reconfigurer turns those into memory."""
+
+    def __init__(self, producer: Producer) -> None:
+        self.needs = Needs()
+        self._producer = producer
+        self._stalls = StallWatch()
+        self._lost = 0
+        self._at_limit = False
+
+    def review(self, report: Report, setup: Setup) -> str | None:
+        """The reason, if the needs have risen."""
+        instrument, lost = self._producer.instrument, report.totals.ledger.lost
+        overran, self._lost = lost > self._lost, lost
+        pace = instrument.pace if isinstance(instrument, LiveInstrument) else None
+        is_auto = setup.settings.buffers == AUTO
+        if self._at_limit or not (is_auto or pace) or not setup.can_grow:
+            return None
+        if is_auto and (latency_ns := self._stalls.see(report.fills, overran, report.time_ns)):
+            period_ns = pace.period_ns * setup.batch if pace else setup.period_ns
+            self.needs = replace(self.needs, stall_ns=stall_to_survive(setup.buffers * period_ns, latency_ns))
+            return f"{_STALL} held records up for {format_ns(latency_ns)}, more than half of the deadline."
+        # A stream that is held delivers at the pipeline's rate, which says nothing of its own.
+        if pace and setup.rate is None and setup.policy != "wait" and pace.measured_ns > _MEASURED_NS:
+            rate = 1e9 / pace.period_ns
+            if rate > _FASTER * (self.needs.measured_rate or 0) and (report.intake_share or 0) < 0.5:
+                self.needs = replace(self.needs, measured_rate=rate)
+                return f"The stream delivers {format_rate(rate)} records/s."
+        return None
+
+    @staticmethod
+    def is_worth(before: Setup, after: Setup) -> bool:
+        return after.buffers > before.buffers or after.intake_records > _FASTER * before.intake_records
+
+    def outcome(self, reason: str, before: Setup, after: Setup) -> str | None:
+        """The line for the log."""
+        if after.buffers > before.buffers:
+            return f"{reason} The ring has grown from {before.buffers:,} to {after.buffers:,} buffers."
+        if after.intake_records > before.intake_records:
+            return f"{reason} The intake has grown to {format_bytes(after.intake_records * after.record_bytes)}."
+        if not reason.startswith(_STALL):
+            return None
+        self.give_up()
+        limit = format_bytes(before.settings.memory_limit)
+        return f"{reason} The ring is at its limit of {before.buffers:,} buffers, with max-memory at {limit}."
+
+    def give_up(self) -> None:
+        """Ask for nothing more until the settings change."""
+        self._at_limit = True
+
+    def forget(self) -> None:
+        """The pipeline has changed."""
+        self._stalls, self._at_limit = StallWatch(), False

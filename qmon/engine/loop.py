@@ -1,0 +1,89 @@
+"""The scheduling thread's loop: advance the instrument, step the scheduler, and report in between."""
+
+import os
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from time import perf_counter_ns, sleep
+
+from qmon.engine.collector import Collector
+from qmon.engine.feeds.producer import Producer
+from qmon.engine.reconfigurer import Reconfigurer
+from qmon.engine.reporter import REPORT_NS, Reporter
+from qmon.engine.scheduler import Scheduler
+from qmon.engine.waiting import yield_interpreter
+from qmon.model.messages import Request
+from qmon.model.trace import NONE, Activity
+
+_STALL_NS = 1_000_000
+_LONGEST_NAP_NS = 1_000_000
+_SHORTEST_NAP_NS = 20_000
+_OVERSLEEP_NS = 80_000
+_SPIN_BELOW_NS = 20_000_000  # of deadline
+_SPIN_ABOVE_CHAINS = 10  # between two reports
+
+
+class Loop:
+    def __init__(
+        self, producer: Producer, scheduler: Scheduler, reconfigurer: Reconfigurer, reporter: Reporter,
+        collector: Collector,
+    ) -> None:  # fmt: skip
+        self._producer = producer
+        self._scheduler = scheduler
+        self._reconfigurer = reconfigurer
+        self._reporter = reporter
+        self._collector = collector
+        self._started = 0  # chains, by the last report
+
+    def run(self, requests: SimpleQueue[Request | None], obey: Callable[[Request | None, int], None]) -> None:
+        """Returns once the source has ended and the ring has drained."""
+        instrument, scheduler = self._producer.instrument, self._scheduler
+        reconfigurer, collector = self._reconfigurer, self._collector
+        advance, step, ring, epoch_ns = instrument.advance, scheduler.step, instrument.ring, collector.epoch_ns
+        chores: Iterator[int] = self._reporter.chores()
+        report_ns, awake_ns, spins = REPORT_NS, NONE, self._may_spin()
+        while (early_ns := epoch_ns - perf_counter_ns()) > 0:
+            sleep(max(0, early_ns - _LONGEST_NAP_NS) / 1e9)
+        while True:
+            now_ns = perf_counter_ns() - epoch_ns
+            if awake_ns != NONE and now_ns - awake_ns > _STALL_NS:
+                collector.span(Activity.STALL, awake_ns, now_ns)
+            advance(now_ns)
+            if not requests.empty():
+                obey(requests.get(), now_ns)
+            if reconfigurer.busy:
+                reconfigurer.step(now_ns)
+            awake_ns = NONE
+            worked = step(now_ns)
+            # A report waits a little for a moment when no record needs the host.
+            if now_ns >= report_ns + (REPORT_NS // 4 if worked else 0):
+                start_ns = perf_counter_ns() - epoch_ns
+                if report_ns := next(chores):
+                    spins = self._may_spin()
+                collector.span(Activity.REPORT, start_ns, perf_counter_ns() - epoch_ns)
+            elif not worked:
+                if not (scheduler.chains or ring.waiting or reconfigurer.busy) and instrument.exhausted(now_ns):
+                    return
+                awake_ns = now_ns
+                if spins and not reconfigurer.busy:
+                    yield_interpreter()
+                elif nap_ns := self._nap_ns(now_ns):
+                    awake_ns += nap_ns
+                    self._producer.doorbell.wait(nap_ns)
+
+    def _may_spin(self) -> bool:
+        """Waking from a sleep can take a millisecond, but spinning starves a CPU device or a window in this process."""
+        setup = self._scheduler.build.setup
+        chains, self._started = self._scheduler.started - self._started, self._scheduler.started
+        spare_core = setup.device.kind != "CPU" and (os.cpu_count() or 1) >= 4 and setup.settings.engine != "thread"
+        urgent = chains > _SPIN_ABOVE_CHAINS or (setup.rate is not None and (setup.deadline_ns or 0) < _SPIN_BELOW_NS)
+        return spare_core and urgent and setup.settings.threads == "single"
+
+    def _nap_ns(self, now_ns: int) -> int:
+        nap_ns = _LONGEST_NAP_NS
+        if chain := self._scheduler.waiting_for_device():
+            # Look often at a young chain, so that the delay stays a small share of its time.
+            age_ns = now_ns - max(chain.since_ns, self._collector.processed_at_ns)
+            nap_ns = min(nap_ns, max(_SHORTEST_NAP_NS, age_ns // 16))
+        elif self._producer.instrument.ring.waiting:  # for a result block
+            nap_ns //= 10
+        return max(0, min(nap_ns, self._producer.instrument.next_event_ns(now_ns) - now_ns - _OVERSLEEP_NS))

@@ -1,0 +1,22 @@
+"""Everything that the scheduler needs to run one set of settings."""
+
+from dataclasses import dataclass
+
+from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.pipeline import Pipeline
+from qmon.engine.pipeline.workspace import Arguments
+from qmon.model.messages import Setup
+from qmon.model.ring.arena import Arena
+from qmon.workloads.file import Workload
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """A change of settings makes a new one, which shares with the old what it can."""
+
+    setup: Setup
+    workload: Workload
+    arena: Arena  # the input's memory
+    pipeline: Pipeline
+    arguments: Arguments
+    chain_sizes: ChainSizes | None  # under an automatic batch

@@ -1,0 +1,76 @@
+"""The host memory that results are downloaded into, and that sinks read them from."""
+
+from collections import deque
+
+import numpy as np
+import pyopencl as cl
+
+from qmon.engine.opencl.memory import host_blocks, new_arena
+from qmon.model.messages import Setup
+from qmon.model.ring.buffers import Block
+from qmon.model.samples import Bytes
+from qmon.model.sink import ResultBlock
+
+_OUTPUT_BYTES = 64 << 20  # so that a slow disk does not hold the ring at once
+_OUTPUT_BLOCKS = 16384
+
+
+def _row_bytes(setup: Setup) -> list[int]:
+    return [step.nbytes // setup.block_records for step in setup.plan.steps if step.kind == "download"]
+
+
+def pool_blocks(setup: Setup) -> int:
+    """How many full blocks of results the pool has room for."""
+    blocks = setup.workspaces + 2 * bool(setup.chain_records)  # blocks that vary leave the ends of pieces unused
+    if setup.settings.output:
+        blocks += max(2, min(_OUTPUT_BLOCKS, -(-_OUTPUT_BYTES // setup.plan.result_bytes)))
+    return blocks
+
+
+class ResultPool:
+    """Lends memory in a circle, and takes it back in the same order once its last user has released it."""
+
+    def __init__(self, queue: cl.CommandQueue, setup: Setup) -> None:
+        self._queue, self._row_bytes = queue, _row_bytes(setup)
+        self._pinned, self._anew = setup.settings.memory == "pinned", setup.settings.allocate == "per-record"
+        self._block_records, self._varies = setup.block_records, bool(setup.chain_records)
+        self._lent: deque[ResultBlock] = deque()
+        self._most_lent = setup.workspaces + _OUTPUT_BLOCKS
+        self._position = 0
+        self._pieces: list[list[Bytes]] = []  # each with the rows of each download
+        records = pool_blocks(setup) * setup.block_records
+        self._capacity = self._piece_records = records
+        if self._row_bytes and not self._anew:
+            arena = new_arena(queue, sum(self._row_bytes), records, setup.block_records, self._pinned)
+            self._capacity, self._piece_records = arena.capacity, arena.piece_records
+            self._pieces = [self._parts(piece, arena.piece_records) for piece in arena.pieces]
+        self._most_in_use = self._capacity - (1 + self._varies) * setup.block_records
+
+    def _parts(self, memory: Bytes, records: int) -> list[Bytes]:
+        edges = np.cumsum(self._row_bytes[:-1], dtype=np.int64) * records
+        return [part.reshape(records, -1) for part in np.split(memory, edges)]
+
+    def has_room(self) -> bool:
+        lent = self._lent
+        while lent and not lent[0].users:
+            lent.popleft()
+        return not lent or (self._position - lent[0].position <= self._most_in_use and len(lent) < self._most_lent)
+
+    def lend(self, block: Block, records: int) -> ResultBlock:
+        piece, first = divmod(self._position % self._capacity, self._piece_records)
+        if first + records > self._piece_records:
+            self._position += self._piece_records - first
+            return self.lend(block, records)
+        parts = (
+            [rows[first : first + records] for rows in self._pieces[piece]] if self._pieces else self.scratch(records)
+        )
+        self._lent.append(result := ResultBlock(block, parts, self._position))
+        self._position += records if self._varies else self._block_records
+        return result
+
+    def scratch(self, records: int) -> list[Bytes]:
+        """Memory for results that is not lent: the pool's own before its first loan, or else new."""
+        if self._pieces:
+            return [rows[:records] for rows in self._pieces[0]]
+        blocks = (host_blocks(self._queue, records * nbytes, 1, self._pinned)[0] for nbytes in self._row_bytes)
+        return [block.reshape(records, -1) for block in blocks]

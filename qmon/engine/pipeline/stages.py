@@ -1,0 +1,59 @@
+"""The stages of a workload, each of which enqueues its command for the records of one chain."""
+
+from abc import ABC, abstractmethod
+
+import pyopencl as cl
+
+from qmon.model.plan import Step
+from qmon.model.samples import Bytes
+
+# `enqueue_copy` spends longer finding out which of these to call than the driver spends in them.
+_write, _read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
+_launch = cl.enqueue_nd_range_kernel
+
+Events = list[cl.Event] | None
+DeviceMemory = dict[str, cl.Buffer]  # by the workload's names
+
+
+class Stage(ABC):
+    """One step of a plan, tied to its queue and to the device memory of one workspace."""
+
+    def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool) -> None:
+        self.queue = queue
+        self.after = step.after  # the earlier stages whose events it must wait for
+        self.is_root = not step.after
+        self.ends_run = True  # the next stage goes to another queue, or there is none
+        self._target = step.target
+        self._blocking = blocking
+
+    @abstractmethod
+    def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
+        """`data` holds the chain's records, and `results` has room for theirs."""
+
+
+class Upload(Stage):
+    def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
+        return _write(self.queue, memory[self._target], data, 0, after, self._blocking)
+
+
+class Download(Stage):
+    def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool, part: int) -> None:
+        super().__init__(step, queue, blocking)
+        self._part = part
+
+    def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
+        return _read(self.queue, memory[self._target], results[self._part], 0, after, self._blocking)
+
+
+class Launch(Stage):
+    def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool, kernel: cl.Kernel) -> None:
+        super().__init__(step, queue, blocking)
+        self.kernel = kernel
+        self.global_size = step.global_size
+        self.local_size = step.local_size or None
+
+    def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
+        event = _launch(self.queue, self.kernel, self.global_size, self.local_size, None, after)
+        if self._blocking:
+            event.wait()
+        return event

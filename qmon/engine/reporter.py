@@ -1,0 +1,106 @@
+"""What the engine does about 33 times a second: look for hangs, keep the clocks together, and publish a report."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from time import perf_counter_ns
+
+from qmon.engine.collector import Collector
+from qmon.engine.feeds.producer import Producer
+from qmon.engine.opencl.devices import hung
+from qmon.engine.scheduler import Scheduler
+from qmon.engine.waiting import Watchdog
+from qmon.model.messages import Message, Notice, Report
+from qmon.model.sink import Sink
+from qmon.model.units import format_ns
+
+REPORT_NS = 30_000_000
+_QUIET_NS = 2_000_000_000
+
+
+class Reporter:
+    """It works in short steps on the scheduling thread, so that no record waits long for it."""
+
+    def __init__(
+        self, producer: Producer, scheduler: Scheduler, sinks: list[Sink], collector: Collector,
+        send: Callable[[Message], None], review: Callable[[Report], None],
+    ) -> None:  # fmt: skip
+        self._producer = producer
+        self._scheduler = scheduler
+        self._sinks = sinks
+        self._collector = collector
+        self._send = send
+        self._review = review
+        self._publishing: Iterator[None] = iter(())
+        self._watchdog = Watchdog()
+        self._quiet_ns = 0
+        self._last = Report()
+
+    def chores(self) -> Iterator[int]:
+        """Yields when the next step is due, which is 0 in the middle of a report."""
+        last_ns = 0
+        while True:
+            now_ns = perf_counter_ns() - self._collector.epoch_ns
+            self._watch(min(now_ns - last_ns, 3 * REPORT_NS))
+            self._collector.clock.update()
+            yield 0
+            self._publishing = self._publish()
+            for _ in self._publishing:
+                yield 0
+            last_ns = now_ns
+            yield now_ns + REPORT_NS - now_ns % REPORT_NS
+
+    def publish_the_rest(self) -> None:
+        for _ in itertools.chain(self._publishing, self._publish(last=True)):
+            pass
+
+    def publish_again(self) -> None:
+        """The last counts, with what the sinks have to tell now that they are closed."""
+        time_ns = self._last.time_ns
+        self._send_with_sinks(Report(time_ns, time_ns, time_ns, self._last.totals))
+
+    def _send_with_sinks(self, report: Report) -> None:
+        self._last = report
+        for sink in self._sinks:
+            report = sink.add_to(report)
+        self._send(report)
+
+    def _watch(self, ran_ns: int) -> None:
+        chain, setup = self._scheduler.waiting_for_device(), self._scheduler.build.setup
+        self._producer.watch(ran_ns, setup.settings.hang_timeout)
+        for sink in self._sinks:
+            sink.check()
+        if (stuck_s := self._watchdog.pending_s(chain and chain.block, ran_ns)) > setup.patience_s:
+            raise hung(stuck_s)
+
+    def _publish(self, last: bool = False) -> Iterator[None]:
+        scheduler, setup = self._scheduler, self._scheduler.build.setup
+        for text in self._producer.source.news():
+            self._send(Notice(text))
+        settled_ns = now_ns = perf_counter_ns() - self._collector.epoch_ns
+        if scheduler.chains and not last:
+            settled_ns = min(now_ns, scheduler.chains[0].since_ns)
+        used = None if last else self._oldest_used(now_ns)
+        report = yield from self._collector.report(now_ns, settled_ns, setup)
+        report = replace(report, totals=self._producer.add_to(report.totals), oldest_used=used)
+        self._send_with_sinks(report)
+        if not last:
+            self._tell_of_silence(report, setup.period_ns)
+            yield
+            self._review(report)
+
+    def _oldest_used(self, now_ns: int) -> float | None:
+        chains, waiting = self._scheduler.chains, self._producer.instrument.ring.waiting
+        oldest = chains[0].block if chains else waiting[0] if waiting else None
+        if oldest is None or oldest.deadline_ns <= 0 or oldest.begin_ns < self._scheduler.disturbed_until_ns:
+            return None
+        return max(0, now_ns - oldest.complete_ns) / oldest.deadline_ns
+
+    def _tell_of_silence(self, report: Report, period_ns: float) -> None:
+        """Not of the wait for a first record, nor of a pause that is no longer than a buffer takes."""
+        is_quiet = report.silent_ns > max(_QUIET_NS, 2 * period_ns) and report.totals.ledger.produced > 0
+        if is_quiet and not self._quiet_ns:
+            self._send(Notice("The sender has gone quiet."))
+        elif self._quiet_ns and not is_quiet:
+            self._send(Notice(f"The sender is back after {format_ns(self._quiet_ns)}."))
+        self._quiet_ns = report.silent_ns * is_quiet
