@@ -1,11 +1,13 @@
 """What the engine needs from a ring in shared memory that another program fills."""
 
 from abc import abstractmethod
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.errors import Failure
 from qmon.model.samples import Bytes
 from qmon.model.source import Source
 
@@ -25,12 +27,24 @@ class Span:
         return len(self.published_ns)
 
 
+class RingReplaced(Failure):
+    """The writer came back with another ring. What the old one held is sound."""
+
+
 class SharedRing(Source):
     """The writer's slots are lent to the engine in order, and it gives them back in order. One thread does both."""
 
     records: Bytes  # all slots, one after another; it starts on a page, and is padded to whole pages
     slots: int
-    record_bytes: int
+
+    def __init__(self) -> None:
+        self._notices: deque[str] = deque()
+
+    def tell(self, text: str) -> None:
+        self._notices.append(text)
+
+    def news(self) -> list[str]:
+        return [self._notices.popleft() for _ in range(len(self._notices))]
 
     @abstractmethod
     def start(self) -> int:
@@ -40,8 +54,7 @@ class SharedRing(Source):
     def take(self) -> list[Span]:
         """What has been published or dropped since the last call, without waiting.
 
-        After the last record it raises EOFError, or Failure if the writer came back with another format.
-        It raises Failure at once if the ring is damaged.
+        After the last record it raises EOFError or RingReplaced. It raises Failure at once if the ring is damaged.
         """
 
     @abstractmethod

@@ -4,7 +4,6 @@ import itertools
 import os
 import sys
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
@@ -16,8 +15,9 @@ from qmon import ring
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.shared_ring import SharedRing, Span
+from qmon.model.shared_ring import RingReplaced, SharedRing, Span
 from qmon.model.source import SourceInfo
+from qmon.model.units import format_bytes
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
 
@@ -34,15 +34,17 @@ class RingReader(SharedRing):
     """
 
     def __init__(self, settings: Settings, clock: Callable[[], int] = time.perf_counter_ns) -> None:
+        super().__init__()
         self._settings, self._name, self._clock = settings, settings.source, clock
         try:
             self._path = ring.path_of(self._name.removeprefix("shm:"))
         except ValueError as error:
             raise BadInput(f"Cannot open the source: {error}.") from None
-        self._notices: deque[str] = deque()
         self._barrier = ring.Barrier()
         self._mapped = self._closed = False
         self._file = self._join()
+        if not self._mapped:
+            self.tell(f"Waiting for a program to write to {self._name}.")
 
     def _join(self) -> ring.RingFile:
         while True:
@@ -82,7 +84,7 @@ class RingReader(SharedRing):
         self._layout, self._description, self._header = layout, file.description(), memory[: ring.DESCRIPTION_BYTES]
         self._labels = np.ndarray((layout.slots, ring.LABEL_WORDS), np.int64, memory, 8 * ring.LABELS)
         self.records = np.frombuffer(memory, np.uint8, offset=layout.records_offset)
-        self.slots, self.record_bytes, self._total_bytes = layout.slots, layout.record_bytes, layout.total_bytes
+        self.slots, self._total_bytes = layout.slots, layout.total_bytes
         self.info = _describe(self._settings, layout)
         self._mapped = True
 
@@ -132,7 +134,7 @@ class RingReader(SharedRing):
         self._drops_excused = self._words[ring.DROPPED]
         self._file.lock(ring.READY_LOCK, timeout_s=1)
         if self._drops_excused:
-            self._notices.append(
+            self.tell(
                 f"The writer of {self._name} dropped {self._drops_excused:,} record(s) before qmon was ready. "
                 "They are not counted as lost."
             )
@@ -165,18 +167,18 @@ class RingReader(SharedRing):
         closed = self._words[ring.CLOSED]
         if not self._writer_is_gone and (self._settings.loop or not closed):
             what = "closed it" if closed else "has gone without closing it"
-            self._notices.append(f"The writer of {self._name} {what}. qmon waits for the next one.")
+            self.tell(f"The writer of {self._name} {what}. qmon waits for the next one.")
         self._writer_is_gone = True
 
-    def _replacement(self) -> Failure:
+    def _replacement(self) -> RingReplaced:
         try:
             with self._path.open("rb") as file:
                 layout = ring.Layout.unpack(file.read(ring.DESCRIPTION_BYTES))
         except (OSError, ValueError):
             layout = self._layout
         if layout == self._layout:
-            return Failure(f"The ring {self._name} was removed, or made anew in another format. Start a new run.")
-        return Failure(
+            return RingReplaced(f"The ring {self._name} was removed, or made anew in another format. Start a new run.")
+        return RingReplaced(
             f"The writer of {self._name} came back with another format: {_in_words(layout)}, "
             f"after {_in_words(self._layout)}. Start a new run."
         )
@@ -213,7 +215,7 @@ class RingReader(SharedRing):
         lost = self._count_drops(drops)
         restarted = self._writer not in (None, writer)
         if restarted:
-            self._notices.append(f"A new writer fills {self._name}. The gap before its first record is marked.")
+            self.tell(f"A new writer fills {self._name}. The gap before its first record is marked.")
         after_gap = restarted or (self._gap_pending and self._writer is not None)
         span = Span(self._position, labels[:, _CLAIMED], labels[:, _PUBLISHED], lost, after_gap)
         self._position += len(labels)
@@ -247,9 +249,6 @@ class RingReader(SharedRing):
     def _damaged(self, reason: str) -> NoReturn:
         raise Failure(self._refusal(reason))
 
-    def news(self) -> list[str]:
-        return [self._notices.popleft() for _ in range(len(self._notices))]
-
     def close(self) -> None:
         if not self._closed:
             self._closed = True
@@ -280,7 +279,12 @@ def _in_words(layout: ring.Layout) -> str:
 def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
     own = SampleFormat(layout.dtype, layout.channels)
     info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None)
-    return replace(info, record_frames=layout.record_bytes // own.frame_bytes, shape=layout.shape)
+    notices, usual = info.notices, Settings()
+    if settings.record_size not in (usual.record_size, layout.record_bytes):
+        notices += (f"{info.name} has records of {format_bytes(layout.record_bytes)}, so record-size is ignored.",)
+    if settings.buffers not in (usual.buffers, layout.slots):
+        notices += (f"The {layout.slots:,} slots of {info.name} are the ring, so buffers is ignored.",)
+    return replace(info, record_frames=layout.record_bytes // own.frame_bytes, shape=layout.shape, notices=notices)
 
 
 def open_source(settings: Settings) -> RingReader:

@@ -108,7 +108,8 @@ class Reader(RingReader):
         return story
 
     def value(self, position):
-        [value] = set(self.records[position % self.slots * self.record_bytes :][: self.record_bytes].tolist())
+        record_bytes = self.info.record_frames * self.info.format.frame_bytes
+        [value] = set(self.records[position % self.slots * record_bytes :][:record_bytes].tolist())
         return value
 
 

@@ -1,0 +1,53 @@
+"""Making another program's memory as fast to upload from as the driver's own."""
+
+from time import perf_counter_ns
+
+import numpy as np
+import pyopencl as cl
+
+from qmon.engine.opencl.memory import host_blocks
+from qmon.model.samples import Bytes
+from qmon.model.units import format_byte_rate
+
+_PROBE_BYTES = 16 << 20
+_PROBES = 5
+_SLOWER = 2  # pageable uploads take four to ten times as long
+
+
+class CannotPin(Exception):
+    """Its text is the reason."""
+
+
+def pin(queue: cl.CommandQueue, memory: Bytes) -> Bytes:
+    """The same memory, pinned for as long as any view of the result lives.
+
+    The wrap exists only to pin. Upload from the array: NVIDIA serves a copy from the wrap itself out of a stale copy
+    on the card. It must be READ_ONLY, and the only wrap of this memory, or uploads stay slow.
+    """
+    try:
+        wrap = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+        mapped: Bytes = cl.enqueue_map_buffer(queue, wrap, cl.map_flags.READ, 0, memory.shape, np.uint8)[0]
+    except cl.Error as error:
+        raise CannotPin(str(error)) from None
+    if mapped.ctypes.data != memory.ctypes.data:
+        raise CannotPin("it maps a copy instead")
+    if not queue.device.type & cl.device_type.CPU:  # whose uploads are plain copies from any memory
+        _check_speed(queue, mapped[:_PROBE_BYTES])
+    return mapped
+
+
+def _check_speed(queue: cl.CommandQueue, memory: Bytes) -> None:
+    """A driver that has not pinned the memory does not say so."""
+    [pinned] = host_blocks(queue, len(memory), 1, pinned=True)
+    target = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, len(memory))
+
+    def upload_ns(source: Bytes) -> int:
+        start_ns = perf_counter_ns()
+        cl.enqueue_copy(queue, target, source)
+        queue.finish()
+        return perf_counter_ns() - start_ns
+
+    shared_ns, pinned_ns = np.min([(upload_ns(memory), upload_ns(pinned)) for _ in range(_PROBES)], axis=0)
+    if shared_ns > _SLOWER * pinned_ns:
+        slow, fast = (format_byte_rate(1e9 * len(memory) / time_ns) for time_ns in (shared_ns, pinned_ns))
+        raise CannotPin(f"uploads from it ran at {slow}, against {fast} from pinned memory")

@@ -1,0 +1,196 @@
+"""A ring in shared memory, whose slots are uploaded from where their writer filled them."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+
+from qmon.engine.feeds.live import LiveProducer
+from qmon.engine.feeds.producer import Terms
+from qmon.engine.feeds.shared_pinning import CannotPin, pin
+from qmon.engine.opencl.memory import host_blocks
+from qmon.engine.pipeline.build import Build
+from qmon.engine.waiting import Doorbell
+from qmon.model.errors import BadInput
+from qmon.model.messages import Setup
+from qmon.model.ring.arena import Arena
+from qmon.model.ring.buffers import Block
+from qmon.model.ring.live import Arrival, Intake
+from qmon.model.samples import Bytes
+from qmon.model.settings import AUTO, Settings
+from qmon.model.shared_ring import RingReplaced, SharedRing, Span
+from qmon.model.units import counted
+
+_LEAST_BUFFERS = 4
+_COPY_BYTES = 2 << 20  # for one thread at a time
+_INLINE_BYTES = 64 << 10  # are copied sooner than a thread wakes
+_MOST_THREADS = 14
+
+
+class PolledIntake(Intake):
+    """Looking at the ring costs a few microseconds, so the scheduling thread does it and no thread has to wake."""
+
+    receive: Callable[[], None] | None = None  # None once the producer is closed, which ends a reference cycle
+
+    def poll(self, now_ns: int) -> None:
+        if self.receive is not None and not self.finished:
+            self.receive()
+
+
+class Mirror:
+    """A pinned twin of the ring, for a driver that cannot pin the ring itself. Threads copy each slot to its twin."""
+
+    def __init__(self, queue: cl.CommandQueue, shared: Bytes, doorbell: Doorbell) -> None:
+        self.threads = max(2, min(_MOST_THREADS, (os.cpu_count() or 1) - 2))
+        [self.memory] = host_blocks(queue, len(shared), 1, pinned=True)
+        self._shared, self._doorbell = shared, doorbell
+        self._pool = ThreadPoolExecutor(self.threads, "qmon copy")
+
+    def copy(self, start: int, end: int) -> list[Future[None]]:
+        """Begin to copy those bytes. They are there once all that this returns is done."""
+        if end - start <= _INLINE_BYTES:
+            self._copy(start, end)
+            return []
+        copies = [
+            self._pool.submit(self._copy, at, min(end, at + _COPY_BYTES)) for at in range(start, end, _COPY_BYTES)
+        ]
+        for copy in copies:
+            copy.add_done_callback(lambda _: self._doorbell.ring())
+        return copies
+
+    def _copy(self, start: int, end: int) -> None:
+        self.memory[start:end] = self._shared[start:end]
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+class SharedRingProducer(LiveProducer):
+    """The writer's slots are the arena, for the whole run. The writer does its own dropping, and the ledger follows."""
+
+    source: SharedRing
+
+    def __init__(self, source: SharedRing, settings: Settings) -> None:
+        super().__init__(source, settings)
+        self._memory_kind = settings.memory
+        self._slots: Arena | None = None
+        self._mirror: Mirror | None = None
+        self._coming: deque[tuple[Arrival, list[Future[None]]]] = deque()  # each with the copies that it waits for
+        self._position: int | None = None  # of the next record, once the ring has been started
+        self._last_ns = 0  # when the last record was published or dropped
+        self._ended = False
+        self._pre_armed = False
+
+    def terms(self, settings: Settings) -> Terms:
+        name, slots = self.source.info.name, self.source.slots
+        if settings.on_overrun in ("wait", "overwrite"):
+            raise BadInput(
+                f"The writer of {name} never waits, and fills only free slots. Set on-overrun to drop or stop."
+            )
+        if settings.batch > slots:
+            raise BadInput(f"{name} has {counted(slots, 'slot')}, which is less than a batch. Lower batch.")
+        if settings.memory != self._memory_kind:
+            raise BadInput("memory cannot change during a run from a shared ring. Start a new one.")
+        if settings.batch != AUTO:  # each buffer takes device memory; records in the other slots wait for one
+            slots = min(slots, max(_LEAST_BUFFERS * settings.batch, settings.memory_limit // self.record_bytes))
+        return Terms(self._declared_rate, settings.on_overrun or "drop", ring_records=slots, can_grow=False)
+
+    def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
+        return replace(setup, intake_records=self.source.slots - setup.ring_records)
+
+    def allocate(self, queue: cl.CommandQueue, setup: Setup) -> Arena:
+        if self._slots is None:
+            memory = self._pinned(queue) if self._memory_kind == "pinned" else self.source.records
+            self._slots = Arena([memory[: self.source.slots * self.record_bytes]], self.source.slots, self.record_bytes)
+        return self._slots
+
+    def _pinned(self, queue: cl.CommandQueue) -> Bytes:
+        ring = self.source
+        try:
+            return pin(queue, ring.records)
+        except CannotPin as error:
+            refusal = f"The driver cannot pin {ring.info.name} ({error})"
+        try:
+            self._mirror = Mirror(queue, ring.records, self.doorbell)
+        except cl.Error:
+            ring.tell(f"{refusal}, nor as much memory of its own. Uploads are slow: give the ring fewer slots.")
+            return ring.records
+        ring.tell(f"{refusal}, so {self._mirror.threads} threads copy each record into pinned memory.")
+        return self._mirror.memory
+
+    def _open_intake(self, build: Build) -> Intake:
+        self._polled = PolledIntake(build.arena, is_own=False)
+        self._polled.receive = self._receive
+        return self._polled
+
+    def resume(self, build: Build) -> None:
+        self._pre_armed = build.setup.settings.submit == "pre-armed"
+        super().resume(build)
+
+    def _receive(self) -> None:
+        intake, coming = self._intake, self._coming
+        if self._position is None:  # only now will a record be served at once
+            self._position = self._arena.freed = self.source.start()
+        if not self._ended:
+            self._take()
+        while coming and all(copy.done() for copy in coming[0][1]):
+            intake.arrivals.append(coming.popleft()[0])
+        intake.finished = self._ended and not coming
+        intake.filling = None
+        if self._pre_armed and not (self._ended or coming):
+            intake.filling = Arrival(self._record, self._arena, self._position, self._last_ns)
+
+    def _take(self) -> None:
+        try:
+            spans = self.source.take()
+        except EOFError:
+            spans, self._ended = [], True
+        except RingReplaced as error:  # the records that came before are sound
+            spans, self._ended, self.instrument.error = [], True, error
+        for span in spans:
+            if not self._ended:
+                self._add(span)
+        self._ended |= self._intake.stopping
+
+    def _add(self, span: Span) -> None:
+        now_ns = self._intake.heard_ns = self._now_ns()
+        begin_ns = self._on_run_clock(span.claimed_ns.item(0), now_ns) if span.count else now_ns
+        if dropped := min(span.dropped, self._limit - self._record):
+            self._queue(Arrival(self._record, self._arena, None, self._last_ns, begin_ns, dropped), [])
+            self._ended = self.instrument.policy == "stop"
+        if not self._ended and (count := min(span.count, self._limit - self._record)):
+            complete_ns = max(begin_ns, self._on_run_clock(span.published_ns.item(count - 1), now_ns))
+            arrival = Arrival(self._record, self._arena, span.position, begin_ns, complete_ns, count)
+            if count > 1:
+                arrival.times_ns = np.minimum(np.maximum(span.published_ns - self._epoch_ns, begin_ns), complete_ns)
+            if span.after_gap:
+                arrival.holed = (self._record,)
+                self.instrument.pace.restart()
+            start = span.position % self.source.slots * self.record_bytes
+            self._queue(arrival, self._mirror.copy(start, start + count * self.record_bytes) if self._mirror else [])
+            self._position = span.position + count
+        self._ended |= self._record >= self._limit
+
+    def _on_run_clock(self, writer_ns: int, now_ns: int) -> int:
+        """Records that waited in the ring before the run count as having come at its start."""
+        return min(max(writer_ns - self._epoch_ns, self._last_ns), now_ns)
+
+    def _queue(self, arrival: Arrival, copies: list[Future[None]]) -> None:
+        self._coming.append((arrival, copies))
+        self._record += arrival.count
+        self._last_ns = arrival.complete_ns
+
+    def release(self, block: Block) -> None:
+        super().release(block)
+        self.source.release(self._arena.freed)
+
+    def close(self) -> None:
+        self._polled.receive = None
+        if self._mirror is not None:
+            self._mirror.close()
+        self._intake.arrivals.extend(arrival for arrival, _ in self._coming)
+        super().close()
