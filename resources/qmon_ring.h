@@ -12,9 +12,8 @@
  *     ...
  *     qmon_ring_close(&ring);
  *
- * C99 or C++, on 64-bit Linux, macOS or Windows, with nothing to link. Under a strict -std=c99 or -std=c11, include it
- * before any system header. Use a ring from one thread at a time. qmon's docs/shared-ring.md gives the layout and the
- * protocol. Names that end in an underscore are private.
+ * C99 or C++, on 64-bit Linux, macOS or Windows, with nothing to link. Use a ring from one thread at a time.
+ * qmon's docs/shared-ring.md gives the layout and the protocol. Names that end in an underscore are private.
  */
 #ifndef QMON_RING_H
 #define QMON_RING_H
@@ -39,6 +38,26 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#endif
+
+/* Under a strict -std=c99 or -std=c11, a system header that was included earlier has hidden POSIX. */
+#if defined(__GLIBC__) && !defined(__USE_XOPEN2K8)
+#include <sched.h> /* for struct timespec */
+int clock_gettime(int, struct timespec *);
+int nanosleep(const struct timespec *, struct timespec *);
+ssize_t pread(int, void *, size_t, off_t);
+ssize_t pwrite(int, const void *, size_t, off_t);
+int ftruncate(int, off_t);
+int posix_fallocate(int, off_t, off_t);
+int fchmod(int, mode_t);
+#define O_NOFOLLOW __O_NOFOLLOW
+#define O_CLOEXEC __O_CLOEXEC
+#ifndef CLOCK_MONOTONIC
+#define CLOCK_MONOTONIC 1
+#endif
+#endif
+#if defined(__linux__) && !defined(MAP_POPULATE)
+#define MAP_POPULATE 0x8000
 #endif
 
 #define QMON_RING_VERSION 1

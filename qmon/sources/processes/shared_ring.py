@@ -278,13 +278,14 @@ def _in_words(layout: ring.Layout) -> str:
 
 def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
     own = SampleFormat(layout.dtype, layout.channels)
-    info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None)
+    record = layout.shape or (layout.record_bytes // own.frame_bytes,)
+    info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None, record=record)
     notices, usual = info.notices, Settings()
     if settings.record_size not in (usual.record_size, layout.record_bytes):
         notices += (f"{info.name} has records of {format_bytes(layout.record_bytes)}, so record-size is ignored.",)
     if settings.buffers not in (usual.buffers, layout.slots):
         notices += (f"The {layout.slots:,} slots of {info.name} are the ring, so buffers is ignored.",)
-    return replace(info, record_frames=layout.record_bytes // own.frame_bytes, shape=layout.shape, notices=notices)
+    return replace(info, notices=notices)
 
 
 def open_source(settings: Settings) -> RingReader:

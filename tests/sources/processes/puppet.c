@@ -1,4 +1,6 @@
 /* A C writer that does as standard input says, so that the same tests serve both writers. */
+#include <stdio.h> /* first, as many programs have it */
+
 #include "qmon_ring.h"
 
 int main(int argc, char **argv) {
