@@ -8,20 +8,19 @@ import typer
 
 from qmon.cli.output import say
 from qmon.model.errors import BadInput
-from qmon.model.ring.schedule import NEVER
-from qmon.model.settings import parse_as, seconds
 from qmon.station.export.pictures import PICTURE_SUFFIXES, View, draw
-from qmon.station.export.rows import ROW_SUFFIXES, checked_window, export_rows
+from qmon.station.export.ranges import checked_window, read_range
+from qmon.station.export.rows import ROW_SUFFIXES, export_rows
 from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim, replacing
 
 Time = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Of the range, counted from the start of the run, as 1.5s or 20ms.")
+    str | None,
+    typer.Option(
+        metavar="TIME",
+        help="Of the range: since the start of the run, as 1.5s, or by the clock, as 03:00 or 2026-10-25T03:00+01:00.",
+    ),
 ]
-
-
-def _time_ns(key: str, text: str | None, otherwise: int) -> int:
-    return otherwise if text is None else round(1e9 * float(parse_as(seconds(0, 1e9), key, text)))
 
 
 def export(
@@ -39,15 +38,17 @@ def export(
     if (path := claim(out, force=True)).exists() and file.exists() and path.samefile(file):
         raise BadInput(f"{path} is the trace itself. Name another file.")
     claim(out, force)
-    wanted_ns = _time_ns("start", start, 0), _time_ns("end", end, NEVER)
     with closing(open_trace(file)) as watched:
         watched.pump()
+        wanted_ns = read_range(watched.history, start, end)
         window_ns = checked_window(watched.history, wanted_ns)
-        for entry in watched.history.log if watched.history.observed else ():
-            if entry.kind == "notice":
-                say(entry.text)
         if suffix in ROW_SUFFIXES:
             export_rows(watched, path, wanted_ns)
-            return
-    with replacing(path) as scratch:
-        draw(file, scratch, view, window_ns if start or end else None)
+        else:
+            watched.need(*window_ns)  # to find any damage there
+        notices = [entry.text for entry in watched.history.log if entry.kind == "notice"]
+        for text in notices if watched.history.observed else watched.summary().get("damage", ()):
+            say(text)
+    if suffix in PICTURE_SUFFIXES:
+        with replacing(path) as scratch:
+            draw(file, scratch, view, window_ns if start or end else None)

@@ -2,23 +2,19 @@
 
 import base64
 import tempfile
-from collections.abc import Iterable, Iterator
-from html import escape
+from collections.abc import Iterator
 from pathlib import Path
 
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import Summary, in_words
+from qmon.model.clock_time import format_moment
 from qmon.model.units import counted, format_ns
 from qmon.station.export import pictures
 from qmon.storage.files import replacing
+from qmon.storage.pages import render_page
 
 _PICTURED_EPISODES = 3
 _PICTURED_COMMANDS = 150
-_STYLE = (
-    "body{font:15px/1.45 system-ui,sans-serif;max-width:75em;margin:2em auto;padding:0 1em;color-scheme:light dark}"
-    "th{text-align:left;white-space:nowrap;padding-right:1.5em}th,td{vertical-align:top;padding-block:.15em}"
-    "img{max-width:100%}pre{overflow:auto}"
-)
 
 Shot = tuple[str, pictures.View, tuple[int, int] | None]
 
@@ -35,7 +31,7 @@ def _shots(history: History) -> Iterator[Shot]:
     worst = sorted(history.episodes.all, key=lambda episode: -episode.records)[:_PICTURED_EPISODES]
     for episode in sorted(worst, key=lambda episode: episode.start_ns):
         at_ns = episode.start_ns
-        title = f"The overrun at {at_ns / 1e9:.3f} s, {counted(episode.records, 'record')} lost"
+        title = f"{counted(episode.records, 'record')} lost at {format_moment(history.wall_time_s, at_ns / 1e9)}"
         yield title, "timeline", (max(0, at_ns - half_ns), max(at_ns + 1, min(now_ns, at_ns + half_ns)))
     if not history.setup:  # another program's work need not be spread evenly
         yield "The whole timeline", "timeline", None
@@ -43,30 +39,33 @@ def _shots(history: History) -> Iterator[Shot]:
         yield f"The last {format_ns(min(now_ns, 2 * half_ns))}", "timeline", (max(0, now_ns - 2 * half_ns), now_ns)
 
 
-def _table(rows: Iterable[tuple[str, object]]) -> str:
-    cells = (f"<tr><th>{escape(label)}</th><td>{escape(str(text))}</td></tr>\n" for label, text in rows)
-    return f"<table>\n{''.join(cells)}</table>"
-
-
-def write_page(page: Path, trace: Path, history: History, summary: Summary) -> None:
-    title = escape(f"qmon report: {trace.name}")
-    parts = [
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">',
-        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; '
-        "style-src 'unsafe-inline'\">",
-        f"<title>{title}</title><style>{_STYLE}</style>\n<h1>{title}</h1>",
-        _table(in_words(summary)),
-    ]
+def _pictures(trace: Path, history: History) -> Iterator[tuple[str, str]]:
+    """Each heading, and its PNG in Base64."""
     with tempfile.TemporaryDirectory() as folder:
         for heading, view, window_ns in _shots(history):
             pictures.draw(trace, picture := Path(folder) / f"{view}.png", view, window_ns)
-            data = base64.b64encode(picture.read_bytes()).decode()
-            parts.append(f'<h2>{heading}</h2><img alt="{heading}" src="data:image/png;base64,{data}">')
-    if history.log:
-        parts += "<h2>Log</h2>", _table((f"{entry.time_ns / 1e9:.3f} s", entry.text) for entry in history.log)
-    if history.setup:
-        parts += "<h2>Settings</h2>", _table(summary["settings"].items())
-        if code := history.setup.plan.code:
-            parts.append(f"<details><summary>Kernel source</summary><pre>{escape(code)}</pre></details>")
+            yield heading, base64.b64encode(picture.read_bytes()).decode()
+
+
+def _log(history: History) -> list[tuple[str, str]]:
+    """All that happened, overruns included, in the order of time."""
+    entries = [(entry.time_ns, entry.text) for entry in history.log]
+    for one in history.episodes.all:
+        lost = f"Overrun: {counted(one.records, 'record')} lost in {format_ns(one.end_ns - one.start_ns)}."
+        entries.append((one.start_ns, f"{lost} {one.explanation}"))
+    entries.sort(key=lambda entry: entry[0])
+    return [(format_moment(history.wall_time_s, time_ns / 1e9), text) for time_ns, text in entries]
+
+
+def write_page(page: Path, trace: Path, history: History, summary: Summary) -> None:
+    text = render_page(
+        "run.html",
+        name=trace.name,
+        summary=in_words(summary),
+        pictures=list(_pictures(trace, history)),
+        log=_log(history),
+        settings=summary["settings"],
+        code=history.setup and history.setup.plan.code,
+    )
     with replacing(page) as scratch:
-        scratch.write_text("\n".join([*parts, "</html>\n"]), "utf-8", "replace")
+        scratch.write_text(text, "utf-8", "replace")

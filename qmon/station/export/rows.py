@@ -1,7 +1,6 @@
 """Writing the rows of whatever is being watched into a file."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,11 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track
 from qmon.model.errors import BadInput
 from qmon.model.messages import Report
-from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import MAX_QUEUES
-from qmon.model.units import format_ns
+from qmon.station.export.ranges import checked_window
 from qmon.station.views.playback import Playback
 from qmon.station.views.run_view import RunView
 from qmon.storage.files import replacing
-from qmon.storage.recording.reader import RecordingReader
 from qmon.storage.traces.chrome_export import write_chrome
 from qmon.storage.traces.csv_export import write_csv
 from qmon.storage.traces.exported import About
@@ -24,29 +21,6 @@ from qmon.storage.traces.exported import About
 _WRITERS = {".csv": write_csv, ".json": write_chrome}
 ROW_SUFFIXES = tuple(_WRITERS)
 _PIECE_ROWS = 20_000
-
-
-def checked_window(history: History, window_ns: tuple[int, int] | None) -> tuple[int, int]:
-    """The part of a range that lies within the run."""
-    start_ns, end_ns = window_ns or (0, NEVER)
-    if start_ns >= end_ns:
-        raise BadInput("The range must end after it starts. Swap start and end.")
-    if start_ns > history.now_ns or end_ns < 0:
-        raise BadInput(f"The range lies outside the run, which lasts {format_ns(history.now_ns)}. Choose another.")
-    return max(0, start_ns), min(end_ns, history.now_ns)
-
-
-def _missing(watched: RunView, start_ns: int, end_ns: int) -> Track:
-    """A recording's history also calls missing what it has not loaded, so the file itself is asked."""
-    if not isinstance(watched, Playback):
-        return watched.history.detail.missing
-    with closing(RecordingReader(watched.path)) as reader, reader.reading():
-        chunks = reader.chunks(start_ns, end_ns)
-    kept = Track(*np.array([(-1, 0), *((one.since_ns, one.until_ns) for one in chunks)], np.int64).T)
-    # A command that ran on at the end of a chunk is in the next one.
-    settled_ns = {one.until_ns: max(one.since_ns, one.settled_ns) for one in chunks if one.until_ns < end_ns}
-    starts_ns = np.array([settled_ns.get(until_ns, until_ns) for until_ns in kept.ends.tolist()])
-    return Track(starts_ns, np.append(kept.starts[1:], max(end_ns, int(starts_ns[-1]))))
 
 
 def _about(history: History, missing: Track, start_ns: int, end_ns: int) -> About:
@@ -88,6 +62,6 @@ def export_rows(watched: RunView, path: Path, window_ns: tuple[int, int] | None 
         raise BadInput(f"qmon cannot write rows to {path.name}. End the name in {' or '.join(ROW_SUFFIXES)}.")
     history = watched.history
     window_ns = checked_window(history, window_ns)
-    missing = _missing(watched, *window_ns)
+    missing = watched.missing(*window_ns) if isinstance(watched, Playback) else history.detail.missing
     with replacing(path) as scratch, scratch.open("wb") as file:
         write(file, _reports(watched, missing, *window_ns), _about(history, missing, *window_ns))

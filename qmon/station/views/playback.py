@@ -17,23 +17,30 @@ from qmon.analysis.history.table import pick
 from qmon.analysis.history.trends import Trends
 from qmon.analysis.summary import Summary, summarise
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Finished, Message, Note, Notice, Report
+from qmon.model.messages import Finished, Message, Note, Notice, Report, Totals
+from qmon.model.ring.buffers import Ledger
 from qmon.model.ring.schedule import NEVER
-from qmon.model.trace import LOSS, Rows, join, merge_losses
+from qmon.model.trace import LOSS, Outcome, Rows, join, lanes_of, merge_losses
 from qmon.station.recorder import Findings
 from qmon.station.views.run_view import RunView
 from qmon.storage.recording.format import DETAIL, Head
-from qmon.storage.recording.reader import PATIENT_S, Busy, Chunk, RecordingReader
+from qmon.storage.recording.reader import FINDINGS, LOSSES, PATIENT_S, TRENDS, Busy, Chunk, Damaged, RecordingReader
 from qmon.storage.recording.writer import append_note
 
 MAX_WINDOW_ROWS = 1_000_000
 CUT_SHORT = "recording cut short"
+_NEVER_CLOSED = (
+    "The recording was never closed: its writer was killed, or lost its disk or power. "
+    "Records that were in flight at the last commit count as aborted."
+)
 _MAX_CHUNKS = 2000
 _MAX_MARKS = 50_000
 _LOOK_S = 0.1
 _GLANCE_S = 0.02  # how long painting may wait for the writer's commit
 _SILENT_S = 10
-_RECENT_NS = 1_000_000_000
+_MAX_DAMAGE = 20  # notices
+_UNKNOWN_HEAD = Head(0.0, "unknown, as the file is damaged", NEVER, frozenset(), frozenset())
+_ONLY_IN_TOTALS = ("commands", "queues_used", "lost_upstream", "packets", "holed_records", "padded_bytes", "held_s")
 
 
 class Playback(RunView):
@@ -48,13 +55,15 @@ class Playback(RunView):
         self._refused: tuple[int, int] | None = None  # it holds too much
         self._news: list[Message] = []
         self._broken: set[int] = set()  # chunks
-        self._damaged = False
+        self.damage: list[str] = []  # a sentence for each part that could not be read
+        self._has_totals = True
         self._open = self._following = True
         self._reader = RecordingReader(path)
         try:
             with self._reader.reading():
                 self._catch_up()
                 self.focus_ns = self._reader.get("focus", tuple[int, int])
+            self._tell_of_damage()
         except QmonError:
             self.close()
             raise
@@ -78,6 +87,7 @@ class Playback(RunView):
                 if self._reader.revision() != self._revision:
                     self._news += self._catch_up()
                     self._heard_s = self._looked_s
+                    self._tell_of_damage()
         except Busy:
             return
         except BadInput as error:
@@ -88,23 +98,25 @@ class Playback(RunView):
         self._news += self._notice_end()
 
     def _notice_end(self) -> list[Message]:
-        """The end of a recording is not that of its run, so no record in flight counts as aborted."""
+        """A run may outlive a recording that was closed, so then no record in flight counts as aborted."""
         history, silent = self.history, self._clock() - self._heard_s > _SILENT_S
         if history.finished or not (why := self._head.closed or (silent and CUT_SHORT)):
             return []
         history.finished = Finished(why)
+        if why == CUT_SHORT:
+            history.totals.ledger.abort()
         history.log.append(Entry(history.now_ns, "end", f"Ended: {why}."))
         return [history.finished]
 
     def _catch_up(self) -> list[Message]:
         reader, history = self._reader, self.history
         self._revision = reader.revision()
-        self._head: Head = reader.head()
+        head, report = reader.get("head", Head), reader.get("totals", Report)
+        self._head: Head = head or _UNKNOWN_HEAD
         self._following = self._head.closed is None
         if history.finished and not self._finished:  # the writer was only slow
             history.finished = None
             history.log = deque((entry for entry in history.log if entry.kind != "end"), history.log.maxlen)
-        report = reader.totals()
         news: list[Message] = []
         for number, time_ns, event in reader.events(self._seen["events"]):
             self._seen["events"] = number
@@ -112,12 +124,16 @@ class Playback(RunView):
             history.add(event)
             news.append(event)
             self._finished |= isinstance(event, Finished)
-        history.report = report
+        self._read_series()
+        self._has_totals = report is not None
+        no_counts = report is None and (head is None or TRENDS in reader.damage or LOSSES in reader.damage)
+        if reader.damage and (no_counts or not (history.setup or history.observed)):
+            raise ValueError(next(iter(reader.damage.values())))
+        history.report = report = report or _report_from(history.trends.rows[-1], self._marks)
         if self._finished:
             report.totals.ledger.abort()
-        if report.time_ns - history.recent[-1][0] >= _RECENT_NS:
+        if report.time_ns - history.recent[-1][0] >= 1e9:
             history.recent.append((report.time_ns, report.totals))
-        self._read_series()
         self._apply(reader.get("findings", Findings))
         if overlap := reader.get("overlap", tuple[int, int]):
             history.busy_ns, history.overlapped_ns = overlap
@@ -168,13 +184,21 @@ class Playback(RunView):
             pass  # the next frame asks again
         except BadInput as error:
             self._refused = start_ns, end_ns
-            self._report_damage(error)
+            self._report_damage(f"Some detail is missing. {error}")
 
-    def _report_damage(self, error: BadInput) -> None:
-        if not self._damaged:
-            self.history.add(notice := Notice(f"Some detail is missing. {error}"))
+    def _tell_of_damage(self) -> None:
+        for part in self._reader.damage:
+            self._report_damage(f"{self.path.name} is damaged, and has lost {part}.")
+        if not self._has_totals:
+            self._report_damage("The counts of records come from the trends and the list of overruns.")
+
+    def _report_damage(self, text: str) -> None:
+        if len(self.damage) == _MAX_DAMAGE:
+            text = f"More of {self.path.name} is damaged."
+        if text not in self.damage and len(self.damage) <= _MAX_DAMAGE:
+            self.damage.append(text)
+            self.history.add(notice := Notice(text))
             self._news.append(notice)
-        self._damaged = True
 
     def _chunks(self, start_ns: int, end_ns: int, most: int, patience_s: float) -> list[Chunk]:
         """None that was written after the history's last look, since its stages may be unknown."""
@@ -182,8 +206,17 @@ class Playback(RunView):
             return [one for one in self._reader.chunks(start_ns, end_ns, most) if one.id <= self._head.last_chunk]
 
     def _read(self, chunk: Chunk, patience_s: float) -> list[Rows] | None:
-        with self._reader.reading(patience_s):
-            return self._reader.detail(chunk)
+        """None if the chunk is damaged, or has been thinned since it was listed."""
+        if chunk.id in self._broken:
+            return None
+        try:
+            with self._reader.reading(patience_s):
+                return self._reader.detail(chunk)
+        except Damaged:
+            self._broken.add(chunk.id)
+            stretch = f"{chunk.since_ns / 1e9:.3f} s to {chunk.until_ns / 1e9:.3f} s"
+            self._report_damage(f"{self.path.name} is damaged, and has lost the detail from {stretch}.")
+            return None
 
     def _known(self, commands: Rows) -> bool:
         observed, stage, queue = self.history.observed, commands["stage"], commands["queue"]
@@ -208,17 +241,13 @@ class Playback(RunView):
         try:
             for chunk in chunks:
                 known, taken = self._loaded.get(chunk.id, (None, [0] * len(DETAIL)))
-                if chunk == known or chunk.id in self._broken:
-                    continue
-                try:
-                    parts = self._read(chunk, patience_s)
-                except BadInput as error:
-                    self._report_damage(error)
-                    self._broken.add(chunk.id)
-                    continue
+                parts = None if chunk == known else self._read(chunk, patience_s)
                 if parts and self._known(parts[0]):  # a chunk that has grown begins with the rows that it had
                     pieces.append([rows[count:] for rows, count in zip(parts, taken, strict=True)])
                     self._loaded[chunk.id] = chunk, [len(rows) for rows in parts]
+                    if self._head is _UNKNOWN_HEAD:
+                        self.history.detail.lanes |= lanes_of(parts[0])
+                        self.history.detail.activities.update(parts[2]["activity"].tolist())
             self._window, self._stale = window, False
         finally:
             for table, column in zip(self.history.detail.tables, zip(*pieces, strict=True), strict=True):
@@ -238,6 +267,15 @@ class Playback(RunView):
             starts.append(chunk.until_ns if following <= chunk.until_ns else max(chunk.since_ns, chunk.settled_ns))
         first, last = np.array(starts), np.array([*ends, now_ns])
         detail.missing = Track(first[first < last], last[first < last])
+
+    def missing(self, start_ns: int, end_ns: int) -> Track:
+        """What the file lacks of a window. The history also calls missing what it has not loaded."""
+        chunks = [one for one in self._chunks(start_ns, end_ns, -1, PATIENT_S) if self._read(one, PATIENT_S)]
+        kept = Track(*np.array([(-1, 0), *((one.since_ns, one.until_ns) for one in chunks)], np.int64).T)
+        # A command that ran on at the end of a chunk is in the next one.
+        settled_ns = {one.until_ns: max(one.since_ns, one.settled_ns) for one in chunks if one.until_ns < end_ns}
+        starts_ns = np.array([settled_ns.get(until_ns, until_ns) for until_ns in kept.ends.tolist()])
+        return Track(starts_ns, np.append(kept.starts[1:], max(end_ns, int(starts_ns[-1]))))
 
     def detail(self, start_ns: int, end_ns: int) -> Iterator[Report]:
         for chunk in self._chunks(max(start_ns, -NEVER), min(end_ns, NEVER), -1, PATIENT_S):
@@ -259,8 +297,26 @@ class Playback(RunView):
         return self._findings.current
 
     def summary(self) -> Summary:
-        return summarise(self.history, self._findings.overall)
+        summary = summarise(self.history, self._findings.overall)
+        if not self._has_totals:
+            summary |= dict.fromkeys(_ONLY_IN_TOTALS)
+        if FINDINGS in self._reader.damage:
+            summary["bottleneck"] = None
+        damage = self.damage + [_NEVER_CLOSED] * (summary["ended"] == CUT_SHORT)
+        return summary | {"damage": damage} if damage else summary
 
     def close(self) -> None:
         self._open = self._following = False
         self._reader.close()
+
+
+def _report_from(tick: Rows, losses: Rows) -> Report:
+    """What the last row of the trends and the list of overruns tell, for a file that has lost its totals."""
+    produced, processed, lost, time_ns = (int(tick[name]) for name in ("produced", "processed", "lost", "time"))
+    dropped, overwritten = (
+        int(losses["count"][losses["outcome"] == outcome].sum()) for outcome in (Outcome.DROPPED, Outcome.OVERWRITTEN)
+    )
+    ledger = Ledger(
+        produced, processed, dropped, overwritten, lost - dropped - overwritten, produced - processed - lost
+    )
+    return Report(time_ns=time_ns, settled_ns=time_ns, totals=Totals(ledger))

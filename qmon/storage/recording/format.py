@@ -36,6 +36,7 @@ TABLES = (
 )
 
 T = TypeVar("T")
+COPIED_EVENTS = ("Started", "Observed")  # the state has a spare of each, since no row means anything without it
 EVENT_NAMES = {kind: name for name, kind in schema.EVENTS.items()}
 
 

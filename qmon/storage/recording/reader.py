@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Report
 from qmon.model.preview import Preview
 from qmon.model.trace import Rows
 from qmon.storage.recording import format as form
@@ -18,12 +17,29 @@ from qmon.storage.recording.schema import EVENTS, Event
 
 PATIENT_S = 20.0
 _DAMAGE = (sqlite3.Error, zlib.error, msgspec.MsgspecError, ValueError, TypeError, LookupError, ArithmeticError)
+TRENDS = "part of the trends"
+LOSSES = "part of the list of overruns"
+FINDINGS = "the advice, the overlap and the explanations of overruns"
+_PARTS = {
+    "head": "why the recording ended",
+    "totals": "the totals",
+    "findings": FINDINGS,
+    "overlap": "the overlap",
+    "focus": "the moment of the capture",
+    "ticks": TRENDS,
+    "losses": LOSSES,
+    "previews": "a preview of the signal",
+}
 
 T = TypeVar("T")
 
 
 class Busy(Failure):
     """The writer is in the middle of a commit."""
+
+
+class Damaged(BadInput):
+    pass
 
 
 class Chunk(NamedTuple):
@@ -35,11 +51,15 @@ class Chunk(NamedTuple):
 
 
 class RecordingReader:
-    """Call its other methods inside `reading`, and keep that short: the writer cannot commit meanwhile."""
+    """Call its other methods inside `reading`, and keep that short: the writer cannot commit meanwhile.
+
+    A part that is damaged is left out, and `damage` says so.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self._real = path, path.resolve()
         self._identity = self._identify()
+        self.damage: dict[str, str] = {}  # what is lost, and the error that showed it
         try:
             # Opened for writing where that is allowed, so that SQLite can undo a commit that a crash cut short.
             self._db = sqlite3.connect(form.address(path), uri=True, isolation_level=None, check_same_thread=False)
@@ -98,7 +118,16 @@ class RecordingReader:
                     f"{self.path} was cut off in the middle of a write. "
                     "Copy it and its -journal file to a folder that you can write to, and open it there."
                 ) from None
-            raise BadInput(f"{self.path} is damaged ({str(error)[:100]}). Open another copy of it.") from None
+            raise Damaged(f"{self.path} is damaged ({str(error)[:100]}). Open another copy of it.") from None
+
+    @contextmanager
+    def _part(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY):
+                raise
+            self.damage.setdefault(name, str(error)[:100])
 
     def _pragma(self, name: str) -> int:
         return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
@@ -112,34 +141,41 @@ class RecordingReader:
         return b"" if found is None else found[0]
 
     def get(self, name: str, kind: type[T]) -> T | None:
-        return form.unpack(blob, kind) if (blob := self._state(name)) else None
-
-    def head(self) -> form.Head:
-        return form.unpack(self._state("head"), form.Head)
-
-    def totals(self) -> Report:
-        return form.unpack(self._state("totals"), Report)
+        with self._part(_PARTS.get(name, name)):
+            if (blob := self._state(name)) or name in ("head", "totals"):
+                return form.unpack(blob, kind)
+        return None
 
     def events(self, after: int) -> Iterator[tuple[int, int, Event]]:
         """Each with its id and its time."""
         query = "SELECT id, time_ns, kind, data FROM events WHERE id > ? ORDER BY id"
-        for number, time_ns, kind, blob in self._db.execute(query, (after,)):
-            yield number, msgspec.convert(time_ns, int), form.unpack(blob, EVENTS[kind])
+        with self._part("part of the log"):
+            for number, time_ns, kind, blob in self._db.execute(query, (after,)):
+                event = None
+                with self._part("part of the log"):
+                    time_ns = msgspec.convert(time_ns, int)
+                    event = form.unpack(blob, EVENTS[kind])
+                if event is None and kind in form.COPIED_EVENTS:
+                    time_ns, event = 0, self.get(kind, EVENTS[kind])
+                if event is not None:
+                    yield number, time_ns, event
 
-    def _series(self, name: str, after: int) -> sqlite3.Cursor:
-        return self._db.execute("SELECT id, data FROM series WHERE name = ? AND id > ? ORDER BY id", (name, after))
+    def _series(self, name: str, after: int, unpack: Callable[[bytes], T]) -> Iterator[tuple[int, T]]:
+        query = "SELECT id, data FROM series WHERE name = ? AND id > ? ORDER BY id"
+        with self._part(_PARTS[name]):
+            for number, blob in self._db.execute(query, (name, after)):
+                with self._part(_PARTS[name]):
+                    yield number, unpack(blob)
 
     def series(self, name: str, after: int) -> Iterator[tuple[int, Rows]]:
-        for number, blob in self._series(name, after):
-            yield number, form.unpack_rows(blob, form.SERIES[name])[0]
+        return self._series(name, after, lambda blob: form.unpack_rows(blob, form.SERIES[name])[0])
 
     def was_rewritten(self, piece: int) -> bool:
         """Whether the series that had this piece has been joined into a new one."""
         return self._db.execute("SELECT 1 FROM series WHERE id = ?", (piece,)).fetchone() is None
 
     def previews(self, after: int) -> Iterator[tuple[int, Preview]]:
-        for number, blob in self._series("previews", after):
-            yield number, form.unpack(blob, Preview)
+        return self._series("previews", after, lambda blob: form.unpack(blob, Preview))
 
     def chunks(self, start_ns: int, end_ns: int, most: int = -1) -> list[Chunk]:
         """Those that touch a window, in order."""

@@ -125,13 +125,13 @@ class RecordingWriter:
         if isinstance(event, Started | Changed):
             self._setup = event.setup
         time_ns = self._report.time_ns if time_ns is None else time_ns
+        name, blob = form.EVENT_NAMES[type(event)], form.pack(event)
         with self._writing():
             if isinstance(event, ExternalTraceInfo | Notice):
-                self._keep_last(
-                    "events", "kind", form.EVENT_NAMES[type(event)], _MAX_NOTICES if isinstance(event, Notice) else 0
-                )
-            row = (time_ns, form.EVENT_NAMES[type(event)], form.pack(event))
-            self._db.execute(_ADD_EVENT, row)
+                self._keep_last("events", "kind", name, _MAX_NOTICES if isinstance(event, Notice) else 0)
+            self._db.execute(_ADD_EVENT, (time_ns, name, blob))
+            if name in form.COPIED_EVENTS:
+                self._put(name, blob)
 
     def add_report(self, report: Report) -> None:
         self.add_course(ticks.tick(report, self._setup), report.losses)

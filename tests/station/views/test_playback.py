@@ -1,9 +1,11 @@
 """Recordings that are written on an injected clock, and then opened."""
 
+import csv
 import shutil
 import sqlite3
 import sys
 import zlib
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +15,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qmon.analysis.advice.advice import Assessment
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Note, Notice, Report, Started, Totals
 from qmon.model.ring.buffers import Ledger
 from qmon.model.trace import COMMAND, LOSS, Outcome, to_rows
+from qmon.station.recorder import Findings
 from qmon.station.views import playback
 from qmon.station.views.opening import open_trace
 from qmon.station.views.playback import Playback
@@ -138,10 +142,12 @@ def test_a_growing_file_is_followed_and_no_row_comes_twice(path):
         assert missing_s(watched) == [] and watched.pump() == []
         clock[0] += 60
         assert watched.pump() == [Finished(playback.CUT_SHORT)]
+        assert watched.summary()["records"]["aborted"] == 1 and "never closed" in watched.summary()["damage"][0]
         instrument.writer.add_event(Note(5, "back"))
         instrument.writer.commit()
         clock[0] += 1
         assert Note(5, "back") in watched.pump() and watched.history.finished is None
+        assert watched.summary()["records"]["aborted"] == 0
         instrument.writer.add_event(Finished("stopped"))
         instrument.writer.close()
         clock[0] += 1
@@ -189,7 +195,6 @@ def edited(path, script, *values):
         ("DELETE FROM state", "damaged"),
         ("UPDATE events SET kind = 'os.system'", "damaged"),
         ("UPDATE events SET time_ns = 'noon'", "damaged"),
-        ("UPDATE series SET data = NULL", "damaged"),
     ],
 )
 def test_a_newer_foreign_or_altered_database_is_refused(path, script, words):
@@ -221,8 +226,63 @@ def test_damaged_detail_is_a_gap_and_a_notice(path):
         assert missing_s(watched) == [(0, watched.history.now_ns / S)]
 
 
+def flip_a_bit(path, table, condition):
+    with closing(sqlite3.connect(path)) as database, database:
+        row, blob = database.execute(f"SELECT rowid, data FROM {table} WHERE {condition}").fetchone()
+        data = bytearray(blob)
+        data[len(data) // 2] ^= 4
+        database.execute(f"UPDATE {table} SET data = ? WHERE rowid = ?", (bytes(data), row))
+
+
+@pytest.fixture
+def five_seconds(path):
+    instrument = Instrument(path)
+    instrument.writer.add_event(Note(5, "Shutter open"))
+    instrument.writer.put("findings", Findings(overall=Assessment("kernel")))
+    for second in range(5):
+        instrument.advance(1, commands=3000, lost=7 * (second == 2))
+        instrument.writer.commit()
+    instrument.writer.close()
+    with closing(open_trace(path)) as watched:
+        return watched.summary()
+
+
+@pytest.mark.parametrize(
+    ("table", "condition", "words", "lost"),
+    [
+        ("state", "name = 'totals'", "the totals",
+         {"commands", "queues_used", "holed_records", "padded_bytes", "held_s"}),
+        ("state", "name = 'head'", "why the recording ended", {"ended"}),
+        ("state", "name = 'findings'", "the advice", {"bottleneck"}),
+        ("events", "kind = 'Note'", "part of the log", {"notes"}),
+        ("events", "kind = 'Started'", "part of the log", set()),
+        ("series", "name = 'ticks'", "part of the trends", set()),
+        ("series", "name = 'losses'", "list of overruns", {"episodes"}),
+    ],
+)  # fmt: skip
+def test_a_flipped_bit_in_the_summary_loses_only_that_part_and_is_said(
+    path, five_seconds, table, condition, words, lost
+):
+    flip_a_bit(path, table, condition)
+    with closing(open_trace(path)) as watched:
+        watched.need(0, 5 * S)
+        summary, detail = watched.summary(), watched.history.detail
+    assert words in summary["damage"][0] and summary["notices"] == summary["damage"]
+    assert {key for key, value in five_seconds.items() if summary[key] != value} == lost | {"notices"}
+    assert len(detail.commands) == 15_000 and detail.lanes == {(0, 0)}
+
+
+def test_a_flipped_bit_in_a_chunk_costs_an_export_only_that_stretch(path, five_seconds, qmon, tmp_path):
+    flip_a_bit(path, "detail", "id = 2")
+    done = qmon("export", path, "a.csv")
+    assert done.returncode == 0 and "lost the detail from 1.000 s to 2.000 s" in done.stderr
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text("utf-8").splitlines()))
+    assert sum(row["type"] == "command" for row in rows) == 12_000
+    assert [(int(row["start_ns"]), int(row["end_ns"])) for row in rows if row["type"] == "missing"] == [(S, 2 * S)]
+
+
 def test_random_damage_gives_a_message_or_the_true_counts(path):
-    original, random, refused = FIXTURE.read_bytes(), np.random.default_rng(0), 0
+    original, random, outcomes = FIXTURE.read_bytes(), np.random.default_rng(0), Counter()
     used = np.flatnonzero(np.frombuffer(original, np.uint8))
     with closing(open_trace(FIXTURE)) as watched:
         records = watched.summary()["records"]
@@ -235,9 +295,10 @@ def test_random_damage_gives_a_message_or_the_true_counts(path):
                 watched.need(0, watched.history.now_ns)
                 assert watched.summary()["records"] == records
                 list(watched.detail(0, watched.history.now_ns))
+                outcomes["said" if watched.damage else "harmless"] += 1
         except BadInput:
-            refused += 1
-    assert refused > 100
+            outcomes["refused"] += 1
+    assert outcomes["said"] > 100 and outcomes["refused"] > 10
 
 
 @given(st.lists(st.tuples(*[st.integers(-(2**63), 2**63 - 1), st.integers(-(2**15), 2**15 - 1)]), max_size=20))
