@@ -21,7 +21,7 @@ class Steady:
 
     def __init__(self, period_ns=PERIOD_NS, **history_options):
         settings = Settings(workload="busy", rate=1e9 / period_ns, buffers=4)
-        plan = make_plan(load_workload("busy"), settings, SampleFormat(), 32768, {})
+        plan = make_plan(load_workload("busy"), settings, SourceInfo("SIMULATED", "", SampleFormat(), None), 32768, {})
         device = DeviceInfo(0, "Imagined <b>card</b>", "GPU", "None", "1", 8, 1 << 30, 1 << 28)
         source = SourceInfo("SIMULATED", "simulated digitiser", SampleFormat(), None)
         self.setup = Setup(settings, device, source, plan, STAGES, 0, 65536, settings.rate, "drop", 1 << 20, 1 << 20)

@@ -77,7 +77,7 @@ def specify(
 def _plan(
     workload: Workload, settings: Settings, info: SourceInfo, frames: int, names: dict[str, int], records: int
 ) -> Plan:
-    plan = make_plan(workload, replace(settings, batch=records), info.format, frames, names)
+    plan = make_plan(workload, replace(settings, batch=records), info, frames, names)
     return without_uploads(plan) if info.peer else plan
 
 

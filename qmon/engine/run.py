@@ -19,7 +19,8 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
-from qmon.model.messages import Change, Message, Notice, Request, Setup, Started, Stop
+from qmon.model.messages import Change, Message, Notice, Request, RunRequest, Setup, Started, Stop
+from qmon.model.processing import Listener
 from qmon.model.ring.sizing import Needs
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.sink import Sink
@@ -108,6 +109,7 @@ class Run:
         first = build(device, producer, specify(device, producer, settings, Needs()))
         clock = DeviceClock(device)
         sinks = wiring.open_sinks(first.setup, source)
+        self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
         try:
             self._epoch_ns = producer.start(first)
         except BaseException:
@@ -143,6 +145,9 @@ class Run:
         elif isinstance(request, Stop):
             self._stopped = True
             self._producer.instrument.stop(now_ns)
+        elif isinstance(request, RunRequest):
+            for listener in self._listeners:
+                listener.hear(request)
 
     def _why_ended(self) -> str:
         instrument, settings = self._producer.instrument, self._settings

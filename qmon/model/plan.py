@@ -1,9 +1,10 @@
 """A workload worked out in numbers for one set of settings on one device."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from qmon.model.arrays import ArrayInfo, Table
 from qmon.model.errors import BadInput
 from qmon.model.trace import StageKind
 
@@ -36,6 +37,7 @@ class Step:
     global_size: tuple[int, ...] = ()
     local_size: tuple[int, ...] = ()
     lasts_s: float | None = None
+    follows: tuple[int, ...] = ()  # the steps of the chain before that it waits for, since it shares their state
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,9 @@ class Plan:
     uses: frozenset[str]  # the names in its formulas
     gives_spectra: bool
     inputs: tuple[str, ...] = ()  # the buffers that a peer-to-peer card fills, in place of uploads
+    results: tuple[ArrayInfo, ...] = ()  # of one record, for each download
+    tables: tuple[Table, ...] = ()
+    state: dict[str, int] = field(default_factory=dict)  # the bytes of each array that passes from record to record
 
     @property
     def result_bytes(self) -> int:

@@ -85,6 +85,13 @@ def _parse_fft_size(text: str) -> int:
     return value
 
 
+def _parse_shape(text: str) -> tuple[int, int]:
+    rows, columns = map(units.parse_count, re.split("[x×]", text.lower()))
+    if min(rows, columns) < 1 or rows * columns > 1 << 30:
+        raise ValueError(text)
+    return rows, columns
+
+
 def _parse_pairs(text: str) -> tuple[tuple[str, str], ...]:
     pairs = (pair.split("=", 1) for pair in re.split(r",(?=\s*[\w-]+\s*=)", text.strip(", ")) if pair)
     return tuple(sorted({name.strip(): value.strip() for name, value in pairs}.items()))
@@ -103,6 +110,7 @@ _RATE = Kind(
     "X|max",
 )
 _FFT_SIZE = Kind(_parse_fft_size, str, f"a power of two from 2 to {1 << 20}", "N")
+_SHAPE = Kind(_parse_shape, lambda shape: f"{shape[0]}x{shape[1]}", "rows and columns, such as 480x640", "ROWSxCOLUMNS")
 _PARAMETERS = Kind(
     _parse_parameters,
     lambda pairs: ",".join(f"{name}={units.exact_number(value)}" for name, value in pairs),
@@ -115,6 +123,7 @@ _PAIRS = Kind(
     "NAME=VALUE, with commas between several",
     "NAME=VALUE",
 )
+_TABLES = replace(_PAIRS, wanted="NAME=FILE, with commas between several", placeholder="NAME=FILE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +171,8 @@ class Settings:
         "Records a second, or max for as fast as the pipeline takes them. Default: the source's own.")
     record_size: int = _option(65536, size(1, 1 << 30), "Source",
         "Bytes of input in a record, rounded down to whole frames.")
+    shape: tuple[int, int] | None = _option(None, _SHAPE, "Source",
+        "A record is one image of this shape, in place of record-size. A file with three dimensions says so itself.")
     dtype: str | None = _option(None, choice(*DTYPES), "Source",
         "Sample type of input that does not say; c in front means I/Q pairs. Default: i16.")
     channels: int | None = _option(None, count(1, MAX_CHANNELS), "Source",
@@ -187,6 +198,8 @@ class Settings:
         "How long the kernels of busy or chain run for each buffer.")
     param: tuple[tuple[str, float], ...] = _option((), _PARAMETERS, "Pipeline",
         "Values for the workload's own parameters.")
+    table: tuple[tuple[str, str], ...] = _option((), _TABLES, "Pipeline",
+        "Array files that fill the workload's tables, such as dark=dark.npy.")
     queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
         "OpenCL command queues. Commands in different queues can overlap.")
     buffers: int = _option(16, count_or_auto(MAX_SLOTS), "Pipeline",
@@ -268,8 +281,9 @@ class Settings:
         for key, text in texts.items():
             option = find_option(key)
             changes[option.name] = option.parse(text)
-        if "param" in changes:
-            changes["param"] = tuple(sorted(dict((*self.param, *changes["param"])).items()))
+        for name in changes.keys() & {"param", "table"}:  # these add to what there is; `dark=` takes a table away
+            merged = dict((*getattr(self, name), *changes[name]))
+            changes[name] = tuple(sorted(pair for pair in merged.items() if pair[1] != ""))
         return replace(self, **changes)
 
     def with_text(self, name: str, text: str) -> "Settings":
@@ -299,7 +313,9 @@ class Settings:
             value = getattr(self, name)
             if value is None or value == ():
                 continue
-            if isinstance(value, tuple):
+            if option.kind is _SHAPE:
+                value = self.text(name)
+            elif isinstance(value, tuple):
                 value = dict(value)
             elif option.kind.placeholder in ("TIME", "SIZE") or self.text(name) in ("max", "auto"):
                 value = self.text(name).replace(" ", "").replace("µ", "u")
@@ -314,7 +330,7 @@ SOURCE_OPTIONS = frozenset(name for name, option in OPTIONS.items() if option.gr
 # The rest fix the stream or the files of a run, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({
     "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
-    "threads", "submit", "memory", "allocate", "host_time", "max_memory",
+    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table",
 })  # fmt: skip
 
 

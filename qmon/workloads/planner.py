@@ -2,27 +2,29 @@
 
 from collections.abc import Mapping
 
+from qmon.model.arrays import ArrayInfo, power_spectra, raw_bytes
 from qmon.model.errors import BadInput, suggest
 from qmon.model.plan import C_TYPES, SPIN, Plan, Step
-from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
+from qmon.model.source import SourceInfo
 from qmon.workloads.file import StageSpec, Workload, listed
 from qmon.workloads.formula import Formula, evaluate, names_in
 
 
 def make_plan(
-    workload: Workload, settings: Settings, form: SampleFormat, frames: int, device: Mapping[str, int]
+    workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int]
 ) -> Plan:
     try:
-        return _Planner(workload, settings, form, frames, device).plan()
+        return _Planner(workload, settings, source, frames, device).plan()
     except ValueError as error:
         raise BadInput(f"{workload.path.name}: {error}") from None
 
 
 class _Planner:
     def __init__(
-        self, workload: Workload, settings: Settings, form: SampleFormat, frames: int, device: Mapping[str, int]
+        self, workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int]
     ) -> None:
+        self._source, form = source, source.format
         self._workload, self._spec, self._settings, self._form = workload, workload.spec, settings, form
         self._uses: set[str] = set()
         self._input_bytes = frames * form.frame_bytes * settings.batch
@@ -56,6 +58,7 @@ class _Planner:
         plan = Plan(
             self._workload.path.stem, spec.description, str(self._workload.path.parent.resolve()), self._workload.code,
             self._build_options(), buffers, steps, spec.parameters, frozenset(self._uses), spec.result == "spectrum",
+            results=tuple(self._result(step) for step in steps if step.kind == "download"),
         )  # fmt: skip
         self._check_result(plan)
         return plan
@@ -138,6 +141,11 @@ class _Planner:
         if lasts_s is not None and not 0 <= lasts_s <= 10:
             raise ValueError(f"{place} lasts {lasts_s:g} s. Keep that from 0 to 10 s.")
         return Step(stage.name, "kernel", str(stage.kernel), after, 0, args, whole, group, lasts_s)
+
+    def _result(self, step: Step) -> ArrayInfo:
+        if self._spec.result == "spectrum":
+            return power_spectra(step.target, self._source, self._settings.fft_size)
+        return raw_bytes(step.target, step.nbytes // self._settings.batch)
 
     def _check_result(self, plan: Plan) -> None:
         settings, form = self._settings, self._form

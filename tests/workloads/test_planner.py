@@ -8,6 +8,7 @@ from qmon.model.errors import BadInput
 from qmon.model.plan import assign_queues
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
+from qmon.model.source import SourceInfo
 from qmon.workloads.file import load_workload
 from qmon.workloads.formula import evaluate
 from qmon.workloads.planner import make_plan
@@ -38,7 +39,13 @@ def plan_of(folder, text, **options):
     (folder / "k.cl").write_text("// no compiler reads this")
     (folder / "w.toml").write_text(text, encoding="utf-8")
     device = {"compute_units": 2, "group_size": 1, "device_groups": 2}
-    return make_plan(load_workload(str(folder / "w.toml")), Settings(**options), SampleFormat(), 100, device)
+    return make_plan(
+        load_workload(str(folder / "w.toml")),
+        Settings(**options),
+        SourceInfo("SIMULATED", "", SampleFormat(), None),
+        100,
+        device,
+    )
 
 
 def test_sizes_follow_the_record_and_stages_follow_their_dependencies(tmp_path):

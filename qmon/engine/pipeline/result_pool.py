@@ -22,9 +22,13 @@ def _row_bytes(setup: Setup) -> list[int]:
 def pool_blocks(setup: Setup) -> int:
     """How many full blocks of results the pool has room for."""
     blocks = setup.workspaces + 2 * bool(setup.chain_records)  # blocks that vary leave the ends of pieces unused
-    if setup.settings.output:
-        blocks += max(2, min(_OUTPUT_BLOCKS, -(-_OUTPUT_BYTES // setup.plan.result_bytes)))
-    return blocks
+    return blocks + spare_blocks(setup)
+
+
+def spare_blocks(setup: Setup) -> int:
+    """How many full blocks of results a sink may keep before it holds the ring. Saving can start at any time."""
+    nbytes = setup.plan.result_bytes
+    return max(2, min(_OUTPUT_BLOCKS, -(-_OUTPUT_BYTES // nbytes))) if nbytes else 0
 
 
 class ResultPool:

@@ -44,8 +44,12 @@ FIELDS = {
         rate_is_inferred""",
     "SampleFormat": "dtype channels",
     # Its workload
-    "Plan": "name description folder code build_options buffers steps parameters uses gives_spectra inputs",
-    "Step": "name kind target after nbytes args global_size local_size lasts_s",
+    "Plan": """name description folder code build_options buffers steps parameters uses gives_spectra inputs results
+        tables state""",
+    "ArrayInfo": "name dtype axes unit is_power is_raw",
+    "Axis": "name size unit start step wraps",
+    "Table": "array help default can_capture",
+    "Step": "name kind target after nbytes args global_size local_size lasts_s follows",
     "Parameter": "default min max help",
     # Another program
     "Program": "stages queues acquisition pace missed pinned_bytes_per_s",

@@ -1,0 +1,72 @@
+"""What a workload's arrays mean: their types, shapes, axes and units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.source import SourceInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    name: str
+    size: int
+    unit: str = ""
+    start: float = 0.0
+    step: float = 1.0
+    wraps: bool = False  # in an FFT's order: the upper half lies below `start`
+
+    def values(self) -> NDArray[np.float64]:
+        index = np.arange(self.size, dtype=np.float64)
+        if self.wraps:
+            index[(self.size + 1) // 2 :] -= self.size
+        return self.start + self.step * index
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayInfo:
+    """One record's share of an array, or the whole of a table. With no axes it is a scalar."""
+
+    name: str
+    dtype: str  # NumPy's name
+    axes: tuple[Axis, ...] = ()
+    unit: str = ""
+    is_power: bool = False  # linear power, which is best looked at in dB
+    is_raw: bool = False  # plain bytes, whose meaning the workload does not state
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A constant array that all records share."""
+
+    array: ArrayInfo
+    help: str = ""
+    default: str = "zeros"  # what it holds until it is filled
+    can_capture: bool = False  # whether the mean of some records can fill it
+
+
+def raw_bytes(name: str, nbytes: int) -> ArrayInfo:
+    return ArrayInfo(name, "uint8", (Axis("byte", nbytes),), is_raw=True)
+
+
+def power_spectra(name: str, source: SourceInfo, points: int) -> ArrayInfo:
+    """A result as the workload `spectrum` gives it."""
+    rate, is_complex = source.sample_rate, source.format.components == 2
+    centre = (source.centre_frequency or 0.0) if rate and is_complex else 0.0
+    bins, unit = points if is_complex else points // 2 + 1, "Hz" if rate else "cycles a sample"
+    frequency = Axis("frequency", bins, unit, centre, (rate or 1) / points, wraps=is_complex)
+    return ArrayInfo(name, "float32", (Axis("channel", source.format.channels), frequency), "FS²", is_power=True)

@@ -1,0 +1,58 @@
+"""What can be asked of a running workload's tables and state, and what the engine answers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from qmon.model.messages import RunEvent, RunRequest
+
+MAX_CAPTURED_RECORDS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class ResetState(RunRequest):
+    """Averages and filters begin again with the next record."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplaceTable(RunRequest):
+    name: str
+    file: str | None  # on the station's computer; None brings back the table's default
+
+
+@dataclass(frozen=True, slots=True)
+class CaptureTable(RunRequest):
+    """Fill a table with the mean of the next good records."""
+
+    name: str
+    records: int
+
+
+@dataclass(frozen=True, slots=True)
+class TableStatus(RunEvent):
+    """Sent at the start, and whenever it changes."""
+
+    origins: dict[str, str]  # by table: where its values came from, in words
+    capturing: str | None = None  # the table that a capture is gathering records for
+
+
+@dataclass(frozen=True, slots=True)
+class ResultsChanged(RunEvent):
+    """Results are made differently from this record on. It is sent before that record's result is taken."""
+
+    record: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class StateRestarted(RunEvent):
+    """Filters began again at these records, each the first after a gap."""
+
+    records: tuple[int, ...]
+
+
+class Listener(ABC):
+    """A sink that is also one of these hears every `RunRequest`, and the engine's events about results."""
+
+    @abstractmethod
+    def hear(self, message: RunRequest | RunEvent) -> None:
+        """Called on the scheduling thread, so it must not wait. It ignores what it does not know."""
