@@ -1,6 +1,6 @@
-"""Pipe, UDP and ZeroMQ intake, each beside a bare Python loop on the same stream; and 1 GiB through `copy`.
+"""Pipe and ZeroMQ intake, each beside a bare Python loop on the same stream; and 1 GiB through `copy`.
 
-python tests/benchmarks/intake.py [pipe] [udp] [zeromq] [copy]
+python tests/benchmarks/intake.py [pipe] [zeromq] [copy]
 """
 
 import fcntl
@@ -23,10 +23,10 @@ from qmon.sources.registry import open_source
 from qmon.station.engines import own_command, start_engine
 from qmon.station.session import Session
 
-TARGET = 0.8
+TARGETS = {"pipe": 0.95, "zeromq": 0.8}
 ROUNDS, ROUND_S = 3, 1.0
 RECORD_BYTES, BLOCKS = 1 << 20, 48  # both sides fill as much memory in turn as qmon's ring and intake
-PAYLOAD_BYTES, MESSAGE_BYTES = 1464, 32768
+MESSAGE_BYTES = 32768
 
 SENDERS = {
     "pipe": """
@@ -34,12 +34,6 @@ data = bytes(1 << 18)
 with open(where, "wb", buffering=0) as pipe:
     while True:
         pipe.write(data)
-""",
-    "udp": f"""
-udp, packet = socket.socket(type=socket.SOCK_DGRAM), bytearray({8 + PAYLOAD_BYTES})
-for number in itertools.count(1):
-    struct.pack_into("<Q", packet, 0, number)
-    udp.sendto(packet, ("127.0.0.1", int(where)))
 """,
     "zeromq": f"""
 import zmq
@@ -57,17 +51,16 @@ for offset in itertools.count(0, {MESSAGE_BYTES // 2}):
 def sender(kind):
     """Sends as fast as it can. Yields where to, and qmon's settings for that."""
     with tempfile.TemporaryDirectory() as folder:
-        with socket.socket(type=socket.SOCK_DGRAM if kind == "udp" else socket.SOCK_STREAM) as probe:
+        with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             where = probe.getsockname()[1]
         if kind == "pipe":
             subprocess.run(["mkfifo", where := f"{folder}/pipe"], check=True)
         source, header = {
             "pipe": (where, "none"),
-            "udp": (f"udp://127.0.0.1:{where}", "seq"),
             "zeromq": (f"zmq+tcp://127.0.0.1:{where}", "gnuradio"),
         }[kind]
-        code = f"import itertools, socket, struct\nwhere = {where!r}\n{SENDERS[kind]}"
+        code = f"import itertools, struct\nwhere = {where!r}\n{SENDERS[kind]}"
         with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
             try:
                 yield where, Settings(source=source, header=header, workload="copy", record_size=RECORD_BYTES)
@@ -87,30 +80,12 @@ def rate(fill):
 
 def bare_pipe(where, settings):
     with Path(where).open("rb", buffering=0) as pipe:
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)  # as qmon does
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, int(Path("/proc/sys/fs/pipe-max-size").read_text()))  # as qmon does
 
         def fill(block):
             view, at = block.data, 0
             while at < RECORD_BYTES:
                 at += pipe.readinto(view[at:])
-            return at
-
-        return rate(fill)
-
-
-def bare_udp(where, settings):
-    with socket.socket(type=socket.SOCK_DGRAM) as udp:
-        udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 << 20)
-        udp.bind(("127.0.0.1", where))
-        packet, unpack = memoryview(bytearray(65536)), struct.Struct("<Q").unpack_from
-
-        def fill(block):
-            view, at = block.data, 0
-            while at + PAYLOAD_BYTES <= RECORD_BYTES:
-                nbytes = udp.recv_into(packet) - 8
-                unpack(packet)
-                view[at : at + nbytes] = packet[8 : 8 + nbytes]
-                at += nbytes
             return at
 
         return rate(fill)
@@ -134,14 +109,14 @@ def bare_zeromq(where, settings):
 
 
 def intake(where, settings):
-    """qmon's source alone, called as the intake thread calls it. Silence for lost packets does not count."""
+    """qmon's source alone, called as the intake thread calls it. Silence for lost messages does not count."""
     with closing(open_source(settings)) as source:
 
         def fill(block):
             at, lost = 0, source.lost_upstream or 0
             while at < RECORD_BYTES:
                 at += source.receive(block[at:])
-            return at - ((source.lost_upstream or 0) - lost) * PAYLOAD_BYTES
+            return at - ((source.lost_upstream or 0) - lost) * MESSAGE_BYTES
 
         return rate(fill)
 
@@ -156,7 +131,7 @@ def whole_run(engine, settings):
                 assert session.running, session.history.finished
                 session.pump(0.05)
             totals = session.history.totals
-            nbytes = totals.ledger.produced * RECORD_BYTES - (totals.lost_upstream or 0) * PAYLOAD_BYTES
+            nbytes = totals.ledger.produced * RECORD_BYTES - (totals.lost_upstream or 0) * MESSAGE_BYTES
             marks.append((nbytes, session.history.now_ns / 1e9))
         session.stop()
         session.wait()
@@ -173,8 +148,8 @@ def compare(kind, engine):
                 found.append(reader(*link) / 1e6)
     bare, alone, whole = map(statistics.median, rates)
     print(
-        f"{kind:7} bare loop {bare:5.0f} MB/s   intake {alone:5.0f} MB/s ({alone / bare:.0%}, target {TARGET:.0%})   "
-        f"in a whole run {whole:5.0f} MB/s ({whole / bare:.0%})"
+        f"{kind:7} bare loop {bare:5.0f} MB/s   intake {alone:5.0f} MB/s ({alone / bare:.0%}, "
+        f"target {TARGETS[kind]:.0%})   in a whole run {whole:5.0f} MB/s ({whole / bare:.0%})"
     )
 
 

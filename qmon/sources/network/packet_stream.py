@@ -15,11 +15,12 @@ class PacketStream(StreamAssembler):
         self.socket_dropped: int | None = None
         self.publish_counts()
 
-    def discard(self, reason: str, count: int = 1, unplaced: bool = False) -> None:
+    def discard(self, reason: str | None, count: int = 1, unplaced: bool = False) -> None:
         """`unplaced` says that their samples are lost, and that no other count shows it."""
         self._discarded += count
         self._unplaced += count * unplaced
-        self.tell(reason)
+        if reason:
+            self.tell(reason)
 
     def discard_at_end(self, count: int) -> None:
         self.discard(f"The run ended with {counted(count, 'packet')} still waiting for earlier ones.", count)

@@ -149,7 +149,7 @@ class Udp(PacketStream):
 
     def _take(self, packet: bytes) -> None:
         if not packet:  # GNU Radio sends empty packets when it stops
-            self.received -= 1
+            self.discard(None)
             return
         if not self._fit.done:
             self._fit.see(packet)

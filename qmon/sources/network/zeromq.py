@@ -63,13 +63,15 @@ class Subscriber(PacketStream):
             if frame.more:  # a topic
                 continue
             data = frame.buffer
-            self.received += bool(data)
+            self.received += 1
+            if not data:
+                self.discard(None)
+                continue
             if numbered:
                 try:
                     offset, start = read_header(data)
                 except ValueError:
-                    if data:
-                        self._discard_misfit()
+                    self._discard_misfit()
                     continue
                 data, items = data[start:], offset - self._offset
                 if not (nbytes := len(data)) or (not items and data == self._previous):

@@ -15,16 +15,9 @@ DATA = np.random.default_rng(0).bytes(100_000)
 HEADERS = {
     "none": lambda number, size: b"",
     "seq": lambda number, size: struct.pack("<Q", number),
+    "seq-be": lambda number, size: struct.pack(">Q", number),
     "seq-size": lambda number, size: struct.pack("<QH", number, size + 16) + b"random",
 }
-
-
-@pytest.fixture
-def link(free_port):
-    """A source's name, and a function that sends packets to it."""
-    port = free_port()
-    with socket.socket(type=socket.SOCK_DGRAM) as sender:
-        yield f"udp://127.0.0.1:{port}", lambda *packets: [sender.sendto(one, ("127.0.0.1", port)) for one in packets]
 
 
 def packet(header, number, size=1000):
@@ -33,16 +26,17 @@ def packet(header, number, size=1000):
 
 @pytest.mark.parametrize("header", HEADERS)
 @pytest.mark.parametrize("room", [7, 1000, 4096, 100_000])
-def test_packets_straddle_calls(opened, take, link, header, room):
+def test_packets_straddle_calls(each_batch, opened, take, link, header, room):
     name, send = link
     udp, got = opened(name, header=header), b""
     for first in range(1, 101, 20):
         send(*(packet(header, number) for number in range(first, first + 20)), b"")
         got += take(udp, 20_000, room)
     assert (got, list(udp.holes), udp.lost_upstream) == (DATA, [], None if header == "none" else 0)
+    assert udp.packets.received - udp.packets.discarded == 100
 
 
-def test_plain_packets_of_any_size_go_straight_into_a_large_block(opened, take, link):
+def test_plain_packets_of_any_size_go_straight_into_a_large_block(each_batch, opened, take, link):
     name, send = link
     udp, block = opened(name), np.zeros(1 << 20, np.uint8)
     assert udp.receive(block) == 0
@@ -76,6 +70,8 @@ def test_what_overflowed_before_the_run_began_is_no_loss(opened, take, link):
     assert udp.receive(np.empty(1000, np.uint8)) == 0
     send(packet("seq", 90), packet("seq", 91))
     assert (take(udp, 2000), udp.lost_upstream) == (DATA[89_000:91_000], 0)
+    assert udp.packets.received - 2 == udp.packets.discarded > udp.packets.lost == 0
+    assert f"{udp.packets.discarded} packets queued up" in udp.news()[0]
 
 
 def test_a_run_counts_loss_and_flags_the_records(start, until, link, tmp_path):
@@ -106,6 +102,22 @@ def test_no_host_means_loopback(opened, free_port):
 def test_a_bad_address_is_refused(opened, name):
     with pytest.raises(BadInput, match="no UDP address"):
         opened(name)
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "error"),
+    [
+        ("vita49", "streamid=1", "Did you mean stream-id"),
+        ("vita49", "stream-id=x", "stream-id cannot be"),
+        ("seq", "stream-id=1", "Only VITA 49"),
+        ("seq", "byte-order=middle", "big or little"),
+        ("none", "byte-order=big", "need numbered packets"),
+        ("none", "interface=lo", "for multicast groups"),
+    ],
+)
+def test_a_bad_option_is_refused(opened, link, header, options, error):
+    with pytest.raises(BadInput, match=error):
+        opened(link[0], header=header, source_options=options)
 
 
 def test_a_taken_port_a_foreign_header_and_waiting_are_refused(opened, run, link):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qmon.model.errors import BadInput
+from qmon.model.stream import PacketCounts
 from qmon.sources.network.gnuradio import MAGIC, read_header
 
 DATA = np.random.default_rng(0).bytes(10_000)
@@ -48,6 +49,31 @@ def test_offsets_reveal_loss(subscribed, take):
     assert take(source, 6000, 4096) == DATA[:2000] + bytes(2000) + DATA[4000:6000]
     assert (source.lost_upstream, list(source.holes)) == (2, [(2000, 4000)])
     assert "Pass Tags" in source.news()[0]
+    assert source.packets.received - source.packets.discarded == 4
+    assert source.packets.unplaced == source.packets.discarded - 1 >= 4
+
+
+def test_shots_that_each_start_at_offset_zero_are_all_kept(subscribed, take):
+    source, publisher = subscribed(header="gnuradio")
+    for at in range(0, 8000, 1000):
+        publisher.send(message(0, DATA[at : at + 1000]))
+    assert (take(source, 8000), len(source.holes), source.packets) == (DATA[:8000], 7, PacketCounts(8))
+
+
+def test_a_long_gap_is_shortened_by_whole_records(subscribed, take):
+    source, publisher = subscribed(header="gnuradio")
+    source.max_hole_bytes, source.record_bytes = 5000, 4000
+    for at in (0, 1, 803):
+        publisher.send(message(500 * at, DATA[:1000]))
+    assert (take(source, 4000), source.lost_upstream) == (2 * DATA[:1000] + bytes(1000) + DATA[:1000], 801)
+
+
+def test_messages_that_never_have_the_header_end_the_run(subscribed, take):
+    source, publisher = subscribed(header="gnuradio")
+    for _ in range(8):
+        publisher.send(DATA)
+    with pytest.raises(BadInput, match=r"The header does not fit.*set header to none"):
+        take(source, 1)
 
 
 def test_a_restarted_publisher_is_no_loss(subscribed, take):

@@ -2,6 +2,7 @@ import os
 import socket
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,3 +114,23 @@ def test_a_wav_header_is_named(opened, take, fifo):
     fifo.write_bytes(b"RIFF....WAVE")
     take(pipe, 12)
     assert "WAV header" in pipe.news()[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can resize a pipe")
+def test_the_pipe_is_as_large_as_the_system_allows(opened, fifo):
+    fcntl = pytest.importorskip("fcntl")
+    opened(fifo)
+    with fifo.open("wb") as pipe:
+        assert fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) == int(Path("/proc/sys/fs/pipe-max-size").read_text())
+
+
+@needs_fifo
+def test_silence_after_a_full_read_is_no_end(opened, take, fifo):
+    source, into = opened(fifo), np.empty(4, np.uint8)
+    with fifo.open("wb", buffering=0) as pipe:
+        pipe.write(b"abcd")
+        assert [source.receive(into), source.receive(into)] == [4, 0]
+        pipe.write(b"efgh")
+    assert take(source, 4) == b"efgh"
+    with pytest.raises(EOFError):
+        source.receive(into)

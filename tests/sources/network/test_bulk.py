@@ -1,0 +1,186 @@
+"""Batches of numbered packets, through real sockets."""
+
+import random
+import socket
+import struct
+import sys
+
+import numpy as np
+import pytest
+
+from qmon.model.errors import BadInput
+from qmon.model.stream import PacketCounts
+from qmon.sources.network import udp as udp_module
+from qmon.sources.network.sequence import Sequence
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a socket's drops")
+
+
+def body(number, size=16):
+    return struct.pack("<II", 1, number) * (size // 8)
+
+
+def packets(numbers, form="<Q", size=16):
+    return [struct.pack(form, number) + body(number, size) for number in numbers]
+
+
+def in_groups(items, size=150):
+    return [items[at : at + size] for at in range(0, len(items), size)]
+
+
+def flagged(holes, record_bytes):
+    return {
+        one for start, stop in holes for one in range(start // record_bytes, max(start, stop - 1) // record_bytes + 1)
+    }
+
+
+def shrink(source):
+    source.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8192)
+
+
+@pytest.fixture
+def singly(monkeypatch):
+    """The packets that were handled one at a time."""
+    seen, add = [], Sequence.add
+    monkeypatch.setattr(Sequence, "add", lambda self, packet: (seen.append(packet), add(self, packet)))
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_loss_reordering_repeats_and_noise_give_the_stream_and_exact_counts(each_batch, play, seed):
+    chance = random.Random(seed)
+    loss, spread, noise = chance.choice([0, 0.01, 0.4]), chance.choice([0, 3, 100]), chance.choice([0, 5, 100])
+    kept = [number for number in range(21, 1500) if chance.random() >= loss] + [1500]
+    sent = packets(sorted(kept, key=lambda number: number + chance.uniform(0, spread)), ">Q")
+    for at in sorted(chance.sample(range(1, len(sent), 2), noise), reverse=True):
+        sent.insert(at, chance.choice([sent[at - 1], b"runt", *packets([10**9 + 5000 * at], ">Q")]))
+    kept = [*range(1, 21), *kept]
+    got = play(
+        packets(range(1, 21), ">Q"), *in_groups(sent, chance.choice([7, 200])), header="seq-be", dtype="u16",
+        room=chance.choice([11, 100, 1 << 20]), prepare=lambda source: setattr(source, "record_bytes", 40),
+    )  # fmt: skip
+    assert got.data == b"".join(body(number) if number in kept else b"\0\x80" * 8 for number in range(1, 1501))
+    assert (got.lost, got.packets.received, got.packets.discarded) == (1500 - len(kept), len(kept) + noise, noise)
+    missing = set(range(1, 1501)) - set(kept)
+    assert flagged(got.holes, 40) == flagged([(16 * number - 16, 16 * number) for number in missing], 40)
+
+
+def test_gaps_in_every_batch_keep_the_handling_in_bulk(each_batch, play, singly):
+    numbers = [*range(1, 11), *range(12, 3000, 2), *range(6000, 9000, 3)]
+    got = play(*in_groups(packets(numbers)), header="seq")
+    assert (got.lost, got.packets.discarded) == (numbers[-1] - len(numbers), 0)
+    assert len(singly) < 300
+
+
+def test_a_jump_that_only_two_packets_follow_is_believed(play):
+    got = play(packets([*range(1, 51), 3051, 3052]), header="seq")
+    assert got.data == b"".join(map(body, range(1, 51))) + bytes(48_000) + body(3051) + body(3052)
+    assert (got.lost, got.packets.received, got.packets.discarded) == (3000, 52, 0)
+
+
+def test_a_wild_last_packet_is_counted_as_unplaced(play):
+    got = play(packets([*range(1, 51), 3051]), header="seq")
+    assert (got.lost, got.packets.received, got.packets.discarded, got.packets.unplaced) == (0, 51, 1, 1)
+    assert "out of sequence" in got.news
+
+
+@pytest.mark.parametrize("length", [1, 2, 30])
+@pytest.mark.parametrize("pause_s", [0.0, 0.15, 1.0])
+def test_shots_that_are_each_numbered_from_one_are_all_kept(play, length, pause_s):
+    shots = [[struct.pack("<Q", at + 1) + body(100 * shot + at) for at in range(length)] for shot in range(8)]
+    got = play(*(event for shot in shots for event in (shot, pause_s)), header="seq")
+    assert got.data == b"".join(packet[8:] for shot in shots for packet in shot)
+    assert (got.lost, got.packets.discarded, len(got.holes)) == (0, 0, 7)
+
+
+@pytest.mark.parametrize(("pause_s", "kept"), [(1.0, 16), (0.0, 2)])
+def test_identical_shots_are_told_from_repeats_by_a_pause(play, pause_s, kept):
+    got = play(*[packets([1, 2]), pause_s] * 8, header="seq")
+    assert got.packets.received == 16
+    assert len(got.data) // 16 == 16 - got.packets.discarded >= kept
+
+
+@pytest.mark.parametrize("gap", [803, 5003])
+def test_a_gap_longer_than_the_ring_can_take_is_shortened_by_whole_records(play, gap):
+    def prepare(source):
+        source.max_hole_bytes, source.record_bytes = 1600, 64
+
+    before, after = range(1, 21), range(21 + gap, 41 + gap)
+    got = play(packets(before), packets(after), header="seq", prepare=prepare)
+    assert got.data == b"".join(map(body, before)) + bytes(48) + b"".join(map(body, after))
+    assert (got.lost, got.holes) == (gap, [(320, 368)])
+    assert "later samples move up" in got.news
+
+
+def test_a_flood_spends_no_time_on_silence_and_still_counts(opened, link, monkeypatch):
+    name, send = link
+    monkeypatch.setattr(udp_module, "buffer_bytes", lambda udp: 1 << 16)
+    monkeypatch.setattr(udp_module, "BATCH", 50)
+    monkeypatch.setattr(udp_module, "monotonic", lambda: 10.0)
+    source, into, stored = opened(name, header="seq"), np.empty(1 << 20, np.uint8), []
+    source.receive(into)
+    send(*packets(range(1, 51)))
+    for first in range(52, 2000, 100):  # each batch is full, so the socket is never found empty
+        stored.append(source.receive(into))
+        send(*packets(range(first, first + 100, 2)))
+    assert stored[-1] == 50 * 16
+    assert source.lost_upstream == sum(stored) // 16 - 50
+    assert "faster than qmon can read" in " ".join(source.news())
+
+
+@linux_only
+def test_loss_in_the_socket_is_told_from_loss_on_the_way(each_batch, play):
+    first, flood, last = packets(range(1, 9)), packets(range(9, 200)), packets(range(200, 208))
+    got = play(first, flood, last, header="seq", prepare=shrink)
+    assert got.lost == got.packets.socket_dropped == 207 - got.packets.received > 0
+    assert "This host dropped" in got.news
+    assert "before they reached" not in got.news
+    got = play(first, last, header="seq", prepare=shrink)
+    assert (got.lost, got.packets) == (191, PacketCounts(16, 0, 0))
+    assert "before they reached" in got.news
+    assert "This host dropped" not in got.news
+
+
+@linux_only
+def test_loss_in_the_socket_is_counted_and_flagged_with_no_header(play):
+    got = play([body(0)] * 5, [body(1)] * 200, [body(2)] * 5, prepare=shrink)
+    assert got.packets.lost == 210 - got.packets.received > 0
+    assert got.holes == [(got.data.index(body(2)),) * 2]
+
+
+def spead(number):
+    return b"\x53\x04\x02\x06\0\0\0\x04" + struct.pack(">Q", 0x8001 << 48 | number) + bytes(40)
+
+
+def vita(number):
+    return struct.pack(">II", 0x1000_0006 | number % 16 << 16, 7) + body(number)
+
+
+def vita_without_id(number):
+    return struct.pack(">I", 0x0000_0005 | number % 16 << 16) + bytes(16)
+
+
+@pytest.mark.parametrize(
+    ("header", "sent", "cure"),
+    [
+        ("seq", [*map(spead, range(9))], "Use --source spead://127.0.0.1:"),
+        ("seq", [*map(vita, range(9))], "Use --header vita49"),
+        ("seq", [*map(vita_without_id, range(9))], "Use --header vita49"),
+        ("seq", packets(range(9), ">Q"), "Use --header seq-be"),
+        ("seq-be", packets(range(9)), "Use --header seq\\."),
+        ("vita49", packets(range(9)), "Use --header seq\\."),
+        ("seq", [random.Random(seed).randbytes(24) for seed in range(40)], "use --header none"),
+        ("vita49", [random.Random(seed).randbytes(24) for seed in range(40)], "use --header none"),
+    ],
+)
+def test_a_header_that_does_not_fit_is_refused_with_the_one_that_does(play, header, sent, cure):
+    with pytest.raises(BadInput, match=f"The header does not fit.*{cure}"):
+        play(sent, header=header)
+
+
+def test_a_header_that_is_played_as_samples_is_named(play):
+    assert "Use --header vita49" in play([*map(vita, range(9))]).news
+
+
+def test_heavy_loss_from_the_start_is_no_misfit(play):
+    assert play(packets(range(1, 200, 3)), header="seq").lost == 132

@@ -1,0 +1,142 @@
+import itertools
+import random
+import struct
+
+import numpy as np
+import pytest
+
+from qmon.sources.network.vita49 import Vita49Header
+
+FRAMES, RATE = 4, 3000  # in a packet, and a second
+NO_TIME, SAMPLE_COUNT, PICOSECONDS, FREE_RUNNING = range(4)
+
+
+def samples(number):
+    return np.arange(2 * FRAMES) + 8 * number + 1
+
+
+def packet(number, time=PICOSECONDS, stream_id=7, has_class=False, trailer=None, frame=None, order=">"):
+    """A data packet of I/Q shorts, whose timestamp is that of `frame`."""
+    frame = RATE - 50 * FRAMES + number * FRAMES if frame is None else frame
+    seconds, into_second = divmod(frame, RATE)
+    has_seconds = time in (SAMPLE_COUNT, PICOSECONDS)
+    fraction = {SAMPLE_COUNT: into_second, PICOSECONDS: into_second * 10**12 // RATE, FREE_RUNNING: 5 * frame}
+    rest = b"" if stream_id is None else struct.pack(">I", stream_id)
+    rest += struct.pack(">II", 0x6A621E, 0) * has_class + struct.pack(">I", 1_700_000_000 + seconds) * has_seconds
+    rest += struct.pack(">Q", fraction[time]) if time else b""
+    rest += samples(number).astype(f"{order}i2").tobytes() + (b"" if trailer is None else struct.pack(">I", trailer))
+    flags = (stream_id is not None) << 12 | has_class << 11 | (trailer is not None) << 10 | has_seconds << 6
+    return struct.pack(">HH", flags | time << 4 | number % 16, 1 + len(rest) // 4) + rest
+
+
+def context(rate_hz, frequency_hz, payload_format):
+    indicators = 1 << 29 | 1 << 27 | 1 << 23 | 1 << 21 | 1 << 15  # with bandwidth and gain, which are skipped
+    rest = struct.pack(">IIqqIqII", 7, indicators, 1, frequency_hz << 20, 0, rate_hz << 20, payload_format, 0)
+    return struct.pack(">HH", 0x4000, 1 + len(rest) // 4) + rest
+
+
+def stream(numbers):
+    values = [samples(number) * (number in numbers) for number in range(max(numbers) + 1)]
+    return np.concatenate(values).astype("<i2").tobytes()
+
+
+@pytest.fixture
+def vita(play):
+    def vita(sent, group=100, **options):
+        options = {"header": "vita49", "dtype": "ci16", "sample_rate": RATE} | options
+        return play(*(sent[at : at + group] for at in range(0, len(sent), group)), **options)
+
+    return vita
+
+
+def test_every_layout_gives_its_samples_and_shows_a_short_gap(each_batch, vita):
+    numbers = [*range(40), *range(45, 80)]
+    for layout in itertools.product(range(4), (None, 7), (False, True), (None, 0x4004_0000)):
+        got = vita([packet(number, *layout) for number in numbers], group=25)
+        assert (got.data, got.lost, got.holes, got.packets.discarded) == (stream(numbers), 5, [(640, 720)], 0), layout
+
+
+@pytest.mark.parametrize("time", [SAMPLE_COUNT, PICOSECONDS, FREE_RUNNING])
+@pytest.mark.parametrize("gap", [15, 16, 37, 1600])
+@pytest.mark.parametrize("group", [20, 100])
+def test_timestamps_show_the_gaps_that_the_counter_cannot(vita, time, gap, group):
+    numbers = [*range(40), *range(40 + gap, 80 + gap)]
+    got = vita([packet(number, time) for number in numbers], group)
+    assert (got.data, got.lost) == (stream(numbers), gap)
+    assert "4 bits" not in got.news
+
+
+def test_what_the_counter_alone_cannot_show_is_said(vita):
+    got = vita([packet(number, NO_TIME) for number in (*range(40), *range(59, 80))])
+    assert got.lost == 3
+    assert "short by a multiple of 16" in got.news
+
+
+def test_timestamps_that_jitter_are_not_trusted(vita):
+    chance = random.Random(0)
+    got = vita([packet(number, frame=100 * number + chance.randrange(3000)) for number in range(100)])
+    assert (got.data, got.lost, got.holes) == (stream(range(100)), 0, [])
+    assert "4 bits" in got.news
+
+
+@pytest.mark.parametrize(("time", "order"), [(NO_TIME, [31, 30, 32]), (PICOSECONDS, [*range(60, 29, -1)])])
+def test_overtaken_packets_are_put_back_and_repeats_discarded(vita, time, order):
+    numbers = [*range(30), *order, order[-1], *range(max(order) + 1, 80)]
+    got = vita([packet(number, time) for number in numbers], group=20)
+    assert (got.data, got.lost, got.packets.discarded, got.packets.unplaced) == (stream(range(80)), 0, 1, 0)
+
+
+def test_a_pause_between_bursts_is_flagged_and_is_no_lost_packet(vita):
+    got = vita([packet(number, frame=FRAMES * number + 1001 * (number >= 30)) for number in range(60)], group=20)
+    assert (got.data, got.lost, got.holes) == (stream(range(60)), 0, [(480, 480)])
+
+
+def test_ordinary_packets_are_read_in_bulk(vita, monkeypatch):
+    parsed, parse = [], Vita49Header.parse
+    monkeypatch.setattr(Vita49Header, "parse", lambda *words: parsed.append(1) or parse(*words))
+    numbers = [*range(20), *range(21, 3000, 2)]
+    assert vita([packet(number, has_class=True, trailer=0) for number in numbers], 20).data == stream(numbers)
+    assert len(parsed) == 20  # the first batch, which shows the layout
+
+
+def test_context_packets_are_counted_and_say_what_to_set(each_batch, vita):
+    sent = [packet(number) for number in range(100)]
+    for at in (70, 33, 0):
+        sent.insert(at, context(2_000_000, 433_920_000, 1 << 29 | 0x0E << 24 | 31 << 6 | 31))
+    got = vita(sent, group=30)
+    assert (got.data, got.lost, got.packets.discarded, got.packets.unplaced) == (stream(range(100)), 0, 3, 0)
+    assert "--sample-rate 2000000 --centre-frequency 433920000 --dtype cf32" in got.news
+
+
+def test_context_that_agrees_calls_for_nothing(vita):
+    assert "call for" not in vita([context(RATE, 0, 1 << 29 | 15 << 6 | 15), packet(0)]).news
+
+
+@pytest.mark.parametrize(("trailer", "is_fault"), [(0x0100_1000, True), (0x4000_0000, True), (0x0000_1000, False)])
+def test_a_trailer_that_reports_lost_or_invalid_samples_flags_the_record(vita, trailer, is_fault):
+    got = vita([packet(number, trailer=trailer * (number == 30)) for number in range(50)], group=20)
+    assert (got.data, got.holes) == (stream(range(50)), [(480, 480)] * is_fault)
+
+
+@pytest.mark.parametrize(("options", "unplaced"), [({}, 40), ({"source_options": "stream-id=0x7"}, 0)])
+def test_one_stream_of_several_is_taken(vita, options, unplaced):
+    got = vita([one for n in range(40) for one in (packet(n), packet(n + 500, stream_id=8))], group=20, **options)
+    assert (got.data, got.packets.discarded, got.packets.unplaced) == (stream(range(40)), 40, unplaced)
+
+
+def test_little_endian_samples_can_be_asked_for(vita):
+    got = vita([packet(number, order="<") for number in range(50)], group=20, source_options="byte-order=little")
+    assert got.data == stream(range(50))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_damaged_packets_are_each_stored_or_discarded(vita, seed):
+    chance = random.Random(seed)
+    sent = [bytearray(packet(number, has_class=True, trailer=0)) for number in range(200)]
+    for one in chance.sample(sent[20:], 40):
+        one[chance.randrange(28)] = chance.randrange(256)
+    got = vita(sent, group=50)
+    edges = [0, *(edge for hole in got.holes for edge in hole)]
+    assert edges == sorted(edges)
+    assert got.packets.received == 200
+    assert sum(samples(n).astype("<i2").tobytes() in got.data for n in range(200)) >= 160 - got.packets.discarded
