@@ -8,7 +8,9 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.probes import blocking, concurrency, speed
 from qmon.engine.probes.advertised import advertised
 from qmon.engine.probes.bench import Bench
+from qmon.engine.probes.device_enqueue import device_enqueue
 from qmon.model import measurements as found
+from qmon.model.device_enqueue import DeviceEnqueue
 from qmon.model.messages import Measurement
 
 _PROBES: tuple[tuple[type[Measurement], Callable[[Bench], Measurement], str], ...] = (
@@ -21,6 +23,7 @@ _PROBES: tuple[tuple[type[Measurement], Callable[[Bench], Measurement], str], ..
     (found.Launches, speed.launches, "Launch latency"),
     (found.Profiling, speed.profiling, "The cost of profiling"),
     (found.Timer, speed.timer, "The timer"),
+    (DeviceEnqueue, device_enqueue, "Kernels that enqueue kernels"),
 )
 
 

@@ -2,23 +2,18 @@
 
 from collections.abc import Iterable
 
-from qmon.experiments.doctor.checks import blocking, overlap, queues, speed
+from qmon.experiments.doctor.checks import blocking, device_enqueue, overlap, queues, speed
 from qmon.experiments.doctor.examination import Check, Examination
 from qmon.model.measurements import Advertised, ProbeFailed
 from qmon.model.messages import Measurement
 
-_QUESTIONS = (*overlap.QUESTIONS, *queues.QUESTIONS, *blocking.QUESTIONS, *speed.QUESTIONS)
+_QUESTIONS = (*overlap.QUESTIONS, *queues.QUESTIONS, *blocking.QUESTIONS, *speed.QUESTIONS, *device_enqueue.QUESTIONS)
 
 
 def _features(says: Advertised) -> Iterable[Check]:
     sharing = sorted(says.extensions & {"cl_khr_gl_sharing", "cl_APPLE_gl_sharing"})
     direct = sorted(says.extensions & {"cl_amd_bus_addressable_memory"})
     for key, title, offers in (
-        (
-            "device_queues",
-            "Can a kernel enqueue kernels?",
-            says.device_queues and f"{says.device_queues} on the device",
-        ),
         ("gl_sharing", "Can buffers be shared with OpenGL?", ", ".join(sharing)),
         ("direct_gma", "Can a card write straight into device memory (DirectGMA)?", ", ".join(direct)),
     ):
