@@ -17,14 +17,15 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from qmon.model.errors import QmonError
-from qmon.model.messages import ExternalTraceInfo, Finished, Notice, Report, Totals
-from qmon.model.overlap import Overlap
+from qmon.model.errors import BadInput, QmonError
+from qmon.model.messages import ExternalTraceInfo, Notice, Report
 from qmon.model.program.clock import PassiveClock
-from qmon.model.ring.buffers import Ledger
+from qmon.model.program.info import Acquisition, Program, QueueTraits
+from qmon.model.ring.schedule import NEVER
 from qmon.model.trace import COMMAND, LOSS, NONE, Outcome, Rows, Stage, StageKind, to_rows
 from qmon.model.units import counted
-from qmon.storage.recording.writer import COMMIT_S, RecordingWriter, claim_recording
+from qmon.storage.recording.writer import RecordingWriter, claim_recording
+from qmon.storage.traces.program_writer import ProgramWriter
 
 __all__ = ["Tracer"]
 
@@ -32,6 +33,7 @@ _LOOK_S = 0.05
 _TURN = 64  # events between two offers of the interpreter lock to the host
 _DRAIN_S = 1
 _CLOSE_S = 10
+_PATIENCE_NS = 1_000_000_000
 _NEWS_NS = 10_000_000_000
 _MAX_OVERRUNS = 4096  # between two looks; further ones are joined to the last
 _MAX_STAGES, _MAX_QUEUES, _MAX_NAME = 1000, 256, 200
@@ -54,16 +56,26 @@ _Handed = tuple[Any, Any, Any, Any, Any, int]
 _log = logging.getLogger("qmon")
 
 
+def _acquisition(period_s: float | None, buffers: int | None) -> Acquisition | None:
+    if period_s is None and buffers is None:
+        return None
+    if period_s is None or buffers is None or not (1e-7 <= period_s <= 3600 and 2 <= index(buffers) <= 1 << 20):
+        raise BadInput("A deadline needs both period_s, from 1e-7 to 3600, and buffers, from 2 to 2**20.")
+    return Acquisition(round(period_s * 1e9), index(buffers))
+
+
 class Tracer:
     """Writes a recording of the events that it is handed. It raises nothing: trouble is logged, and is in `error`.
 
     An existing file is replaced only with `force`. At most `max_pending` unfinished events are held. Past
     `limit_bytes` the file keeps its summaries and the detail around overruns, and thins the rest.
+    With the instrument's `period_s` and the ring's `buffers`, the recording has a deadline and headroom.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], *, force: bool = False, max_pending: int = 65_536,
-        limit_bytes: int = 4 << 30, reports_overruns: bool = False,
+        limit_bytes: int = 4 << 30, reports_overruns: bool = False, period_s: float | None = None,
+        buffers: int | None = None,
     ) -> None:  # fmt: skip
         self.error: str | None = None
         self.refused = 0  # events that found the tracer full
@@ -76,8 +88,9 @@ class Tracer:
         self._thread: Thread | None = None
         try:
             self._max_pending = max(1, index(max_pending))
+            program = Program(acquisition=_acquisition(period_s, buffers))
             writer = RecordingWriter(claim_recording(os.fspath(path), force), max(1 << 20, index(limit_bytes)))
-            self._scribe = TraceWriter(writer, reports_overruns)
+            self._scribe = TraceWriter(writer, reports_overruns, program)
             self._thread = Thread(target=self._run, name="qmon tracer", daemon=True)
             self._room = self._max_pending
             self._thread.start()
@@ -144,10 +157,11 @@ class Tracer:
             while self._pending and time.monotonic() < end_s:
                 time.sleep(_LOOK_S / 5)
                 self._look()
+            self._look(last=True)
             scribe.finish(len(self._pending))
         except Exception as error:
             self._give_up(error)
-            scribe.writer.abandon()
+            scribe.writer.recording.abandon()
             while self._sift(lambda _: None) and not self._closing.wait(_LOOK_S):
                 pass
 
@@ -175,33 +189,32 @@ class Tracer:
         self._room = 0 if self.error else max(0, self._max_pending - len(left))
         return bool(left)
 
-    def _look(self) -> None:
+    def _look(self, last: bool = False) -> None:
+        settled_ns = perf_counter_ns()
         self._sift(self._scribe.take)
         with self._lock:
             overruns, self._overruns, refused = self._overruns, [], self.refused
         now_ns = perf_counter_ns()
-        settled_ns = self._pending[0][-1] if self._pending else now_ns
+        if self._pending:  # a command that never finishes must not hold the later ones back
+            settled_ns = max(self._pending[0][-1], now_ns - _PATIENCE_NS)
+        settled_ns = NEVER if last else settled_ns
         self._scribe.report(self._epoch_ns, now_ns, settled_ns, to_rows(overruns, LOSS), refused)
 
 
 class TraceWriter:
     """Turns finished events into a recording, on the tracer's own thread."""
 
-    def __init__(self, writer: RecordingWriter, reports_overruns: bool) -> None:
-        self.writer = writer
+    def __init__(self, writer: RecordingWriter, reports_overruns: bool, program: Program) -> None:
         self.left_out: Counter[str] = Counter()
         self._told: Counter[str] = Counter()
         name = Path(sys.argv[0] if sys.argv else "").name.encode(errors="replace").decode()
-        self._observed = ExternalTraceInfo(name or "python", (), (), None, time.time(), reports_overruns)
+        info = ExternalTraceInfo(name or "python", (), (), None, time.time(), reports_overruns, program)
+        self.writer = ProgramWriter(writer, info)
         self._stages: dict[tuple[str | None, int], int] = {}
         # A queue's number, the queue itself so that its address is not reused, and its device.
         self._queues: dict[int, tuple[int, Any, int]] = {}
         self._devices: dict[int, tuple[str, PassiveClock, list[tuple[int, ...]]]] = {}
-        self._report, self._overlap = Report(), Overlap()
-        self._commit_ns = self._news_ns = 0
-        self._written = self._observed
-        writer.add_event(self._observed)
-        writer.commit()
+        self._news_ns = 0
 
     def take(self, handed: _Handed) -> None:
         event, name, record, buffer, nbytes, handed_ns = handed
@@ -233,7 +246,11 @@ class TraceWriter:
             self._devices.setdefault(device.int_ptr, (device.name.strip(), PassiveClock(), []))
             known = self._queues[queue.int_ptr] = number, queue, device.int_ptr
             names = ", ".join(name for name, _, _ in self._devices.values())
-            self._observed = replace(self._observed, queues=(*self._observed.queues, f"Queue {number}"), device=names)
+            info, is_cpu = self.writer.info, bool(device.type & cl.device_type.CPU)
+            # Without the wait lists, nothing tells what an out-of-order queue could have run at once.
+            traits = QueueTraits(device.name.strip(), False, device.max_compute_units, is_cpu)
+            program = replace(info.program, queues=(*info.program.queues, traits))
+            self._describe(queues=(*info.queues, f"Queue {number}"), device=names, program=program)
         return known
 
     def _stage(self, name: object, command: int) -> int:
@@ -244,7 +261,7 @@ class TraceWriter:
             self._stages[key], kind = number, _KINDS.get(command, "other")
             usual = cl.command_type.to_string(command, "command %d").lower() if kind == "other" else kind
             stage = Stage((key[0] or usual).encode(errors="replace").decode(), kind)
-            self._observed = replace(self._observed, stages=(*self._observed.stages, stage))
+            self._describe(stages=(*self.writer.info.stages, stage))
         return number
 
     def _commands(self, epoch_ns: int) -> Rows:
@@ -258,46 +275,28 @@ class TraceWriter:
         return to_rows(np.concatenate(grids), COMMAND)
 
     def report(self, epoch_ns: int, now_ns: int, settled_ns: int, losses: Rows, refused: int) -> None:
-        commands, earlier, totals = self._commands(epoch_ns), self._report, self._report.totals
-        now_ns, settled_ns = now_ns - epoch_ns, settled_ns - epoch_ns
-        if len(losses) and not self._observed.reports_overruns:
-            self._observed = replace(self._observed, reports_overruns=True)
-        if self._observed is not self._written:
-            self.writer.add_event(self._observed)
-            self._written = self._observed
-        totals = Totals(
-            Ledger(dropped=totals.ledger.dropped + int(losses["count"].sum())), totals.latency_ns, totals.deadline_used,
-            totals.commands + len(commands), totals.queues_used.union(np.unique(commands["queue"]).tolist()),
-        )  # fmt: skip
-        self._report = report = Report(earlier.time_ns, now_ns, settled_ns, totals, commands=commands, losses=losses)
-        if refused > self.left_out[_FULL]:  # its rows are kept, and its time reads as a gap
-            self.left_out[_FULL] = refused
-            self.writer.add_detail(replace(report, time_ns=report.since_ns))
-            report = replace(report, detailed=False)
-        self.writer.add_report(report)
-        self._overlap.add(commands)
-        if self.left_out != self._told and now_ns >= self._news_ns:
+        now_ns, settled_ns = now_ns - epoch_ns, NEVER if settled_ns == NEVER else settled_ns - epoch_ns
+        if len(losses):
+            self._describe(reports_overruns=True)
+        complete = refused <= self.left_out[_FULL]
+        self.left_out[_FULL] = refused
+        if +self.left_out != self._told and now_ns >= self._news_ns:
             self._news_ns = now_ns + _NEWS_NS
             self._tell()
-        if now_ns >= self._commit_ns:
-            self._commit_ns = now_ns + round(COMMIT_S * 1e9)
-            self._put_overlap()
-            self.writer.commit()
+        self.writer.add(Report(commands=self._commands(epoch_ns), losses=losses), now_ns, settled_ns, complete)
 
-    def _put_overlap(self) -> None:
-        self.writer.put("overlap", (self._overlap.busy_ns, self._overlap.overlapped_ns))
+    def _describe(self, **changes: Any) -> None:
+        self.writer.info = replace(self.writer.info, **changes)
 
     def _tell(self) -> None:
         for reason in self.left_out - self._told:
             text = f"{counted(self.left_out[reason], 'event')} left out so far: {reason}"
-            self.writer.add_event(Notice(text))
+            self.writer.recording.add_event(Notice(text))
             if not self._told[reason]:
                 _log.warning("qmon: %s", text)
-        self._told = self.left_out.copy()
+        self._told = +self.left_out
 
     def finish(self, unfinished: int) -> None:
         self.left_out["the command had not finished when the tracer closed."] = unfinished
         self._tell()
-        self._put_overlap()
-        self.writer.add_event(Finished("tracer closed"))
-        self.writer.close()
+        self.writer.finish("tracer closed")

@@ -11,7 +11,7 @@ from qmon.model.trace import NONE, Activity
 
 ACTIVITY_WORDS = {
     Activity.CALL: "in an enqueue call",
-    Activity.TAKE: "taking results",
+    Activity.TAKE: "collecting results",
     Activity.READ: "reading the file",
     Activity.ALLOCATE: "allocating memory",
     Activity.WORK: "doing host work",
@@ -36,18 +36,27 @@ class Leg:
         return self.end_ns - self.start_ns
 
 
+def _named_call(piece: Slice, start_ns: int, end_ns: int) -> str:
+    """The call in which another program spent most of that time, if there is one."""
+    spans = piece.spans[(piece.spans["activity"] < Activity.GATE) & (piece.spans["stage"] != NONE)]
+    lengths_ns = np.minimum(spans["end"], end_ns) - np.maximum(spans["start"], start_ns)
+    if not piece.program or 2 * lengths_ns.max(initial=0) <= end_ns - start_ns:
+        return ""
+    return f"in {piece.stages[spans['stage'][lengths_ns.argmax()]].name}"
+
+
 def with_host(text: str, piece: Slice, start_ns: int, end_ns: int) -> str:
     """The text, and what the host did for most of that time if it was one thing."""
     for activity in HOST_ACTIVITIES:
         if 2 * host_track(piece, (activity,), start_ns, end_ns).covered(start_ns, end_ns) > end_ns - start_ns:
-            return f"{text} (the host was {ACTIVITY_WORDS[activity]})"
+            return f"{text} (the host was {_named_call(piece, start_ns, end_ns) or ACTIVITY_WORDS[activity]})"
     return text
 
 
 def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
     """Its legs add up to the record's latency. Empty if the slice does not hold that record.
 
-    Another program's trace has no fills, so there it runs from the first call to the end of the last command.
+    Where the record has no fill, it runs from the first call to the end of the last command.
     """
     commands, fills = piece.commands, piece.fills[piece.fills["record"] == record]
     mine = np.flatnonzero(commands["record"] == record)
@@ -74,5 +83,5 @@ def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
         for until_ns, cause in zip(waits.edges[command, 1:].tolist(), map(Cause, waits.causes[command]), strict=True):
             extend(until_ns, f"{name} waiting: {cause.label}", command, cause)
         extend(int(commands["end"][command]), f"{name} running", command)
-    extend(taken_ns, "result waiting to be taken")
+    extend(taken_ns, "result waiting to be collected")
     return legs

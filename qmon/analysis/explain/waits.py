@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.intervals import Track
+from qmon.model.program.calls import GL_CALLS
 from qmon.model.ring.schedule import NEVER
 from qmon.model.trace import NONE, Activity, Rows, Times
 
@@ -27,6 +28,7 @@ class Cause(IntEnum):
     DEVICE_BUSY = 6
     LAUNCH = 7
     UNEXPLAINED = 8
+    SHARING = 9
 
     @property
     def label(self) -> str:
@@ -43,10 +45,11 @@ _WORDS = {
     Cause.NOT_ENQUEUED: ("not enqueued", "the host had not enqueued the next command"),
     Cause.HOST_BLOCKED: ("host blocked", "the host was blocked in a call or an allocation"),
     Cause.DEPENDENCY: ("dependency", "a stage that it depends on had not finished"),
-    Cause.QUEUE: ("behind in its queue", "an unrelated command was ahead of it in its queue"),
+    Cause.QUEUE: ("earlier command", "it waited for an earlier command in its queue"),
     Cause.DEVICE_BUSY: ("device busy", "the device was busy with another queue"),
     Cause.LAUNCH: ("launch latency", "the driver was launching the command"),
     Cause.UNEXPLAINED: ("unexplained", "nothing in the trace explains it"),
+    Cause.SHARING: ("OpenGL hand-over", "objects were being handed over between OpenGL and OpenCL"),
 }
 PIECE = np.dtype([("start", np.int64), ("end", np.int64), ("cause", np.int8), ("command", np.int64)])
 
@@ -115,6 +118,27 @@ def _dependencies(piece: Slice) -> Times:
     return latest
 
 
+def _linked(piece: Slice, ahead: Times) -> Times:
+    """The same for another program: the last to end of its wait list, and of its own record in its queue."""
+    commands, links = piece.commands, piece.spans[piece.spans["activity"] == Activity.LINK]
+    same_record = (commands["record"] != NONE) & (_at(commands["record"], ahead) == commands["record"])
+    awaited = np.append(find(commands["call_start"], links["start"]), ahead[same_record])
+    waiting = np.append(find(commands["call_start"], links["end"]), np.flatnonzero(same_record))
+    order = np.argsort(_at(commands["end"], awaited), kind="stable")
+    latest = np.full(len(commands) + 1, NONE)
+    latest[waiting[order]] = awaited[order]  # the last assignment to a place stands
+    return latest[:-1]
+
+
+def _gates_ns(piece: Slice) -> Times:
+    """For each command, when the host let it through its gate."""
+    commands, gates = piece.commands, piece.spans[piece.spans["activity"] == Activity.GATE]
+    if piece.program and (gates["record"] == NONE).all():
+        gates = gates[np.argsort(-gates["end"])]
+        return _at(gates["end"], find(gates["start"], commands["call_start"]))
+    return _at(gates["end"], find(gates["record"], commands["record"]))
+
+
 def _ahead(piece: Slice) -> Times:
     """For each command, the one before it in its queue. A driver may run an out-of-order queue in order."""
     commands = piece.commands
@@ -123,23 +147,39 @@ def _ahead(piece: Slice) -> Times:
     return np.where(passed | (not piece.in_order and passed.any()), NONE, ahead)
 
 
-def _blocked(piece: Slice) -> Track:
-    commands, spans = piece.commands, piece.spans
-    long = (commands["call_start"] != NONE) & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
-    long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
-    track = Track(commands["call_start"][long], commands["call_end"][long])
-    blocking = spans[(spans["activity"] == Activity.ALLOCATE) | long_calls]
-    track.add(blocking["start"], blocking["end"])
-    return track
+class _Host:
+    """When the host was held in a call."""
+
+    def __init__(self, piece: Slice) -> None:
+        commands, spans = piece.commands, piece.spans
+        called = commands["call_start"] != NONE
+        long = called & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
+        long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
+        self._blocked = Track(commands["call_start"][long], commands["call_end"][long])
+        blocking = spans[(spans["activity"] == Activity.ALLOCATE) | long_calls]
+        self._blocked.add(blocking["start"], blocking["end"])
+        of_gl = [at for at, stage in enumerate(piece.stages) if stage.name in GL_CALLS]
+        self.hands_over = np.isin(commands["stage"], of_gl)  # by command
+        self._sharing = Track.of(spans[np.isin(spans["stage"], of_gl) & (spans["activity"] == Activity.CALL)])
+        self._sharing.add(
+            commands["call_start"][self.hands_over & called], commands["call_end"][self.hands_over & called]
+        )
+
+    def cause(self, begin_ns: Times, end_ns: Times, otherwise: Any) -> NDArray[Any]:
+        held = [2 * track.covered(begin_ns, end_ns) > end_ns - begin_ns for track in (self._sharing, self._blocked)]
+        return np.select(held, [Cause.SHARING, Cause.HOST_BLOCKED], otherwise)
 
 
-def _blocked_or(otherwise: Cause, blocked: Track, begin_ns: Times, end_ns: Times) -> NDArray[Any]:
-    return np.where(2 * blocked.covered(begin_ns, end_ns) > end_ns - begin_ns, Cause.HOST_BLOCKED, otherwise)
+def _is_unscheduled(piece: Slice) -> bool:
+    """Whether these are another program's records, of which nothing tells when they arrived."""
+    return piece.program is not None and bool((piece.fills["buffer"] == NONE).all())
 
 
 def _record_times(piece: Slice) -> tuple[Times, Times]:
     """For each fill: when the instrument could have had a record ready, and when this one was in a buffer."""
     fills, holds = piece.fills, Track.of(piece.spans[piece.spans["activity"] == Activity.HELD])
+    if _is_unscheduled(piece):
+        return np.full(len(fills), -NEVER), np.full(len(fills), -NEVER)
     there_ns = np.maximum(fills["complete"], _at(fills["end"], _previous(fills["buffer"], fills["record"])))
     if piece.flat_out:
         return np.full(len(fills), -NEVER), there_ns
@@ -150,22 +190,24 @@ def _record_times(piece: Slice) -> tuple[Times, Times]:
     return np.where(skipped | held, sooner_ns, fills["complete"]), there_ns
 
 
-def _idle(piece: Slice, busy: Track, blocked: Track, marks: Times, known: NDArray[np.bool_]) -> Rows:
+def _idle(piece: Slice, busy: Track, host: _Host, marks: Times, known: NDArray[np.bool_]) -> Rows:
     """An idle stretch is part of the wait of the command that ends it, which no other command was holding back."""
     fills, window = piece.fills, (piece.start_ns, piece.end_ns)
     starts_ns = np.clip(np.append(piece.start_ns, busy.ends), *window)[:, None]
     ends_ns = np.clip(np.append(busy.starts, piece.end_ns), *window)[:, None]
     ender = np.append(np.searchsorted(piece.commands["start"], busy.starts), NONE)
     # No command ends the last stretch, but the next record takes at least as long to write as the last one did.
-    next_ns = -NEVER if piece.flat_out or not len(fills) else 2 * fills["complete"][-1] - fills["start"][-1]
+    unpaced = piece.flat_out or not len(fills) or _is_unscheduled(piece)
+    next_ns = -NEVER if unpaced else 2 * fills["complete"][-1] - fills["start"][-1]
     next_ns = NEVER if piece.drained else next_ns
     no_record, no_buffer, ready, _, late, _ = np.vstack([marks, np.full(6, next_ns)])[ender].T
     late = np.where(ender == NONE, NEVER, late)
     cuts = np.clip(np.column_stack([no_record, no_buffer, ready, late]), starts_ns, ends_ns)
     cuts = np.hstack([starts_ns, cuts, ends_ns])
-    by_host = _blocked_or(Cause.NOT_ENQUEUED, blocked, cuts[:, 2], cuts[:, 3])
+    by_host = host.cause(cuts[:, 2], cuts[:, 3], Cause.NOT_ENQUEUED)
     by_host = np.where(np.append(known, False)[ender], by_host, Cause.UNEXPLAINED)
-    rest = _blocked_or(Cause.UNEXPLAINED, blocked, cuts[:, 3], cuts[:, 4])
+    rest = host.cause(cuts[:, 3], cuts[:, 4], Cause.UNEXPLAINED)
+    rest = np.where(np.append(host.hands_over, False)[ender], Cause.SHARING, rest)
     causes = np.stack(np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, by_host, rest, Cause.LAUNCH), axis=1)
     gap, part = np.nonzero(np.diff(cuts) > 0)
     idle = np.empty(len(gap), PIECE)
@@ -175,17 +217,18 @@ def _idle(piece: Slice, busy: Track, blocked: Track, marks: Times, known: NDArra
 
 
 def explain(piece: Slice) -> Waits:
-    commands, spans = piece.commands, piece.spans
-    start_ns, busy, blocked = commands["start"], Track.of(commands), _blocked(piece)
-    fill, dependency = find(piece.fills["record"], commands["record"]), _dependencies(piece)
+    commands, host, ahead = piece.commands, _Host(piece), _ahead(piece)
+    start_ns, busy = commands["start"], Track.of(commands)
+    fill = find(piece.fills["record"], commands["record"])
+    declared = not piece.program or any(stage.after for stage in piece.stages)
+    dependency = _dependencies(piece) if declared else _linked(piece, ahead)
     could_ns, there_ns = (_at(times, fill) for times in _record_times(piece))
 
     # Once its record is there, the whole wait of a command goes to whichever of three things let go of it last.
     call_ns = np.where(commands["call_start"] != NONE, commands["call_start"], commands["queued"])
     call_ns = np.where(call_ns != NONE, call_ns, -NEVER)
-    gates = spans[spans["activity"] == Activity.GATE]
-    host_ns = np.maximum(call_ns, _at(gates["end"], find(gates["record"], commands["record"])))
-    holders = np.stack([_at(commands["end"], dependency), _at(commands["end"], _ahead(piece)), host_ns])
+    host_ns = np.maximum(call_ns, _gates_ns(piece))
+    holders = np.stack([_at(commands["end"], dependency), _at(commands["end"], ahead), host_ns])
     ready_ns = np.minimum(start_ns, np.maximum(holders.max(axis=0), there_ns))
     known = (host_ns != -NEVER) | (there_ns != -NEVER)
 
@@ -200,9 +243,12 @@ def explain(piece: Slice) -> Waits:
     first_ns = np.minimum(start_ns, np.where(fill != NONE, _at(piece.fills["complete"], fill), NEVER))
     first_ns = np.minimum(first_ns, np.where(call_ns != -NEVER, call_ns, NEVER))
     edges = np.column_stack([first_ns, np.maximum(marks, first_ns[:, None])])
-    by_host = np.where(known, _blocked_or(Cause.NOT_ENQUEUED, blocked, edges[:, 2], edges[:, 3]), Cause.UNEXPLAINED)
-    holder = np.choose(holders.argmax(axis=0), [Cause.DEPENDENCY, Cause.QUEUE, by_host])
-    rest = _blocked_or(Cause.UNEXPLAINED, blocked, edges[:, 4], edges[:, 5])
+    by_host = np.where(known, host.cause(edges[:, 2], edges[:, 3], Cause.NOT_ENQUEUED), Cause.UNEXPLAINED)
+    hands_over = np.append(host.hands_over, False)
+    by_dependency = np.where(hands_over[dependency], Cause.SHARING, Cause.DEPENDENCY)
+    by_queue = np.where(hands_over[ahead], Cause.SHARING, Cause.QUEUE)
+    holder = np.choose(holders.argmax(axis=0), [by_dependency, by_queue, by_host])
+    rest = np.where(host.hands_over, Cause.SHARING, host.cause(edges[:, 4], edges[:, 5], Cause.UNEXPLAINED))
     parts = np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH)
     causes = np.stack(parts, axis=1).astype(np.int8)
-    return Waits(edges, causes, fill, dependency, ready_ns, _idle(piece, busy, blocked, marks, known))
+    return Waits(edges, causes, fill, dependency, ready_ns, _idle(piece, busy, host, marks, known))

@@ -17,15 +17,6 @@ def union(starts: Times, ends: Times) -> tuple[Times, Times]:
     return starts[np.append(True, apart)], reach[np.append(apart, True)]
 
 
-def concurrency(rows: Rows, start_ns: int, end_ns: int) -> Times:
-    """How long none, one, two and so on of these rows were running within the window. Has three entries or more."""
-    times = np.clip(np.concatenate([rows["start"], rows["end"]]), start_ns, end_ns)
-    order = np.argsort(times, kind="stable")
-    running = np.append(0, np.cumsum(np.where(order < len(rows), 1, -1)))
-    lengths = np.diff(times[order], prepend=start_ns, append=end_ns)
-    return np.bincount(np.maximum(running, 0), lengths, 3).astype(np.int64)
-
-
 class Track:
     """A growing union with running sums, so that the cost of a query follows its points and not the stretches."""
 

@@ -190,7 +190,7 @@ class Scene:
 
     def _add_spans(self, spans: Rows) -> None:
         looks = {one.value: (one.name.lower(), self.theme.activity(one)) for one in ACTIVITY_WORDS}
-        for span in spans:
+        for span in spans[spans["activity"] != Activity.LINK]:
             record, _, queue, _, activity, start_ns, end_ns = span.item()
             gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]
             key, count = ("queue", queue) if gate else ("instrument" if held else "host", 0), len(self.bars)

@@ -8,21 +8,24 @@ import numpy as np
 
 from qmon.analysis.history.detail import MAX_ROWS
 from qmon.analysis.history.history import History
-from qmon.analysis.history.intervals import concurrency
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Message, Note, Notice, Report
-from qmon.model.trace import Outcome, Rows
-from qmon.station.views.run_view import RunView
+from qmon.model.program.info import Acquisition
+from qmon.model.program.records import Records
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import Outcome
+from qmon.station.views.program import ProgramView
 from qmon.storage.traces.chrome_import import ChromeTrace, Piece
 
 _POLL_S = 0.02
 _PUMP_S = 0.03
 
 
-class ForeignTrace(RunView):
+class ForeignTrace(ProgramView):
     """All that the file held when it was opened is in the history. Only a long time of following thins that."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, acquisition: Acquisition | None = None) -> None:
+        self._acquisition, self._records = acquisition, Records(acquisition, patient=False)
         self._trace = ChromeTrace(path)
         piece = self._trace.present()
         rows = piece.rows
@@ -42,10 +45,14 @@ class ForeignTrace(RunView):
         self._untold.append(message)
 
     def _add(self, piece: Piece) -> None:
-        if piece.observed != self.history.observed:
-            self._tell(piece.observed)
-        report = self._report(piece.rows)
-        self._count_late(report.commands)
+        info, report = piece.observed, self._report(piece.rows)
+        if not self._trace.about:  # qmon's own export has its records already
+            until_ns = NEVER if self._trace.ended else report.time_ns
+            commands, fills = self._records.add(report.commands, info.stages, until_ns)
+            report = replace(report, commands=commands, fills=fills, totals=self._records.count_into(report.totals))
+            info = replace(info, program=replace(info.program, acquisition=self._acquisition, pace=self._records.pace))
+        if info != self.history.observed:
+            self._tell(info)
         self._tell(report)
         for text in piece.notices:
             self._tell(Notice(text))
@@ -68,17 +75,6 @@ class ForeignTrace(RunView):
             )
             totals = replace(totals, ledger=ledger)
         return replace(rows, since_ns=since_ns, time_ns=now_ns, settled_ns=now_ns, totals=totals)
-
-    def _count_late(self, commands: Rows) -> None:
-        """cliloader writes a command once the program has waited for it, which can be after that time was summed."""
-        history, settled_ns = self.history, self.history.report.settled_ns
-        if len(late := commands[commands["start"] < settled_ns]):
-            start_ns = int(late["start"].min())
-            known = history.detail.commands.near(start_ns, settled_ns)
-            for sign, rows in ((-1, known), (1, np.concatenate([known, late]))):
-                running = concurrency(rows, start_ns, settled_ns)
-                history.busy_ns += sign * int(running[1:].sum())
-                history.overlapped_ns += sign * int(running[2:].sum())
 
     def pump(self, timeout_s: float = 0) -> list[Message]:
         began_s = time.monotonic()

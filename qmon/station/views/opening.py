@@ -3,23 +3,30 @@
 from pathlib import Path
 
 from qmon.model.errors import BadInput
-from qmon.station.views.playback import Playback
+from qmon.model.program.info import Acquisition
+from qmon.station.views.program import Recording
 from qmon.station.views.run_view import RunView
 
+_LARGE_BYTES = {".json": 2 << 20, ".gz": 100 << 10}
 
-def open_trace(path: Path) -> RunView:
-    """A recording, or another program's Chrome trace."""
+
+def open_trace(path: Path, acquisition: Acquisition | None = None, waits: bool = True) -> RunView:
+    """A recording, or another program's Chrome trace. Unless this `waits`, a large trace fills as it is pumped."""
     path = path.expanduser()
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path} is not a file. Name a recording or a Chrome trace.")
-        if path.suffix.lower() in (".json", ".gz"):
+        if path.suffix.lower() in _LARGE_BYTES:
             from qmon.station.views.external import ForeignTrace
+            from qmon.station.views.large_trace import LargeTrace
 
-            return ForeignTrace(path)
+            is_large = path.stat().st_size > _LARGE_BYTES[path.suffix.lower()]
+            return (LargeTrace if is_large and not waits else ForeignTrace)(path, acquisition)
+        if acquisition:
+            raise BadInput("A recording has its own deadline. Give the period and buffers when you make it.")
         # Only SQLite may open it: closing any other handle would drop the locks of a recorder in this process.
         if not path.stat().st_size:
             raise BadInput(f"{path} is empty. If a recording is about to start there, try again in a moment.")
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return Playback(path)
+    return Recording(path)

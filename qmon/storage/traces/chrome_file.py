@@ -21,6 +21,9 @@ _GZIP = b"\x1f\x8b"
 # cliloader writes the bracket and then an event a line, so its files can be read before they are whole.
 _LINE_FORM = re.compile(rb"\s*\[[ \t\r]*(?:\n\s*(?:\{[^\n]*\},?[ \t\r]*\n|\{[^\n]*\Z|\Z)|\Z)")
 _NOT_FINITE = re.compile(rb'\(GB/s\)": ?(-?(?:inf|nan|Infinity|NaN))\b')
+# PyTorch writes the names of Python's files and functions as they are, with bare backslashes and control characters.
+_BACKSLASH = re.compile(rb'\\(["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|u[dD][89abAB]..\\u[dD]...)?')
+_NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
 _WANTED = "qmon opens its own recordings, and Chrome traces from cliloader or the PyTorch profiler."
 
 
@@ -103,7 +106,10 @@ class TraceFile:
     def _whole(self, file: BufferedIOBase) -> list[msgspec.Raw]:
         text = bytearray()
         while chunk := file.read(_CHUNK_BYTES):
+            chunk = chunk.translate(_NO_CONTROLS)
             text += chunk if text else chunk.removeprefix(codecs.BOM_UTF8).lstrip()
+        if b"\\" in text:
+            text = bytearray(_BACKSLASH.sub(lambda found: found[0] if found[1] else b"\\\\", text))
         for found in list(_NOT_FINITE.finditer(text)):  # a bandwidth over no time; JSON has no word for it
             text[found.start(1) : found.end(1)] = b"0".ljust(len(found[1]))
         try:

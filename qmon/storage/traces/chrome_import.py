@@ -15,7 +15,9 @@ import numpy as np
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import ExternalTraceInfo, Report
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Rows, Stage, StageKind, to_rows
+from qmon.model.program.calls import activity_of, kind_of
+from qmon.model.program.info import Program, QueueTraits, StageTraits
+from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, StageKind, to_rows
 from qmon.model.units import counted
 from qmon.storage.traces.chrome_file import TraceFile
 from qmon.storage.traces.exported import ACTIVITIES, OUTCOMES, VERSION, About
@@ -29,9 +31,8 @@ _REMEMBERED_CALLS = 100_000
 _STEPS = {" (Queued)": 0, " (Submitted)": 1, " (Execution)": 2}
 _BYTES = re.compile(r"\( (\d{1,18}) bytes \)|;? (\d{1,18}) bytes(?= \))")
 _QUEUE_LABEL = re.compile(r"(IOQ|OOQ) \S+ (.+?)(?: \(CL_DEVICE_TYPE\w*\))?")
-_ALLOCATIONS = re.compile(r"clCreate(Buffer|Image)|clSVM(Alloc|Free)|(cuda|hip)(Malloc|Free|Host(Alloc|Malloc))")
 _TORCH_COMMANDS = {"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"}
-_TORCH_CALLS = {"cuda_runtime", "cuda_driver", "xpu_runtime", "runtime"}
+_TORCH_CALLS = ("runtime", "_driver")  # as in cuda_runtime, xpu_driver and privateuse1_runtime
 _OWN = {"qmon.command": COMMAND, "qmon.fill": FILL, "qmon.span": SPAN, "qmon.loss": LOSS}
 
 _Count = Annotated[int, msgspec.Meta(ge=NONE, le=_LATEST_NS)]
@@ -55,8 +56,9 @@ class _Arguments(msgspec.Struct, gc=False):
     id: _Number = NONE
     correlation: _Number = NONE
     bytes: _Count = NONE
-    device: int = 0
-    stream: int | None = None
+    device: int | str = 0
+    stream: int | str | None = None  # ROCm gives a host call its stream's address
+    sycl_queue: int | str | None = msgspec.field(default=None, name="sycl queue")
 
 
 _event, _arguments = msgspec.json.Decoder(_Event).decode, msgspec.json.Decoder(_Arguments, strict=False).decode
@@ -72,12 +74,9 @@ class Piece:
     notices: tuple[str, ...]
 
 
-def _kind(name: str, is_kernel: bool) -> StageKind:
-    if is_kernel:
-        return "kernel"
-    if name.startswith("clEnqueueWrite") or "HtoD" in name:
-        return "upload"
-    return "download" if name.startswith("clEnqueueRead") or "DtoH" in name else "other"
+@lru_cache(256)
+def _is_of_the_gpu(category: str) -> bool:
+    return category.lower() in _TORCH_COMMANDS or category.lower().endswith(_TORCH_CALLS)
 
 
 @lru_cache(256)
@@ -96,10 +95,13 @@ class ChromeTrace:
         self._known_names: dict[str, tuple[int, int]] = {}  # cliloader's, with stage and bytes
         self._queues: dict[Hashable, int] = {}
         self._queue_names: list[str] = []
+        self._queue_traits: list[QueueTraits] = []
+        self._call_names: dict[str, int] = {}
+        self._functions: dict[int, str] = {}  # by stage, the call that enqueued it
         self._devices: dict[str, None] = {}
         self._values = {dtype: array("q") for dtype in _OWN.values()}
         self._command_ids, self._span_ids = array("q"), array("q")
-        self._calls = np.empty((0, 3), np.int64)  # number, start and end of those whose command may be still to come
+        self._calls = np.empty((0, 4), np.int64)  # number, start, end and name of those whose command may yet come
         self._steps: dict[str, list[int]] = {}  # when a command that has yet to run was queued and submitted
         self._origin_ns: int | None = None
         self._cliloader = self._torch = False
@@ -152,7 +154,7 @@ class ChromeTrace:
         unreadable = self._unreadable
         for raw in events:
             try:
-                self._add(_event(raw))
+                self._add(_event(str(raw, errors="replace")))
             except (ValueError, ArithmeticError, RecursionError):
                 self._unreadable += 1
         if self._unreadable > unreadable:
@@ -169,15 +171,22 @@ class ChromeTrace:
             )
         # Only PyTorch counts from a date, and not all versions say from which.
         date_s = (min(_LATEST_NS, max(0, self._file.document.base_time_nanoseconds)) + (self._origin_ns or 0)) / 1e9
+        traits = (
+            StageTraits(
+                self._functions.get(number, ""), pageable="Pageable" in name or (False if "Pinned" in name else None)
+            )
+            for (name, _), number in self._stages.items()
+        )
         return ExternalTraceInfo(
             self._name, tuple(Stage(name[:_MAX_NAME], kind) for name, kind in self._stages), tuple(self._queue_names),
             ", ".join(self._devices) or None, date_s if self._torch and date_s > 1e9 else None,
+            program=Program(tuple(traits), tuple(self._queue_traits)),
         )  # fmt: skip
 
     def _add(self, event: _Event) -> None:
         if event.ph == "M":
             self._add_label(event)
-        elif event.ph == "X":
+        elif event.ph == "X" and (self.about or not event.cat or _is_of_the_gpu(event.cat)):
             if event.ts is None or event.dur is None or max(event.ts.adjusted(), event.dur.adjusted()) > 18:
                 raise ValueError
             start_ns = round(event.ts * 1000)
@@ -195,15 +204,16 @@ class ChromeTrace:
             self._cliloader = True
         elif event.name == "thread_name" and (label := _QUEUE_LABEL.fullmatch(_arguments(event.args).name[:_MAX_NAME])):
             number = _thread(bytes(event.tid)).removeprefix("-").partition(".")[0]
-            self._queue(f"Queue {number}", " (out of order)" * (label[1] == "OOQ"))
+            self._queue(f"Queue {number}", label[2], label[1] == "OOQ")
             self._devices[label[2]] = None
 
-    def _queue(self, name: str, remark: str = "") -> int:
+    def _queue(self, name: str, device: str = "", out_of_order: bool = False) -> int:
         if name not in self._queues:
             if len(self._queues) == MAX_QUEUES:
                 raise BadInput(f"{self._name} has more than the limit of {MAX_QUEUES:,} queues. Trace a shorter time.")
             self._queues[name] = len(self._queues)
-            self._queue_names.append(name[:_MAX_NAME] + remark)
+            self._queue_names.append(name[:_MAX_NAME] + " (out of order)" * out_of_order)
+            self._queue_traits.append(QueueTraits(device))  # with no wait lists, order is all that is known
         return self._queues[name]
 
     def _stage(self, name: str, kind: StageKind) -> int:
@@ -217,8 +227,10 @@ class ChromeTrace:
         self._command_ids.append(number)
 
     def _add_call(self, number: int, name: str, start_ns: int, end_ns: int) -> None:
-        activity = Activity.ALLOCATE if _ALLOCATIONS.match(name) else Activity.CALL
-        self._values[SPAN].extend((NONE, NONE, NONE, NONE, activity, start_ns, end_ns))
+        """Until `_match`, a span's stage is the place of its name among those of the calls."""
+        function = re.split(r"[ (]", name, maxsplit=1)[0] if len(self._call_names) < MAX_STAGES else "another call"
+        place = self._call_names.setdefault(function, len(self._call_names))
+        self._values[SPAN].extend((NONE, NONE, NONE, place, activity_of(function), start_ns, end_ns))
         self._span_ids.append(number)
 
     def _add_cliloader(self, event: _Event, start_ns: int, end_ns: int) -> None:
@@ -241,7 +253,7 @@ class ChromeTrace:
             if len(self._known_names) > _REMEMBERED_CALLS:
                 self._known_names.clear()
             plain, size = _BYTES.sub("", name), _BYTES.search(name)
-            stage = self._stage(plain, _kind(plain, not plain.startswith("clEnqueue")))
+            stage = self._stage(plain, kind_of(plain, not plain.startswith("clEnqueue")))
             self._known_names[name] = stage, int(size[1] or size[2]) if size else NONE
         if thread.startswith('"'):
             self.names_queues = False
@@ -251,24 +263,22 @@ class ChromeTrace:
         self._add_command(number, lane, *self._known_names[name], *earlier_ns, start_ns, end_ns)
 
     def _add_torch(self, event: _Event, start_ns: int, end_ns: int) -> None:
-        if (category := event.cat.lower()) not in _TORCH_CALLS and category not in _TORCH_COMMANDS:
-            return
         if not end_ns:  # how the profiler writes a command whose stamps it did not get
             raise ValueError
         arguments, self._torch = _arguments(event.args), True
-        if category in _TORCH_CALLS:
+        if (category := event.cat.lower()) not in _TORCH_COMMANDS:
             self._add_call(arguments.correlation, event.name, start_ns, end_ns)
             return
-        if arguments.stream is None:
-            raise ValueError
-        if (name := f"GPU {arguments.device} stream {arguments.stream}") not in self._queues:
+        stream = arguments.sycl_queue if arguments.stream is None else arguments.stream
+        if stream is None:  # the profiler draws each stream as a thread
+            stream = _thread(bytes(event.tid)).strip('"').removeprefix("stream ")
+        if (name := f"GPU {arguments.device} stream {stream}") not in self._queues:
             for device in self._file.document.device_properties:
                 if device.get("id") == arguments.device and "name" in device:
                     self._devices[str(device["name"])[:_MAX_NAME]] = None
-        stage = self._stage(event.name, _kind(event.name, category == "kernel"))
-        self._add_command(
-            arguments.correlation, self._queue(name), stage, arguments.bytes, NONE, NONE, start_ns, end_ns
-        )
+        stage = self._stage(event.name, kind_of(event.name, category == "kernel"))
+        queue = self._queue(name, f"GPU {arguments.device}")
+        self._add_command(arguments.correlation, queue, stage, arguments.bytes, NONE, NONE, start_ns, end_ns)
 
     def _add_own(self, event: _Event, about: About, start_ns: int, end_ns: int) -> None:
         if (dtype := _OWN.get(event.cat)) is None:
@@ -278,7 +288,7 @@ class ChromeTrace:
         if dtype is COMMAND:
             valid = 0 <= row["queue"] < min(len(about.queues), 1 << 15) and 0 <= row["stage"] < len(about.stages)
         elif dtype is SPAN:
-            valid = row["activity"] in ACTIVITIES
+            valid = row["activity"] in ACTIVITIES and NONE <= row["stage"] < len(about.stages)
         else:
             valid = row["outcome"] in OUTCOMES and row["count"] >= 0
         if not valid:
@@ -306,13 +316,18 @@ class ChromeTrace:
         """A command gets the call that has its number. Returns the calls that enqueued none of these commands."""
         wanted, offered = np.array(self._command_ids, np.int64), np.array(self._span_ids, np.int64)
         self._command_ids, self._span_ids = array("q"), array("q")
-        calls = np.vstack([self._calls, np.column_stack([offered, spans["start"], spans["end"]])[offered != NONE]])
+        calls, names = np.column_stack([offered, spans["start"], spans["end"], spans["stage"]]), list(self._call_names)
+        calls = np.vstack([self._calls, calls[offered != NONE]])
         if len(calls):
             # Where calls share a number, the last one counts.
             ordered = calls[np.argsort(calls[:, 0], kind="stable")]
             found = ordered[np.searchsorted(ordered[:, 0], wanted, "right") - 1]
             matched = found[:, 0] == wanted
             commands["call_start"][matched], commands["call_end"][matched] = found[matched, 1], found[matched, 2]
+            stages, firsts = np.unique(commands["stage"][matched], return_index=True)
+            self._functions |= zip(stages.tolist(), (names[at] for at in found[matched, 3][firsts]), strict=True)
             spans = spans[~(np.isin(offered, wanted[matched]) & np.isin(spans["start"], found[matched, 1]))]
         self._calls = calls[~np.isin(calls[:, 0], wanted)][-_REMEMBERED_CALLS:]
+        places, alike = np.unique(spans["stage"], return_inverse=True)
+        spans["stage"] = np.array([self._stage(names[at], "other") for at in places], np.int64)[alike]
         return spans

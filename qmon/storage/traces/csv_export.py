@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from qmon.model.messages import Report
 from qmon.model.trace import NONE, Rows
-from qmon.storage.traces.exported import ACTIVITIES, MISSING, OUTCOMES, About
+from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_name
 
 _TIMES = ("start", "end", "call_start", "call_end", "queued", "submitted", "complete", "deadline")
 _COUNTS = ("record", "count", "buffer", "holder", "bytes")
@@ -36,7 +36,9 @@ def _lines(report: Report, about: About) -> Iterator[tuple[Any, ...]]:
     stages = [about.stages[at] for at in report.commands["stage"].tolist()]
     queues = (_text(about.queues[at]) for at in report.commands["queue"].tolist())
     yield from table("command", report.commands, (_text(one.name) for one in stages), (s.kind for s in stages), queues)
-    yield from table("host", report.spans, map(ACTIVITIES.__getitem__, report.spans["activity"].tolist()))
+    yield from table(
+        "host", report.spans, (_text(span_name(about, *one)) for one in report.spans[["activity", "stage"]].tolist())
+    )
     for row_type, rows in (("buffer", report.fills), ("overrun", report.losses)):
         yield from table(row_type, rows, map(OUTCOMES.__getitem__, rows["outcome"].tolist()))
 

@@ -23,3 +23,10 @@ class About:
     missing: tuple[tuple[int, int], ...]  # the stretches whose rows were not kept
     log: tuple[tuple[int, str, str], ...]  # time, kind and text
     version: int = VERSION
+
+
+def span_name(about: About, activity: int, stage: int) -> str:
+    """Another program's host calls have stages of their own, which name them."""
+    if 0 <= stage < len(about.stages) and about.stages[stage].kind == "other" and activity < Activity.GATE:
+        return about.stages[stage].name
+    return ACTIVITIES[activity]

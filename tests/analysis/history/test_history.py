@@ -7,7 +7,6 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.caption import caption
 from qmon.analysis.explain.breakdown import break_down
 from qmon.analysis.explain.waits import Cause
-from qmon.analysis.history.intervals import concurrency
 from qmon.analysis.history.table import Table
 from qmon.analysis.status import State, status
 from qmon.analysis.summary import summarise
@@ -37,7 +36,6 @@ def test_a_table_fed_in_any_order_agrees_with_counting_each_nanosecond(batches, 
     assert (
         len(table.between(start, start + length)) == ((rows["end"] >= start) & (rows["start"] <= start + length)).sum()
     )
-    assert np.trim_zeros(concurrency(rows, 0, 200), "b").tolist() == np.bincount(running).tolist()
 
 
 def test_history_is_bounded_and_keeps_the_detail_around_overruns_and_in_view():

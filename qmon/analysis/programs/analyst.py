@@ -1,0 +1,104 @@
+"""Choosing the stretch of another program's trace that its advice is drawn from."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from threading import Thread
+
+import numpy as np
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
+from qmon.analysis.history.pressure import RISKY_SHARE
+from qmon.analysis.programs.advice import assess
+from qmon.analysis.programs.loop import Loop
+from qmon.analysis.status import headroom
+from qmon.model.errors import QmonError
+from qmon.model.messages import ExternalTraceInfo, Report
+from qmon.model.program.numbering import called_ns
+from qmon.model.trace import COMMAND, NONE, SPAN, Rows, join
+
+Detail = Callable[[int, int], Iterable[Report]]
+Sample = tuple[ExternalTraceInfo, Rows, Rows]
+
+_LEAST_RECORDS, _USUAL_RECORDS, _MOST_RECORDS = 3, 8, 600
+_USUAL_COMMANDS, _MOST_COMMANDS = 2500, 60_000
+_REFRESH_NS = 3_000_000_000
+
+
+def _whole_records(detail: Detail, start_ns: int, end_ns: int, length: int) -> Rows:
+    commands = join([np.empty(0, COMMAND), *(piece.commands for piece in detail(start_ns, end_ns))])
+    records, counts = np.unique(commands["record"][commands["record"] != NONE], return_counts=True)
+    whole = records[counts >= min(length, counts.max(initial=0))]
+    if len(whole) < _LEAST_RECORDS:
+        return commands[:0]
+    return commands.compress((commands["record"] >= whole[0]) & (commands["record"] <= whole[-1]))
+
+
+def _sample(history: History, detail: Detail) -> Sample | None:
+    """The latest cycles of a running program. Of one that has ended, the most typical of three stretches."""
+    info = history.observed
+    if info is None or (pace := info.program.pace).records < _LEAST_RECORDS:
+        return None
+    spare = headroom(history.totals, None if history.finished else history.recent[0][1])
+    if spare is not None and spare > 1 - RISKY_SHARE:  # it keeps up with its instrument, and could go no faster
+        return None
+    length = max(1, round(pace.commands / pace.records))
+    count = min(_MOST_RECORDS, max(_USUAL_RECORDS, _USUAL_COMMANDS // length), _MOST_COMMANDS // length)
+    whole_ns = pace.until_ns - pace.since_ns
+    span_ns = min(whole_ns, round((count + 1) * history.period_ns))
+    shares = (0.3, 0.6, 0.9) if history.finished else (1.0,)
+    starts_ns = {pace.since_ns + round(share * (whole_ns - span_ns)) for share in shares}
+    stretches = [_whole_records(detail, start_ns, start_ns + span_ns, length) for start_ns in sorted(starts_ns)]
+    commands = min(stretches, key=lambda rows: abs(len(rows) - count * length))
+    if not 0 < len(commands) <= 2 * _MOST_COMMANDS:
+        return None
+    first_ns, last_ns = int(called_ns(commands).min()), int(called_ns(commands).max())
+    spans = join([np.empty(0, SPAN), *(piece.spans for piece in detail(first_ns, last_ns))])
+    return info, commands, spans[spans["start"] >= first_ns]
+
+
+def _assess(sample: Sample | None) -> Assessment:
+    return assess(Loop(*sample)) if sample else Assessment()
+
+
+class ProgramAnalyst:
+    """Keeps the advice for one trace up to date."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._latest = Assessment()
+        self._coming: Future[Assessment] | None = None
+        self._state: tuple[int, bool] | None = None  # of the trace, when it was last sampled
+
+    def _take_sample(self, detail: Detail) -> Sample | None:
+        self._state = self._history.now_ns, self._history.finished is not None
+        try:
+            return _sample(self._history, detail)
+        except QmonError:  # the view itself reports a damaged file
+            return None
+
+    def current(self, detail: Detail) -> Assessment:
+        """Does not wait for the replays, which run on a thread."""
+        history = self._history
+        if self._coming and self._coming.done():
+            self._latest, self._coming = self._coming.result(), None
+        sampled_ns, ended = self._state or (-_REFRESH_NS, False)
+        if not self._coming and (history.now_ns - sampled_ns >= _REFRESH_NS or ended != bool(history.finished)):
+            self._coming = Future()
+            Thread(target=_assess_into, args=(self._coming, self._take_sample(detail)), name="qmon advice").start()
+        return self._latest
+
+    def overall(self, detail: Detail) -> Assessment:
+        if self._state != (self._history.now_ns, self._history.finished is not None):
+            self._latest = _assess(self._take_sample(detail))
+        elif self._coming:
+            self._latest = self._coming.result()
+        self._coming = None
+        return self._latest
+
+
+def _assess_into(outcome: Future[Assessment], sample: Sample | None) -> None:
+    try:
+        outcome.set_result(_assess(sample))
+    except Exception as error:
+        outcome.set_exception(error)

@@ -1,0 +1,67 @@
+"""Two recordings of a program, before and after a change."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from qmon.analysis.summary import Summary
+from qmon.model.units import format_byte_rate, format_ns, format_rate
+
+_SAME = 0.05  # two single runs cannot tell a smaller difference from noise
+_FIGURES = ("records_per_s", "bytes_per_s", "overlap", "latency_s", "headroom", "advice")
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    before: dict[str, Any]
+    after: dict[str, Any]
+    basis: str | None  # the figure that `ratio` is of
+    ratio: float | None
+    predicted_ratio: float | None  # by the first advice of `before` that `after` no longer gets
+    cured: list[str]
+    verdict: str
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def rows(self) -> list[tuple[str, str]]:
+        return [("Before", _words(self.before)), ("After", _words(self.after)), ("Verdict", self.verdict)]
+
+
+def _words(side: dict[str, Any]) -> str:
+    parts: list[Any] = [
+        side["records_per_s"] and f"{format_rate(side['records_per_s'])} records/s",
+        side["bytes_per_s"] and format_byte_rate(side["bytes_per_s"]),
+        side["overlap"] is not None and f"overlap {side['overlap']:.0%}",
+        side["latency_s"]["p99"] and f"p99 latency {format_ns(side['latency_s']['p99'] * 1e9)}",
+        side["headroom"] is not None and f"headroom {side['headroom']:.0%}",
+        side["advice"] and f"advice: {', '.join(one['cause'] for one in side['advice'])}",
+    ]
+    return ", ".join(filter(None, parts)) or "No commands."
+
+
+def _basis(before: Summary, after: Summary) -> str | None:
+    """Records, unless the change has made them of another size."""
+    records, nbytes = (bool(before[name] and after[name]) for name in ("records_per_s", "bytes_per_s"))
+    if records and nbytes:
+        first, second = (side["bytes_per_s"] / side["records_per_s"] for side in (before, after))
+        return "records_per_s" if abs(second / first - 1) < _SAME else "bytes_per_s"
+    return "records_per_s" if records else "bytes_per_s" if nbytes else None
+
+
+def compare_summaries(before: Summary, after: Summary) -> Comparison:
+    basis = _basis(before, after)
+    ratio = after[basis] / before[basis] if basis else None
+    cured = [one for one in before["advice"] if one["cause"] not in {other["cause"] for other in after["advice"]}]
+    predicted = cured[0]["predicted_records_per_s"] if cured else None
+    predicted_ratio = predicted / before["records_per_s"] if predicted and before["records_per_s"] else None
+    if ratio is None:
+        verdict = "The two have no rate in common: a repeating cycle or uploads are needed in both."
+    else:
+        unit = "records" if basis == "records_per_s" else "bytes"
+        speed = "about as fast as" if abs(ratio - 1) < _SAME else f"{ratio:.2f} times as fast as"
+        verdict = f"The second is {speed} the first, in {unit} a second, from one run of each."
+    if cured:
+        verdict += f" No longer advised: {', '.join(one['cause'] for one in cured)}"
+        verdict += f" ({predicted_ratio:.2f} times was predicted)." if predicted_ratio else "."
+    sides = ({name: side[name] for name in _FIGURES} for side in (before, after))
+    return Comparison(next(sides), next(sides), basis, ratio, predicted_ratio, [one["cause"] for one in cured], verdict)

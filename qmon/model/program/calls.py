@@ -1,0 +1,28 @@
+"""What the functions of OpenCL, CUDA, HIP and oneAPI do, by their names."""
+
+import re
+
+from qmon.model.trace import Activity, StageKind
+
+_UPLOAD = re.compile(r"^clEnqueueWrite|HtoD|HostToDevice|\b[HM]2D\b")
+_DOWNLOAD = re.compile(r"^clEnqueueRead|DtoH|DeviceToHost|\bD2[HM]\b")
+_ALLOCATION = re.compile(
+    r"clCreate(Buffer|Image)|clReleaseMemObject|clSVM(Alloc|Free)"
+    r"|(cuda|hip|musa)(Malloc|Free|Host(Alloc|Malloc|Free))|cuMem(Alloc|Free)|urUSM(\w+Alloc|Free)"
+)
+_WAIT = re.compile(r"clFinish|clWaitForEvents|urEventWait|urQueueFinish|\w+Synchronize")
+GL_CALLS = ("clEnqueueAcquireGLObjects", "clEnqueueReleaseGLObjects")
+
+
+def kind_of(command: str, is_kernel: bool) -> StageKind:
+    if is_kernel:
+        return "kernel"
+    return "upload" if _UPLOAD.search(command) else "download" if _DOWNLOAD.search(command) else "other"
+
+
+def activity_of(call: str) -> Activity:
+    return Activity.ALLOCATE if _ALLOCATION.match(call) else Activity.CALL
+
+
+def is_wait(call: str) -> bool:
+    return bool(_WAIT.match(call))

@@ -1,0 +1,78 @@
+"""Giving each command of another program the number of the record, or turn of its cycle, that it belongs to."""
+
+import numpy as np
+
+from qmon.model.program.cycle import Cycle, find_cycle
+from qmon.model.trace import NONE, Rows, Stage, Times
+
+_SAMPLE = 1 << 15  # commands
+_RECENT_NS = 2_000_000_000
+
+
+def called_ns(commands: Rows) -> Times:
+    """When the program asked for each command, as nearly as the trace tells."""
+    earliest_ns = np.where(commands["queued"] != NONE, commands["queued"], commands["start"])
+    return np.where(commands["call_start"] != NONE, commands["call_start"], earliest_ns)
+
+
+class Numbering:
+    """Takes commands in the order of their calls."""
+
+    def __init__(self) -> None:
+        self.cycle: Cycle | None = None
+        self._names: dict[tuple[str, str], int] = {}
+        self._symbols = np.empty(0, np.int64)  # by stage
+        self._sample = np.empty((3, 0), np.int64)  # the latest commands' symbols, and when their calls began and ended
+        self._count = self._record = 0  # of the commands, and of the records begun
+        # The record that each queue began last, and the count of commands at that time. NONE stands for any queue.
+        self._begun: dict[int, tuple[int, int]] = {}
+
+    def _describe(self, commands: Rows, stages: tuple[Stage, ...]) -> Times:
+        new = [self._names.setdefault((one.name, one.kind), len(self._names)) for one in stages[len(self._symbols) :]]
+        self._symbols = np.append(self._symbols, np.array(new, np.int64))
+        times_ns = called_ns(commands)
+        columns = [self._symbols[commands["stage"]], times_ns, np.maximum(times_ns, commands["call_end"])]
+        return np.hstack([self._sample, columns])
+
+    def look_for_cycle(self, coming: Rows, stages: tuple[Stage, ...]) -> bool:
+        """Among the latest commands and those still to be numbered. Returns whether there is a new cycle."""
+        symbols, times_ns, returned_ns = self._describe(coming, stages)[:, -_SAMPLE:]
+        if not len(symbols):
+            return False
+        pauses_ns = np.append(0, times_ns[1:] - returned_ns[:-1])
+        kinds = np.array([kind for _, kind in self._names])
+        for first in sorted({0, len(symbols) // 2, int(np.argmax(times_ns >= times_ns[-1] - _RECENT_NS))}):
+            if found := find_cycle(symbols[first:], pauses_ns[first:], kinds == "kernel", kinds == "upload"):
+                if self.cycle and found.matches(self.cycle):
+                    return False
+                self.cycle, self._begun = found, {}
+                return True
+        return False
+
+    def number(self, commands: Rows, stages: tuple[Stage, ...]) -> None:
+        """A command belongs to the record that its queue began last, or else to the last that any queue began."""
+        known = self._sample.shape[1]
+        described = self._describe(commands, stages)
+        self._sample = described[:, -_SAMPLE:]
+        places = self._count + np.arange(len(commands))
+        self._count += len(commands)
+        if self.cycle is None:
+            return
+        begins = self.cycle.beginnings(described[0]) - known
+        if not self._begun:
+            begins = np.union1d(self.cycle.first_beginning(described[0, known:]), begins)
+        begins = begins[begins >= 0]
+        records = self._record + np.arange(len(begins))
+        self._record += len(begins)
+        queues = sorted({*self._begun, *commands["queue"][begins].tolist()} - {NONE})
+        reach = (2 * len(self.cycle.symbols) + 8) * max(1, len(queues))
+        for queue in [NONE, *queues]:
+            on_queue = (commands["queue"] == queue) | (queue == NONE)
+            record, place = self._begun.get(queue, (NONE, NONE))
+            its_records = np.append(record, records[on_queue[begins]])
+            its_places = np.append(place, places[begins][on_queue[begins]])
+            latest = np.searchsorted(its_places, places, "right") - 1
+            belongs = on_queue & (its_records[latest] != NONE) & (places - its_places[latest] < reach)
+            commands["record"][belongs] = its_records[latest[belongs]]
+            if its_records[-1] != NONE:
+                self._begun[queue] = int(its_records[-1]), int(its_places[-1])

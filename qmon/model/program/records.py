@@ -1,0 +1,159 @@
+"""Another program's records: how many there are, and how long each one took."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qmon.model.histogram import Histogram
+from qmon.model.messages import Totals
+from qmon.model.program.info import Acquisition, Pace
+from qmon.model.program.numbering import Numbering, called_ns
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import COMMAND, FILL, NONE, Outcome, Rows, Stage, Times, join
+
+_LOOK_NS = 1_000_000_000  # between two searches for the cycle, and how long commands wait for the first
+_QUIET_NS = 1_000_000_000  # after which a record that is not the latest gets no more commands
+_MAX_OPEN = 4096
+_DRIFT = 1.0002  # how much slower than the host's an instrument's clock may run
+_PART = np.dtype([(name, np.int64) for name in ("record", "called", "end", "commands", "uploaded", "downloaded")])
+_SUMS = ("commands", "uploaded", "downloaded")
+
+
+def _parts(commands: Rows, stages: tuple[Stage, ...]) -> Rows:
+    parts = np.ones(len(commands), _PART)
+    parts["record"], parts["called"], parts["end"] = commands["record"], called_ns(commands), commands["end"]
+    for name, kind in (("uploaded", "upload"), ("downloaded", "download")):
+        of_kind = np.array([stage.kind == kind for stage in stages])
+        parts[name] = np.maximum(commands["bytes"], 0) * of_kind[commands["stage"]]
+    return parts
+
+
+def _by_record(parts: Rows) -> Rows:
+    parts = parts.take(np.argsort(parts["record"], kind="stable"))
+    firsts = np.flatnonzero(np.diff(parts["record"], prepend=NONE))
+    records: Rows = parts.take(firsts)
+    for name, combine in (("called", np.minimum), ("end", np.maximum), *((name, np.add) for name in _SUMS)):
+        records[name] = combine.reduceat(parts[name], firsts)
+    return records
+
+
+def _advanced(pace: Pace, parts: Rows, records: int) -> Pace:
+    commands, uploaded, downloaded = (int(parts[name].sum()) for name in _SUMS)
+    return Pace(
+        pace.since_ns, int(parts["end"].max(initial=pace.until_ns)), pace.records + records, pace.commands + commands,
+        pace.uploaded_bytes + uploaded, pace.downloaded_bytes + downloaded,
+    )  # fmt: skip
+
+
+class Records:
+    """Takes a program's finished commands, and gives them back with their records' numbers and a fill for each record.
+
+    Numbers that the program gave are kept. Otherwise a record is one turn of the program's cycle. Until a cycle has
+    been found, and if `patient`, commands are held back for a second, so that the first records get numbers too.
+    """
+
+    def __init__(self, acquisition: Acquisition | None, patient: bool = True) -> None:
+        self._acquisition, self._patient = acquisition, patient
+        self._numbering: Numbering | None = Numbering()
+        self._held, self._open = np.empty(0, COMMAND), np.empty(0, _PART)
+        self._look_ns: int | None = None
+        self._length = NEVER  # of a whole record, in commands
+        self._overall: Pace | None = None
+        self._cyclic: Pace | None = None
+        self._arrival: tuple[int, float] | None = None  # the last record, and when it was complete
+        self._processed = self._processed_at_ns = 0
+        self._latency_ns, self._deadline_used = Totals().latency_ns, Totals().deadline_used
+
+    @property
+    def pace(self) -> Pace:
+        return self._cyclic if self._cyclic and self._cyclic.records else self._overall or Pace()
+
+    @property
+    def held_from_ns(self) -> int:
+        return int(called_ns(self._held).min(initial=NEVER))
+
+    def count_into(self, totals: Totals) -> Totals:
+        ledger = replace(totals.ledger, processed=self._processed, produced=self._processed + totals.ledger.lost)
+        return replace(
+            totals, ledger=ledger, latency_ns=self._latency_ns.copy(), deadline_used=self._deadline_used.copy(),
+            produced_at_ns=self._processed_at_ns, processed_at_ns=self._processed_at_ns,
+        )  # fmt: skip
+
+    def add(self, commands: Rows, stages: tuple[Stage, ...], until_ns: int) -> tuple[Rows, Rows]:
+        """All the commands that were called before `until_ns` have now been given. NEVER ends the trace."""
+        if (commands["record"] != NONE).any():
+            self._numbering = None
+        commands = join([self._held, commands])
+        commands = commands.take(np.argsort(called_ns(commands), kind="stable"))
+        count = self._number(self._numbering, commands, stages, until_ns) if self._numbering else len(commands)
+        commands, self._held = commands[:count], commands[count:]
+        if count:
+            parts = _parts(commands, stages)
+            self._overall = _advanced(self._overall or Pace(int(commands["start"].min())), parts, 0)
+            self._open = _by_record(join([self._open, parts[parts["record"] >= 0]]))
+        return commands, self._close(until_ns)
+
+    def _number(self, numbering: Numbering, commands: Rows, stages: tuple[Stage, ...], until_ns: int) -> int:
+        """Returns how many of the commands are ready."""
+        times_ns = called_ns(commands)
+        if not len(commands):
+            return 0
+        if self._look_ns is None:
+            self._look_ns = int(times_ns[0]) + _LOOK_NS * self._patient
+        count = int(np.searchsorted(times_ns, until_ns)) if self._patient else len(commands)
+        if until_ns >= self._look_ns and not (numbering.cycle and until_ns == NEVER):
+            self._look_ns = until_ns + _LOOK_NS
+            if numbering.look_for_cycle(commands[:count], stages) and numbering.cycle:
+                self._length, self._cyclic = len(numbering.cycle.symbols), None
+        if self._patient and not numbering.cycle:
+            count = int(np.searchsorted(times_ns, min(until_ns, self._look_ns - _LOOK_NS) - _LOOK_NS))
+        numbering.number(commands[:count], stages)
+        return count
+
+    def _close(self, until_ns: int) -> Rows:
+        records = self._open
+        later = np.arange(len(records))[::-1]  # how many records follow each
+        quiet = (later > 0) & (records["end"] < until_ns - _QUIET_NS)
+        over = quiet | (later > _MAX_OPEN) | (records["commands"] >= self._length) | (until_ns == NEVER)
+        if self._numbering is None and quiet.any():
+            self._length = int(records["commands"][quiet].max())
+        self._open, records = records[~over], records[over]
+        if self._numbering:  # what the program does after its loop may begin like a turn of it
+            records = records[2 * records["commands"] > self._length]
+        if not len(records):
+            return np.empty(0, FILL)
+        if self._cyclic is None:  # the first record pays for compiling and allocating
+            self._cyclic = _advanced(Pace(int(records["end"][0])), records[1:], len(records) - 1)
+        else:
+            self._cyclic = _advanced(self._cyclic, records, len(records))
+        self._processed += len(records)
+        self._processed_at_ns = max(self._processed_at_ns, int(records["end"].max()))
+        return self._fills(records)
+
+    def _fills(self, records: Rows) -> Rows:
+        fills = np.empty(len(records), FILL)
+        fills["record"], fills["count"], fills["outcome"] = records["record"], 1, Outcome.PROCESSED
+        fills["start"] = fills["complete"] = records["called"]
+        fills["end"], fills["buffer"], fills["deadline"] = np.maximum(records["end"], records["called"]), NONE, NONE
+        if stated := self._acquisition:
+            fills["complete"] = self._arrivals_ns(stated, records)
+            fills["start"] = np.maximum(0, fills["complete"] - stated.period_ns)
+            fills["buffer"], fills["deadline"] = records["record"] % stated.buffers, stated.deadline_ns
+            _count(self._deadline_used, (fills["end"] - fills["complete"]) / stated.deadline_ns)
+        _count(self._latency_ns, fills["end"] - fills["complete"])
+        return fills
+
+    def _arrivals_ns(self, stated: Acquisition, records: Rows) -> list[int]:
+        """A record was complete by its first call, and one period after the last record unless the ring overran."""
+        arrivals_ns = []
+        last, arrival_ns = self._arrival or (int(records["record"][0]), float(records["called"][0]))
+        for record, call_ns in zip(records["record"].tolist(), records["called"].tolist(), strict=True):
+            due_ns = arrival_ns + (record - last) * stated.period_ns * _DRIFT
+            last, arrival_ns = record, min(call_ns, max(due_ns, call_ns - stated.deadline_ns))
+            arrivals_ns.append(round(arrival_ns))
+        self._arrival = last, arrival_ns
+        return arrivals_ns
+
+
+def _count(histogram: Histogram, values: Times) -> None:
+    histogram.add(values, np.ones(len(values), np.int64))
