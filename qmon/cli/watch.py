@@ -1,0 +1,118 @@
+"""`qmon watch`."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qmon.analysis.summary import in_words
+from qmon.cli.output import print_json, print_rows, say
+from qmon.model.errors import BadInput, Failure
+from qmon.model.program.info import Acquisition
+from qmon.model.settings import OPTIONS, Settings, count, parse_as, seconds
+from qmon.station.spawn import ENDING_SIGNALS, own_command
+from qmon.station.views.opening import open_trace
+from qmon.storage.recording.writer import claim_recording
+from qmon.watch.watcher import Watcher
+
+_SCRATCH_BYTES = 256 << 20
+
+Period = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The time between two records of the program's instrument.")
+]
+Buffers = Annotated[str | None, typer.Option(metavar="N", help="How many records the program's ring holds.")]
+
+
+def parse_acquisition(period: str | None, buffers: str | None) -> Acquisition | None:
+    if period is None and buffers is None:
+        return None
+    if period is None or buffers is None:
+        raise BadInput("A deadline needs both --period and --buffers. Give the other one too.")
+    period_s = parse_as(seconds(1e-7, 3600), "period", period)
+    return Acquisition(round(period_s * 1e9), parse_as(count(2, 1 << 20), "buffers", buffers))
+
+
+def _tell(text: str) -> None:
+    with suppress(OSError):  # the program must outlive a closed terminal
+        say(f"qmon: {text}")
+
+
+def _comes_from_the_terminal(number: int) -> bool:
+    """Ctrl-C reaches the program by itself, and a second one could cut its own ending short."""
+    if sys.platform == "win32":
+        return True
+    try:
+        with Path("/dev/tty").open() as terminal:
+            return number == signal.SIGINT and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _passing_signals(watcher: Watcher) -> Iterator[None]:
+    def pass_on(number: int, frame: object) -> None:
+        watcher.waits_for_children = False
+        if watcher.program and not _comes_from_the_terminal(number):
+            watcher.program.send_signal(number)
+
+    # A signal that is ignored, as under nohup, stays so for the program.
+    numbers = [number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    before = [signal.signal(number, pass_on) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def watch(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    no_window: Annotated[bool, typer.Option("--no-window", help="Open no window.")] = False,
+    record: Annotated[str | None, typer.Option(metavar="FILE", help="Keep the recording in this file.")] = None,
+    record_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Thin its detail past this size.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the recording if it already exists.")] = False,
+    period: Period = None,
+    buffers: Buffers = None,
+    loader: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The program's own OpenCL loader, if qmon has asked for this.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the summary as JSON on standard output, after the program's output.")
+    ] = False,
+) -> None:
+    """Run an unmodified OpenCL program, and say what to change. Its streams and exit status pass through."""
+    acquisition, limit_bytes = parse_acquisition(period, buffers), Settings().record_limit if record else _SCRATCH_BYTES
+    if record_limit is not None:
+        limit_bytes = parse_as(OPTIONS["record_limit"].kind, "record-limit", record_limit)
+    has_display = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
+    if not (no_window or has_display):
+        raise Failure("There is no display to open a window on. Set DISPLAY, or add --no-window.")
+    with ExitStack() as stack:
+        name = record or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qmon-"))) / "watched.qmon"
+        path = claim_recording(name, force)
+        watcher = stack.enter_context(closing(Watcher(command, path, limit_bytes, _tell, acquisition, loader)))
+        with _passing_signals(watcher):
+            watcher.start()
+            # In a process of its own, the window can be slow or be closed without touching the program or the file.
+            quiet = subprocess.DEVNULL
+            window = None if no_window else subprocess.Popen(own_command("open", str(path)), stdin=quiet, stdout=quiet)
+            status = watcher.follow()
+        if watcher.recorded:
+            with closing(open_trace(path)) as recording, suppress(BrokenPipeError):
+                if as_json:
+                    print_json(recording.summary())
+                elif recording.history.totals.commands:
+                    with redirect_stdout(sys.stderr):
+                        print_rows(in_words(recording.summary()))
+        if window:
+            if not watcher.waits_for_children:  # qmon was told to end
+                window.terminate()
+            window.wait()
+    raise typer.Exit(status if status >= 0 else 128 - status)

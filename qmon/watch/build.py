@@ -1,0 +1,77 @@
+"""Building the layer on first use. What has been built is kept in the user's cache, named after its sources."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from qmon.model.errors import Failure
+
+LOADER_NAME = "libOpenCL.so.1"
+_SOURCES = Path(__file__).parent / "layer"
+_VERSIONS = ("1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "3.0", "3.1")
+
+
+def _compiler() -> list[str]:
+    if named := os.environ.get("CC"):
+        return shlex.split(named, posix=os.name == "posix")
+    if found := next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None):
+        return [found]
+    if find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "cc"]
+    raise Failure(
+        "qmon watch builds a small OpenCL layer on first use, and found no C compiler. "
+        "Install gcc or clang, or install qmon with its [compiler] extra."
+    )
+
+
+def _compile(*arguments: str | Path) -> None:
+    command = [*_compiler(), "-std=gnu11", "-O2", "-shared", *map(str, arguments)]
+    if os.name == "posix":  # never unloaded, since the layer's thread may outlast the loader
+        command += ["-fPIC", "-fvisibility=hidden", "-pthread", "-ldl", "-Wl,-z,nodelete"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise Failure(f"Cannot run {command[0]}: {error.strerror}. Set CC to a C compiler.") from None
+    if done.returncode:
+        raise Failure(f"{command[0]} could not build the OpenCL layer. Set CC to another compiler.\n{done.stderr}")
+
+
+def _front_options(loader: Path, scratch: Path) -> list[str | Path]:
+    """The front must name its loader by path, as both have one name. A stub with that path for a name achieves this."""
+    (empty := scratch / "stub.c").write_text("int stub;\n")
+    _compile(empty, f"-Wl,-soname,{loader}", "-o", stub := scratch / "libstub.so")
+    (versions := scratch / "versions").write_text("".join(f"OPENCL_{one} {{}};\n" for one in _VERSIONS))
+    return [
+        f'-DLOADER="{loader}"', f"-Wl,-soname,{LOADER_NAME}", f"-Wl,--version-script={versions}", "-Wl,--no-as-needed",
+        stub,
+    ]  # fmt: skip
+
+
+def build_layer(loader: Path | None = None) -> Path:
+    """The layer; or the same hooks as a front for a loader that knows no layers, alone in a folder."""
+    digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {loader}".encode())
+    for source in sorted(_SOURCES.glob("*.[ch]")):
+        digest.update(source.read_bytes())
+    folder = user_cache_path("qmon", appauthor=False) / f"layer-{digest.hexdigest()[:16]}"
+    path = folder / (LOADER_NAME if loader else "qmon_watch.dll" if os.name == "nt" else "libqmon_watch.so")
+    try:
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                options = _front_options(loader, Path(scratch)) if loader else []
+                _compile(*sorted(_SOURCES.glob("*.c")), *options, "-o", built := Path(scratch) / path.name)
+                built.replace(path)
+    except OSError as error:
+        raise Failure(
+            f"Cannot keep the OpenCL layer in {folder}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+        ) from None
+    return path

@@ -1,0 +1,238 @@
+/* The program's threads leave their calls in an inbox. The layer's own thread, the sweeper, keeps each command until
+   it has finished, reads its stamps, and writes it to the channel. Nobody ever waits for the reader. */
+
+#include "channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "objects.h"
+
+enum {
+    INBOX_ENTRIES = 1 << 16,
+    MAX_UNFINISHED = 1 << 18,
+    SWEEP_MS = 2,
+    IDLE_SWEEPS = 500, /* then the sweeper ends, so that it never keeps a process alive */
+    OUT_OF_ORDER_LOOKS = 256, /* unfinished commands of one queue, in one sweep */
+    /* Each query competes with the program for the driver. Past this many commands in one sweep, only every
+       sixteenth is asked when it was queued and submitted. */
+    FULLY_STAMPED = 64,
+    SAMPLED = 16,
+};
+
+struct unfinished {
+    struct entry entry;
+    struct unfinished *next;
+};
+
+mutex tables = UNLOCKED;
+struct channel *_Atomic channel;
+
+static struct entry inboxes[2][INBOX_ENTRIES];
+static int filling, inbox_count;
+static bool sweeper_runs, stopped;
+
+static mutex sweeping = UNLOCKED; /* guards what follows; take it before `tables` */
+static struct unfinished *first[MAX_LANES], *last[MAX_LANES];
+static int unfinished_count;
+static int64_t written, read_so_far;
+
+static void write_entry(const struct entry *entry)
+{
+    if (written - read_so_far >= RING_ENTRIES)
+        read_so_far = channel->read;
+    if (written - read_so_far < RING_ENTRIES)
+        channel->ring[written++ % RING_ENTRIES] = *entry;
+    else if (!(entry->flags & IS_LINK))
+        channel->dropped++;
+}
+
+static handle event_of(const struct entry *entry) { return (handle)(uintptr_t)entry->event; }
+
+static bool stamp(const struct entry *entry, cl_uint which, cl_ulong *value)
+{
+    return GET_INFO(clGetEventProfilingInfo)(event_of(entry), which, sizeof *value, value, NULL) == CL_SUCCESS;
+}
+
+/* Returns whether the command has finished. */
+static bool read_stamps(struct entry *entry, bool all)
+{
+    cl_int status = -1;
+    GET_INFO(clGetEventInfo)(event_of(entry), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    if (status > CL_COMPLETE)
+        return false;
+    if (status < CL_COMPLETE || !stamp(entry, CL_PROFILING_COMMAND_START, &entry->start) ||
+        !stamp(entry, CL_PROFILING_COMMAND_END, &entry->end)) {
+        entry->flags |= IS_UNTIMED;
+    } else if (all) {
+        stamp(entry, CL_PROFILING_COMMAND_QUEUED, &entry->queued);
+        stamp(entry, CL_PROFILING_COMMAND_SUBMIT, &entry->submitted);
+    }
+    return true;
+}
+
+static void keep(const struct entry *entry)
+{
+    struct unfinished *kept = unfinished_count < MAX_UNFINISHED ? malloc(sizeof *kept) : NULL;
+    if (!kept) {
+        ON_OBJECT(clReleaseEvent)(event_of(entry));
+        channel->dropped++;
+        return;
+    }
+    *kept = (struct unfinished){*entry, NULL};
+    *(first[entry->lane] ? &last[entry->lane]->next : &first[entry->lane]) = kept;
+    last[entry->lane] = kept;
+    unfinished_count++;
+}
+
+static void sweep_lane(int lane)
+{
+    int looks = channel->lanes[lane].out_of_order ? OUT_OF_ORDER_LOOKS : 1, finished = 0;
+    struct unfinished **link = &first[lane], *before = NULL, *one;
+    while ((one = *link) && looks) {
+        if (!read_stamps(&one->entry, finished < FULLY_STAMPED || finished % SAMPLED == 0)) {
+            looks--;
+            before = one;
+            link = &one->next;
+            continue;
+        }
+        write_entry(&one->entry);
+        ON_OBJECT(clReleaseEvent)(event_of(&one->entry));
+        if (!(*link = one->next))
+            last[lane] = before;
+        free(one);
+        unfinished_count--;
+        finished++;
+    }
+}
+
+/* Call this with `sweeping` held. Returns whether there was anything to do. */
+static bool sweep(void)
+{
+    lock(&tables);
+    int64_t settled_ns = now_ns();
+    struct entry *inbox = inboxes[filling];
+    int count = inbox_count;
+    filling = !filling;
+    inbox_count = 0;
+    unlock(&tables);
+
+    for (int at = 0; at < count; at++)
+        (inbox[at].flags & IS_COMMAND ? keep : write_entry)(&inbox[at]);
+    for (int lane = 0; lane < MAX_LANES; lane++) {
+        if (first[lane])
+            sweep_lane(lane);
+        if (first[lane] && first[lane]->entry.call_start < settled_ns)
+            settled_ns = first[lane]->entry.call_start;
+    }
+    channel->written = written;
+    channel->settled_ns = settled_ns;
+    return count || unfinished_count;
+}
+
+static void run_sweeper(void)
+{
+    for (int idle = 0, goes_on = true; goes_on;) {
+        sleep_ms(SWEEP_MS);
+        lock(&sweeping);
+        idle = !stopped && sweep() ? 0 : idle + 1;
+        lock(&tables);
+        goes_on = sweeper_runs = !stopped && (idle < IDLE_SWEEPS || inbox_count);
+        if (!goes_on)
+            channel->settled_ns = INT64_MAX;
+        unlock(&tables);
+        unlock(&sweeping);
+    }
+}
+
+bool report(struct entry *call, cl_uint wait_count, const handle *waits)
+{
+    static _Thread_local int64_t thread;
+    static int64_t threads;
+    lock(&tables);
+    bool open = channel && !stopped;
+    bool has_lane = call->lane != NO_LANE || !(call->flags & IS_COMMAND);
+    bool taken = open && has_lane && wait_count < (cl_uint)(INBOX_ENTRIES - inbox_count);
+    if (open)
+        channel->seen++;
+    if (open && !taken)
+        channel->dropped++;
+    if (taken) {
+        call->thread = thread ? thread : (thread = ++threads);
+        inboxes[filling][inbox_count++] = *call;
+        for (cl_uint at = 0; at < wait_count; at++)
+            inboxes[filling][inbox_count++] =
+                (struct entry){.flags = IS_LINK, .call_start = call->call_start, .event = (uintptr_t)waits[at]};
+        if (!sweeper_runs) {
+            channel->settled_ns = call->call_start;
+            sweeper_runs = start_thread(run_sweeper);
+        }
+    }
+    unlock(&tables);
+    return taken;
+}
+
+/* The wait is bounded, since the caller may be a driver's callback that the sweeper is waiting for. */
+static bool take_over_sweeping(int patience_ms)
+{
+    while (!try_lock(&sweeping)) {
+        if (!patience_ms--)
+            return false;
+        sleep_ms(1);
+    }
+    return true;
+}
+
+void sweep_now(void)
+{
+    if (channel && take_over_sweeping(5)) {
+        if (!stopped)
+            sweep();
+        unlock(&sweeping);
+    }
+}
+
+void stop_reporting(void)
+{
+    bool mine = channel && take_over_sweeping(1000);
+    if (mine && !stopped)
+        sweep();
+    lock(&tables);
+    stopped = true;
+    unlock(&tables);
+    if (mine)
+        unlock(&sweeping);
+}
+
+static void before_fork(void) { lock(&tables); }
+static void in_parent(void) { unlock(&tables); }
+
+/* The parent's channel and commands stay the parent's. A child that makes a queue gets a channel of its own. */
+static void in_child(void)
+{
+    channel = NULL;
+    sweeping = (mutex)UNLOCKED;
+    sweeper_runs = false;
+    inbox_count = unfinished_count = 0;
+    written = read_so_far = 0;
+    memset(first, 0, sizeof first);
+    forget_channel();
+    unlock(&tables);
+}
+
+void open_channel(void)
+{
+    static bool registered;
+    struct channel *opened = channel || stopped ? NULL : map_new_file(sizeof *opened);
+    if (!opened)
+        return;
+#define NAME(name, place) strcpy(opened->names[place], #name);
+    HOOKS(NAME)
+    opened->settled_ns = INT64_MAX;
+    opened->process = process_id();
+    channel = opened;
+    /* The driver has set itself up by now, so the last sweep comes before its own exit handlers. */
+    if (!registered)
+        on_fork_and_exit(before_fork, in_parent, in_child, stop_reporting);
+    registered = true;
+}

@@ -1,0 +1,219 @@
+#include "objects.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "channel.h"
+
+enum { KEPT_QUEUES = 1024, CACHED_KERNELS = 1021, MAX_MAPPINGS = 16384 };
+
+/* A released queue is remembered too, since its events may outlive it. */
+static struct queue {
+    handle queue;
+    int lane, references;
+    struct request request;
+} *queues;
+static int queue_count, lane_count;
+
+static struct cached_kernel {
+    handle kernel;
+    int name;
+} kernels[CACHED_KERNELS];
+static int name_count = DISPATCH_SIZE;
+
+static struct mapping {
+    uintptr_t start, end;
+} mappings[MAX_MAPPINGS]; /* in order */
+static int mapping_count;
+
+/* Cut short if it is too long. Leaves `text` as it is if the driver does not answer. */
+static void read_name(info_function get_info, handle object, cl_uint what, char text[NAME_BYTES])
+{
+    size_t size = 0;
+    char *whole = get_info(object, what, 0, NULL, &size) == CL_SUCCESS ? calloc(size + 1, 1) : NULL;
+    if (whole && get_info(object, what, size, whole, NULL) == CL_SUCCESS)
+        strncpy(text, whole, NAME_BYTES - 1);
+    free(whole);
+}
+
+static struct queue *find_queue(handle queue)
+{
+    for (int at = queue_count - 1; at >= 0; at--)
+        if (queues[at].queue == queue)
+            return &queues[at];
+    return NULL;
+}
+
+static struct queue *room_for_queue(void)
+{
+    for (int at = 0; queue_count >= KEPT_QUEUES && at < queue_count; at++)
+        if (!queues[at].references)
+            return &queues[at];
+    struct queue *grown = realloc(queues, (queue_count + 1) * sizeof *queues);
+    return grown ? &(queues = grown)[queue_count++] : NULL;
+}
+
+static struct lane describe(handle device, cl_ulong flags)
+{
+    struct lane lane = {.device = (uintptr_t)device, .in_use = true};
+    cl_ulong type = 0;
+    cl_uint unified = 0;
+    info_function get_info = GET_INFO(clGetDeviceInfo);
+    read_name(get_info, device, CL_DEVICE_NAME, lane.device_name);
+    get_info(device, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof lane.compute_units, &lane.compute_units, NULL);
+    get_info(device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
+    get_info(device, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof unified, &unified, NULL);
+    lane.out_of_order = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+    lane.is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
+    lane.shares_memory = lane.is_cpu || unified;
+    return lane;
+}
+
+static int claim_lane(const struct lane *wanted)
+{
+    for (int at = 0; at < lane_count; at++) {
+        struct lane *lane = &channel->lanes[at];
+        if (!lane->in_use && lane->device == wanted->device && lane->out_of_order == wanted->out_of_order) {
+            lane->in_use = true;
+            return at;
+        }
+    }
+    if (!channel || lane_count == MAX_LANES)
+        return NO_LANE;
+    channel->lanes[lane_count] = *wanted;
+    return lane_count++;
+}
+
+void add_queue(handle queue, handle device, cl_ulong flags, const struct request *request)
+{
+    struct lane lane = describe(device, flags);
+    lock(&tables);
+    open_channel();
+    struct queue *known = find_queue(queue);
+    if (known || (known = room_for_queue()))
+        *known = (struct queue){queue, flags & CL_QUEUE_ON_DEVICE ? NO_LANE : claim_lane(&lane), 1, *request};
+    unlock(&tables);
+}
+
+int count_references(handle queue, int change)
+{
+    lock(&tables);
+    struct queue *known = find_queue(queue);
+    int left = known ? known->references += change : 0;
+    if (known && !left && known->lane != NO_LANE) {
+        channel->lanes[known->lane].in_use = false;
+        known->lane = NO_LANE;
+    }
+    unlock(&tables);
+    return left;
+}
+
+int lane_of(handle queue)
+{
+    lock(&tables);
+    struct queue *known = find_queue(queue);
+    int lane = known ? known->lane : NO_LANE;
+    unlock(&tables);
+    return lane;
+}
+
+bool hides_profiling(handle queue, struct request *request)
+{
+    lock(&tables);
+    struct queue *known = find_queue(queue);
+    bool hides = known && known->request.hides_profiling;
+    if (hides)
+        *request = known->request;
+    unlock(&tables);
+    return hides;
+}
+
+/* Once the table is full, further kernels go by the name of their call. */
+static int intern(const char name[NAME_BYTES])
+{
+    for (int at = DISPATCH_SIZE; at < name_count; at++)
+        if (!strcmp(channel->names[at], name))
+            return at;
+    if (!channel || name_count == MAX_NAMES)
+        return 0;
+    memcpy(channel->names[name_count], name, NAME_BYTES);
+    return name_count++;
+}
+
+static struct cached_kernel *cache_of(handle kernel) { return &kernels[(uintptr_t)kernel % CACHED_KERNELS]; }
+
+int kernel_name(handle kernel)
+{
+    lock(&tables);
+    struct cached_kernel cached = *cache_of(kernel);
+    unlock(&tables);
+    if (cached.kernel == kernel)
+        return cached.name;
+    char name[NAME_BYTES] = "";
+    read_name(GET_INFO(clGetKernelInfo), kernel, CL_KERNEL_FUNCTION_NAME, name);
+    lock(&tables);
+    cached = *cache_of(kernel) = (struct cached_kernel){kernel, intern(name)};
+    unlock(&tables);
+    return cached.name;
+}
+
+void forget_kernel(handle kernel)
+{
+    lock(&tables);
+    if (cache_of(kernel)->kernel == kernel)
+        cache_of(kernel)->kernel = NULL;
+    unlock(&tables);
+}
+
+/* How many mappings start at this address or before it. */
+static int mappings_up_to(const void *address)
+{
+    int low = 0, high = mapping_count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (mappings[middle].start <= (uintptr_t)address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void add_mapping(const void *start, size_t size)
+{
+    lock(&tables);
+    int at = mappings_up_to(start);
+    if (mapping_count < MAX_MAPPINGS) {
+        memmove(&mappings[at + 1], &mappings[at], (mapping_count++ - at) * sizeof *mappings);
+        mappings[at] = (struct mapping){(uintptr_t)start, (uintptr_t)start + size};
+    }
+    unlock(&tables);
+}
+
+void forget_mapping(const void *start)
+{
+    lock(&tables);
+    int at = mappings_up_to(start);
+    if (at && mappings[at - 1].start == (uintptr_t)start)
+        memmove(&mappings[at - 1], &mappings[at], (mapping_count-- - at) * sizeof *mappings);
+    unlock(&tables);
+}
+
+bool is_pageable(int lane, const void *address)
+{
+    lock(&tables);
+    int at = mappings_up_to(address);
+    bool mapped = at && (uintptr_t)address < mappings[at - 1].end;
+    bool pageable = !mapped && lane != NO_LANE && !channel->lanes[lane].shares_memory;
+    unlock(&tables);
+    return pageable;
+}
+
+void forget_channel(void)
+{
+    for (int at = 0; at < queue_count; at++)
+        queues[at].lane = NO_LANE;
+    memset(kernels, 0, sizeof kernels);
+    lane_count = 0;
+    name_count = DISPATCH_SIZE;
+}

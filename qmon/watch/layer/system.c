@@ -1,0 +1,132 @@
+#define _GNU_SOURCE
+#include "system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool name_file(char *path, size_t size)
+{
+    const char *folder = getenv("QMON_WATCH_FOLDER");
+    long long process = process_id(), time = now_ns(); /* a process keeps its number through exec */
+    return folder && (size_t)snprintf(path, size, "%s/%lld-%lld.calls", folder, process, time) < size;
+}
+
+#ifdef _WIN32
+
+#include <windows.h>
+
+void lock(mutex *which) { AcquireSRWLockExclusive((PSRWLOCK)which); }
+bool try_lock(mutex *which) { return TryAcquireSRWLockExclusive((PSRWLOCK)which); }
+void unlock(mutex *which) { ReleaseSRWLockExclusive((PSRWLOCK)which); }
+void sleep_ms(int milliseconds) { Sleep(milliseconds); }
+int64_t process_id(void) { return GetCurrentProcessId(); }
+
+int64_t now_ns(void)
+{
+    LARGE_INTEGER count, per_s;
+    QueryPerformanceCounter(&count);
+    QueryPerformanceFrequency(&per_s);
+    int64_t seconds = count.QuadPart / per_s.QuadPart, rest = count.QuadPart % per_s.QuadPart;
+    return seconds * 1000000000 + rest * 1000000000 / per_s.QuadPart;
+}
+
+static DWORD WINAPI run_thread(void *work)
+{
+    ((void (*)(void))work)();
+    return 0;
+}
+
+bool start_thread(void (*work)(void))
+{
+    HANDLE thread = CreateThread(NULL, 0, run_thread, (void *)work, 0, NULL);
+    return thread && CloseHandle(thread);
+}
+
+void *map_new_file(size_t size)
+{
+    char path[4096];
+    if (!name_file(path, sizeof path))
+        return NULL;
+    DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+    HANDLE file =
+        CreateFileA(path, GENERIC_READ | GENERIC_WRITE, sharing, NULL, CREATE_NEW, FILE_ATTRIBUTE_TEMPORARY, NULL);
+    if (file == INVALID_HANDLE_VALUE)
+        return NULL;
+    HANDLE mapping = CreateFileMappingA(file, NULL, PAGE_READWRITE, 0, (DWORD)size, NULL);
+    CloseHandle(file);
+    if (!mapping)
+        return NULL;
+    void *memory = MapViewOfFile(mapping, FILE_MAP_WRITE, 0, 0, size);
+    CloseHandle(mapping);
+    return memory;
+}
+
+void on_fork_and_exit(void (*before_fork)(void), void (*in_parent)(void), void (*in_child)(void), void (*leave)(void))
+{
+    (void)before_fork, (void)in_parent, (void)in_child, (void)leave;
+    HMODULE self; /* pinned, since the layer's thread may outlast the loader */
+    GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, (LPCSTR)now_ns, &self);
+}
+
+#else
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+void lock(mutex *which) { pthread_mutex_lock(which); }
+bool try_lock(mutex *which) { return !pthread_mutex_trylock(which); }
+void unlock(mutex *which) { pthread_mutex_unlock(which); }
+void sleep_ms(int milliseconds) { usleep(1000 * milliseconds); }
+int64_t process_id(void) { return getpid(); }
+
+int64_t now_ns(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void *run_thread(void *work)
+{
+    ((void (*)(void))work)();
+    return NULL;
+}
+
+bool start_thread(void (*work)(void))
+{
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = !pthread_create(&thread, NULL, run_thread, (void *)work);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started && !pthread_detach(thread);
+}
+
+void *map_new_file(size_t size)
+{
+    char path[4096];
+    struct rlimit largest; /* passing it would end the program with SIGXFSZ */
+    if (!name_file(path, sizeof path) || getrlimit(RLIMIT_FSIZE, &largest))
+        return NULL;
+    int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0)
+        return NULL;
+    /* The space is claimed now, since a full disk would later end the program with SIGBUS. */
+    bool claimed = largest.rlim_cur >= size && !posix_fallocate(file, 0, size);
+    void *memory = claimed ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    close(file);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void on_fork_and_exit(void (*before_fork)(void), void (*in_parent)(void), void (*in_child)(void), void (*leave)(void))
+{
+    pthread_atfork(before_fork, in_parent, in_child);
+    atexit(leave);
+}
+
+#endif

@@ -1,0 +1,90 @@
+"""Getting the layer into a program, whichever OpenCL loader that uses, and finding out why if it did not get in."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from qmon.model.errors import BadInput
+from qmon.watch.build import LOADER_NAME, build_layer
+
+_LOADER_FILE = re.compile(r"(lib)?OpenCL([-.].*)?\.(so|dll)", re.IGNORECASE)
+
+
+def knows_layers(loader: Path) -> bool:
+    return b"OPENCL_LAYERS" in loader.read_bytes()
+
+
+def _loader_of(file: str | Path, environment: dict[str, str]) -> Path | None:
+    """The loader that the dynamic linker would give this program or library."""
+    if not shutil.which("ldd"):
+        return None
+    listed = subprocess.run(["ldd", file], env=environment, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    found = re.search(rf"{re.escape(LOADER_NAME)} => (.+) \(0x", os.fsdecode(listed))
+    return Path(found[1]).resolve() if found else None
+
+
+def _usual_loader(environment: dict[str, str]) -> Path | None:
+    """The one that a program gets if it loads OpenCL by name while it runs."""
+    loader = re.escape(LOADER_NAME)
+    probe = subprocess.run(
+        ["/bin/sh", "-c", "cat /proc/$$/maps; :"], env=environment | {"LD_PRELOAD": LOADER_NAME},
+        stdin=subprocess.DEVNULL, capture_output=True,
+    )  # fmt: skip
+    found = re.search(rf" (/.*/{loader}[.\d]*)$", os.fsdecode(probe.stdout), re.MULTILINE)
+    return Path(found[1]) if found else None
+
+
+def _prepend(environment: dict[str, str], name: str, path: Path) -> None:
+    environment[name] = os.pathsep.join(filter(None, [str(path), environment.get(name)]))
+
+
+def with_layer(environment: dict[str, str], program: str, loader: Path | None) -> dict[str, str]:
+    """`loader` is one that the program is known to use, and that may know no layers."""
+    environment = dict(environment)
+    # Loaders put the last layer nearest to the program.
+    environment["OPENCL_LAYERS"] = os.pathsep.join(filter(None, [environment.get("OPENCL_LAYERS"), str(build_layer())]))
+    if loader and not (sys.platform == "linux" and loader.is_file()):
+        raise BadInput(f"--loader must name the file {LOADER_NAME} that the program uses, and works on Linux only.")
+    if sys.platform != "linux":
+        return environment
+    used = loader.resolve() if loader else _loader_of(program, environment) or _usual_loader(environment)
+    if used and not knows_layers(used):
+        front = build_layer(used)
+        _prepend(environment, "LD_LIBRARY_PATH", front.parent)
+        if loader or _loader_of(program, environment) == used:  # the program has that loader's folder built in
+            _prepend(environment, "LD_PRELOAD", front)
+    return environment
+
+
+def loaders_in_use(process_id: int) -> set[Path]:
+    """By a process and its descendants."""
+    found: set[Path] = set()
+    with suppress(psutil.Error):
+        first = psutil.Process(process_id)
+        for process in (first, *first.children(recursive=True)):
+            with suppress(psutil.Error):
+                paths = (Path(mapping.path) for mapping in process.memory_maps())
+                found.update(path for path in paths if _LOADER_FILE.match(path.name))
+    return found
+
+
+def why_nothing_was_seen(loaders: set[Path], environment: dict[str, str]) -> str:
+    """For a program in which the layer met no queue."""
+    fronts = {path for path in loaders if path.parent.parent == Path(environment["OPENCL_LAYERS"]).parent.parent}
+    old = sorted(path for path in loaders - fronts if path.is_file() and not knows_layers(path))
+    if old and not fronts:
+        cure = f"Add --loader {old[0]}." if sys.platform == "linux" else "Install a newer OpenCL loader."
+        return f"The program uses {old[0]}, an OpenCL loader that knows no layers. {cure}"
+    opening = (
+        "The program loaded OpenCL but made no command queue" if loaders else "The program was not seen to use OpenCL"
+    )
+    return (
+        f"{opening}. If it did, it went round the layer: it may clear its environment, run in a container or as "
+        "another user, or open a driver or a loader by its full path."
+    )

@@ -1,0 +1,128 @@
+"""One process's entries as rows of a trace."""
+
+import numpy as np
+
+from qmon.model.clock_fit import ClockFit
+from qmon.model.program.calls import activity_of
+from qmon.model.program.info import QueueTraits, StageTraits
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import COMMAND, NONE, SPAN, Rows, Times, join
+from qmon.watch.catalogue import Catalogue
+from qmon.watch.channel import ENTRY, IS_BLOCKING, IS_COMMAND, IS_LINK, IS_PAGEABLE, IS_UNTIMED, Channel
+from qmon.watch.links import ORIGIN, Links
+
+_STAMPS = ("queued", "submitted", "start", "end")
+_FALSE_STAMP = 1000  # Rusticl's are always 0, 1, 2 and 3
+_TRAITS = ("call", "kernel", "flags", "thread", "size", "groups")
+_MIXERS = np.random.default_rng(0).integers(1, 1 << 62, len(_TRAITS)) | 1
+_CREATE_USER_EVENT, _SET_USER_EVENT = 84, 85  # their places in the dispatch table
+_TIGHTER = 4
+
+
+class _DeviceClock:
+    """A command's QUEUED stamp is taken during its call, so each call brackets a reading of the device's clock."""
+
+    def __init__(self) -> None:
+        self.fit, self._width_ns = ClockFit(), NEVER
+
+    def add(self, entries: Rows) -> None:
+        known_ns = np.where(entries["queued"] > 0, entries["queued"], entries["start"])
+        after_ns = entries["call_end"] - np.where(entries["flags"] & IS_BLOCKING, entries["end"] - known_ns, 0)
+        widths_ns = np.where(entries["queued"] > 0, np.abs(after_ns - entries["call_start"]), NEVER // _TIGHTER - 1)
+        best = int(widths_ns.argmin())
+        if _TIGHTER * (width_ns := int(widths_ns[best])) < self._width_ns:  # a program's first calls are slow
+            self.fit, self._width_ns = ClockFit(), width_ns
+        if width_ns <= _TIGHTER * self._width_ns:
+            self.fit.add(int(known_ns[best]), *sorted((int(entries["call_start"][best]), int(after_ns[best]))))
+        else:
+            self._width_ns += self._width_ns // 8 + 1
+
+
+class Process:
+    """Entries come as commands finish. They are kept until all earlier calls have come, so that wait lists resolve."""
+
+    def __init__(self, channel: Channel, catalogue: Catalogue, epoch_ns: int) -> None:
+        self.channel, self._catalogue, self._epoch_ns = channel, catalogue, epoch_ns
+        self.id = channel.counter("process")
+        self.queues: list[int] = []  # by lane
+        self.untimed = self.unplaced = 0  # commands with no stamps, and those past the limit of queues
+        self._kept, self._links = np.empty(0, ENTRY), Links()
+        self._devices: dict[int, tuple[str, _DeviceClock]] = {}
+
+    def read(self) -> int:
+        """Returns the time before which no more calls will have begun."""
+        entries, settled_ns = self.channel.read()
+        for name in ("call_start", "call_end"):
+            entries[name] -= self._epoch_ns
+        self._kept = join([self._kept, entries])
+        for lane in self.channel.lanes[len(self.queues) : int(entries["lane"].max(initial=NONE)) + 1]:
+            self._add_lane(lane)
+        return min(NEVER, settled_ns - self._epoch_ns)
+
+    def _add_lane(self, lane: np.void) -> None:
+        if (device := int(lane["device"])) not in self._devices:
+            name = lane["device_name"].decode(errors="replace").strip()
+            alike = sum(other.partition(" #")[0] == name for other, _ in self._devices.values())
+            self._devices[device] = f"{name} #{alike + 1}" if alike else name, _DeviceClock()
+        traits = bool(lane["out_of_order"]), int(lane["compute_units"]), bool(lane["is_cpu"])
+        self.queues.append(self._catalogue.queue(QueueTraits(self._devices[device][0], *traits)))
+
+    def take(self, until_ns: int) -> tuple[Rows, Rows]:
+        """The commands and the spans of the calls that began before then."""
+        openings = self._kept.compress(self._kept["call"] == _SET_USER_EVENT)
+        due = self._kept["call_start"] < until_ns
+        entries, self._kept = self._kept.compress(due), self._kept.compress(~due)
+        is_link = entries["flags"] & IS_LINK != 0
+        waits, entries = entries.compress(is_link), entries.compress(~is_link)
+
+        queues, stages = np.array([*self.queues, NONE])[entries["lane"]], self._stages(entries)
+        is_command = entries["flags"] & IS_COMMAND != 0
+        timed = (entries["flags"] & IS_UNTIMED == 0) & (entries["start"] > _FALSE_STAMP)
+        timed &= entries["end"] >= entries["start"]
+        self.untimed += int(np.count_nonzero(is_command & ~timed))
+        self.unplaced += int(np.count_nonzero(timed & (queues == NONE)))
+        timed &= queues != NONE
+        commands = self._commands(entries.compress(timed), queues[timed], stages[timed])
+
+        origins = np.empty(len(entries), ORIGIN)
+        origins["event"], origins["call_start"] = entries["event"], entries["call_start"]
+        origins["queue"], origins["stage"] = np.where(timed, queues, NONE), stages
+        origins["end"] = np.where(entries["call"] == _CREATE_USER_EVENT, NONE, entries["call_end"])
+        origins["end"][timed] = commands["end"]
+        links = self._links.spans(origins.compress(entries["event"] != 0), waits, openings, until_ns)
+        return commands, join([self._spans(entries.compress(~timed), queues[~timed], stages[~timed]), links])
+
+    def _stages(self, entries: Rows) -> Times:
+        columns = np.array([entries[name] for name in _TRAITS], np.int64)
+        columns[-2:, entries["kernel"] == 0] = NONE
+        _, firsts, alike = np.unique(_MIXERS @ columns, return_index=True, return_inverse=True)
+        stages = np.empty(len(firsts), np.int64)
+        for at in np.argsort(entries["call_start"][firsts]):
+            call, kernel, flags, thread, items, groups = columns[:, firsts[at]].tolist()
+            traits = StageTraits(
+                self.channel.name(call), self._catalogue.thread(self.id, thread), bool(flags & IS_BLOCKING),
+                bool(flags & IS_PAGEABLE), items, groups,
+            )  # fmt: skip
+            stages[at] = self._catalogue.stage(self.channel.name(kernel), traits)
+        return stages[alike]
+
+    def _commands(self, entries: Rows, queues: Times, stages: Times) -> Rows:
+        commands = np.full(len(entries), NONE, COMMAND)
+        commands["queue"], commands["stage"] = queues, stages
+        commands["bytes"] = np.where(entries["kernel"] == 0, entries["size"], NONE)
+        commands["call_start"], commands["call_end"] = entries["call_start"], entries["call_end"]
+        devices = self.channel.lanes["device"][entries["lane"]]
+        for device, (_, clock) in self._devices.items():
+            if (its := devices == device).any():
+                clock.add(own := entries.compress(its))
+                for name in _STAMPS:
+                    commands[name][its] = np.where(own[name] > 0, np.maximum(0, clock.fit.to_host(own[name])), NONE)
+        return commands
+
+    def _spans(self, entries: Rows, queues: Times, stages: Times) -> Rows:
+        spans = np.full(len(entries), NONE, SPAN)
+        spans["queue"], spans["stage"] = queues, stages
+        spans["start"], spans["end"] = entries["call_start"], entries["call_end"]
+        for call in np.unique(entries["call"]).tolist():
+            spans["activity"][entries["call"] == call] = activity_of(self.channel.name(call))
+        return spans

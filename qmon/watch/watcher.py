@@ -1,0 +1,201 @@
+"""Running a program with the layer in it, and recording what the layer reports."""
+
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import ExternalTraceInfo, Notice, Report
+from qmon.model.program.info import Acquisition, Program
+from qmon.model.ring.schedule import NEVER
+from qmon.model.trace import COMMAND, SPAN, join
+from qmon.model.units import counted
+from qmon.storage.recording.writer import RecordingWriter
+from qmon.storage.traces.program_writer import ProgramWriter
+from qmon.watch.catalogue import Catalogue
+from qmon.watch.channel import Channel
+from qmon.watch.loaders import loaders_in_use, why_nothing_was_seen, with_layer
+from qmon.watch.process import Process
+
+_LOOK_S = 0.05
+_PATIENCE_NS = 1_000_000_000  # for an unfinished command, before later ones are recorded without it
+_SILENCE_NS = 10_000_000_000
+_MEMORY = Path("/dev/shm")
+_LEAST_FREE_BYTES = 128 << 20
+
+
+class CannotStart(BadInput):
+    """Its exit status is the one that a shell would give."""
+
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"Cannot run {program}: {error.strerror}. Check the command after --.")
+        self.exit_status = 127 if error.errno == errno.ENOENT else 126
+
+
+def _running(process_id: int) -> bool:
+    try:
+        return bool(psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _pinned_bytes_per_s(program: Program) -> float | None:
+    """Measured only where the advice needs it, and only now that it cannot disturb the program."""
+    devices = {queue.device.partition(" #")[0] for queue in program.queues if not queue.is_cpu}
+    if len(devices) != 1 or not any(stage.pageable for stage in program.stages):
+        return None
+    from qmon.engine.probes.pinned import pinned_bytes_per_s
+
+    return pinned_bytes_per_s(devices.pop())
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"the program exited with status {status}"
+    return f"the program was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+class Watcher:
+    """One run of another program. Nothing that goes wrong here stops that program, once it has started."""
+
+    def __init__(
+        self, command: Sequence[str], path: Path, limit_bytes: int, tell: Callable[[str], None],
+        acquisition: Acquisition | None = None, loader: Path | None = None,
+    ) -> None:  # fmt: skip
+        if sys.platform == "darwin":
+            raise Failure("OpenCL on macOS takes no layers, so qmon watch cannot work here. Use qmon.tracer.")
+        if (program := shutil.which(command[0])) is None:
+            code = errno.EACCES if os.sep in command[0] and Path(command[0]).exists() else errno.ENOENT
+            raise CannotStart(command[0], OSError(code, os.strerror(code)))
+        self.program: subprocess.Popen[bytes] | None = None
+        self.waits_for_children = True  # that use OpenCL, once the program itself has ended
+        self._command, self._say = command, tell
+        self._environment = with_layer(dict(os.environ), program, loader)
+        name = Path(command[0]).name.encode(errors="replace").decode()
+        info = ExternalTraceInfo(name, (), (), None, time.time(), program=Program(acquisition=acquisition, missed=0))
+        self._epoch_ns = time.perf_counter_ns()
+        self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info)
+        roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _LEAST_FREE_BYTES
+        self._folder = Path(tempfile.mkdtemp(prefix="qmon-watch-", dir=_MEMORY if roomy else None))
+        self._catalogue = Catalogue()
+        self._processes: dict[Path, Process | None] = {}  # None once it has ended
+        self._loaders: set[Path] = set()
+        self._missed_by_ended = self._untimed = self._probe_ns = 0
+        self._told: set[str] = set()
+
+    @property
+    def recorded(self) -> bool:
+        """False once the recording has failed."""
+        return self._writer is not None
+
+    def start(self, **streams: Any) -> None:
+        environment = self._environment | {"QMON_WATCH_FOLDER": str(self._folder)}
+        try:
+            self.program = subprocess.Popen(self._command, env=environment, close_fds=False, **streams)
+        except OSError as error:
+            raise CannotStart(self._command[0], error) from None
+
+    def follow(
+        self,
+    ) -> int:
+        """Records until the program has ended, and any process of its that uses OpenCL. Returns its status."""
+        assert self.program
+        try:
+            while self._writer and (
+                self.program.poll() is None or (self.waits_for_children and any(self._processes.values()))
+            ):
+                time.sleep(_LOOK_S)
+                self._look(self._writer)
+            if writer := self._writer:
+                self._look(writer, last=True)
+                speed = _pinned_bytes_per_s(writer.info.program)
+                writer.info = replace(writer.info, program=replace(writer.info.program, pinned_bytes_per_s=speed))
+                writer.finish(_ending(self.program.returncode))
+        except (Failure, OSError) as error:
+            self._say(f"The recording has stopped, and the program goes on. {error}")
+            self.close()
+            self._writer = None
+        finally:
+            self.close()
+        return int(self.program.wait())
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.recording.abandon()
+        self._processes.clear()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _tell(self, writer: ProgramWriter, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            writer.recording.add_event(Notice(text))
+            self._say(text)
+
+    def _look(self, writer: ProgramWriter, last: bool = False) -> None:
+        now_ns = time.perf_counter_ns() - self._epoch_ns
+        for path in sorted(set(self._folder.iterdir()) - set(self._processes)):
+            with suppress(FileNotFoundError):
+                if channel := Channel.open(path):
+                    self._processes[path] = Process(channel, self._catalogue, self._epoch_ns)
+                    channel.remove()  # so that its memory is freed even if qmon is killed
+        processes = [process for process in self._processes.values() if process]
+        ended = [process for process in processes if last or not _running(process.id)]
+        settled_ns = {process: process.read() for process in processes} | dict.fromkeys(ended, NEVER)
+        until_ns = max(min([now_ns, *settled_ns.values()]), now_ns - _PATIENCE_NS)
+        taken = [process.take(NEVER if process in ended else until_ns) for process in processes]
+        rows = Report(
+            commands=join([np.empty(0, COMMAND), *(commands for commands, _ in taken)]),
+            spans=join([np.empty(0, SPAN), *(spans for _, spans in taken)]),
+        )
+        dropped = sum(one.channel.counter("dropped") + one.unplaced for one in processes)
+        complete = self._missed_by_ended + dropped <= (writer.info.program.missed or 0)
+        for process in ended:
+            dropped -= process.channel.counter("dropped") + process.unplaced
+            self._retire(process)
+        program = replace(writer.info.program, missed=self._missed_by_ended + dropped)
+        writer.info = self._catalogue.describe(replace(writer.info, program=program))
+        now_ns = max(now_ns, int(rows.spans["end"].max(initial=0)), int(rows.commands["end"].max(initial=0)))
+        writer.add(rows, now_ns, NEVER if last else until_ns, complete)
+        if not complete:
+            self._tell(writer, "qmon fell behind the program, and missed some of its calls. They are counted.")
+        self._explain(writer, now_ns, last)
+
+    def _retire(self, process: Process) -> None:
+        channel = process.channel
+        self._missed_by_ended += channel.counter("seen") - channel.received + process.unplaced
+        self._untimed += process.untimed
+        self._catalogue.free(process.queues)
+        self._processes[channel.path] = None
+
+    def _explain(self, writer: ProgramWriter, now_ns: int, last: bool) -> None:
+        """Says why there is less to see than the user would expect."""
+        if not self._processes:
+            if self.program and now_ns >= self._probe_ns:  # reading a process's maps slows it, so ever less often
+                self._probe_ns = now_ns + min(now_ns // 2, _SILENCE_NS)
+                self._loaders |= loaders_in_use(self.program.pid)
+            if last and any(self._folder.iterdir()):
+                self._tell(writer, f"Nothing was seen: the layer could not write its file in {self._folder.parent}.")
+            elif last or now_ns > _SILENCE_NS:
+                opening = "Nothing was seen." if last else "Nothing has been seen yet."
+                self._tell(writer, f"{opening} {why_nothing_was_seen(self._loaders, self._environment)}")
+        elif last and self._untimed:
+            self._tell(
+                writer,
+                f"{counted(self._untimed, 'command')} failed or got no time stamps from the driver. "
+                "Only their calls are shown.",
+            )
+        elif last and not any(one.call.startswith("clEnqueue") for one in writer.info.program.stages):
+            self._tell(writer, "Nothing was seen: the program made a queue, but no command finished on it.")
