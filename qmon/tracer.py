@@ -209,7 +209,7 @@ class TraceWriter:
         self._told: Counter[str] = Counter()
         name = Path(sys.argv[0] if sys.argv else "").name.encode(errors="replace").decode()
         info = ExternalTraceInfo(name or "python", (), (), None, time.time(), reports_overruns, program)
-        self.writer = ProgramWriter(writer, info)
+        self.writer = ProgramWriter(writer, info, patient=False)
         self._stages: dict[tuple[str | None, int], int] = {}
         # A queue's number, the queue itself so that its address is not reused, and its device.
         self._queues: dict[int, tuple[int, Any, int]] = {}

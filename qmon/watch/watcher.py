@@ -87,7 +87,7 @@ class Watcher:
         name = Path(command[0]).name.encode(errors="replace").decode()
         info = ExternalTraceInfo(name, (), (), None, time.time(), program=Program(acquisition=acquisition, missed=0))
         self._epoch_ns = time.perf_counter_ns()
-        self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info)
+        self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info, patient=True)
         roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _LEAST_FREE_BYTES
         self._folder = Path(tempfile.mkdtemp(prefix="qmon-watch-", dir=_MEMORY if roomy else None))
         self._catalogue = Catalogue()

@@ -68,7 +68,9 @@ def _engine(kind: str, nbytes: int, traits: StageTraits, queue: QueueTraits) -> 
     if kind == "other" and nbytes <= 0:
         return None, 0.0
     if kind != "kernel":
-        return ((queue.device, "kernel"), 1 / max(1, queue.compute_units)) if queue.is_cpu else ((queue.device, kind), 1)
+        return (
+            ((queue.device, "kernel"), 1 / max(1, queue.compute_units)) if queue.is_cpu else ((queue.device, kind), 1)
+        )
     if queue.compute_units <= 0 or traits.work_items == NONE:
         return (queue.device, kind), 1.0
     groups = traits.work_groups

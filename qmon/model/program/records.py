@@ -56,7 +56,7 @@ class Records:
         self._acquisition, self._patient = acquisition, patient
         self._numbering: Numbering | None = Numbering()
         self._held, self._open = np.empty(0, COMMAND), np.empty(0, _PART)
-        self._look_ns: int | None = None
+        self._first_ns = self._look_ns = NONE  # of the first command, and of the next search
         self._length = NEVER  # of a whole record, in commands
         self._overall: Pace | None = None
         self._cyclic: Pace | None = None
@@ -98,11 +98,12 @@ class Records:
         times_ns = called_ns(commands)
         if not len(commands):
             return 0
-        if self._look_ns is None:
-            self._look_ns = int(times_ns[0]) + _LOOK_NS * self._patient
+        if self._first_ns == NONE:
+            self._first_ns = int(times_ns[0])
+            self._look_ns = self._first_ns + _LOOK_NS * self._patient
         count = int(np.searchsorted(times_ns, until_ns)) if self._patient else len(commands)
         if until_ns >= self._look_ns and not (numbering.cycle and until_ns == NEVER):
-            self._look_ns = until_ns + _LOOK_NS
+            self._look_ns = until_ns + (_LOOK_NS if self._patient else min(_LOOK_NS, (until_ns - self._first_ns) // 4))
             if numbering.look_for_cycle(commands[:count], stages) and numbering.cycle:
                 self._length, self._cyclic = len(numbering.cycle.symbols), None
         if self._patient and not numbering.cycle:

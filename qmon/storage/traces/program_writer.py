@@ -12,11 +12,11 @@ from qmon.storage.recording.writer import COMMIT_S, RecordingWriter
 
 
 class ProgramWriter:
-    """The owner keeps `info` up to date. Raises Failure as the recording does."""
+    """The owner keeps `info` up to date. `patient` is that of `Records`. Raises Failure as the recording does."""
 
-    def __init__(self, recording: RecordingWriter, info: ExternalTraceInfo) -> None:
+    def __init__(self, recording: RecordingWriter, info: ExternalTraceInfo, patient: bool) -> None:
         self.recording, self.info = recording, info
-        self._records, self._overlap, self._report = Records(info.program.acquisition), Overlap(), Report()
+        self._records, self._overlap, self._report = Records(info.program.acquisition, patient), Overlap(), Report()
         self._written: ExternalTraceInfo | None = None
         self._commit_ns = 0
         self._commit()

@@ -22,7 +22,7 @@ def test_the_path_runs_from_completion_until_the_result_is_taken():
         ("kernel waiting: launch latency", 5),
         ("kernel running", 595),
         ("download running", 100),
-        ("result waiting to be taken (the host was doing host work)", 400),
+        ("result waiting to be collected (the host was doing host work)", 400),
     ]
 
 
@@ -63,4 +63,4 @@ def test_the_host_is_named_only_for_most_of_a_stretch():
     trace = piece(0, 1000, spans=[span(Activity.READ, 0, 400), span(Activity.HELD, 0, 1000)])
     assert with_host("Idle", trace, 0, 700 * US) == "Idle (the host was reading the file)"
     assert with_host("Idle", trace, 0, 900 * US) == with_host("Idle", trace, 0, 0) == "Idle"
-    assert set(ACTIVITY_WORDS) == set(Activity)
+    assert set(ACTIVITY_WORDS) == set(Activity) - {Activity.LINK}

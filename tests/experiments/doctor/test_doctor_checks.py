@@ -10,6 +10,7 @@ from qmon.experiments.doctor.checks import blocking, judge, overlap, queues, spe
 from qmon.experiments.doctor.doctor import Bar, Check, Examination
 from qmon.experiments.doctor.report import to_html
 from qmon.model import measurements as m
+from qmon.model.device_enqueue import DeviceEnqueue
 from qmon.model.messages import DeviceInfo
 
 DEVICE = DeviceInfo(0, "Card", "GPU", "Platform", "1.0", 64, 1 << 30, 1 << 28)
@@ -187,6 +188,7 @@ def test_bandwidth_is_the_best_copy_of_each_kind():
 
 def test_a_failed_probe_costs_only_its_checks_and_claims_sway_nothing():
     failed = (m.Overlaps, m.Queues, m.Calls, m.Allocations, m.Bandwidth, m.Launches, m.Profiling, m.Timer)
+    failed += (DeviceEnqueue,)
     says = m.Advertised(DEVICE, True, 2, 1000, 0, frozenset({"cl_amd_bus_addressable_memory"}))
     ignored = m.OutOfOrder(None, (pair(*[SERIAL] * 3),), (STUCK,) * 3)
     examination = judge([says, ignored, *(m.ProbeFailed(one, "OUT_OF_RESOURCES") for one in failed)], 1.0)

@@ -60,6 +60,11 @@ def commands(trace, *names):
     return trace.history.detail.commands.rows[list(names)].tolist()
 
 
+def named(trace):
+    rows, stages = trace.history.detail.commands.rows, trace.history.stages
+    return [(*row[:3], stages[row[3]], *row[4:]) for row in rows.tolist()]
+
+
 def notices(trace):
     return " ".join(trace.summary()["notices"])
 
@@ -105,7 +110,9 @@ def test_cliloader_however_it_was_saved(opened, form):
         (0, 4096, 0, 2000, NONE, 10_000, 20_000, NONE),
         (1, NONE, NONE, NONE, NONE, 15_001, 25_000, NONE),
     ]
-    assert [(one.name, one.kind) for one in history.stages] == [("clEnqueueWriteBuffer", "upload"), ("scale", "kernel")]
+    assert [(one.name, one.kind) for one in history.stages] == [
+        ("clEnqueueWriteBuffer", "upload"), ("scale", "kernel"), ("clCreateBuffer", "other"), ("clFinish", "other"),
+    ]  # fmt: skip
     assert history.detail.spans.rows["activity"].tolist() == [Activity.ALLOCATE, Activity.CALL]
     assert (history.observed.device, history.busy_ns, history.overlapped_ns) == ("Card", 15_000, 4999)
     assert not notices(trace)
@@ -147,7 +154,7 @@ def test_following_byte_by_byte_gives_what_the_whole_file_gives(opened, tmp_path
         append(tmp_path, character)
         messages += trace.pump()
     assert trace.summary() == whole.summary()
-    assert trace.history.detail.commands.rows.tolist() == whole.history.detail.commands.rows.tolist()
+    assert named(trace) == named(whole)
     assert (type(messages[0]), type(messages[-2]), messages[-1]) == (
         ExternalTraceInfo,
         Report,
@@ -196,7 +203,7 @@ def test_bad_files_get_a_sentence(opened, content, words):
 def test_limits(opened, monkeypatch):
     monkeypatch.setattr(chrome_import, "MAX_STAGES", 1)
     trace = opened(HEAD + BODY + line("1.1", "third", 200, 1) + TAIL)
-    assert (trace.history.totals.commands, len(trace.history.stages)) == (3, 2)
+    assert (trace.history.totals.commands, len(trace.history.stages)) == (3, 3)  # and one for host calls
     monkeypatch.setattr(chrome_file, "MAX_BYTES", 2000)
     for text in (HEAD + "\n" * 10**6, TORCH + " " * 3000):
         with pytest.raises(BadInput, match="limit"):
