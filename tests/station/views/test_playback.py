@@ -175,7 +175,7 @@ def test_the_fixture_of_format_1_opens():
     assert summary["records"]["produced"] == 60 and summary["records"]["dropped"] == len(history.episodes.marks) > 0
     assert len(history.detail.commands) == summary["commands"] == 3 * summary["records"]["processed"]
     assert summary["advice"] and summary["episodes"][0]["explanation"]
-    assert summary["notes"] == [{"time_s": 0.1, "text": "Shutter open"}]
+    assert [(note["time_s"], note["text"]) for note in summary["notes"]] == [(0.1, "Shutter open")]
     assert "kernel void busy" in history.setup.plan.code and history.signal.picture(0).waveform.any()
 
 
