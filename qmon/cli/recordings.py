@@ -1,12 +1,31 @@
-"""`qmon compare BEFORE AFTER`."""
+"""What several commands do with other programs' traces: stating their deadline, and comparing two."""
 
 from contextlib import closing
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from qmon.analysis.programs.comparison import compare_summaries
 from qmon.cli.output import print_json, print_rows
 from qmon.model.errors import BadInput
+from qmon.model.program.info import Acquisition
+from qmon.model.settings import count, parse_as, seconds
 from qmon.station.views.opening import open_trace
+
+Period = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The time between two records of the program's instrument.")
+]
+Buffers = Annotated[str | None, typer.Option(metavar="N", help="How many records the program's ring holds.")]
+
+
+def parse_acquisition(period: str | None, buffers: str | None) -> Acquisition | None:
+    if period is None and buffers is None:
+        return None
+    if period is None or buffers is None:
+        raise BadInput("A deadline needs both --period and --buffers. Give the other one too.")
+    period_s = parse_as(seconds(1e-7, 3600), "period", period)
+    return Acquisition(round(period_s * 1e9), parse_as(count(2, 1 << 20), "buffers", buffers))
 
 
 def compare_recordings(files: list[Path], as_json: bool) -> None:

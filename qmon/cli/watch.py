@@ -14,29 +14,15 @@ import typer
 
 from qmon.analysis.summary import in_words
 from qmon.cli.output import print_json, print_rows, say
-from qmon.model.errors import BadInput, Failure
-from qmon.model.program.info import Acquisition
-from qmon.model.settings import OPTIONS, Settings, count, parse_as, seconds
+from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.model.errors import Failure
+from qmon.model.settings import OPTIONS, Settings, parse_as
 from qmon.station.spawn import ENDING_SIGNALS, own_command
 from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import claim_recording
 from qmon.watch.watcher import Watcher
 
 _SCRATCH_BYTES = 256 << 20
-
-Period = Annotated[
-    str | None, typer.Option(metavar="TIME", help="The time between two records of the program's instrument.")
-]
-Buffers = Annotated[str | None, typer.Option(metavar="N", help="How many records the program's ring holds.")]
-
-
-def parse_acquisition(period: str | None, buffers: str | None) -> Acquisition | None:
-    if period is None and buffers is None:
-        return None
-    if period is None or buffers is None:
-        raise BadInput("A deadline needs both --period and --buffers. Give the other one too.")
-    period_s = parse_as(seconds(1e-7, 3600), "period", period)
-    return Acquisition(round(period_s * 1e9), parse_as(count(2, 1 << 20), "buffers", buffers))
 
 
 def _tell(text: str) -> None:

@@ -23,7 +23,7 @@ from qmon.station.views.external import ForeignTrace
 from qmon.station.views.program import ProgramView
 from qmon.storage.traces.chrome_file import MAX_BYTES, TraceFile
 
-READER_FLAG = "--trace-reader-process"
+READER_FLAG = "--trace-reader-process"  # __main__ has it too, so as not to import this
 _PART_ROWS = 10_000
 _PUMP_S = 0.01
 _LEAST_EVENT_BYTES = 64
