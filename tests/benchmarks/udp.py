@@ -21,7 +21,7 @@ from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 TARGET, OVERLOAD = 0.9, 1.5
-HEADER_BYTES = 8
+HEADER_BYTES, FRAME_BYTES = 8, 2
 REACHED = 0.97  # of the rate that was asked for
 MOST_THREADS = min(10, max(1, (os.cpu_count() or 1) - 4))
 
@@ -70,6 +70,7 @@ class Bench:
         chosen = settings(
             source=f"udp://127.0.0.1:{port}", header="seq", workload="spectrum", batch=options.batch,
             buffers=options.buffers, record_size=options.record_size, device=options.device,
+            sample_rate=None if options.undeclared else round(rate * (self.packet_bytes - HEADER_BYTES) / FRAME_BYTES),
         )  # fmt: skip
         with closing(Session(chosen, self.engine)) as session:
             history = session.history
@@ -85,7 +86,7 @@ class Bench:
             session.wait()
         if history.finished.error:
             raise history.finished.error
-        totals, self.memory_bytes = history.totals, history.setup.host_bytes
+        totals, self.memory_bytes = history.totals, history.setup.input_bytes
         packets, ledger = totals.packets, totals.ledger
         # As if every dropped record had been all samples, although some were silence.
         overrun = ledger.lost * history.setup.record_bytes / (self.packet_bytes - HEADER_BYTES)
@@ -127,7 +128,7 @@ class Bench:
                 rate = 0.8 * max(min(too_fast, trial.kept), too_fast / 2)
             else:
                 rate = 1.6 * rate if too_fast == math.inf else math.sqrt(best * too_fast)
-        return best, too_fast == math.inf
+        return best, False
 
     def rows(self):
         start_s, scale, work = time.monotonic(), self.options.scale, f"UDP, {self.packet_bytes:,} B"
@@ -163,6 +164,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[1472, 8200], metavar="PACKET_BYTES")
     parser.add_argument("--scale", type=float, default=1, help="Multiplies the length of each measurement.")
+    parser.add_argument("--undeclared", action="store_true", help="Give qmon no sample rate to size its intake by.")
     for name, default in (("device", None), ("batch", "auto"), ("buffers", "auto"), ("record-size", None)):
         parser.add_argument(f"--{name}", default=default, help="As for qmon.")
     options, rows = parser.parse_args(), []

@@ -13,6 +13,7 @@ class PacketStream(StreamAssembler):
         super().__init__(info)
         self.received = self._discarded = self._unplaced = 0
         self.socket_dropped: int | None = None
+        self.is_refused = False
         self.publish_counts()
 
     def discard(self, reason: str | None, count: int = 1, unplaced: bool = False) -> None:
@@ -24,6 +25,11 @@ class PacketStream(StreamAssembler):
 
     def discard_at_end(self, count: int) -> None:
         self.discard(f"The run ended with {counted(count, 'packet')} still waiting for earlier ones.", count)
+
+    def discard_all(self) -> None:
+        """The stream is refused at its start, so none of its packets is of use."""
+        self._discarded = self._unplaced = self.received
+        self.is_refused = True
 
     def publish_counts(self) -> None:
         """As one value, since another thread reads them."""

@@ -60,6 +60,9 @@ class Udp(PacketStream):
             if not (at or self.queue or self._batch.count) and select.select([self.socket], [], [], SILENCE_S)[0]:
                 at = self._read(into)
             return self.pour(into.data, at)
+        except BadInput:  # the header does not fit
+            self.discard_all()
+            raise
         except OSError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the network.") from None
         finally:
@@ -194,8 +197,9 @@ class NumberedUdp(Udp):
             super().tell_gap_shortened()
 
     def finish(self) -> None:
-        self._window.hand_back()
-        self._sequence.finish()
+        if not self.is_refused:
+            self._window.hand_back()
+            self._sequence.finish()
         super().finish()
 
     def _read(self, into: Bytes) -> int:

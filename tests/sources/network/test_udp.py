@@ -86,6 +86,33 @@ def test_a_run_counts_loss_and_flags_the_records(start, until, link, tmp_path):
         assert (file["results"][:].tobytes(), list(file["holed"])) == (expected, [0, 1, 4])
 
 
+def test_a_long_gap_is_lost_upstream_and_floods_no_ring(start, until, link):
+    name, send = link
+    session = start(
+        source=name, header="seq", workload="copy", record_size=1000, sample_rate=50_000, host_time="5ms", buffers=64
+    )
+    history = session.history
+    until(session, lambda: history.setup)
+    send(*(struct.pack("<Q", number) + DATA[:1000] for number in (*range(1, 21), *range(821, 841))))
+    until(session, lambda: history.totals.ledger.processed >= 40)
+    session.stop()
+    session.wait()
+    totals = history.totals
+    assert (totals.lost_upstream, totals.ledger.produced, totals.ledger.lost, totals.holed) == (800, 40, 0, 1)
+    assert (totals.packets.received, totals.packets.discarded) == (40, 0)
+    assert any("later samples move up" in entry.text for entry in history.log)
+
+
+def test_a_header_that_does_not_fit_ends_the_run(start, until, link):
+    name, send = link
+    session = start(source=name, header="seq", workload="copy")
+    until(session, lambda: session.history.setup)
+    send(*(packet("seq-be", number) for number in range(1, 9)))
+    session.wait()
+    assert "The header does not fit" in str(session.history.finished.error)
+    assert session.history.totals.packets.received == session.history.totals.packets.discarded > 0
+
+
 def test_a_capped_buffer_is_named(opened, link):
     udp = opened(link[0])
     capped = udp.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < 32 << 20
