@@ -3,9 +3,10 @@
 import sys
 import time
 import zlib
-from queue import Empty, SimpleQueue
+from contextlib import suppress
+from threading import Lock
 
-_FILLER = bytes(6 << 10)  # zlib frees the interpreter lock for more than 5 KiB
+_FILLER = bytes(8 << 10)  # zlib frees the interpreter lock for more than 5 KiB
 
 
 def yield_interpreter() -> None:
@@ -13,7 +14,6 @@ def yield_interpreter() -> None:
 
     Any sleep takes ten times as long, and a call that frees the lock for less is over before another thread wakes.
     """
-    zlib.adler32(_FILLER)
     zlib.crc32(_FILLER)
 
 
@@ -21,20 +21,21 @@ class Doorbell:
     """A sleep that another thread can cut short."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
+        # Locked while nobody has rung. An `Event` is several times slower, and with a timeout of microseconds
+        # `SimpleQueue.get` can wait for ever.
+        self._lock = Lock()
+        self._lock.acquire()
 
     def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(None)
+        if self._lock.locked():
+            with suppress(RuntimeError):  # another thread has just rung
+                self._lock.release()
 
     def wait(self, timeout_ns: int) -> None:
         if sys.platform == "win32":  # only a plain sleep is finer than 15 ms there
             time.sleep(min(timeout_ns / 1e9, 2.5e-4))
-            return
-        try:  # noqa: SIM105  (`suppress` would cost as much as the call)
-            self._rings.get(timeout=timeout_ns / 1e9)
-        except Empty:
-            pass
+        else:
+            self._lock.acquire(timeout=timeout_ns / 1e9)
 
 
 class Watchdog:

@@ -17,6 +17,7 @@ from qmon.model.ring.pace import INTAKE_NS
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.stream import Stream
+from qmon.plugin import Overflow
 
 _BURST_BYTES = 32 << 20  # the least intake
 _BURST_BLOCKS = 16384
@@ -110,7 +111,12 @@ class StreamProducer(ThreadedProducer):
         if nbytes := min(len(into), len(self._pending)):
             into[:nbytes], self._pending = self._pending[:nbytes], self._pending[nbytes:]
             return nbytes
-        return self.source.receive(into)
+        try:
+            return self.source.receive(into)
+        except Overflow as overflow:  # a camera's library has dropped whole records
+            lost = Arrival(self._record, self._intake.arena, None, self._begin_ns)
+            self._deliver(lost, min(overflow.records or 1, self._limit - self._record))
+            return 0
 
     def _drop(self, scratch: Bytes, records: int) -> None:
         nbytes = self._receive(scratch[: min(len(scratch), records * self.record_bytes - self._partial)])
