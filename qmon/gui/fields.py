@@ -130,7 +130,12 @@ class SliderField(Field):
         self.slider.setAccessibleName(name)
         guard_wheel(self.slider)
         self.setToolTip(tip(help))
-        self.setLayout(column(row((yielding(label(name)), 1), self.entry), self.slider, spacing=0))
+        self.auto = CheckBox("Auto") if kind.placeholder.endswith("|auto") else None
+        if self.auto:
+            self.auto.setAccessibleName(f"{name}: auto")
+            self.auto.clicked.connect(lambda on: self.edited.emit("auto" if on else self._text()))
+        below = row((self.slider, 1), self.auto) if self.auto else self.slider
+        self.setLayout(column(row((yielding(label(name)), 1), self.entry), below, spacing=0))
         self._pending = False
 
     def _text(self) -> str:
@@ -151,8 +156,16 @@ class SliderField(Field):
         if self._pending or self.slider.isSliderDown():
             return
         self.entry.show_text(text)
+        if self.auto:
+            self.auto.setChecked(text == "auto")
         if text != "auto":
             self.show_position(self._kind.parse(text))
+
+    def show_chosen(self, value: float, text: str) -> None:
+        """What qmon or the source chose, where the box is empty."""
+        self.entry.edit.setPlaceholderText(text)
+        if not (self._pending or self.slider.isSliderDown()):
+            self.show_position(value)
 
     def show_position(self, value: float) -> None:
         nearest = min(

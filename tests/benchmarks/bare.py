@@ -4,10 +4,12 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
+from array import array
 from collections import deque
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
 import pyopencl as cl
 
 from qmon.engine.builder import build, specify
@@ -139,3 +141,64 @@ class Loop:
         )
         chains = (ctypes.c_size_t * len(words))(*words)
         return lambda seconds: function(calls, chains, len(self.chains), ctypes.c_double(seconds))
+
+
+class GreedyLoop:
+    """`spectrum` on one-record slots, where each chain takes all the records that wait and two are in flight."""
+
+    def __init__(self, device, settings):
+        producer = PatternProducer(Simulator(settings), settings)
+        self.built = build(device, producer, specify(device, producer, settings, Needs()))
+        setup = self.setup = self.built.setup
+        self.results = host_blocks(device.queue(), setup.plan.result_bytes, setup.workspaces, pinned=True)
+        (self.launch,) = self.built.chain_sizes.of(1)
+
+    def _enqueue(self, turn, record, count):
+        setup, pattern = self.setup, self.built.arena.pieces[0]
+        workspace, (items,) = self.built.pipeline.workspaces[turn], self.launch.global_size
+        queue, kernel = workspace.stages[0].queue, workspace.launches[self.launch.step].kernel
+        at = record * setup.record_bytes % (len(pattern) - setup.chain_records * setup.record_bytes)
+        data, result = pattern[at : at + count * setup.record_bytes], self.results[turn][: count * setup.result_bytes]
+        events = [
+            cl.enqueue_copy(queue, workspace.memory["samples"], data, is_blocking=False),
+            cl.enqueue_nd_range_kernel(queue, kernel, (count * items,), self.launch.local_size),
+            cl.enqueue_copy(queue, result, workspace.memory["spectra"], is_blocking=False),
+        ]
+        queue.flush()
+        return events
+
+    def run(self, rate, seconds):
+        """Returns the records lost, and the 99th percentile of latency in seconds."""
+        slots, most, depth = self.setup.buffers, self.setup.chain_records, len(self.results)
+        waiting, flying, rows = deque(), deque(), array("d")
+        seen = held = lost = chains = 0
+        start = perf_counter()
+        while (now := perf_counter() - start) < seconds:
+            if (new := int(now * rate) - seen) > 0:
+                if kept := min(new, slots - held):
+                    if waiting and sum(waiting[-1]) == seen:
+                        waiting[-1][1] += kept
+                    else:
+                        waiting.append([seen, kept])
+                seen, held, lost = seen + new, held + kept, lost + new - kept
+            if waiting and len(flying) < depth:
+                record, count = waiting.popleft()
+                if count > most:
+                    waiting.appendleft([record + most, count - most])
+                count = min(count, most)
+                flying.append((record, count, self._enqueue(chains % depth, record, count)))
+                chains += 1
+            if flying and flying[0][2][-1].command_execution_status == 0:
+                record, count, events = flying.popleft()
+                events[-1].wait()
+                held -= count
+                rows.extend((perf_counter() - start - (record + 1) / rate, count))
+        for *_, events in flying:
+            events[-1].wait()
+        oldest, counts = np.reshape(rows, (-1, 2)).T
+        low, high = 0.0, oldest.max()
+        for _ in range(40):  # each later record of a chain waited one period less
+            middle = (low + high) / 2
+            later = np.clip(np.ceil((oldest - middle) * rate), 0, counts).sum()
+            low, high = (middle, high) if later > counts.sum() / 100 else (low, middle)
+        return lost, high

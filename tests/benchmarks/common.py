@@ -29,9 +29,9 @@ def settings(**options):
 def steady_rate(history):
     """Records a second, leaving out the filling and the draining of the ring."""
     end_ns = history.totals.produced_at_ns
-    return (
-        history.trends.rate("processed", end_ns // 5, end_ns) or history.totals.ledger.processed * 1e9 / history.now_ns
-    )
+    if not (rate := history.trends.rate("processed", end_ns // 5, end_ns)):
+        raise RuntimeError("The run was too short to show a steady rate. Raise --scale.")
+    return rate
 
 
 def run(engine, **options):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 PARTS = {
     "device_rows": ("large", "small", "clock"),
+    "small_records": ("automatic", "slow", "highest", "reaction"),
     "window_rows": ("watching", "paced", "batched", "zooming", "timeline", "smoothness", "start", "memory"),
 }
 

@@ -10,15 +10,34 @@ from qmon.gui.fields import UNITS, ChoiceField, Field, SliderField, decades, exp
 from qmon.gui.widgets import clear, column, label, row, tip, tool
 from qmon.model.messages import Setup
 from qmon.model.plan import Parameter
-from qmon.model.settings import LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
+from qmon.model.settings import AUTO, LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
 from qmon.model.units import exact_number, format_bytes, format_ns, format_rate
 from qmon.workloads.file import BUILT_IN
 
 _OWN_FILE = "Your own file…"
 _OF_ANOTHER_RUN = SOURCE_OPTIONS - {"rate"} | {"workload"}  # where these differ, the last setup tells nothing
+_SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
-    "buffers": [*range(1, 9), 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024],
+    "buffers": [
+        *range(1, 9),
+        10,
+        12,
+        16,
+        20,
+        24,
+        32,
+        48,
+        64,
+        96,
+        128,
+        192,
+        256,
+        384,
+        512,
+        768,
+        *(1 << power for power in range(10, 15)),
+    ],
     "batch": [1 << power for power in range(17)],
     "rate": [*decades(0, 6), MAX_RATE],
     "record_size": [1 << power for power in range(10, 29)],
@@ -86,7 +105,8 @@ class TuningPanel(QWidget):
         if setup is not None and _OF_ANOTHER_RUN.intersection(settings.differences(setup.settings)):
             setup = None
         rate = self.sliders["rate"]
-        rate.entry.edit.setPlaceholderText("auto")
+        for field in self.sliders.values():
+            field.entry.edit.setPlaceholderText("auto")
         self.workload.setToolTip(
             tip(f"{setup.plan.description if setup else ''} {explanation(OPTIONS['workload'])}".strip())
         )
@@ -94,11 +114,21 @@ class TuningPanel(QWidget):
             self.fields["on_overrun"].show_text(setup.policy)
         rate.setEnabled(setup is None or setup.source.kind != "LIVE")
         if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
-            rate.entry.edit.setPlaceholderText("max" if setup.rate == MAX_RATE else format_rate(setup.rate))
-            rate.show_position(setup.rate)
+            rate.show_chosen(setup.rate, "max" if setup.rate == MAX_RATE else format_rate(setup.rate))
+        self._show_ring(settings, setup)
         self.sliders["kernel_time"].setEnabled(setup is None or "kernel_time" in setup.plan.uses)
         self._show_parameters(settings, setup.plan.parameters if setup else {})
         self.consequences.setText(_consequences(settings, setup))
+
+    def _show_ring(self, settings: Settings, setup: Setup | None) -> None:
+        buffers = self.sliders["buffers"]
+        is_shared = settings.source.startswith("shm:")  # then the writer's slots are the ring
+        buffers.setEnabled(not is_shared)
+        if setup and (is_shared or settings.buffers == setup.settings.buffers == AUTO):
+            buffers.entry.show_text("auto")
+            buffers.show_chosen(setup.buffers, f"{setup.buffers:,}")
+        if setup and setup.chain_records and settings.batch == AUTO:
+            self.sliders["batch"].show_chosen(1, f"1 – {setup.chain_records:,}")
 
     def _show_parameters(self, settings: Settings, declared: dict[str, Parameter]) -> None:
         if declared != self._declared:
@@ -121,22 +151,14 @@ class TuningPanel(QWidget):
 
 
 def _consequences(settings: Settings, setup: Setup | None) -> str:
-    """From the running setup, scaled to settings that the engine has not taken up yet."""
-    scale = settings.buffers * settings.batch * settings.record_size
-    if setup is None:
-        rate, memory = settings.rate, f"Memory: about {format_bytes(scale)} in the ring"
-    else:
-        now = setup.settings
-        rate = setup.rate if setup.source.kind == "LIVE" or settings.rate == now.rate else settings.rate
-        factor = scale / (now.buffers * now.batch * now.record_size)
-        host = format_bytes(setup.host_bytes * factor) if factor == 1 else "…"
-        memory = f"Memory: {format_bytes(setup.device_bytes * factor)} device, {host} host"
-    memory += f"\nResults go to {Path(settings.output).name}" if settings.output else ""
-    if rate is None or rate == MAX_RATE:
-        return f"{'No deadline at this rate' if rate else 'Deadline: set by the source'}\n{memory}"
-    period_ns = 1e9 * settings.batch / rate
-    deadline_ns = (settings.buffers - settings.fill) * period_ns
-    if setup and setup.intake_ns:
-        whole, intake = format_ns(deadline_ns + setup.intake_ns), format_ns(setup.intake_ns)
-        return f"Deadline: {whole}, with {intake} in the intake\n{memory}"
-    return f"Deadline: {format_ns(deadline_ns)} (period {format_ns(period_ns)})\n{memory}"
+    """The deadline and the memory of the running setup. They are not guessed for settings that it has not taken up."""
+    output = f"\nResults go to {Path(settings.output).name}" if settings.output else ""
+    if setup is None or _SIZING.intersection(settings.differences(setup.settings)):
+        return f"Deadline: …\nMemory: …{output}"
+    memory = f"Memory: {format_bytes(setup.device_bytes)} device, {format_bytes(setup.host_bytes)} host{output}"
+    if (deadline_ns := setup.deadline_ns) is None:
+        return f"{'No deadline at this rate' if setup.rate else 'Deadline: set by the source'}\n{memory}"
+    if setup.intake_ns:
+        intake = format_ns(setup.intake_at(setup.period_ns))
+        return f"Deadline: {format_ns(deadline_ns)}, with {intake} in the intake\n{memory}"
+    return f"Deadline: {format_ns(deadline_ns)} (period {format_ns(setup.period_ns)})\n{memory}"
