@@ -30,7 +30,7 @@ def describe(
         notices += ("A live source sets its own pace, so rate is ignored.",)
     if settings.centre_frequency is not None:
         centre_frequency = settings.centre_frequency
-    if asked := getattr(settings, "shape", None):
+    if asked := settings.shape:
         if kind == "LIVE" and record and math.prod(record) != math.prod(asked):
             notices += (f"{name} gives records of {shape_text(record)}, so shape is ignored.",)
         else:

@@ -35,6 +35,9 @@ KINDS = (
     SourceKind("processes.shared_ring", "Shared-memory ring", "shm:cam1", prefixes=("shm:",)),
     SourceKind("network.udp", "UDP", "udp://127.0.0.1:5000", prefixes=("udp://",)),
     SourceKind("network.zeromq", "ZeroMQ", "zmq+tcp://127.0.0.1:5555", prefixes=("zmq+",)),
+    SourceKind("instruments.spead", "SPEAD stream", "spead://127.0.0.1:7148", prefixes=("spead://",)),
+    SourceKind("instruments.micromanager", "Micro-Manager camera", "mm:demo", ("mm:",), "source-options=exposure=10ms"),
+    SourceKind("instruments.gentl", "GenICam camera", "gentl:demo", prefixes=("gentl:",)),
     SourceKind("instruments.plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),
     SourceKind("peer_sim", "Simulated peer-to-peer card", "sim:peer", prefixes=("sim:",)),
 )

@@ -78,9 +78,10 @@ def open_source(settings: Settings) -> CardSource:
     where, _, name = settings.source.removeprefix("py:").rpartition(":")
     if not (where and name):
         raise BadInput(f"{settings.source!r} names no plug-in. Write py:MODULE:NAME, as py:qmon.mock_card:MockCard.")
+    module = _load(where)
     cards = {
         key: value
-        for key, value in vars(_load(where)).items()
+        for key, value in vars(module).items()
         if isinstance(value, type) and issubclass(value, Card) and value not in (Card, PeerCard)
     }
     if name not in cards:
@@ -93,6 +94,7 @@ def open_source(settings: Settings) -> CardSource:
     except (Exception, SystemExit) as error:
         raise card_failure(name, error) from None
     source = CardSource(name, card)
+    source.files = (Path(module.__file__),) if module.__file__ else ()
     try:
         dtype, channels, sample_rate, centre_frequency = (_declared(card, one) for one in _DECLARED)
         form = SampleFormat(dtype or settings.dtype or "i16", channels or settings.channels or 1)

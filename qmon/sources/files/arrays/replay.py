@@ -34,7 +34,7 @@ def _table_layout(array: StoredArray, axes: list[int], settings: Settings, is_tu
     if settings.channels == columns:
         return _Layout(axes, has_channels=True)
     if settings.channels != rows or is_turned:
-        if getattr(settings, "shape", None):
+        if settings.shape:
             return _Layout(axes)
         if settings.channels == 1 and columns >= _SHORTEST_SIDE:
             return _Layout(axes, 1)
@@ -120,9 +120,7 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
     if not array.shape or 0 in array.shape:
         raise BadInput(f"{array.name} holds no samples. Check that it is the right file.")
     layout = _layout(array, settings)
-    stored = FileSampleFormat.of(
-        array.name, array.dtype, layout.record_axes == 2 or bool(getattr(settings, "shape", None))
-    )
+    stored = FileSampleFormat.of(array.name, array.dtype, layout.record_axes == 2 or bool(settings.shape))
     sizes = [array.shape[axis] for axis in layout.axes]
     channels = sizes.pop() if layout.has_channels else 1
     record = tuple(sizes[len(sizes) - layout.record_axes :])

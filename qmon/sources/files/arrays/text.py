@@ -106,7 +106,7 @@ def _open(path: Path, settings: Settings, guess: bool) -> StoredArray:
 
 
 def open_array(path: Path, settings: Settings) -> StoredArray:
-    return _open(path, settings, guess=not getattr(settings, "shape", None))
+    return _open(path, settings, guess=not settings.shape)
 
 
 def open_table(path: Path, settings: Settings) -> StoredArray:

@@ -1,0 +1,194 @@
+"""What all cameras share: an image is a record, lost images are counted by their numbers, and a camera can vanish."""
+
+import math
+import re
+import time
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput, Failure, QmonError, suggest
+from qmon.model.samples import Bytes, SampleFormat
+from qmon.model.settings import Settings, parse_as, seconds, size
+from qmon.model.stream import Stream
+from qmon.model.units import counted
+from qmon.plugin import Overflow
+from qmon.sources.describe import describe
+
+SILENCE_S = 0.05
+_RETRY_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class CameraInfo:
+    name: str
+    format: SampleFormat
+    shape: tuple[int, int]
+
+
+def error_text(error: BaseException) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+
+
+def match_name(camera: str, wanted: str, names: Iterable[str]) -> str:
+    """Settings are found whatever their case, spaces and punctuation, which an option's name cannot all have."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\W_]", "", name).lower()
+
+    known = list(names)
+    if found := wanted if wanted in known else next((name for name in known if plain(name) == plain(wanted)), None):
+        return found
+    raise BadInput(f"{camera} has no setting {wanted[:60]!r}. {suggest(wanted, known)[:1000]}")
+
+
+class Camera(Stream):
+    """A subclass speaks to one library. The engine's intake holds the images, so the library's buffer stays empty
+    unless the reading thread is kept from running. Record numbers follow the camera's own image numbers.
+    """
+
+    can_be_held = False
+    first_number: int | None = None  # of an acquisition, where the library says
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.options = dict(settings.source_options)
+        self.buffer_bytes = parse_as(size(1 << 20, 1 << 36), "buffer", self.options.pop("buffer", "256MiB"))
+        self.exposure_s: float | None = None
+        if (exposure := self.options.pop("exposure", None)) is not None:
+            self.exposure_s = parse_as(seconds(0, 3600), "exposure", re.sub(r"(?<=[\d.])$", "ms", exposure))
+        self.notices: list[str] = []  # what `connect` has to say
+        self._reconnects, self._retry_at_s = settings.loop, 0.0
+        self._is_connected, self._is_started = True, False
+        self._news: deque[str] = deque()
+        self._image: Bytes = np.empty(0, np.uint8)  # what is left to hand over
+        self._expected: int | None = None
+        self._records = self._gaps = self._restarts = 0
+        try:
+            camera = self._camera = self._connect()
+            self.info = describe(
+                settings, "LIVE", camera.name, camera.format, notices=tuple(self.notices), record=camera.shape
+            )
+        except BaseException:
+            self.close()
+            raise
+        self._image_bytes = camera.shape[0] * camera.shape[1] * camera.format.frame_bytes
+
+    @abstractmethod
+    def connect(self) -> CameraInfo:
+        """Open the camera, and apply `options` and `exposure_s`."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def next_image(self) -> tuple[int, NDArray[Any]] | None:
+        """The number and pixels of the next image, valid until the next call; None after `SILENCE_S` without one."""
+
+    @abstractmethod
+    def disconnect(self) -> None:
+        """Let go of all that `connect` has taken, however far it got, and raise nothing."""
+
+    def missing_before(self, number: int, expected: int) -> int:
+        """Negative if the numbers have started again."""
+        return number - expected
+
+    def note_if_changed(self, name: str, asked: object, taken: object) -> None:
+        """Cameras round what they are given, or ignore it."""
+        try:
+            is_same = math.isclose(float(str(asked)), float(str(taken)), rel_tol=1e-3)
+        except ValueError:
+            is_same = asked == taken
+        if not is_same:
+            self.notices.append(f"{name} was set to {asked}, and the camera took {taken}.")
+
+    def _connect(self) -> CameraInfo:
+        try:
+            return self.connect()
+        except QmonError:
+            raise
+        except Exception as error:  # each maker's driver has errors of its own
+            raise Failure(
+                f"Cannot open the camera: {error_text(error)}. Check that it is on, and that no other program has it."
+            ) from None
+
+    def receive(self, into: Bytes) -> int:
+        if not len(self._image):
+            if not self._is_connected:
+                self._reconnect()
+            elif (taken := self._take()) is not None:
+                self._accept(*taken)
+        if stored := min(len(into), len(self._image)):
+            into[:stored], self._image = self._image[:stored], self._image[stored:]
+        return stored
+
+    def _take(self) -> tuple[int, NDArray[Any]] | None:
+        try:
+            if not self._is_started:
+                self.start()
+                self._is_started, self._expected = True, self.first_number
+            return self.next_image()
+        except Exception as error:
+            cause = f"{self.info.name} stopped after {counted(self._records, 'image')}: {error_text(error)}."
+            if not self._reconnects:
+                raise Failure(f"{cause} Check its cable and power. With loop, qmon waits for it to return.") from None
+            self._news.append(f"{cause} qmon tries to open it again every second.")
+            self.close()
+            self._retry_at_s = time.monotonic() + _RETRY_S
+            return None
+
+    def _accept(self, number: int, pixels: NDArray[Any]) -> None:
+        if pixels.nbytes != self._image_bytes:
+            raise Failure(f"{self.info.name} changed the size or type of its images during the run. Start again.")
+        self._image = pixels.reshape(-1).view(np.uint8)
+        missing = 0 if self._expected is None else self.missing_before(number, self._expected)
+        self._expected = number + 1
+        if missing < 0:
+            self._restarts += 1
+            self._mark_break(f"The image numbers of {self.info.name} went back to {number:,}", self._restarts)
+        self._records += 1 + max(0, missing)
+        if missing > 0:
+            self._gaps += 1
+            if self._gaps.bit_count() == 1:  # ever more rarely, so that an overload does not bury other notices
+                self._news.append(
+                    f"{self.info.name} or its library dropped {counted(missing, 'image')} before number {number:,}. "
+                    "Such images count as dropped. If the computer stalled, raise the source option buffer."
+                )
+            raise Overflow(missing)
+
+    def _mark_break(self, cause: str, occurrence: int = 1) -> None:
+        position = self._records * self._image_bytes
+        self.holes.append((position, position))
+        if occurrence.bit_count() == 1:
+            self._news.append(
+                f"{cause}. Images lost meanwhile cannot be counted, so record {self._records:,} is flagged."
+            )
+
+    def _reconnect(self) -> None:
+        if time.monotonic() < self._retry_at_s:
+            time.sleep(SILENCE_S)
+            return
+        self._is_connected = True
+        try:
+            camera = self._connect()
+        except QmonError:
+            self.close()
+            self._retry_at_s = time.monotonic() + _RETRY_S
+            return
+        if camera != self._camera:
+            raise Failure(f"{self.info.name} came back as another camera, or with other images. Start again.")
+        self._mark_break(f"{self.info.name} is back")
+
+    def news(self) -> list[str]:
+        return [self._news.popleft() for _ in range(len(self._news))]
+
+    def close(self) -> None:
+        self._image = np.empty(0, np.uint8)
+        if self._is_connected:
+            self._is_connected = self._is_started = False
+            self.disconnect()

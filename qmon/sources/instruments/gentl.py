@@ -1,0 +1,205 @@
+"""A GenICam camera, through harvesters and the maker's GenTL producer: `gentl:FILE.cti`, or `gentl:demo`."""
+
+import contextlib
+import logging
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.samples import SampleFormat
+from qmon.model.settings import FLAG, Settings
+from qmon.sources.extras import import_extra
+from qmon.sources.instruments.camera import SILENCE_S, Camera, CameraInfo, error_text, match_name
+
+_PIXEL_FORMAT = re.compile(r"(?:Mono|Bayer[RGB]{2})(8|10|12|14|16)(p|Packed)?")
+_MONO_BY_PREFERENCE = ("Mono16", "Mono14", "Mono12", "Mono10", "Mono8", "Mono12p", "Mono12Packed", "Mono10p")
+_FEWEST_BUFFERS, _MOST_BUFFERS = 4, 1024
+_LAST_SHORT_NUMBER = 65535  # GigE Vision 1 follows it with 1
+_PROBE_S = 1.0
+_PURPOSE = "A GenICam camera"
+
+
+@contextlib.contextmanager
+def _own_interrupt_handler() -> Iterator[None]:
+    """harvesters takes Ctrl-C for itself, and would stop the camera under a run that is draining."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+def image_of(component: Any) -> NDArray[Any]:
+    """harvesters unpacks the pixels, but leaves the padding at the end of each row in."""
+    rows, columns, values = component.height, component.width, component.data
+    return np.ascontiguousarray(values[: len(values) - len(values) % rows].reshape(rows, -1)[:, :columns])
+
+
+class GenicamCamera(Camera):
+    def __init__(self, settings: Settings) -> None:
+        self._library = import_extra("harvesters.core", "genicam", _PURPOSE)
+        self._genapi = import_extra("genicam.genapi", "genicam", _PURPOSE)
+        logging.getLogger("harvesters").setLevel(logging.CRITICAL)  # it prints what it also raises
+        name = settings.source.removeprefix("gentl:")
+        self.files = (Path(self._genapi.__file__).with_name("viky.cti") if name == "demo" else Path(name).expanduser(),)
+        if not self.files[0].is_file():
+            raise BadInput(
+                f"There is no GenTL producer {name[:200]!r}. Write gentl:FILE.cti with the maker's file, which lies in "
+                "a folder of GENICAM_GENTL64_PATH."
+            )
+        self._harvester: Any = None
+        self.acquirer: Any = None
+        self._buffer: Any = None  # that the last image lies in
+        self._heard_s = 0.0
+        super().__init__(settings)
+
+    def _choose(self, wanted: str | None) -> int:
+        devices, producer = self._harvester.device_info_list, self.files[0].name
+        if not devices:
+            raise Failure(f"{producer} finds no camera. Check that it is on, and that this is its maker's .cti file.")
+        names = [
+            [one.property_dict.get(key) for key in ("serial_number", "user_defined_name", "id_")] for one in devices
+        ]
+        known = ", ".join(f"{serial} ({one.model})" for (serial, *_), one in zip(names, devices, strict=True))
+        if wanted is None and len(devices) > 1:
+            self.notices.append(f"{producer} finds {known}. The first plays; the source option camera chooses another.")
+        for index, own in enumerate(names):
+            if wanted is None or wanted in own:
+                return index
+        raise BadInput(f"{producer} finds no camera {str(wanted)[:60]!r}. Give camera a serial number from: {known}.")
+
+    def _features(self) -> dict[str, Any]:
+        api, node_map = self._genapi, self.acquirer.remote_device.node_map
+        kinds = (api.IInteger, api.IFloat, api.IBoolean, api.IEnumeration, api.IString)
+        return {one.node.name: one for one in node_map.nodes if isinstance(one, kinds) and one.node.is_feature()}
+
+    def _set(self, name: str, feature: Any, text: str) -> None:
+        api = self._genapi
+        if not api.is_writable(feature):
+            raise BadInput(f"{name} cannot be set, at least with the camera's other settings. Leave it out.")
+        value: Any = text
+        try:
+            if isinstance(feature, api.IEnumeration):
+                cure = f"Choose from {', '.join(feature.symbolics)}"
+                value = next((one for one in feature.symbolics if one.lower() == text.lower()), text)
+            elif isinstance(feature, api.IBoolean):
+                cure = "Give true or false"
+                value = FLAG.parse(text)
+            elif isinstance(feature, api.IInteger):
+                cure = f"Give a whole number from {feature.min} to {feature.max}, in steps of {feature.inc}"
+                value = int(text)
+            elif isinstance(feature, api.IFloat):
+                cure = f"Give a number from {feature.min:g} to {feature.max:g}"
+                value = float(text)
+            else:
+                cure = "Give a shorter text"
+            feature.value = value
+        except (ValueError, OverflowError, TypeError, api.GenericException):
+            raise BadInput(f"{name} cannot be {text[:60]!r}. {cure}.") from None
+        self.note_if_changed(name, value, feature.value)
+
+    def _apply(self, features: dict[str, Any], values: dict[str, str]) -> None:
+        """One feature unlocks or limits another, so those that are refused are tried again while any other works."""
+        while values:
+            refused, errors = {}, []
+            for name, text in values.items():
+                try:
+                    self._set(name, features[name], text)
+                except BadInput as error:
+                    refused[name] = text
+                    errors.append(error)
+            if len(refused) == len(values):
+                raise errors[0]
+            values = refused
+
+    def _wanted(self, camera: str, features: dict[str, Any], options: dict[str, str]) -> dict[str, str]:
+        given = {match_name(camera, name, features): text for name, text in options.items()}
+        values = {}
+        for name, needed in (("AcquisitionMode", "Continuous"), ("ExposureAuto", "Off" if self.exposure_s else None)):
+            if needed and name in features and self._genapi.is_writable(features[name]):
+                values[name] = needed
+        if self.exposure_s is not None:
+            if not (names := [name for name in ("ExposureTime", "ExposureTimeAbs") if name in features]):
+                raise BadInput(f"{camera} has no exposure time to set. Leave exposure out.")
+            values[names[0]] = f"{1e6 * self.exposure_s:.12g}"
+        present = features["PixelFormat"]
+        mono = [name for name in _MONO_BY_PREFERENCE if name in present.symbolics]
+        if "PixelFormat" not in given and mono and not _PIXEL_FORMAT.fullmatch(present.value):
+            self.notices.append(
+                f"{camera} was set to {present.value}, which qmon does not play. It now gives {mono[0]}."
+            )
+            values["PixelFormat"] = mono[0]
+        # A selector says what the features after it mean.
+        return values | dict(sorted(given.items(), key=lambda pair: not pair[0].endswith("Selector")))
+
+    def connect(self) -> CameraInfo:
+        library, options = self._library, dict(self.options)
+        self._harvester = library.Harvester()
+        try:
+            self._harvester.add_file(str(self.files[0]), check_validity=True)
+        except OSError as error:
+            raise BadInput(
+                f"{self.files[0].name} is no GenTL producer for this computer: {error_text(error)}."
+            ) from None
+        self._harvester.update()
+        index = self._choose(options.pop("camera", None))
+        device = self._harvester.device_info_list[index]
+        name = f"{device.model} ({device.serial_number})"
+        with _own_interrupt_handler():
+            no_chunks = library.ParameterSet({library.ParameterKey.ENABLE_AUTO_CHUNK_DATA_UPDATE: False})
+            self.acquirer = self._harvester.create(index, config=no_chunks)
+        self.acquirer.timeout_period_on_update_event_data_call = round(1000 * SILENCE_S)
+        features = self._features()
+        self._apply(features, self._wanted(name, features, options))
+        if not (match := _PIXEL_FORMAT.fullmatch(pixel_format := features["PixelFormat"].value)):
+            raise BadInput(f"{name} gives {pixel_format}, which qmon does not play. Set PixelFormat to Mono or Bayer.")
+        form = SampleFormat("u8" if match[1] == "8" else "u16")
+        shape = (features["Height"].value, features["Width"].value)
+        payload = features["PayloadSize"].value if "PayloadSize" in features else shape[0] * shape[1] * form.frame_bytes
+        fewest = max(_FEWEST_BUFFERS, self.acquirer.min_num_buffers)
+        self.acquirer.num_buffers = max(fewest, min(_MOST_BUFFERS, self.buffer_bytes // payload))
+        return CameraInfo(name, form, shape)
+
+    def start(self) -> None:
+        self.acquirer.start()
+        self._heard_s = time.monotonic()
+
+    def next_image(self) -> tuple[int, NDArray[Any]] | None:
+        if self._buffer is not None:
+            used, self._buffer = self._buffer, None
+            used.queue()
+        self._buffer = self.acquirer.try_fetch(timeout=SILENCE_S / 2)  # it gives an incomplete image back itself
+        now_s = time.monotonic()
+        if self._buffer is not None:
+            self._heard_s = now_s
+            return self._buffer.module.frame_id, image_of(self._buffer.payload.components[0])
+        if now_s - self._heard_s > _PROBE_S:  # a camera that waits for a trigger answers, and an unplugged one fails
+            self._heard_s = now_s
+            self.acquirer.remote_device.node_map.Width.get_value(False, True)
+        return None
+
+    def missing_before(self, number: int, expected: int) -> int:
+        if number < expected <= _LAST_SHORT_NUMBER + 1 and expected - number > _LAST_SHORT_NUMBER * 3 // 4:
+            return max(0, number + _LAST_SHORT_NUMBER - expected)
+        return number - expected
+
+    def disconnect(self) -> None:
+        acquirer, harvester = self.acquirer, self._harvester
+        self.acquirer = self._harvester = self._buffer = None
+        for owner, let_go in ((acquirer, "stop"), (acquirer, "destroy"), (harvester, "reset")):
+            if owner is not None:
+                with contextlib.suppress(Exception):
+                    getattr(owner, let_go)()
+
+
+def open_source(settings: Settings) -> GenicamCamera:
+    return GenicamCamera(settings)

@@ -1,0 +1,164 @@
+"""A Micro-Manager camera, through pymmcore: `mm:CONFIG.cfg`, or `mm:demo`."""
+
+import contextlib
+import math
+import os
+import re
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput
+from qmon.model.samples import SampleFormat
+from qmon.model.settings import Settings
+from qmon.sources.extras import import_extra
+from qmon.sources.instruments.camera import SILENCE_S, Camera, CameraInfo, error_text, match_name
+
+_POLL_S = 0.0005  # the library has no call that waits for an image
+_TYPES = {1: "u8", 2: "u16", 4: "f32"}  # by the bytes of a component
+_INSTALLATIONS = (
+    ("C:/Program Files", "Micro-Manager*"),
+    ("/Applications", "Micro-Manager*"),
+    ("/usr/local/lib", "micro-manager"),
+)
+_PURPOSE = "A Micro-Manager camera"
+
+
+class MicroManagerCamera(Camera):
+    first_number = 0
+
+    def __init__(self, settings: Settings) -> None:
+        self._library = import_extra("pymmcore", "micromanager", _PURPOSE)
+        name = settings.source.removeprefix("mm:")
+        self.files = () if name == "demo" else (Path(name).expanduser(),)
+        if self.files and not self.files[0].is_file():
+            raise BadInput(f"There is no configuration file {name[:200]!r}. Write mm:FILE.cfg, or mm:demo.")
+        self.core = self._library.CMMCore()
+        self.core.enableStderrLog(False)
+        super().__init__(settings)
+
+    def _adapter_folders(self, named: str | None) -> list[str]:
+        folders = [Path(one).expanduser() for one in (named, os.environ.get("MICROMANAGER_PATH")) if one]
+        if named and not folders[0].is_dir():
+            raise BadInput(f"There is no folder {named[:200]!r}. Give adapters the folder of Micro-Manager.")
+        folders += [self.files[0].resolve().parent]
+        folders += [one for place, name in _INSTALLATIONS for one in sorted(Path(place).glob(name), reverse=True)]
+        if find_spec("mm_test_adapters"):
+            folders.append(_demo_folder())
+        return list(map(str, folders))
+
+    def _load(self, adapters: str | None) -> None:
+        core = self.core
+        if not self.files:
+            core.setDeviceAdapterSearchPaths([str(_demo_folder())])
+            core.loadDevice("Camera", "DemoCamera", "DCam")
+            core.initializeAllDevices()
+            core.setCameraDevice("Camera")
+            return
+        core.setDeviceAdapterSearchPaths(folders := self._adapter_folders(adapters))
+        if os.name == "nt":  # the makers' libraries lie beside the adapters
+            os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.environ["PATH"].split(os.pathsep), *folders]))
+        try:
+            core.loadSystemConfiguration(str(self.files[0]))
+        except Exception as error:
+            raise BadInput(
+                f"Micro-Manager cannot load {self.files[0].name}: {error_text(error)}. Check that its devices are on "
+                "and free, and that the source option adapters names a Micro-Manager folder with "
+                f"{core.getAPIVersionInfo().partition(',')[0].lower()}."
+            ) from None
+
+    def _apply(self, camera: str, wanted: str, value: str) -> None:
+        """A property of the camera, a configuration group, or DEVICE-PROPERTY."""
+        core = self.core
+        properties = {name: (camera, name) for name in core.getDevicePropertyNames(camera)}
+        groups = core.getAvailableConfigGroups()
+        for device in core.getLoadedDevices():
+            if wanted.lower().startswith(device[:1].lower()):
+                properties |= {f"{device}-{name}": (device, name) for name in core.getDevicePropertyNames(device)}
+        name = match_name(camera, wanted, [*properties, *groups])
+        if name not in properties:
+            core.setConfig(name, match_name(name, value, core.getAvailableConfigs(name)))
+            return
+        if core.isPropertyReadOnly(*properties[name]):
+            raise BadInput(f"{name} cannot be set. Leave it out.")
+        try:
+            core.setProperty(*properties[name], value)
+        except Exception as error:
+            allowed = ", ".join(core.getAllowedPropertyValues(*properties[name]))
+            cure = f"Choose from {allowed}" if allowed else f"Micro-Manager says: {error_text(error)}"
+            raise BadInput(f"{name} cannot be {value[:60]!r}. {cure}.") from None
+        self.note_if_changed(name, value, core.getProperty(*properties[name]))
+
+    def _set_roi(self, text: str) -> None:
+        if not (match := re.fullmatch(r"(\d{1,6})x(\d{1,6})(?:\+(\d{1,6})\+(\d{1,6}))?", text)):
+            raise BadInput(f"roi cannot be {text[:60]!r}. Give WIDTHxHEIGHT+X+Y, as in 256x128+0+64.")
+        width, height, x, y = map(int, match.groups("0"))
+        self.core.clearROI()
+        if not (0 < width <= self.core.getImageWidth() - x and 0 < height <= self.core.getImageHeight() - y):
+            sensor = f"{self.core.getImageWidth()}x{self.core.getImageHeight()}"
+            raise BadInput(f"roi {text} does not fit in the camera's {sensor} pixels. Make it smaller.")
+        self.core.setROI(x, y, width, height)
+        self.note_if_changed("roi", f"{width}x{height}+{x}+{y}", "{2}x{3}+{0}+{1}".format(*self.core.getROI()))
+
+    def connect(self) -> CameraInfo:
+        core, options = self.core, dict(self.options)
+        self._load(options.pop("adapters", None))
+        cameras = core.getLoadedDevicesOfType(self._library.CameraDevice)
+        if (label := options.pop("camera", None)) is not None:
+            core.setCameraDevice(match_name("The configuration", label, cameras))
+        if not (camera := core.getCameraDevice()):
+            cure = f"Choose with the source option camera from: {', '.join(cameras)}" if cameras else "Add one to it"
+            raise BadInput(f"The configuration names no camera. {cure}.")
+        roi = options.pop("roi", None)
+        for name, value in options.items():
+            self._apply(camera, name, value)
+        if roi is not None:
+            self._set_roi(roi)
+        if self.exposure_s is not None:
+            core.setExposure(1000 * self.exposure_s)
+            self.note_if_changed("The exposure in ms", 1000 * self.exposure_s, core.getExposure())
+        core.waitForSystem()
+        if core.getNumberOfCameraChannels() > 1:
+            raise BadInput(f"{camera} joins several cameras. Choose one with the source option camera.")
+        core.setCircularBufferMemoryFootprint(math.ceil(max(self.buffer_bytes, 2 * core.getImageBufferSize()) / 2**20))
+        channels = core.getNumberOfComponents()
+        form = SampleFormat(_TYPES[core.getBytesPerPixel() // channels], channels)
+        return CameraInfo(
+            f"{core.getDeviceName(camera)} ({camera})", form, (core.getImageHeight(), core.getImageWidth())
+        )
+
+    def start(self) -> None:
+        self.core.startContinuousSequenceAcquisition(0)
+
+    def next_image(self) -> tuple[int, NDArray[Any]] | None:
+        core, end_s = self.core, time.monotonic() + SILENCE_S
+        while not core.getRemainingImageCount():
+            if time.monotonic() > end_s:
+                if not core.isSequenceRunning() and not core.getRemainingImageCount():
+                    raise ConnectionError("Micro-Manager has ended its acquisition")
+                return None
+            time.sleep(_POLL_S)
+        metadata = self._library.Metadata()
+        try:
+            pixels = core.popNextImageMD(metadata)
+        except Exception:
+            if core.isSequenceRunning():  # its buffer overflowed just now, which empties it
+                return None
+            raise
+        return int(metadata.GetSingleTag("ImageNumber").GetValue()), pixels
+
+    def disconnect(self) -> None:
+        for let_go in (self.core.stopSequenceAcquisition, self.core.unloadAllDevices):
+            with contextlib.suppress(Exception):
+                let_go()
+
+
+def _demo_folder() -> Path:
+    return Path(import_extra("mm_test_adapters", "micromanager", _PURPOSE).device_adapter_path())
+
+
+def open_source(settings: Settings) -> MicroManagerCamera:
+    return MicroManagerCamera(settings)

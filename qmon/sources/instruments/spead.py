@@ -1,0 +1,283 @@
+"""A SPEAD stream over UDP, through spead2: `spead://HOST:PORT`."""
+
+import logging
+import math
+import select
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qmon.model.errors import BadInput, Failure
+from qmon.model.samples import Bytes
+from qmon.model.settings import Settings, count, parse_as
+from qmon.model.source import SourceInfo
+from qmon.model.stream import PacketCounts
+from qmon.sources.assembler import SILENCE_S, StreamAssembler
+from qmon.sources.describe import describe, source_options
+from qmon.sources.extras import import_extra
+from qmon.sources.instruments.spead_item import SampleItem, choose_item
+from qmon.sources.network.sockets import drop_count, listen
+
+_MAX_PACKET_BYTES = 65536
+_RING_HEAPS = 64
+_OPEN_HEAPS = 8  # whose packets may come mixed
+_REORDER_HEAPS = 16
+_RESTART_HEAPS = 8  # so many old numbers in a row are a restarted sender, and no stragglers
+_RESTART_JUMP = 1 << 32
+_LAST_SPECIAL_ID = 6  # up to here, items belong to the protocol
+_RECOUNT_S = 0.1
+
+
+@dataclass(slots=True)
+class _Heap:
+    number: int
+    value: Bytes | None  # of the item that is played
+    is_last: bool = False
+
+
+class SpeadStream(StreamAssembler):
+    """spead2's thread joins packets into heaps. This puts the heaps in order, and plays one item of each.
+
+    It has no `info` until the item has come with its descriptor.
+    """
+
+    can_be_held = False
+
+    def __init__(self, settings: Settings) -> None:
+        self._library = import_extra("spead2", "spead", "A SPEAD stream")
+        receiver = import_extra("spead2.recv", "spead", "A SPEAD stream")
+        logging.getLogger("spead2").setLevel(logging.CRITICAL)  # it prints a line for each incomplete heap
+        options = source_options(settings, "item", "step", "heaps", "interface")
+        if settings.header != "none":
+            raise BadInput("SPEAD packets describe themselves. Set header to none.")
+        self._settings, self._wanted = settings, options.get("item")
+        self._step = parse_as(count(1, 1 << 47), "step", options.get("step", "1"))
+        self._record_heaps = parse_as(count(1, 1 << 20), "heaps", options.get("heaps", "1"))
+        self._socket, self._notices = listen(settings.source, options.get("interface"))
+        config = receiver.StreamConfig(max_heaps=_OPEN_HEAPS, stop_on_stop_item=False, allow_out_of_order=True)
+        ring = receiver.RingStreamConfig(heaps=_RING_HEAPS, contiguous_only=False)
+        self._stream = receiver.Stream(self._library.ThreadPool(1), config, ring)
+        self._stream.add_udp_reader(self._socket, _MAX_PACKET_BYTES)
+        self._incomplete = receiver.IncompleteHeap
+        self._descriptors: dict[int, Any] = {}
+        self._item: SampleItem | None = None
+        self._next: int | None = None  # the number of the heap to play next
+        self._early: dict[int, _Heap] = {}
+        self._old: list[_Heap] = []
+        self._has_asked = self._has_begun = self._has_ended = False
+        self._same_gaps = (0, 0)  # a gap, and how often in a row it came
+        self._kept = self._unplaced_bytes = self._skipped_bytes = self._other_heaps = 0
+        self._dropped_before, self._recount_s = 0, 0.0
+
+    def _get(self, timeout_s: float) -> Any:
+        for wait_s in (timeout_s, 0):
+            try:
+                return self._stream.get_nowait()
+            except self._library.Empty:
+                if wait_s:
+                    select.select([self._stream.fd], [], [], wait_s)
+        return None
+
+    def _read_descriptors(self, heap: Any) -> None:
+        for raw in heap.get_descriptors():
+            try:
+                descriptor = self._library.Item.from_raw(raw, flavour=heap.flavour)
+            except (ValueError, TypeError) as error:
+                raise Failure(f"{self._settings.source} sent a bad descriptor: {error}. Check the sender.") from None
+            item, self._descriptors[descriptor.id] = self._item, descriptor
+            if item and descriptor.id == item.id and SampleItem.of(descriptor, item.nbytes) != item:
+                raise Failure(f"{self.info.name} changed the shape or type of its item. Start again.")
+
+    def wait_until_ready(self, timeout_s: float) -> bool:
+        end_s = time.monotonic() + timeout_s
+        while self._item is None and (heap := self._get(max(0, end_s - time.monotonic()))) is not None:
+            if isinstance(heap, self._incomplete):
+                self._skipped_bytes += heap.received_length
+                continue
+            self._read_descriptors(heap)
+            values = {one.id: np.frombuffer(one, np.uint8) for one in heap.get_items() if one.id > _LAST_SPECIAL_ID}
+            if item := choose_item(self._settings.source, self._descriptors, values, self._wanted):
+                super().__init__(self._describe(item, values))
+                self._item, self.lost_upstream = item, 0
+                self._order(self._take(heap))
+            elif heap.get_descriptors() or not values:
+                self._other_heaps += 1
+            else:
+                self._skipped_bytes += sum(map(len, values.values()))
+            if time.monotonic() > end_s:
+                break
+        return self._item is not None
+
+    def news(self) -> list[str]:
+        if self._item:
+            return super().news()
+        if self._skipped_bytes and not self._has_asked:
+            self._has_asked = True
+            return [f"Heaps come from {self._settings.source}, but no descriptor of an array yet. Have it send those."]
+        return []
+
+    def _describe(self, item: SampleItem, values: dict[int, Bytes]) -> SourceInfo:
+        name, notices = f"{self._settings.source} ({item.name})", self._notices + item.stored.notices(item.name)
+        others = [
+            one.name for one in self._descriptors.values() if one.id in values and one.id != item.id and one.shape
+        ]
+        if others and not self._wanted:
+            notices += (f"{name} also has {', '.join(others)[:300]}. The source option item chooses one.",)
+        if self._skipped_bytes:
+            notices += (f"Heaps that came from {name} before its descriptors are discarded.",)
+        form, record = item.layout(self._settings.channels)
+        self._heap_bytes = math.prod(record) * form.frame_bytes
+        record = (record[0] * self._record_heaps, *record[1:])
+        return describe(self._settings, "LIVE", name, form, notices=notices, record=record)
+
+    def _take(self, heap: Any) -> _Heap | None:
+        item = self._item
+        assert item
+        if isinstance(heap, self._incomplete):  # the gap that it leaves counts it
+            self._unplaced_bytes += heap.received_length
+            return None
+        self._read_descriptors(heap)
+        for raw in heap.get_items():
+            if raw.id == item.id:
+                value = np.frombuffer(raw, np.uint8)
+                if raw.is_immediate:  # padded in front
+                    value = value[-item.nbytes :]
+                if len(value) == item.nbytes:
+                    return _Heap(heap.cnt, value, heap.is_end_of_stream())
+                self.tell(f"{self.info.name} sent an item of another size. Such heaps count as lost.")
+                self._unplaced_bytes += len(value)
+                return None
+        self._other_heaps += 1
+        return _Heap(heap.cnt, None, heap.is_end_of_stream())
+
+    def _discard(self, heaps: list[_Heap]) -> None:
+        self._skipped_bytes += sum(len(heap.value) for heap in heaps if heap.value is not None)
+
+    def _order(self, heap: _Heap | None) -> None:
+        if heap is None:
+            return
+        if self._next is None and heap.value is None and not heap.is_last:
+            return
+        if heap.is_last and self._old and heap.number == self._old[-1].number + self._step:
+            self._restart()
+        ahead = 0 if self._next is None else heap.number - self._next
+        if heap.is_last and not 0 <= ahead <= _REORDER_HEAPS * _RING_HEAPS * self._step:
+            self._flush()  # some senders number their last heap apart from the rest
+            self._play(heap)
+        elif not 0 <= ahead < _RESTART_JUMP * self._step:
+            self._note_old(heap)
+        elif ahead == 0 and not self._early and not self._old:
+            self._play(heap)
+        elif heap.number in self._early:
+            self._discard([heap])
+        else:
+            self._discard(self._old)
+            self._old.clear()
+            self._early[heap.number] = heap
+            while self._early and (self._next in self._early or len(self._early) > _REORDER_HEAPS or heap.is_last):
+                self._play_earliest()
+
+    def _note_old(self, heap: _Heap) -> None:
+        if self._old and heap.number <= self._old[-1].number:
+            self._discard(self._old)
+            self._old.clear()
+        self._old.append(heap)
+        if len(self._old) >= _RESTART_HEAPS:
+            self._restart()
+
+    def _restart(self) -> None:
+        self._flush()
+        self.tell(f"The heaps of {self.info.name} started again from {self._old[0].number:,}. The break is flagged.")
+        self.put_break()
+        self._next, old, self._old = None, self._old, []
+        for heap in old:
+            self._order(heap)
+
+    def _flush(self) -> None:
+        while self._early:
+            self._play_earliest()
+
+    def _play_earliest(self) -> None:
+        heap = self._early.pop(min(self._early))
+        assert self._next is not None
+        gap = heap.number - self._next
+        if missing := max(0, gap // self._step):
+            self.lost_upstream = (self.lost_upstream or 0) + missing
+            self.put_hole(missing * self._heap_bytes)
+        self._same_gaps = (gap, self._same_gaps[1] + 1 if gap == self._same_gaps[0] else 1)
+        if missing and self._same_gaps[1] == _RESTART_HEAPS:
+            step = gap + self._step
+            self.tell(
+                f"{self.info.name} numbers its heaps in steps of {step}. If none is lost, set step={step}.", "step"
+            )
+        self._play(heap)
+
+    def _play(self, heap: _Heap) -> None:
+        self._next = heap.number + self._step
+        if heap.value is not None and self._item:
+            self._kept += 1
+            self.put(self._item.played(heap.value).data)
+        if heap.is_last:
+            self._next, self._has_ended = None, not self._settings.loop
+            if self._settings.loop:
+                self.tell(f"{self.info.name} ended its stream. qmon waits for the next.")
+
+    def _begin(self) -> None:
+        """If the socket overflowed while the kernels were built, what waits has gaps that are no loss of this run."""
+        self._has_begun = True
+        if not drop_count(self._socket):
+            return
+        end_s = time.monotonic() + 1
+        while time.monotonic() < end_s and (heap := self._get(0)) is not None:
+            if taken := self._take(heap):
+                self._discard([taken])
+                self._has_ended = taken.is_last and not self._settings.loop
+        self._skipped_bytes += self._unplaced_bytes + self._kept * (self._item.nbytes if self._item else 0)
+        self.queue.clear()
+        self._next, self._kept, self._unplaced_bytes, self.position = None, 0, 0, 0
+        self._dropped_before = drop_count(self._socket) or 0
+        self.tell(f"More came from {self.info.name} while qmon started than could wait. That is discarded.")
+
+    def receive(self, into: Bytes) -> int:
+        if not self._has_begun:
+            self._begin()
+        if not self.queue and not self._has_ended:
+            if (heap := self._get(SILENCE_S)) is None:
+                self._flush()
+            else:
+                self._order(self._take(heap))
+        stored = self.pour(into.data)
+        if time.monotonic() > self._recount_s:
+            self._recount(False)
+        if not stored and self._has_ended:
+            raise EOFError
+        return stored
+
+    def _recount(self, is_final: bool) -> None:
+        """spead2 counts packets only in total, so each heap of samples is taken to have had the same number."""
+        assert self._item
+        self._recount_s, received, nbytes = time.monotonic() + _RECOUNT_S, self._stream.stats.packets, self._item.nbytes
+        waiting = len(self._early) + len(self._old) + self._stream.ringbuffer.size()
+        heaps = self._kept + waiting + (self._unplaced_bytes + self._skipped_bytes) / nbytes
+        per_heap = max(1, round((received - self._other_heaps) / max(1, heaps)))
+        unplaced = math.ceil(per_heap * self._unplaced_bytes / nbytes)
+        discarded = self._other_heaps + unplaced + math.ceil(per_heap * self._skipped_bytes / nbytes)
+        if is_final:
+            discarded = max(0, received - per_heap * self._kept)
+        dropped = drop_count(self._socket)
+        self.packets = PacketCounts(
+            received, discarded, dropped and dropped - self._dropped_before, min(unplaced, discarded)
+        )
+
+    def finish(self) -> None:
+        self._recount(True)
+
+    def close(self) -> None:
+        self._stream.stop()
+        self._socket.close()
+
+
+def open_source(settings: Settings) -> SpeadStream:
+    return SpeadStream(settings)

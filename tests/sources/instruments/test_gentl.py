@@ -1,0 +1,97 @@
+import signal
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from qmon.model.errors import BadInput, Failure
+from qmon.sources.instruments.gentl import image_of
+
+pfnc = pytest.importorskip("harvesters.util.pfnc")
+
+SMALL = "Width=128,Height=120,AcquisitionFrameRate=50,buffer=1MiB"
+
+
+def test_the_camera_gives_its_shape_and_a_monochrome_type(opened, next_image):
+    handler = signal.getsignal(signal.SIGINT)
+    camera = opened("gentl:demo", source_options=f"{SMALL},camera=1")
+    assert (camera.info.name, camera.info.format.dtype, camera.info.shape) == ("Viky (1)", "u8", (120, 128))
+    assert "It now gives Mono8" in camera.info.notices[0]
+    assert next_image(camera)[0].std() > 0
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("Widht=2", "Did you mean Width"), ("width=999999", "whole number from"), ("PixelFormat=Mono99", "Mono8"),
+     ("PixelFormat=RGBa8", "does not play"), ("exposure=5", "no exposure"), ("camera=9", r"0 \(Viky\)"),
+     ("PayloadSize=1", "cannot be set")],
+)  # fmt: skip
+def test_a_bad_option_is_named(opened, options, words):
+    with pytest.raises(BadInput, match=words):
+        opened("gentl:demo", source_options=options)
+
+
+def test_a_file_that_is_no_producer_is_named(opened, tmp_path):
+    with pytest.raises(BadInput, match="no GenTL producer"):
+        opened(f"gentl:{tmp_path}/a.cti")
+    (tmp_path / "a.cti").write_text("text")
+    with pytest.raises(BadInput, match=r"a\.cti is no GenTL producer"):
+        opened(f"gentl:{tmp_path}/a.cti")
+
+
+def test_images_that_the_library_drops_are_counted_by_their_numbers(opened, next_image, numbers):
+    camera = opened("gentl:demo", source_options=SMALL)
+    seen, lost, end = numbers(camera), 0, time.monotonic() + 60
+    while lost < 5:
+        assert time.monotonic() < end
+        lost += next_image(camera)[1]
+        time.sleep(0.05)
+    assert lost == len(set(range(seen[0], seen[-1])) - set(seen))
+
+
+def test_numbers_of_16_bits_wrap_round_to_1(opened):
+    camera = opened("gentl:demo")
+    pairs = [(1, 65536), (3, 65534), (70000, 65536), (1, 300)]
+    assert [camera.missing_before(*pair) for pair in pairs] == [0, 4, 4464, -299]
+
+
+def test_a_camera_that_vanishes_ends_the_run_with_the_cause(opened, next_image):
+    camera = opened("gentl:demo", source_options=SMALL)
+    next_image(camera)
+    camera.acquirer.data_streams[0].close()
+    with pytest.raises(Failure, match=r"Viky \(0\) stopped after .*Check its cable"):
+        while True:
+            next_image(camera)
+
+
+def packed(pixels, name):
+    """As the Pixel Format Naming Convention and GigE Vision lay them out."""
+    bits = int(name[4:6].rstrip("p"))
+    if name.endswith("Packed"):
+        first, second, low = pixels[0::2], pixels[1::2], bits - 8
+        middle = first % (1 << low) | (second % (1 << low)) << 4
+        return np.column_stack([first >> low, middle, second >> low]).astype("u1").ravel()
+    if name.endswith("p"):
+        return np.packbits((pixels[:, None] >> np.arange(bits) & 1).astype("u1"), bitorder="little")
+    return pixels.astype("u1" if bits == 8 else "<u2").view("u1")
+
+
+@pytest.mark.parametrize(
+    "name", ["Mono8", "Mono10", "Mono12", "Mono14", "Mono16", "Mono10p", "Mono12p", "Mono10Packed", "Mono12Packed"]
+)
+@pytest.mark.parametrize("padding", [0, 4])
+def test_the_usual_pixel_formats_give_their_counts(name, padding):
+    pixels = np.random.default_rng(0).integers(0, 1 << int(name[4:6]), (6, 16 + padding))
+    data = pfnc.Dictionary.get_proxy(symbolic=name).expand(packed(pixels.ravel(), name))
+    image = image_of(SimpleNamespace(height=6, width=16, data=data))
+    assert image.itemsize == (1 if name == "Mono8" else 2)
+    np.testing.assert_array_equal(image, pixels[:, :16])
+
+
+def test_a_run_keeps_whole_images(run, tmp_path):
+    options = SMALL.replace("1MiB", "128MiB")
+    session = run(source="gentl:demo", source_options=options, workload="copy", records=5, output=tmp_path / "o")
+    assert (session.history.totals.ledger.produced, session.history.setup.source.shape) == (5, (120, 128))
+    assert np.fromfile(tmp_path / "o", "u1").reshape(-1, 120, 128).std(axis=(1, 2)).all()
