@@ -1,11 +1,14 @@
 """Choosing a source, with the options that say how to read it."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from PySide6.QtWidgets import QComboBox, QFileDialog, QWidget
+from PySide6.QtWidgets import QComboBox, QDialogButtonBox, QFileDialog, QWidget
 
+from qmon.gui.dialogs.file_drops import FileDrops
+from qmon.gui.dialogs.file_preview import FilePreview
 from qmon.gui.dialogs.options_form import OptionsDialog, in_group
-from qmon.gui.widgets import button, row, tip
+from qmon.gui.widgets import button, column, row, tip
 from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
 from qmon.sources.files.formats import FORMATS
@@ -34,7 +37,26 @@ class SourceDialog(OptionsDialog):
         self.kinds.setToolTip(tip("Fills in an example of that kind of source, for you to edit."))
         self.kinds.activated.connect(lambda at: self._start_from(KINDS[at]))
         above = row((self.kinds, 1), button("Browse…", "Choose a file or a named pipe.", self._browse))
-        super().__init__(parent, "Source", settings, {"Source": [*in_group("Source"), "on_overrun"]}, above)
+        self.preview = FilePreview()
+        pages = {"Source": [*in_group("Source"), "on_overrun"]}
+        super().__init__(parent, "Source", settings, pages, column(above, self.preview, spacing=8))
+        self.setMinimumWidth(680)
+        self.preview.settled.connect(self._allow)
+        self.preview.show_settings(settings)
+        FileDrops(self).samples.connect(self._show_file)
+
+    def edit(self, name: str, text: str) -> None:
+        super().edit(name, text)
+        self.preview.show_settings(self.settings)
+
+    def _allow(self) -> None:
+        if buttons := self.findChild(QDialogButtonBox):
+            ok = buttons.button(QDialogButtonBox.StandardButton.Ok)
+            ok.setText("OK" if self.preview.isHidden() else "Play")
+            ok.setEnabled(not self.preview.is_refused)
+
+    def _show_file(self, path: Path) -> None:
+        self._show(str(path))
 
     def _start_from(self, kind: SourceKind) -> None:
         self._show(pick_file(self) if names_a_file(kind.example) else kind.example, kind.example_options)
@@ -46,3 +68,12 @@ class SourceDialog(OptionsDialog):
         if source:
             self.settings = with_source(self.settings, source).with_pairs(options)
             self.forms[0].show_settings(self.settings)
+            self.preview.show_settings(self.settings)
+
+
+def confirm_file(parent: QWidget, present: Settings, name: str | Path) -> Settings | None:
+    """Shows what qmon understands of a file, and returns the settings to play it with unless that is cancelled."""
+    dialog = SourceDialog(parent, with_source(present, str(name)))
+    settings = dialog.settings if dialog.exec() else None
+    dialog.deleteLater()
+    return settings

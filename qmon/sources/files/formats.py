@@ -123,7 +123,7 @@ def identify(path: Path, settings: Settings) -> FileFormat:
     if foreign := foreign_by_suffix(path):
         raise BadInput(f"By its name, {foreign.refusal(path)}")
     # Unsigned 8-bit samples may well have no control characters, but then they have no line ends either.
-    return by_suffix or (CSV if is_text and head.count(b"\n") > 1 else RAW)
+    return by_suffix or (CSV if is_text and len(re.findall(rb"[!-~]\r?\n", head)) > 1 else RAW)
 
 
 def _unused_options(settings: Settings, form: FileFormat) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ _PLAIN = {
     "PCM_U8": ("u8", 1), "PCM_16": ("i16", 2), "PCM_24": ("i32", 3), "PCM_32": ("i32", 4), "FLOAT": ("f32", 4),
     "DOUBLE": ("f64", 8),
 }  # fmt: skip
+_HEADER_BYTES = 1 << 20
 _STATES = {
     "cut short": "{name} is cut short. The {frames:,} frames that it holds are played.",
     "no length": "The header of {name} has no length. {frames:,} frames are played.",
@@ -120,8 +121,12 @@ def open_replay(path: Path, settings: Settings) -> Replay:
         if is_stale:
             unsized.length_at = layout.data[0][0] - 4
             unsized.seek(0)
+        shown: Path | io.IOBase = unsized if is_stale else path
+        if len(layout.data) > 1:  # the library refuses a second chunk of samples
+            unsized.seek(0)
+            shown = io.BytesIO(unsized.read(min(sum(layout.data[0]), _HEADER_BYTES)))
         try:
-            file = stack.enter_context(soundfile.SoundFile(unsized if is_stale else path))
+            file = stack.enter_context(soundfile.SoundFile(shown))
         except soundfile.LibsndfileError as error:
             raise BadInput(
                 f"{path.name} cannot be read as a WAV file: {error.error_string} Check that it is the right file."
@@ -129,7 +134,7 @@ def open_replay(path: Path, settings: Settings) -> Replay:
         if file.subtype in _PLAIN:
             return _plain(path, settings, layout, file)
         is_out_of_reach = layout.state == "out of date" and (not is_stale or layout.data[0][1] >> 32)
-        if not file.seekable() or is_out_of_reach:
+        if not file.seekable() or is_out_of_reach or len(layout.data) > 1:
             raise BadInput(f"qmon cannot play all of {path.name}, which is {file.subtype}. Convert it to PCM.")
         info = _describe(path, settings, layout, SampleFormat("i16", file.channels), file.samplerate, file.frames)
         return _Encoded(path, info, file, stack.pop_all())

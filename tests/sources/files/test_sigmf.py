@@ -1,6 +1,9 @@
 import contextlib
+import gzip
 import json
+import lzma
 import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -105,3 +108,34 @@ def test_a_damaged_archive_is_played_or_refused(played, tmp_path, at, value, len
     path.write_bytes(content[:length])
     with contextlib.suppress(BadInput):
         assert 0 < played(path)[1].nbytes <= len(DATA)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"datatype": "ri16"}, {"datatype": "i16_le"}, {"sample_rate": 0}, {"sample_rate": float("nan")},
+     {"num_channels": 4.0},
+     {"annotations": [core(sample_start=10, sample_count=99.5), "note"]}, {"annotations": None},
+     {"captures": [core(sample_start=0.0, frequency="unknown")]}, {"captures": None}, {"encoding": "utf-16"}],
+)  # fmt: skip
+def test_what_does_not_place_the_samples_is_taken_leniently(played, tmp_path, fields):
+    assert played(save(tmp_path, **fields))[1].tobytes() == DATA
+
+
+def test_compressed_archives_and_other_names_of_a_recording(opened, played, tmp_path):
+    meta = save(tmp_path)
+    assert opened(meta).files == (meta, meta.with_suffix(".sigmf-data"))
+    archive = pack(tmp_path).read_bytes()
+    with zipfile.ZipFile(tmp_path / "a.sigmf.zip", "w", zipfile.ZIP_DEFLATED) as file:
+        for name in ("a.1.sigmf-meta", "a.1.sigmf-data"):
+            file.write(tmp_path / name, name)
+    for name, content in (
+        ("a.sigmf.gz", gzip.compress(archive)),
+        ("a.sigmf.xz", lzma.compress(archive)),
+        ("a.tar", archive),
+    ):
+        (tmp_path / name).write_bytes(content)
+    for name in ("a.sigmf.zip", "a.sigmf.gz", "a.sigmf.xz", "a.tar", "a.1"):
+        assert played(tmp_path / name)[1].tobytes() == DATA
+    (tmp_path / "a.1.dat").write_bytes(b"head" + DATA)
+    save(tmp_path, b"", [core(header_bytes=4)], dataset="a.1.dat")
+    assert played(tmp_path / "a.1.dat")[1].tobytes() == DATA

@@ -120,8 +120,8 @@ def test_in_a_run_each_record_has_its_images_number(settings, monkeypatch, tmp_p
 
     monkeypatch.setattr(MicroManagerCamera, "next_image", slowly)
     asked = settings(
-        source="mm:demo", source_options="exposure=1,FastImage=1,buffer=1MiB", workload="copy", records=200, buffers=200,
-        engine="thread", output=tmp_path / "o.h5",
+        source="mm:demo", source_options="exposure=1,FastImage=1,buffer=1MiB", workload="copy", records=200,
+        buffers=200, engine="thread", output=tmp_path / "o.h5",
     )  # fmt: skip
     with closing(start_engine("thread")) as engine, closing(Session(asked, engine)) as session:
         session.wait()

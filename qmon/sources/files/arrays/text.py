@@ -29,6 +29,13 @@ def _is_even(values: NDArray[np.float64]) -> bool:
     return bool(np.abs(values - line).max() <= max(0.3 * step, min(1e-5 * np.abs(values).max(), 10 * step)))
 
 
+def _mostly_rises(values: NDArray[np.float64]) -> bool:
+    """Times start again with each segment of a sequence."""
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(values)
+    return bool(np.count_nonzero(steps < 0) <= np.count_nonzero(steps > 0) // 10 and (steps.any() or not len(steps)))
+
+
 def _unit_s(labels: list[str]) -> float | None:
     """How long a unit of this column is, if its labels say that it is time."""
     for label in labels:
@@ -56,7 +63,8 @@ def _axis_columns(table: TextTable, guess: bool) -> list[int]:
         is_named = any(map(_INDEX.match, labels)) or (column == 0 and labels[-1:] == [""])
         looks_so = guess and column == 0 and not any(map(_SIGNAL.match, labels))
         repeats = bool(axes) and np.array_equal(values[:, column], values[:, axes[0]]) and not any(labels)
-        if _unit_s(labels) or ((is_named or looks_so or repeats) and _is_even(values[:, column])):
+        is_time = _unit_s(labels) is not None and _mostly_rises(values[:, column])
+        if is_time or ((is_named or looks_so or repeats) and _is_even(values[:, column])):
             axes.append(column)
     return axes if len(axes) < values.shape[1] else axes[: values.shape[1] - 1]
 

@@ -19,6 +19,7 @@ from qmon.sources.files.arrays.stored import listing
 MAX_TEXT_BYTES = 1 << 30
 _HEAD_LINES = 2000
 _BLOCK_LINES = 1 << 14
+_UNIT_CELL = re.compile(r"(?i)[(\[].*[)\]]|.?[sva]|seconds?|volts?|amps?|ampere|sequence|counter|")
 _DECIMAL_COMMA = re.compile(r'\s*"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?\s*')
 
 
@@ -70,7 +71,7 @@ def _dialect(lines: list[str]) -> _Dialect:
         # header with a comma.
         has_one_name = "," not in lines[0] and _DECIMAL_COMMA.fullmatch(lines[min(1, len(lines) - 1)])
         if (has_one_name and not lines[0].startswith("#")) or any(
-            re.search(r",0\d|-0,|\d[eE]|\d +[-+\d]", line) for line in body
+            re.search(r",0\d|-0,|\d[eE]|\d +[-+\d]", line) for line in lines if line.lstrip(' "+-')[:1].isdigit()
         ):
             return _Dialect(None)
     return _Dialect(",")
@@ -100,8 +101,15 @@ class _Reader:
         return self._values(cells) is not None and not (is_numbered and later and "." in "".join(later[0]))
 
     def labels(self, column: int) -> list[str]:
-        above = [cells for cells in self.rows[: self.first] if any(cells)][-2:]
-        return [cells[column].lstrip("#% ") for cells in above if len(cells) > self.columns[-1] and "=" not in cells[0]]
+        """The cell above a column, after the one above that if the last row holds units."""
+        above = [cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[: self.first] if any(cells)]
+        above = [cells for cells in above if not self.is_partial(cells)]
+        has_units = bool(above) and all(
+            _UNIT_CELL.fullmatch(cell) for at, cell in enumerate(above[-1]) if at in self.columns
+        )
+        return [
+            cells[column].lstrip("#% ") for cells in above[-2 if has_units else -1 :] if len(cells) > self.columns[-1]
+        ]
 
     def _block(self, lines: list[str], first_line: int) -> NDArray[np.float64]:
         if not self.left_out:

@@ -128,6 +128,9 @@ def _choose_pages(name: str, file: Any, wanted: str | None) -> tuple[list[Any], 
         stacks.setdefault(key, []).extend(pages)
         sizes[key] = sizes.get(key, 0) + series.size
     key, notices = choose(name, sizes, wanted, "stack")
+    if len(file.series) == 1 and len(stacks[key]) < len(file.pages):  # its description no longer fits its pages
+        first = stacks[key][0].keyframe
+        return [page for page in file.pages if page.aspage().hash == first.hash], notices
     return stacks[key], notices
 
 

@@ -1,0 +1,89 @@
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+from nptdms import ChannelObject, TdmsWriter
+
+from qmon.model.errors import BadInput
+
+VALUES = np.random.default_rng(0).integers(-99, 99, (300, 2), "i2")
+STACK = np.random.default_rng(0).integers(0, 99, (5, 20, 30), "u2")
+
+
+def tdms(path, groups, **properties):
+    with TdmsWriter(path) as writer:
+        for third in range(3):
+            writer.write_segment(
+                [
+                    ChannelObject(*name.split("/"), np.array_split(data, 3)[third], properties)
+                    for name, data in groups.items()
+                ]
+            )
+    return path
+
+
+def test_the_channels_of_a_tdms_group_play_together(played, tmp_path):
+    channels = {"run/Time": np.arange(300.0), "run/a": VALUES[:, 0], "run/b": VALUES[:, 1]}
+    info, values = played(path := tdms(tmp_path / "a.tdms", channels, wf_increment=2e-5))
+    assert (info.sample_rate, info.rate_is_inferred, values.tolist()) == (50_000, True, VALUES.tolist())
+    assert "left out: Time" in info.notices[0]
+    assert played(path, source_options="dataset=run/b")[1].ravel().tolist() == VALUES[:, 1].tolist()
+    path.write_bytes(path.read_bytes()[:-50])
+    info, values = played(path)
+    assert "cut short" in info.notices[-1] and info.frames >= 200 and values.tolist() == VALUES[: info.frames].tolist()
+
+
+def test_tdms_values_are_scaled(played, tmp_path):
+    scale = {"Scale_Type": "Linear", "Linear_Slope": 0.5, "Linear_Y_Intercept": 1.0}
+    path = tdms(
+        tmp_path / "a.tdms", {"run/a": VALUES[:, 0]}, **{f"NI_Scale[0]_{key}": one for key, one in scale.items()}
+    )
+    assert played(path)[1].ravel().tolist() == (VALUES[:, 0] / 2 + 1).tolist()
+
+
+@pytest.mark.parametrize(("other", "words"), [("run/b", "from: run/a, run/b"), ("more/b", "from: more, run")])
+def test_tdms_channels_that_do_not_belong_together_are_listed(played, tmp_path, other, words):
+    with pytest.raises(BadInput, match=words):
+        played(tdms(tmp_path / "a.tdms", {"run/a": VALUES[:, 0], other: VALUES[:90, 1]}))
+
+
+def mat(path, version, **variables):
+    if version != "7.3":
+        scipy.io.savemat(path, variables, format="4" if version == "4" else "5", do_compression=version == "7")
+        return path
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            file[name] = np.atleast_2d(value).T
+        file.create_dataset("note", data=np.ones((900, 1), "u2")).attrs["MATLAB_class"] = np.bytes_("char")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    return path
+
+
+@pytest.mark.parametrize("version", ["4", "5", "7", "7.3"])
+def test_a_matlab_variable_and_its_rate(played, tmp_path, version):
+    info, values = played(mat(tmp_path / "a.mat", version, x=VALUES, t=np.arange(300.0), Fs=1e6))
+    assert (info.sample_rate, info.rate_is_inferred, values.tolist()) == (1e6, True, VALUES.tolist())
+
+
+@pytest.mark.parametrize("version", ["7", "7.3"])
+def test_matlab_counts_images_along_the_last_axis(played, tmp_path, version):
+    info, values = played(mat(tmp_path / "a.mat", version, stack=STACK.transpose(1, 2, 0)))
+    assert (info.shape, values.tobytes()) == ((20, 30), STACK.tobytes())
+
+
+def test_a_field_of_a_matlab_structure(played, tmp_path):
+    signal = VALUES[:, 0] + 1j * VALUES[:, 1]
+    path = mat(tmp_path / "a.mat", "7", Channel_1={"Data": signal, "XInc": 1e-9}, Channel_2={"Data": signal.real})
+    with pytest.raises(BadInput, match=r"from: Channel_1\.Data, Channel_2\.Data"):
+        played(path)
+    info, values = played(path, source_options="dataset=Channel_1.Data")
+    assert (info.format.dtype, info.sample_rate, values.tolist()) == ("cf64", 1e9, VALUES.tolist())
+
+
+@pytest.mark.parametrize("length", [4, 30, 200])
+def test_a_damaged_file_is_refused(played, tmp_path, length):
+    for path in (mat(tmp_path / "a.mat", "7", x=VALUES), tdms(tmp_path / "a.tdms", {"run/a": VALUES[:0, 0]})):
+        path.write_bytes(path.read_bytes()[:length])
+        with pytest.raises(BadInput, match=path.name):
+            played(path)

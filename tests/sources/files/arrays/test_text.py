@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from qmon.model.errors import BadInput
+
+VOLTS = np.random.default_rng(0).integers(-2000, 2000, (60, 2)) / 1000
+SIDE_NOTES = ["Record Length,6.000000e+01,", "Sample Interval,2.000000e-06,", "Source,CH1,", *[",,"] * 57]
+# What comes above the table, each row, and the channels. All have 500,000 samples a second.
+SCOPES = {
+    "no header": ("", "{t:.6e},{a},{b}", 2),
+    "Keysight": ("x-axis,1,2\nsecond,Volt,Volt\n-1.02E-04,,\n", "{t:+.5E},{a:+.4E},{b:+.4E}", 2),
+    "Rigol": ("X,CH1,CH2,Start,Increment,\nSequence,Volt,Volt,-1.0e-04,2.000000e-06\n", "{n},{a},{b},", 2),
+    "Tektronix MSO": ("Model,MSO54\nRecord Length,60\nSample Interval,2e-06\n\nTIME,CH1,CH2\n", "{t:.4e},{a},{b}", 2),
+    "Tektronix TDS": ("", "{side}, {t:.12f}, {a:9.5f},", 1),
+    "LeCroy": ("LECROYWR,1,Waveform\nSegments,1,SegmentSize,60\n#1,01-Jan-2024 12:00:00,0\nTime,Ampl\n", "{t},{a}", 1),
+    "Siglent": ("Record Length,Analog:60\nSample Interval,CH1:2.0E-06\nSource,CH1\nSecond,Volt\n", "{t},{a}", 1),
+    "PicoScope": ("Time;Channel A;Channel B\n(µs);(V);(V)\n\n", "{us:.4f};{a};{b}", 2),
+    "WaveForms": ("#Digilent WaveForms\n#Sample rate: 500000Hz\n\nTime (s),C1 (V),C2 (V)\n", "{t},{a},{b}", 2),
+    "tabs": ("Time [ms]\tI\tQ\n", "{ms:.3f}\t{a}\t{b}", 2),
+    "spaces": ("# t a b\n", "  {t:.6f}   {a} {b}", 2),
+    "pandas": (",time_s,a,b\n", '{n},"{t}","{a}","{b}"', 2),
+    "only a noted rate": ("Sampling rate,500 kSa/s\nCH1,CH2\n", "{a},{b}", 2),
+}  # fmt: skip
+
+
+def text(head, row):
+    times = (np.arange(60) - 50) * 2e-6
+    rows = (
+        row.format(n=n, t=t, ms=t * 1e3, us=t * 1e6, a=a, b=b, side=side)
+        for n, (t, (a, b), side) in enumerate(zip(times, VOLTS, SIDE_NOTES, strict=True))
+    )
+    return head + "\n".join(rows) + "\n"
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("cp1252", "\r")])
+@pytest.mark.parametrize("scope", SCOPES)
+def test_each_oscilloscopes_csv(played, tmp_path, scope, encoding, newline):
+    head, row, channels = SCOPES[scope]
+    content = text(head, row)
+    (tmp_path / "a.csv").write_text(content.replace(".", ",") if ";" in row else content, encoding, newline=newline)
+    info, values = played(tmp_path / "a.csv")
+    assert (info.sample_rate, info.rate_is_inferred, values.tolist()) == (500_000, True, VOLTS[:, :channels].tolist())
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [("Volts\n0,5\n1,25\n-3\n", [[0.5], [1.25], [-3]]), ("0,05\n1,25\n", [[0.05], [1.25]]),
+     ("5,7\n1,25\n3,4\n", [[5, 7], [1, 25], [3, 4]]), ("1.5,2,3,9\n", [[1.5], [2], [3], [9]]),
+     ("0,1\n0.5,2\n7,3\n", [[0.5, 2], [7, 3]]), ("CH1,CH2\n1,5\n2,5\n3,5\n", [[1, 5], [2, 5], [3, 5]])],
+)  # fmt: skip
+def test_small_tables(played, tmp_path, content, expected):
+    (tmp_path / "a.csv").write_text(content)
+    assert played(tmp_path / "a.csv")[1].tolist() == expected
+
+
+def test_a_column_can_be_chosen_and_a_guessed_axis_kept(played, tmp_path):
+    (path := tmp_path / "a.csv").write_text(text(*SCOPES["Rigol"][:2]))
+    assert played(path, source_options="dataset=CH2")[1].ravel().tolist() == VOLTS[:, 1].tolist()
+    path.write_text(text(*SCOPES["no header"][:2]))
+    assert "Set channels to 3" in played(path)[0].notices[0]
+    assert played(path, channels=3)[0].format.channels == 3
+
+
+def test_what_is_wrong_with_a_table_is_named(played, tmp_path):
+    lines, path = text("Time,a,b\n", "{t},{a},{b}").splitlines(), tmp_path / "a.csv"
+    path.write_text("\n".join([*lines[:20], "1e-6,OVER,2", *lines[20:]]))
+    with pytest.raises(BadInput, match=r"Line 21 of a\.csv .*OVER"):
+        played(path)
+    path.write_text("\n".join([*lines, "2e-5,1"]))
+    info, values = played(path)
+    assert "ends before line 62" in info.notices[0] and values.tolist() == VOLTS.tolist()
+    path.write_text("\n".join(lines[:20] + lines[30:]))
+    info, _ = played(path)
+    assert "not evenly spaced" in info.notices[0] and info.sample_rate is None

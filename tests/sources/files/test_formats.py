@@ -1,0 +1,145 @@
+import bz2
+import gzip
+import io
+import lzma
+import re
+import shutil
+import struct
+import subprocess
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+import soundfile
+import tifffile
+
+from qmon.model.errors import BadInput
+from qmon.sources.files.tables import read_array
+
+RAMP = (np.arange(8192) % 1000 + 1).astype("<i2")
+DATA = RAMP.tobytes()
+
+
+def hdf5(file, **more):
+    with h5py.File(file, "w", **more) as opened:
+        opened["data"] = RAMP
+
+
+def written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+WRITERS = {
+    "wav": lambda file: soundfile.write(file, RAMP, 8000, format="WAV"),
+    "npy": lambda file: np.save(file, RAMP),
+    "npz": lambda file: np.savez(file, ramp=RAMP, fs=8000),
+    "compressed npz": lambda file: np.savez_compressed(file, t=np.arange(8192), ramp=RAMP),
+    "hdf5": hdf5,
+    "hdf5 after a user block": lambda file: hdf5(file, userblock_size=1024),
+    "tiff": lambda file: tifffile.imwrite(file, RAMP.reshape(2, 64, 64)),
+    "csv": lambda file: np.savetxt(file, RAMP, "%d"),
+}
+
+
+def zipped(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a.bin", DATA)
+
+
+def cards(**keys):
+    return "".join(f"{key:8}= {value:>20}".ljust(80) for key, value in keys.items()).encode()
+
+
+DADA = (
+    b"HEADER DADA\nHDR_VERSION 1.0\nHDR_SIZE 4096\nNBIT 16\nNDIM 1\nNPOL 1\nNCHAN 1\nTSAMP 1\n".ljust(4096, b"\0")
+    + DATA
+)
+FILTERBANK = b"\x0c\0\0\0HEADER_START\5\0\0\0nbits\x10\0\0\0\6\0\0\0nchans\x20\0\0\0\n\0\0\0HEADER_END" + DATA
+FOREIGN = {
+    "PSRDADA": DADA,
+    "filterbank": FILTERBANK,
+    "GUPPI": cards(BACKEND="'GUPPI'", OBSNCHAN=4, NPOL=4, BLOCSIZE=16384) + DATA,
+    "VDIF": b"".join(struct.pack("<8I", 9, n, 132, 7 << 26, 0, 0, 0, 0) + DATA[:1024] for n in range(4)),
+    "File Meta Sink": b"\x09\x07\x02\x00\x04strt\x0b" + bytes(8) + b"\x09\x07\x02\x00\x07rx_rate\x04" + DATA,
+    "zip archive": written(zipped),
+    "gzip": gzip.compress(DATA),
+    "bzip2": bz2.compress(DATA),
+    "xz": lzma.compress(DATA),
+    "FLAC": written(lambda file: soundfile.write(file, RAMP, 8000, format="FLAC")),
+    "FITS": cards(SIMPLE="T") + DATA,
+    "UTF-16": ("time,volts\r\n" + "1,2\r\n" * 9).encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.wav", "a.csv", "a.zip"])
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_format_is_known_by_its_content(played, tmp_path, kind, name):
+    (tmp_path / name).write_bytes(written(WRITERS[kind]))
+    np.testing.assert_array_equal(played(tmp_path / name)[1].ravel(), RAMP)
+    np.testing.assert_array_equal(read_array(tmp_path / name).ravel(), RAMP)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": "i16"}])
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_a_foreign_format_is_refused_by_its_name(played, tmp_path, kind, options):
+    (tmp_path / "a.bin").write_bytes(FOREIGN[kind])
+    with pytest.raises(BadInput, match=f"a.bin is .*{kind}.*, which qmon does not play"):
+        played(tmp_path / "a.bin", **options)
+
+
+@pytest.mark.skipif(not shutil.which("tail"), reason="tail is absent")
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [(DADA, "i16 --channels 1 --sample-rate 1000000"), (FILTERBANK, "u16 --channels 1 --shape 256x32")],
+    ids=["dada", "filterbank"],
+)  # fmt: skip
+def test_the_recipe_pipes_just_the_samples(played, tmp_path, content, flags):
+    (path := tmp_path / "my beam").write_bytes(content)
+    with pytest.raises(BadInput) as refusal:
+        played(path)
+    command, given = re.search(r"`(.*) \| qmon --source - --dtype (.*)`", str(refusal.value)).groups()
+    assert (subprocess.check_output(command, shell=True), given) == (DATA, flags)
+
+
+def test_an_explicit_format_wins(played, tmp_path):
+    (path := tmp_path / "a.dada").write_bytes(DADA)
+    assert played(path, dtype="i16", source_options="format=raw,offset=4096")[1].tobytes() == DATA
+    with pytest.raises(BadInput, match="Did you mean raw"):
+        played(path, source_options="format=row")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "<i2", "<i4", "<f4"])
+def test_ordinary_raw_signals_are_not_taken_for_a_format(played, tmp_path, dtype):
+    random, steps = np.random.default_rng(0), np.arange(40_000)
+    signals = [steps * 0, steps * 0 + 10, steps * 0 + 49, steps, steps // 64 % 2 * 20, 100 + 20 * np.sin(steps / 9)]
+    for signal in signals + [random.integers(8, high, len(steps)) for high in (10, 127)]:
+        (data := signal.astype(dtype)).tofile(path := tmp_path / "a.bin")
+        assert played(path)[1].tobytes() == data.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["wav", "npy", "npz", "hdf5", "tiff"])
+def test_plain_samples_are_read_by_several_threads_at_once(opened, tmp_path, kind):
+    (path := tmp_path / "a").write_bytes(written(WRITERS[kind]))
+    source, parts = opened(path), np.zeros((128, 128), np.uint8)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(source.read, range(0, 8192, 64), parts))
+    assert (source.parallel, source.files, parts.tobytes()) == (True, (path,), DATA)
+
+
+def test_a_table_keeps_its_shape_and_values(tmp_path):
+    dark = np.arange(12, dtype=">u4").reshape(3, 4)
+    np.save(tmp_path / "a.npy", np.asfortranarray(dark))
+    np.savez(tmp_path / "a.npz", dark=dark, mask=dark + 1)
+    np.savetxt(tmp_path / "a.csv", dark, delimiter=",")
+    tifffile.imwrite(tmp_path / "a.tif", dark)
+    for name in ("a.npy", "a.npz#dark", "a.csv", "a.tif"):
+        values = read_array(tmp_path / name)
+        assert values.dtype.isnative and values.tolist() == dark.tolist()
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-1])
+    (tmp_path / "a.bin").write_bytes(DATA)
+    for name, words in (("a.npz", "a.npz#NAME"), ("cut.npy", "cut short"), ("a.bin", "its type"), ("b", "Cannot read")):
+        with pytest.raises(BadInput, match=words):
+            read_array(tmp_path / name)
