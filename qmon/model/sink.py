@@ -20,6 +20,7 @@ class ResultBlock:
     parts: list[Bytes]  # for each download of the workload: a row of bytes for each record
     position: int = 0  # in the pool
     users: list[None] = field(default_factory=lambda: [None])  # a list, so that any thread can count with no lock
+    taken_ns: int = 0  # when the host took it, on the clock of the block's times
 
     def hold(self) -> None:
         self.users.append(None)

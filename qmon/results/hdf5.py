@@ -1,131 +1,138 @@
 """Results in HDF5, with record numbers, times, gaps and settings."""
 
-import io
-import json
-import os
-import sys
-from datetime import UTC, datetime
+import errno
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-import qmon
-from qmon.model.messages import Setup
+from qmon.model.errors import BadInput
 from qmon.model.sink import ResultBlock
-from qmon.results.writer import ResultFile, rows_of
+from qmon.results.disk import DiskFile, as_bytes
+from qmon.results.file import Mark, ResultFile, side_by_side
+from qmon.results.growing import GrowingFile
+from qmon.results.hdf5_layout import CHANGE, EmptyFile
 
-VERSION = 1
-_CHUNK_BYTES = 64 << 10
-_LIST_CHUNK_BYTES = 4 << 10
-_CLOSING_BYTES = 32 << 10  # for the last gap, and the indexes that grow with it
-
-
-class _Reserving(io.FileIO):
-    """A write that fails ruins an HDF5 file, so space is taken beforehand. Going through Python also frees the
-    interpreter lock while the disk is slow."""
-
-    end = 0  # of what the library uses
-
-    def truncate(self, size: int | None = None, /) -> int:
-        self.end = size or 0
-        return self.end
-
-    def reserve(self, nbytes: int) -> None:
-        if sys.platform == "linux":
-            os.posix_fallocate(self.fileno(), self.end, nbytes)
-        else:
-            super().truncate(self.end + nbytes)
-
-    def trim(self) -> None:
-        super().truncate(self.end)
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def _frequencies(setup: Setup) -> NDArray[Any]:
-    source, rate = setup.source, setup.source.sample_rate
-    if source.format.components == 1:
-        return np.fft.rfftfreq(setup.settings.fft_size, 1 / (rate or 1))
-    return np.fft.fftfreq(setup.settings.fft_size, 1 / (rate or 1)) + ((source.centre_frequency or 0) if rate else 0)
+def is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
 
 
-def _times_s(result: ResultBlock) -> NDArray[Any]:
-    """Only a buffer is timed, so its records are spread evenly over the time that it took to fill."""
-    count = result.block.count
-    return (
-        result.block.begin_ns + (result.block.complete_ns - result.block.begin_ns) / count * np.arange(1, count + 1)
-    ) / 1e9
+def _create(path: Path, image: bytearray) -> None:
+    """The name never leads to half a file."""
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is a pipe or a device, and HDF5 needs a file. Name a file, or write raw bytes.")
+    real = path.resolve()
+    scratch = real.with_name(f".{real.name}.new")
+    try:
+        with closing(DiskFile(scratch)) as file:
+            file.append([as_bytes(image)])
+        if real.exists():
+            real.open("r+b").close()  # a read-only file is not replaced
+            shutil.copymode(real, scratch)
+        scratch.replace(real)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 class H5File(ResultFile):
-    def __init__(self, path: Path, setup: Setup, wall_time_s: float) -> None:
-        self.path, self._next_record = path, 0
-        self._disk = _Reserving(path, "w+")
-        options = json.dumps(setup.settings.as_options())
+    """All datasets grow in one step, so a reader or a kill finds them of one length.
+
+    With no `first_record`, it begins at the first one that it is given or told of.
+    """
+
+    def __init__(self, path: Path, empty: EmptyFile, first_record: int | None = 0) -> None:
+        self.path = path
+        self._next_record = first_record
+        self._datasets, self._arrays, self._produced_at = empty.datasets, empty.arrays, empty.produced_at
+        _create(path, empty.layout.image)
+        self._disk = DiskFile(path, "r+")
+        self._file = GrowingFile(self._disk, empty.layout)
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
         try:
-            self._disk.reserve(
-                4 * _CLOSING_BYTES + 8 * setup.settings.fft_size * setup.plan.gives_spectra + 2 * len(options)
-            )
+            yield
+            self._file.commit()
         except OSError:
-            self._disk.close()
+            with suppress(OSError):
+                self._file.roll_back()
             raise
-        self._disk.trim()  # the library wants an empty file
-        file = self._file = h5py.File(self._disk, "w", rdcc_nbytes=0)
-        source = setup.source
-        about = {
-            "format": "qmon results", "version": VERSION, "qmon": qmon.__version__, "settings": options,
-            "start_time": datetime.fromtimestamp(wall_time_s, UTC).isoformat(), "device": setup.device.name,
-            "dtype": source.format.dtype, "channels": source.format.channels, "record_bytes": setup.record_bytes,
-            "sample_rate": source.sample_rate, "centre_frequency": source.centre_frequency, "produced": -1,
-        }  # fmt: skip
-        file.attrs.update({name: value for name, value in about.items() if value is not None})
-        if setup.plan.gives_spectra:
-            file["frequency"] = _frequencies(setup)
-            file["frequency"].attrs["unit"] = "Hz" if source.sample_rate else "cycles a sample"
-            self._results = self._list("results", "<f4", (source.format.channels, len(file["frequency"])), _CHUNK_BYTES)
-        else:
-            self._results = self._list("results", "u1", (setup.result_bytes,), _CHUNK_BYTES)
-        self._record, self._time_s = self._list("record", "<i8"), self._list("time_s", "<f8")
-        self._gaps, self._holed = self._list("gaps", "<i8", (2,)), self._list("holed", "<i8")
-        file.flush()
 
-    def _list(self, name: str, dtype: str, row: tuple[int, ...] = (), chunk_bytes: int = _LIST_CHUNK_BYTES) -> Any:
-        rows = max(1, chunk_bytes // np.dtype((dtype, row)).itemsize)
-        return self._file.create_dataset(
-            name, (0, *row), dtype, maxshape=(None, *row), chunks=(rows, *row), fill_time="never"
-        )
+    def _add(self, name: str, rows: NDArray[Any]) -> None:
+        if len(rows):
+            self._file.add(self._datasets[name], [as_bytes(rows)], len(rows))
 
-    def _append(self, rows: dict[Any, NDArray[Any]], margin_bytes: int) -> None:
-        nbytes = sum(values.nbytes for values in rows.values())
-        self._disk.reserve(nbytes + nbytes // 16 + margin_bytes)
-        for dataset, values in rows.items():
-            if len(values):
-                dataset.resize(len(dataset) + len(values), axis=0)
-                dataset[-len(values) :] = values
-        self._file.flush()  # so that a killed qmon leaves a readable file
+    def _add_marks(self, marks: Sequence[Mark]) -> None:
+        self._add("unwritten", np.array([(one.record, one.count) for one in marks if one.kind == "unwritten"], "<i8"))
+        self._add("restarted", np.array([one.record for one in marks if one.kind == "restarted"], "<i8"))
+        most = CHANGE["reason"].itemsize
+        changes = [
+            (one.record, one.reason.encode(errors="replace")[:most].decode(errors="ignore").encode())
+            for one in marks
+            if one.kind == "changed"
+        ]
+        self._add("changes", np.array(changes, CHANGE))
 
-    def write(self, results: list[ResultBlock]) -> None:
-        data = rows_of(results[0]) if len(results) == 1 else np.concatenate([rows_of(result) for result in results])
-        records = np.concatenate(
-            [np.arange(result.block.record, result.block.record + result.block.count) for result in results]
-        )
-        due = np.append(self._next_record, records[:-1] + 1)
-        rows = {
-            self._results: data.view(self._results.dtype).reshape(-1, *self._results.shape[1:]),
-            self._record: records,
-            self._time_s: np.concatenate([_times_s(result) for result in results]),
-            self._gaps: np.column_stack([due, records - due])[records > due],
-            self._holed: np.array([record for result in results for record in result.block.holed], np.int64),
-        }
-        self._append(rows, _CHUNK_BYTES + 3 * _CLOSING_BYTES)
-        self._next_record = int(records[-1]) + 1
+    def _due(self, record: int, marks: Sequence[Mark]) -> int:
+        if self._next_record is None:
+            return min([record, *(mark.record for mark in marks if mark.kind == "unwritten")])
+        return self._next_record
 
-    def close(self, produced: int) -> None:
-        with self._disk:
-            with self._file:
-                self._file.attrs.modify("produced", produced)
-                if produced > self._next_record:
-                    gap = np.array([[self._next_record, produced - self._next_record]])
-                    self._append({self._gaps: gap}, _CLOSING_BYTES)
-            self._disk.trim()
+    def _append(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
+        """Each step works out only what its own write needs, so the interpreter lock is never held for long."""
+        blocks = [result.block for result in results]
+        counts = [block.count for block in blocks]
+        rows = sum(counts)
+        with self._together():
+            for dataset, parts in self._arrays:
+                self._file.add(dataset, side_by_side(results, parts), rows)
+
+            firsts, lengths = np.array([block.record for block in blocks]), np.array(counts)
+            within = np.arange(rows) - (lengths.cumsum() - lengths).repeat(lengths)
+            self._add("record", firsts.repeat(lengths) + within)
+
+            # Only a buffer is timed, so its records are spread evenly over the time that it took to fill.
+            begin_ns = np.array([block.begin_ns for block in blocks])
+            each_ns = (np.array([block.complete_ns for block in blocks]) - begin_ns) / lengths
+            self._add("time_s", (begin_ns.repeat(lengths) + each_ns.repeat(lengths) * (within + 1)) / 1e9)
+
+            start, end = self._due(blocks[0].record, marks), blocks[-1].record + blocks[-1].count
+            if end - start > rows:
+                due = np.append(start, (firsts + lengths)[:-1])
+                self._add("gaps", np.column_stack([due, firsts - due])[firsts > due])
+            self._add("holed", np.array([record for block in blocks for record in block.holed], "<i8"))
+            if marks:
+                self._add_marks(marks)
+        self.rows += rows
+        self._next_record = end
+
+    def write(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
+        try:
+            self._append(results, marks)
+        except OSError as error:
+            if len(results) == 1 or error.errno not in FULL:
+                raise
+            first, second = results[: len(results) // 2], results[len(results) // 2 :]  # keep what does fit
+            end = first[-1].block.record + first[-1].block.count
+            self.write(first, [mark for mark in marks if mark.record < end])
+            self.write(second, [mark for mark in marks if mark.record >= end])
+
+    def check(self) -> None:
+        self._disk.check()
+
+    def close(self, produced: int, marks: Sequence[Mark]) -> None:
+        with closing(self._disk):
+            self._file.use_spare()
+            if produced > (due := self._due(produced, marks)):
+                with self._together():
+                    self._add("gaps", np.array([[due, produced - due]], "<i8"))
+            self._disk.write_at(self._produced_at, [as_bytes(np.array([produced], "<i8"))])
+            with self._together():
+                self._add_marks(marks)

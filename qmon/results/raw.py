@@ -1,77 +1,142 @@
 """Results as raw bytes, with a list of any gaps beside them."""
 
-import contextlib
-import io
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import numpy as np
-
 from qmon.model.sink import ResultBlock
-from qmon.results.writer import ResultFile, rows_of
+from qmon.results.disk import DiskFile, as_bytes
+from qmon.results.file import PAGE_BYTES, Mark, ResultFile, side_by_side
 
-_GAPS_HEADER = "# qmon gaps, version 1\nkind,first_record,records,byte_offset\n"
+_HEADER = b"# qmon gaps, version 1\nkind,first_record,records,byte_offset\n"
 
 
 def gaps_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.gaps.csv")
 
 
-def _append(file: io.FileIO, data: memoryview) -> None:
-    while data:
-        data = data[file.write(data) :]
+def gap_line(mark: Mark, byte_offset: int) -> bytes:
+    return f"{mark.kind},{mark.record},{mark.count},{byte_offset}\n".encode()
 
 
-def _cut(file: io.FileIO, nbytes: int) -> None:
-    with contextlib.suppress(OSError):  # a pipe or a device cannot be cut
-        file.truncate(file.seek(nbytes))
+class GapList:
+    """The list beside a raw file. It is begun with its first line, and a kill leaves no half of a line in it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.file = DiskFile(path, "r+") if path.exists() else None
+
+    def begin(self) -> DiskFile:
+        if self.file is None:
+            self.file = DiskFile(self._path)
+        if not self.file.size:
+            self.file.append([as_bytes(_HEADER)])
+        return self.file
+
+    def add(self, lines: list[bytes]) -> None:
+        """A line that crosses into another page is a comment until all of it is there."""
+        file, text = self.begin(), bytearray()
+        before = file.size
+        try:
+            for line in lines:
+                start = file.size + len(text)
+                if start % PAGE_BYTES + len(line) <= PAGE_BYTES:
+                    text += line
+                else:
+                    file.append([as_bytes(text + b"#" + line[1:])])
+                    file.write_at(start, [as_bytes(line[:1])])
+                    text.clear()
+            file.append([as_bytes(text)])
+        except OSError:
+            file.resize(before)
+            raise
+
+    def take_back(self, lines: list[bytes]) -> None:
+        if self.file is not None and lines:
+            self.file.resize(self.file.size - sum(map(len, lines)))
+
+    def close(self) -> None:
+        if self.file is not None:
+            self.file.close()
+            if self.file.size <= len(_HEADER):
+                self._path.unlink(missing_ok=True)
 
 
 class BinFile(ResultFile):
-    def __init__(self, path: Path) -> None:
+    """A gap is listed before the results that follow it are written, so every row that is there has its number."""
+
+    def __init__(self, path: Path, row_bytes: int) -> None:
         self.path = path
-        self._file = io.FileIO(path, "w")
-        gaps_path(path).unlink(missing_ok=True)
-        self._next_record = self._nbytes = self._gaps_bytes = 0
+        self._row_bytes = row_bytes
+        self._next_record = 0
+        self._gaps: GapList | None = None  # a device has none
+        self._file = DiskFile(path)
         try:
-            if path.is_file():  # begun now, since a disk that has filled up has no room for another file
-                self._list([""])
+            if not path.is_char_device():
+                gaps_path(path).unlink(missing_ok=True)
+                self._gaps = GapList(gaps_path(path))
+                if self._file.is_regular:  # now, since a disk that has filled up has no room for another file
+                    self._gaps.begin()
         except OSError:
             self._file.close()
             raise
 
-    def write(self, results: list[ResultBlock]) -> None:
-        record, nbytes, gaps = self._next_record, self._nbytes, []
+    def _rows_of(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> list[tuple[int, Mark]]:
+        """All that is to be listed, in order, each with the row that it concerns or comes before."""
+        listed, waiting = [], list(marks)
+        row, due = self.rows, self._next_record
         for result in results:
-            if result.block.record > record:
-                gaps.append(f"lost,{record},{result.block.record - record},{nbytes}\n")
-            gaps += (
-                f"holed,{one},1,{nbytes + (one - result.block.record) * rows_of(result).shape[1]}\n"
-                for one in result.block.holed
-            )
-            record, nbytes = result.block.record + result.block.count, nbytes + rows_of(result).nbytes
-        data = rows_of(results[0]) if len(results) == 1 else np.concatenate([rows_of(result) for result in results])
+            block = result.block
+            if block.record > due:
+                listed.append((row, Mark("lost", due, block.record - due)))
+            due = block.record + block.count
+            if block.holed or waiting:
+                here = [Mark("holed", record, 1) for record in block.holed]
+                here += [mark for mark in waiting if mark.record < due]
+                waiting = [mark for mark in waiting if mark.record >= due]
+                here.sort(key=lambda mark: mark.record)
+                listed += [(row + max(0, mark.record - block.record), mark) for mark in here]
+            row += block.count
+        return listed
+
+    def write(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
+        listed = self._rows_of(results, marks) if self._gaps else []
+        lines = [gap_line(mark, row * self._row_bytes) for row, mark in listed]
+        if self._gaps and lines:
+            self._gaps.add(lines)
         try:
-            _append(self._file, data.reshape(-1).data)
-            self._list(gaps)
+            self._file.append(side_by_side(results, range(len(results[0].parts))))
         except OSError:
-            _cut(self._file, self._nbytes)
+            self._count(results)
+            with suppress(OSError):
+                if self._file.is_regular:
+                    self._file.resize(self.rows * self._row_bytes)
+                if self._gaps:
+                    self._gaps.take_back(lines[sum(row < self.rows for row, _ in listed) :])
             raise
-        self._next_record, self._nbytes = record, nbytes
+        self.rows = self._file.size // self._row_bytes
+        self._next_record = results[-1].block.record + results[-1].block.count
 
-    def _list(self, gaps: list[str]) -> None:
-        if gaps and not self.path.is_char_device():
-            text = "".join([_GAPS_HEADER] * (not self._gaps_bytes) + gaps).encode()
-            with io.FileIO(gaps_path(self.path), "a") as file:
-                try:
-                    _append(file, memoryview(text))
-                except OSError:
-                    _cut(file, self._gaps_bytes)
-                    raise
-            self._gaps_bytes += len(text)
+    def _count(self, results: Sequence[ResultBlock]) -> None:
+        """Of a write that failed, keep the whole results."""
+        for result in results:
+            if count := min(result.block.count, self._file.size // self._row_bytes - self.rows):
+                self.rows += count
+                self._next_record = result.block.record + count
 
-    def close(self, produced: int) -> None:
-        self._file.close()
-        if produced > self._next_record:
-            self._list([f"lost,{self._next_record},{produced - self._next_record},{self._nbytes}\n"])
-        if self._gaps_bytes == len(_GAPS_HEADER):
-            gaps_path(self.path).unlink(missing_ok=True)
+    def check(self) -> None:
+        self._file.check()
+        if self._gaps and self._gaps.file:
+            self._gaps.file.check()
+
+    def abandon(self) -> None:
+        self._file.abandoned = True
+
+    def close(self, produced: int, marks: Sequence[Mark]) -> None:
+        with ExitStack() as stack:
+            stack.callback(self._file.close)
+            if self._gaps:
+                stack.callback(self._gaps.close)
+                if produced > self._next_record:
+                    last = [*marks, Mark("lost", self._next_record, produced - self._next_record)]
+                    self._gaps.add([gap_line(mark, self.rows * self._row_bytes) for mark in last])

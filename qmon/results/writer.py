@@ -1,108 +1,167 @@
-"""Writing results from a bounded queue, so that the engine never waits for a disk unseen."""
+"""Writing results on a thread of their own, from the memory that they are lent in."""
 
-import errno
-from abc import ABC, abstractmethod
+import time
 from collections import deque
-from collections.abc import Callable
-from pathlib import Path
-from threading import Event, Thread
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
 
-import numpy as np
-
+from qmon.model.crash_log import unexpected
+from qmon.model.effort import EffortMeter
 from qmon.model.errors import Failure
-from qmon.model.samples import Bytes
-from qmon.model.sink import ResultBlock, Sink
+from qmon.model.messages import RunEvent, RunRequest
+from qmon.model.processing import ResultsChanged, StateRestarted
+from qmon.model.sink import ResultBlock
+from qmon.results.disk import Abandoned, Vanished
+from qmon.results.file import Mark, ResultFile
 from qmon.storage.files import write_failure
 
-_QUEUE_BYTES = 64 << 20
 _GATHER_S = 0.02
-FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CHECK_S = 0.25
+_WRITE_BYTES = 4 << 20  # with this much waiting, the thread is woken at once
+_WRITE_BLOCKS = 96  # few enough to hold the interpreter lock for only microseconds between two system calls
 
 
-def _nbytes(result: ResultBlock) -> int:
-    return sum(part.nbytes for part in result.parts)
+def add_unwritten(marks: list[Mark], record: int, count: int) -> None:
+    """It joins a run that ends there."""
+    if marks and marks[-1].kind == "unwritten" and marks[-1].record + marks[-1].count == record:
+        record, count = marks[-1].record, marks.pop().count + count
+    marks.append(Mark("unwritten", record, count))
 
 
-def rows_of(result: ResultBlock) -> Bytes:
-    """A row for each record, with its downloads side by side."""
-    return result.parts[0] if len(result.parts) == 1 else np.concatenate(result.parts, axis=1)
+def marks_for(message: RunRequest | RunEvent) -> list[Mark]:
+    if isinstance(message, ResultsChanged):
+        return [Mark("changed", message.record, reason=message.reason)]
+    if isinstance(message, StateRestarted):
+        return [Mark("restarted", record) for record in message.records]
+    return []
 
 
-class ResultFile(ABC):
-    """One format. Its methods run on the writing thread and may raise OSError."""
+class Writer:
+    """Writes the blocks that it is given, and releases each. What it cannot write, it lists as unwritten.
 
-    path: Path
+    One thread at a time gives it blocks, and the marks about a record before that record.
+    """
 
-    @abstractmethod
-    def write(self, results: list[ResultBlock]) -> None:
-        """Append these. A full disk must leave the file as it was."""
-
-    @abstractmethod
-    def close(self, produced: int) -> None:
-        """Called after a failure too. The records from the last one written up to `produced` are a gap."""
-
-
-class QueuedWriter(Sink):
-    """While it closes, it tells every `tell_s` what it waits for, since the engine is silent then."""
-
-    def __init__(self, file: ResultFile, tell: Callable[[str], None], tell_s: float) -> None:
-        self._file, self._tell, self._tell_s = file, tell, tell_s
-        self._queue: deque[ResultBlock] = deque()
-        self._put_bytes = self._written_bytes = 0
+    def __init__(self, file: ResultFile, row_bytes: int, on_end: Callable[[], None] = lambda: None) -> None:
+        self.file = file
+        self.meter = EffortMeter()
+        self.error: Failure | None = None
+        self.given = 0  # records
+        self._dealt_with = 0
+        self._vanished = self._abandoned = False
+        self._wake_records = max(1, _WRITE_BYTES // row_bytes)
+        self._blocks: deque[ResultBlock] = deque()
+        self._marks: deque[Mark] = deque()
+        self._last_marks: list[Mark] = []  # about records that never reached the file
         self._produced: int | None = None
-        self._error: Failure | None = None
-        self._wake = Event()
+        self._on_end = on_end
+        self._wake: SimpleQueue[None] = SimpleQueue()
         self._thread = Thread(target=self._serve, name="qmon output", daemon=True)
         self._thread.start()
 
-    def check(self) -> None:
-        if self._error is not None:
-            raise self._error
+    @property
+    def written(self) -> int:
+        return 0 if self._vanished else self.file.rows
 
     def put(self, result: ResultBlock) -> None:
-        result.hold()
-        self._put_bytes += _nbytes(result)
-        self._queue.append(result)
-        if self._put_bytes - self._written_bytes > _QUEUE_BYTES // 16:
-            self._wake.set()
+        """It takes over one of the block's users."""
+        self._blocks.append(result)
+        self.given += result.block.count
+        if self.given - self._dealt_with >= self._wake_records and self._wake.empty():
+            self._wake.put(None)
 
-    def close(self, produced: int) -> None:
+    def mark(self, marks: Sequence[Mark]) -> None:
+        self._marks.extend(marks)
+
+    def abandon(self) -> None:
+        """Write no more."""
+        self._abandoned = True
+        self.file.abandon()
+
+    def finish(self, produced: int) -> None:
+        """Nothing more is coming. It does not wait."""
         self._produced = produced
-        self._wake.set()
-        self._thread.join(self._tell_s)
-        while self._thread.is_alive():
-            left_mib = (self._put_bytes - self._written_bytes) / 2**20
-            self._tell(f"The disk is slow: {left_mib:.1f} MiB of results are still to be written to {self._file.path}.")
-            self._thread.join(self._tell_s)
-        if self._error is not None:
-            raise self._error
+        self._wake.put(None)
 
-    def _write(self, results: list[ResultBlock]) -> None:
-        try:
-            self._file.write(results)
-        except OSError as error:
-            if len(results) == 1 or error.errno not in FULL:
-                raise
-            self._write(results[: len(results) // 2])  # keep what does fit
-            self._write(results[len(results) // 2 :])
+    def has_ended(self, timeout_s: float) -> bool:
+        self._thread.join(timeout_s)
+        return not self._thread.is_alive()
 
     def _serve(self) -> None:
-        while self._produced is None or (self._queue and self._error is None):
-            self._wake.wait(_GATHER_S)
-            self._wake.clear()
-            while self._queue and self._error is None:
-                results, nbytes = [], 0
-                while self._queue and nbytes < _QUEUE_BYTES // 16:
-                    results.append(self._queue.popleft())
-                    nbytes += _nbytes(results[-1])
-                try:
-                    self._write(results)
-                except OSError as error:
-                    self._error = write_failure(self._file.path, error)
-                self._written_bytes += nbytes
-                for result in results:
-                    result.release()
+        check_s = time.monotonic() + _CHECK_S
+        while self._produced is None or self._blocks:
+            if not self._blocks or (self._produced is None and self._can_gather()):
+                with suppress(Empty):
+                    self._wake.get(timeout=_GATHER_S)
+            if self._blocks:
+                self._write(self._next_blocks())
+            if time.monotonic() > check_s:
+                self._attempt(self.file.check)
+                check_s = time.monotonic() + _CHECK_S
+        self._attempt(self.file.check)
+        produced = self._produced
+        last_marks = [mark for mark in (*self._last_marks, *self._marks) if mark.kind == "unwritten"]
+        self._attempt(lambda: self.file.close(produced, last_marks))
+        self._on_end()
+
+    def _can_gather(self) -> bool:
+        return len(self._blocks) < _WRITE_BLOCKS and self.given - self._dealt_with < self._wake_records
+
+    def _next_blocks(self) -> list[ResultBlock]:
+        blocks, records = [], 0
+        for _ in range(min(len(self._blocks), _WRITE_BLOCKS)):
+            blocks.append(result := self._blocks.popleft())
+            records += result.block.count
+            if records >= self._wake_records:
+                break
+        self._dealt_with += records
+        return blocks
+
+    def _write(self, results: list[ResultBlock]) -> None:
+        marks: list[Mark] = []
+        end = results[-1].block.record + results[-1].block.count
+        while self._marks and self._marks[0].record < end:
+            marks.append(self._marks.popleft())
+        rows = self.file.rows
+        if self.error is None:
+            with self.meter.measuring():
+                self._attempt(lambda: self._write_unless_abandoned(results, marks))
+        if self.error is not None:
+            self._list_the_rest(results, marks, self.file.rows - rows)
+        for result in results:
+            result.release()
+
+    def _write_unless_abandoned(self, results: list[ResultBlock], marks: list[Mark]) -> None:
+        if self._abandoned:
+            raise Abandoned
+        self.file.write(results, marks)
+
+    def _list_the_rest(self, results: list[ResultBlock], marks: list[Mark], written: int) -> None:
+        for result in results:
+            block = result.block
+            earlier = [mark for mark in marks if mark.kind == "unwritten" and mark.record < block.record]
+            marks = [mark for mark in marks if mark.record >= block.record]
+            if written <= 0:
+                for mark in earlier:
+                    add_unwritten(self._last_marks, mark.record, mark.count)
+            if written < block.count:
+                add_unwritten(self._last_marks, block.record + max(0, written), block.count - max(0, written))
+            written -= block.count
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        """The first failure counts."""
         try:
-            self._file.close(self._produced)
+            action()
+            return
+        except Abandoned:
+            failure = Failure(f"The run was cut short before all results were written to {self.file.path}.")
+        except Vanished as error:
+            self._vanished = self._vanished or error.filename == str(self.file.path)
+            failure = Failure(f"{error.filename} was {error.strerror} during the run. Leave it alone until the end.")
         except OSError as error:
-            self._error = self._error or write_failure(self._file.path, error)
+            failure = write_failure(self.file.path, error)
+        except Exception as error:  # or the thread would end, and the run wait for it for ever
+            failure = unexpected("Writing results", error)
+        self.error = self.error or failure

@@ -8,18 +8,24 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qmon.model.errors import BadInput, Failure
+from qmon.storage.locks import being_written, is_locked
 
 _WRONG_PLACE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-def claim(name: str, force: bool) -> Path:
-    """A path that may be written: nothing of value is there, or the operator has agreed to replace it."""
+def claim(name: str, force: bool, own_lock: bool = False) -> Path:
+    """A path that may be written: nothing of value is there, or the operator has agreed to replace it.
+
+    A file that a run has locked is refused even so, unless that lock is the caller's own.
+    """
     path = Path(name).expanduser()
     try:
         if path.is_dir():
             raise BadInput(f"{path} is a folder. Name a file.")
         if not path.parent.is_dir():
             raise BadInput(f"The folder {path.parent} does not exist. Create it, or name another.")
+        if not own_lock and is_locked(path):
+            raise being_written(path)
         if not force and path.is_file() and path.stat().st_size:
             raise BadInput(f"{path} already exists. Name another file, or add --force to replace it.")
     except OSError as error:

@@ -1,0 +1,113 @@
+"""A file that is written straight from borrowed memory, with the interpreter lock released."""
+
+import io
+import os
+import select
+import stat
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.samples import Bytes
+
+Buffers = Sequence[Bytes]  # each contiguous, of any shape
+
+_PIPE_BYTES = 1 << 20
+_MOST_BUFFERS = 1024  # in one call
+_LOOK_S = 0.05
+
+
+class Abandoned(OSError):
+    """The operator would not wait for the rest."""
+
+
+class Vanished(OSError):
+    """Another program has taken the file away, or what was in it."""
+
+
+def as_bytes(data: bytes | bytearray | NDArray[Any]) -> Bytes:
+    return np.frombuffer(data, np.uint8)
+
+
+def split(buffers: Buffers, nbytes: int) -> tuple[Buffers, Buffers]:
+    """That many bytes, and the rest, with no copy."""
+    for at, buffer in enumerate(buffers):
+        if nbytes < buffer.nbytes:
+            flat = buffer.reshape(-1)
+            return [*buffers[:at], flat[:nbytes]], [flat[nbytes:], *buffers[at + 1 :]]
+        nbytes -= buffer.nbytes
+    return buffers, []
+
+
+class DiskFile:
+    """A file, a named pipe or a device. One thread writes it, and any thread may set `abandoned`."""
+
+    def __init__(self, path: Path, mode: str = "w") -> None:
+        self.path = path
+        self.abandoned = False  # ends a wait for a pipe's reader
+        if mode == "w" and path.is_file() and path.stat().st_nlink > 1:
+            path.resolve().unlink()  # its other names keep what they have
+        self._file = io.FileIO(path, mode)
+        self._descriptor = self._file.fileno()
+        status = os.fstat(self._descriptor)
+        self.is_regular = stat.S_ISREG(status.st_mode)
+        self.size = status.st_size  # which includes the first part of an `append` that failed
+        if sys.platform != "win32" and stat.S_ISFIFO(status.st_mode):
+            import fcntl
+
+            os.set_blocking(self._descriptor, False)
+            with suppress(OSError, AttributeError):  # only Linux can
+                fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def _write_some(self, offset: int, buffers: Buffers) -> int:
+        if sys.platform == "win32":
+            if self.is_regular:
+                self._file.seek(offset)
+            return self._file.write(buffers[0].data)
+        if self.is_regular:
+            return os.pwritev(self._descriptor, buffers, offset)
+        while not self.abandoned:
+            try:
+                return os.writev(self._descriptor, buffers)
+            except BlockingIOError:
+                select.select([], [self._descriptor], [], _LOOK_S)
+        raise Abandoned
+
+    def write_at(self, offset: int, buffers: Buffers) -> None:
+        """A kill can cut a write short only where a page of the file ends."""
+        end = offset + sum([buffer.nbytes for buffer in buffers])
+        while offset < end:
+            written = self._write_some(offset, buffers[:_MOST_BUFFERS])
+            offset += written
+            self.size = max(self.size, offset)
+            if offset < end:
+                buffers = split(buffers, written)[1]
+
+    def append(self, buffers: Buffers) -> None:
+        self.write_at(self.size, buffers)
+
+    def resize(self, nbytes: int) -> None:
+        self._file.truncate(nbytes)
+        self.size = nbytes
+
+    def check(self) -> None:
+        """Raises Vanished unless its name still leads to all that was written."""
+        if not self.is_regular:
+            return
+        own = os.fstat(self._descriptor)
+        try:
+            named = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise Vanished(0, "deleted or moved", str(self.path)) from None
+        if not os.path.samestat(own, named):
+            raise Vanished(0, "replaced", str(self.path))
+        if own.st_size != self.size:
+            raise Vanished(0, "overwritten", str(self.path))
+
+    def close(self) -> None:
+        self._file.close()

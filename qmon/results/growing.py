@@ -1,0 +1,195 @@
+"""Appending to the datasets of an HDF5 file so that it is whole between any two writes.
+
+The HDF5 library rewrites its indexes in place and in any order, so a kill can leave a file that does not open. It also
+holds the interpreter lock, and copies. So it only lays out the file with empty datasets, in the oldest form of the
+format, which has no checksums. This module adds the chunks and their index, a version 1 B-tree, as the HDF5 File Format
+Specification describes them. Rows go where no reader looks yet, and then one small write gives every dataset its new
+length.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qmon.model.errors import BadInput
+from qmon.results.disk import Buffers, DiskFile, as_bytes, split
+from qmon.results.file import PAGE_BYTES
+
+_UNDEFINED = (1 << 64) - 1
+_END_OF_FILE_AT = 40  # in a superblock of version 0
+_DATASPACE, _LAYOUT, _CONTINUATION = 0x01, 0x08, 0x10
+_LENGTH_AT, _ROOT_AT = 16, 11  # in a dataspace message and a layout message, with their headers
+_CHILDREN = 64  # of a full node
+_NODE = struct.Struct("<4sBBHQQ")  # signature, type, level, entries used, left and right sibling
+_USED_AT, _RIGHT_AT = 6, 16
+_SPARE_BYTES = 32 << 10
+_SMALL_CHUNK_BYTES = 4 << 10
+
+
+def _address(value: int) -> bytes:
+    return value.to_bytes(8, "little")
+
+
+def _messages(image: bytearray, header_at: int) -> Iterator[tuple[int, int, int]]:
+    """The type, place and size of each message of a version 1 object header, with its own 8 bytes."""
+    pieces = [(header_at + 16, struct.unpack_from("<I", image, header_at + 8)[0])]
+    for at, nbytes in pieces:
+        end = at + nbytes
+        while at < end:
+            kind, size = struct.unpack_from("<HH", image, at)
+            if kind == _CONTINUATION:
+                pieces.append(struct.unpack_from("<QQ", image, at + 8))
+            yield kind, at, 8 + size
+            at += 8 + size
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dataset:
+    """Where an empty dataset is in the file. Each of its chunks holds whole rows."""
+
+    header_at: int
+    rank: int
+    row_bytes: int
+    chunk_rows: int
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.row_bytes * self.chunk_rows
+
+
+@dataclass(slots=True)
+class _Tail:
+    """How far a dataset has grown."""
+
+    length_at: int  # in the page
+    root_at: int
+    rows: int = 0
+    next_at: int = 0  # where its next row goes, if the last chunk has room
+    nodes: tuple[int, ...] = ()  # the last node at each level of the index, from the leaves up
+
+
+class Layout:
+    """Takes the library's file, and moves each dataset's length and the address of its index into one page."""
+
+    def __init__(self, image: bytes, datasets: list[Dataset]) -> None:
+        self.image = bytearray(image)
+        self.spare_at = len(image) + -len(image) % 8
+        self.page_at = self.spare_at + _SPARE_BYTES + -(self.spare_at + _SPARE_BYTES) % PAGE_BYTES
+        self.image += bytes(self.page_at - len(image))
+        self.tails = {
+            one: _Tail(self._move(one, _DATASPACE) + _LENGTH_AT, self._move(one, _LAYOUT) + _ROOT_AT) for one in datasets
+        }
+        if len(self.image) - self.page_at > PAGE_BYTES:
+            raise BadInput("An HDF5 file cannot take this many results. Download fewer arrays, or write raw bytes.")
+        self.image[_END_OF_FILE_AT : _END_OF_FILE_AT + 8] = _address(len(self.image))
+
+    def _move(self, dataset: Dataset, wanted: int) -> int:
+        """Leaves a continuation message in the place of a message. Returns where it is now, within the page."""
+        image = self.image
+        at, size = next((at, size) for kind, at, size in _messages(image, dataset.header_at) if kind == wanted)
+        moved_at = len(image)
+        image += image[at : at + size]
+        image[at : at + size] = struct.pack("<HH4xQQ", _CONTINUATION, size - 8, moved_at, size).ljust(size, b"\0")
+        (messages,) = struct.unpack_from("<H", image, dataset.header_at + 2)
+        struct.pack_into("<H", image, dataset.header_at + 2, messages + 1)
+        return moved_at - self.page_at
+
+
+class GrowingFile:
+    """`add` rows to any datasets, and then `commit` them together. After an OSError, `roll_back`."""
+
+    def __init__(self, file: DiskFile, layout: Layout) -> None:
+        self._file = file
+        self._page_at = layout.page_at
+        self._page = layout.image[layout.page_at :]
+        self._spare_at = layout.spare_at
+        self._uses_spare = False
+        self._tails = layout.tails
+        self._added: dict[Dataset, _Tail] = {}
+        self._links: list[tuple[int, bytes]] = []  # writes that lead readers to new space, in a safe order
+        self._end = self._stated_end = len(layout.image)
+
+    def use_spare(self) -> None:
+        """Take space that was set aside at the start, so that a full disk still has room for the last gap."""
+        self._uses_spare = True
+
+    def _allocate(self, nbytes: int) -> int:
+        nbytes += -nbytes % 8  # aligned addresses and counts never cross a page
+        if self._uses_spare and self._spare_at + nbytes <= self._page_at:
+            self._spare_at += nbytes
+            return self._spare_at - nbytes
+        self._end += nbytes
+        return self._end - nbytes
+
+    def add(self, dataset: Dataset, buffers: Buffers, rows: int) -> None:
+        """Once for each dataset between two commits."""
+        tail = self._tails[dataset]
+        room = -tail.rows % dataset.chunk_rows
+        at, nodes, rest = tail.next_at, tail.nodes, rows
+        if rows > room:
+            if room:
+                first, buffers = split(buffers, room * dataset.row_bytes)
+                self._file.write_at(at, first)
+            rest = rows - room
+            chunks = -(-rest // dataset.chunk_rows)
+            at = self._allocate(chunks * dataset.chunk_bytes)
+            if dataset.chunk_bytes <= _SMALL_CHUNK_BYTES:  # no hole, so that a full disk has room for all of it
+                buffers = [*buffers, np.zeros((-rest % dataset.chunk_rows) * dataset.row_bytes, np.uint8)]
+            addresses = range(at, at + chunks * dataset.chunk_bytes, dataset.chunk_bytes)
+            last_nodes = list(nodes)
+            self._index(dataset, last_nodes, 0, (tail.rows + room) // dataset.chunk_rows, addresses)
+            nodes = tuple(last_nodes)
+        self._file.write_at(at, buffers)
+        self._added[dataset] = _Tail(tail.length_at, tail.root_at, tail.rows + rows, at + rest * dataset.row_bytes, nodes)
+
+    def _index(self, dataset: Dataset, nodes: list[int], level: int, before: int, children: range) -> None:
+        """Enter children at one level, which has `before` entries. A key depends only on its place, so none changes."""
+        words = dataset.rank + 3  # of an entry: the chunk's size, its place, one more coordinate, and the address
+        node_bytes = _NODE.size + 8 * (words * (_CHILDREN + 1) - 1)
+        while children:
+            used = before % _CHILDREN
+            here, children = children[: _CHILDREN - used], children[_CHILDREN - used :]
+            entries = np.zeros((len(here) + 1, words), "<u8")  # with the key that ends the last child
+            entries[:, 0] = dataset.chunk_bytes
+            entries[:, 1] = np.arange(before, before + len(entries)) * (dataset.chunk_rows * _CHILDREN**level)
+            entries[:-1, -1] = here
+            text = entries.tobytes()[:-8]
+            if used:
+                self._links.append((nodes[level] + _NODE.size + 8 * words * used, text))
+                self._links.append((nodes[level] + _USED_AT, struct.pack("<H", used + len(here))))
+            else:
+                left, node = nodes[level] if before else _UNDEFINED, self._allocate(node_bytes)
+                header = _NODE.pack(b"TREE", 1, level, len(here), left, _UNDEFINED)
+                self._file.write_at(node, [as_bytes((header + text).ljust(node_bytes, b"\0"))])
+                nodes[level : level + 1] = [node]
+                if before:
+                    self._links.append((left + _RIGHT_AT, _address(node)))
+                    if before == _CHILDREN:  # the root is full, and gets a parent
+                        self._index(dataset, nodes, level + 1, 0, range(left, left + 1))
+                    self._index(dataset, nodes, level + 1, before // _CHILDREN, range(node, node + 1))
+            before += len(here)
+
+    def commit(self) -> None:
+        file = self._file
+        if self._end > self._stated_end:
+            if self._end > file.size:
+                file.resize(self._end)
+            file.write_at(_END_OF_FILE_AT, [as_bytes(_address(self._end))])
+            self._stated_end = self._end
+        for at, text in self._links:
+            file.write_at(at, [as_bytes(text)])
+        page = self._page.copy()
+        for tail in self._added.values():
+            struct.pack_into("<Q", page, tail.length_at, tail.rows)
+            struct.pack_into("<Q", page, tail.root_at, tail.nodes[-1])
+        file.write_at(self._page_at, [as_bytes(page)])
+        self._page = page
+        self._tails.update(self._added)
+        self._added, self._links = {}, []
+
+    def roll_back(self) -> None:
+        self._added, self._links = {}, []
+        self._end = self._stated_end
+        self._file.resize(self._end)

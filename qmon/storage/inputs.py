@@ -1,0 +1,65 @@
+"""Every file that a run reads, by whatever route, so that none of them is written over."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from qmon.model.errors import BadInput
+from qmon.model.plan import Plan
+from qmon.model.settings import Settings
+from qmon.model.source import names_a_file
+
+Input = tuple[str, Path | int]  # its role, and its path or descriptor
+
+_WORDS = re.compile(r"""(?:"[^"]*"|'[^']*'|\\ |[^\s<>|&;()`])+""")
+
+
+def _named_in(command: str) -> Iterator[str]:
+    """What its words could mean as paths: with quotes, patterns and variables, after `if=`, or in a nested command."""
+    for word in _WORDS.findall(command):
+        plain = os.path.expandvars(re.sub(r"""["']|\\(?= )""", "", word))
+        for text in {plain, plain.partition("=")[2], plain[2:] if plain.startswith("-") else "", *plain.split()}:
+            yield text
+            if "**" not in text:
+                yield from glob.glob(os.path.expanduser(text))  # noqa: PTH111, PTH207
+
+
+def _source_names(source: str) -> Iterator[str]:
+    rest = source.partition(":")[2]
+    if names_a_file(source):
+        yield source
+    elif source.startswith("cmd:"):
+        yield from _named_in(rest)
+    elif source.startswith("py:"):
+        module = rest.rpartition(":")[0]
+        yield from (module, f"{module.replace('.', '/')}.py")
+    elif source.startswith(("mm:", "gentl:")):
+        yield rest
+
+
+def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan | None = None) -> list[Input]:
+    """An open source and a plan know of more than the settings show."""
+    names = [("the source", name) for name in (*_source_names(settings.source), *map(str, source_files))]
+    names += [("named in the source's options", value) for _, value in settings.source_options]
+    names += [(f"the table {table}", name) for table, name in settings.table]
+    workload = [settings.workload] if settings.workload.lower().endswith(".toml") else []
+    names += [("part of the workload", name) for name in (*workload, *getattr(plan, "files", ()))]
+    inputs: list[Input] = [(role, Path(os.path.expanduser(name))) for role, name in names if name]  # noqa: PTH111
+    if settings.source == "-":
+        inputs.append(("the source", 0))
+    return inputs
+
+
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Input]) -> None:
+    """Files are compared, not names, so no link gets past. A device such as /dev/null can be both."""
+    inputs = list(inputs)
+    for output in outputs:
+        for role, place in inputs:
+            with suppress(OSError):
+                status = output.stat()
+                if not stat.S_ISCHR(status.st_mode) and os.path.samestat(status, os.stat(place)):  # noqa: PTH116
+                    raise BadInput(f"{output} is {role}. Name another output file.")

@@ -1,0 +1,103 @@
+"""Keeping two runs from writing one file.
+
+The lock is on a hidden file beside it. The file itself may not exist yet, and readers of HDF5 and SQLite put locks of
+their own on it. The system drops the lock of a killed process.
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from qmon.model.errors import BadInput
+
+_TRIES, _PAUSE_S = 5, 0.02  # `is_locked` holds the lock for a moment
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _take(descriptor: int, shared: bool) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        return True
+
+else:
+    import fcntl
+
+    def _take(descriptor: int, shared: bool) -> bool:
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+def being_written(path: Path) -> BadInput:
+    return BadInput(f"{path} is being written by another run. Name another file, or stop that run first.")
+
+
+def _lock_path(path: Path) -> Path:
+    real = Path(os.path.realpath(path))
+    return real.parent / f".{real.name}.lock"
+
+
+def _is_held(lock_path: Path) -> bool:
+    try:
+        with lock_path.open("rb") as file:
+            return not _take(file.fileno(), shared=True)
+    except OSError:
+        return False
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a run is writing it, under this name or a hard link's in the same folder. It creates nothing."""
+    names = [path]
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_nlink > 1:
+            others = (one.with_name(one.stem[1:]) for one in _lock_path(path).parent.glob(".?*.lock"))
+            names += [other for other in others if other.exists() and other.samefile(path)]
+    return any(_is_held(_lock_path(name)) for name in names)
+
+
+class FileLock:
+    """Raises BadInput if another run has it. A folder that is read-only or knows no locks gives no protection."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = _lock_path(path)
+        self._held: list[int] = []  # a list, so that of two threads only one releases it
+        with suppress(OSError):
+            for _ in range(_TRIES):
+                if self._try():
+                    return
+                time.sleep(_PAUSE_S)
+            raise being_written(path)
+
+    def _try(self) -> bool:
+        try:
+            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        except PermissionError:  # another user's
+            descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            with suppress(FileNotFoundError):  # its last holder has just removed it
+                if _take(descriptor, shared=False) and os.path.samestat(os.fstat(descriptor), self._path.stat()):
+                    self._held.append(descriptor)
+        finally:
+            if not self._held:
+                os.close(descriptor)
+        return bool(self._held)
+
+    def release(self) -> None:
+        """From any thread, any number of times."""
+        try:
+            descriptor = self._held.pop()
+        except IndexError:
+            return
+        if sys.platform == "win32":  # which removes no open file
+            os.close(descriptor)
+        with suppress(OSError):
+            self._path.unlink()
+        if sys.platform != "win32":
+            os.close(descriptor)
