@@ -64,7 +64,7 @@ class DiskFile:
             with suppress(OSError, AttributeError):  # only Linux can
                 fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
-    def _write_some(self, offset: int, buffers: Buffers) -> int:
+    def _write_some(self, offset: int, buffers: Sequence[Any]) -> int:
         if sys.platform == "win32":
             if self.is_regular:
                 self._file.seek(offset)

@@ -79,7 +79,8 @@ class Layout:
         self.page_at = self.spare_at + _SPARE_BYTES + -(self.spare_at + _SPARE_BYTES) % PAGE_BYTES
         self.image += bytes(self.page_at - len(image))
         self.tails = {
-            one: _Tail(self._move(one, _DATASPACE) + _LENGTH_AT, self._move(one, _LAYOUT) + _ROOT_AT) for one in datasets
+            one: _Tail(self._move(one, _DATASPACE) + _LENGTH_AT, self._move(one, _LAYOUT) + _ROOT_AT)
+            for one in datasets
         }
         if len(self.image) - self.page_at > PAGE_BYTES:
             raise BadInput("An HDF5 file cannot take this many results. Download fewer arrays, or write raw bytes.")
@@ -142,7 +143,9 @@ class GrowingFile:
             self._index(dataset, last_nodes, 0, (tail.rows + room) // dataset.chunk_rows, addresses)
             nodes = tuple(last_nodes)
         self._file.write_at(at, buffers)
-        self._added[dataset] = _Tail(tail.length_at, tail.root_at, tail.rows + rows, at + rest * dataset.row_bytes, nodes)
+        self._added[dataset] = _Tail(
+            tail.length_at, tail.root_at, tail.rows + rows, at + rest * dataset.row_bytes, nodes
+        )
 
     def _index(self, dataset: Dataset, nodes: list[int], level: int, before: int, children: range) -> None:
         """Enter children at one level, which has `before` entries. A key depends only on its place, so none changes."""

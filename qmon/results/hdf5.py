@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qmon.model.errors import BadInput
+from qmon.model.ring.buffers import Block
 from qmon.model.sink import ResultBlock
 from qmon.results.disk import DiskFile, as_bytes
 from qmon.results.file import Mark, ResultFile, side_by_side
@@ -39,6 +40,31 @@ def _create(path: Path, image: bytearray) -> None:
         scratch.replace(real)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _spread(firsts: ArrayLike, steps: ArrayLike, blocks: list[Block]) -> NDArray[Any]:
+    """A value for each record, from one for the first record of each block and the step from there."""
+    counts = np.array([block.count for block in blocks])
+    within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    values: NDArray[Any] = np.repeat(firsts, counts) + np.broadcast_to(steps, counts.shape).repeat(counts) * within
+    return values
+
+
+def _times_s(blocks: list[Block], rows: int) -> NDArray[Any]:
+    """Only a buffer is timed, so its records are spread evenly over the time that it took to fill."""
+    if rows == len(blocks):
+        return np.array([block.complete_ns / 1e9 for block in blocks])
+    steps_ns = [(block.complete_ns - block.begin_ns) / block.count for block in blocks]
+    return _spread(np.add([block.begin_ns for block in blocks], steps_ns), steps_ns, blocks) / 1e9
+
+
+def _gaps(due: int, blocks: list[Block]) -> NDArray[Any]:
+    gaps = []
+    for block in blocks:
+        if block.record > due:
+            gaps.append((due, block.record - due))
+        due = block.record + block.count
+    return np.array(gaps, "<i8")
 
 
 class H5File(ResultFile):
@@ -88,25 +114,17 @@ class H5File(ResultFile):
     def _append(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
         """Each step works out only what its own write needs, so the interpreter lock is never held for long."""
         blocks = [result.block for result in results]
-        counts = [block.count for block in blocks]
-        rows = sum(counts)
+        rows = sum([block.count for block in blocks])
         with self._together():
             for dataset, parts in self._arrays:
                 self._file.add(dataset, side_by_side(results, parts), rows)
-
-            firsts, lengths = np.array([block.record for block in blocks]), np.array(counts)
-            within = np.arange(rows) - (lengths.cumsum() - lengths).repeat(lengths)
-            self._add("record", firsts.repeat(lengths) + within)
-
-            # Only a buffer is timed, so its records are spread evenly over the time that it took to fill.
-            begin_ns = np.array([block.begin_ns for block in blocks])
-            each_ns = (np.array([block.complete_ns for block in blocks]) - begin_ns) / lengths
-            self._add("time_s", (begin_ns.repeat(lengths) + each_ns.repeat(lengths) * (within + 1)) / 1e9)
-
             start, end = self._due(blocks[0].record, marks), blocks[-1].record + blocks[-1].count
-            if end - start > rows:
-                due = np.append(start, (firsts + lengths)[:-1])
-                self._add("gaps", np.column_stack([due, firsts - due])[firsts > due])
+            if end - start == rows:
+                self._add("record", np.arange(start, end))
+            else:
+                self._add("record", _spread([block.record for block in blocks], 1, blocks))
+                self._add("gaps", _gaps(start, blocks))
+            self._add("time_s", _times_s(blocks, rows))
             self._add("holed", np.array([record for block in blocks for record in block.holed], "<i8"))
             if marks:
                 self._add_marks(marks)

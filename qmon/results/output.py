@@ -114,7 +114,9 @@ class OutputSink(Sink, Listener):
                 writer.abandon()
             if time.monotonic() - told_s >= self._tell_s:
                 told_s, left_mib = time.monotonic(), self._unwritten * self._row_bytes / 2**20
-                self._tell(f"The disk is slow: {left_mib:.1f} MiB of results are still to be written to {writer.file.path}.")
+                self._tell(
+                    f"The disk is slow: {left_mib:.1f} MiB of results are still to be written to {writer.file.path}."
+                )
         if writer.error is not None:
             missing = f" It lacks the results of {counted(self._unwritten, 'processed record')}."
             raise Failure(f"{writer.error}{missing if self._unwritten else ''}")

@@ -20,7 +20,7 @@ from qmon.storage.files import write_failure
 _GATHER_S = 0.02
 _CHECK_S = 0.25
 _WRITE_BYTES = 4 << 20  # with this much waiting, the thread is woken at once
-_WRITE_BLOCKS = 96  # few enough to hold the interpreter lock for only microseconds between two system calls
+_WRITE_BLOCKS = 48  # few enough to hold the interpreter lock for only microseconds between two system calls
 
 
 def add_unwritten(marks: list[Mark], record: int, count: int) -> None:

@@ -12,6 +12,7 @@ from qmon.model.errors import BadInput
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
 from qmon.model.source import names_a_file
+from qmon.workloads.file import BUILT_IN
 
 Input = tuple[str, Path | int]  # its role, and its path or descriptor
 
@@ -46,7 +47,7 @@ def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan
     names = [("the source", name) for name in (*_source_names(settings.source), *map(str, source_files))]
     names += [("named in the source's options", value) for _, value in settings.source_options]
     names += [(f"the table {table}", name) for table, name in settings.table]
-    workload = [settings.workload] if settings.workload.lower().endswith(".toml") else []
+    workload = [] if settings.workload in BUILT_IN else [settings.workload]
     names += [("part of the workload", name) for name in (*workload, *getattr(plan, "files", ()))]
     inputs: list[Input] = [(role, Path(os.path.expanduser(name))) for role, name in names if name]  # noqa: PTH111
     if settings.source == "-":

@@ -11,7 +11,9 @@ from qmon.model.errors import BadInput
 from qmon.model.ring.buffers import Block
 from qmon.model.sink import ResultBlock
 from qmon.model.trace import Activity
+from qmon.results.file import Mark
 from qmon.results.hdf5 import H5File
+from qmon.results.hdf5_layout import EmptyFile
 from qmon.results.raw import BinFile, gaps_path
 
 DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
@@ -23,28 +25,30 @@ def result(record, count, complete_s, holed=()):
 
 
 def write_with_gaps(file):
-    file.write([result(2, 2, 2), result(4, 1, 3, holed=(4,))])
-    file.write([result(8, 1, 4)])
-    file.close(12)
+    file.write([result(2, 2, 2), result(4, 1, 3, holed=(4,))], [])
+    file.write([result(8, 1, 4)], [Mark("changed", 6, reason="gain=2")])
+    file.close(12, [Mark("unwritten", 9, 2)])
 
 
 def test_gaps_are_listed_beside_raw_results(tmp_path):
-    write_with_gaps(BinFile(path := tmp_path / "o.bin"))
+    write_with_gaps(BinFile(path := tmp_path / "o.bin", 4096))
     assert path.read_bytes() == DATA[[2, 3, 4, 8]].tobytes()
     assert gaps_path(path).read_text().splitlines() == [
         "# qmon gaps, version 1", "kind,first_record,records,byte_offset",
-        "lost,0,2,0", "holed,4,1,8192", "lost,5,3,12288", "lost,9,3,16384",
+        "lost,0,2,0", "holed,4,1,8192", "lost,5,3,12288", "changed,6,0,12288", "unwritten,9,2,16384",
+        "lost,9,3,16384",
     ]  # fmt: skip
 
 
 def test_hdf5_holds_numbers_times_and_gaps(run, tmp_path):
     setup = run(workload="copy", record_size=4096, records=1).history.setup
-    write_with_gaps(H5File(tmp_path / "o.h5", setup, 0))
+    write_with_gaps(H5File(tmp_path / "o.h5", EmptyFile(setup, 0, False, {})))
     with h5py.File(tmp_path / "o.h5") as file:
         np.testing.assert_array_equal(file["results"], DATA[[2, 3, 4, 8]])
         assert {name: file[name][:].tolist() for name in ("record", "time_s", "gaps", "holed")} == {
             "record": [2, 3, 4, 8], "time_s": [1, 2, 3, 4], "gaps": [[0, 2], [5, 3], [9, 3]], "holed": [4],
         }  # fmt: skip
+        assert (file["unwritten"][:].tolist(), file["changes"][:].tolist()) == ([[9, 2]], [(6, b"gain=2")])
         assert [file.attrs[name] for name in ("version", "produced")] == [1, 12]
         assert file.attrs["start_time"] == "1970-01-01T00:00:00+00:00"
 

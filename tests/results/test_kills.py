@@ -1,0 +1,145 @@
+"""A kill can come between any two writes, and within a write wherever a page of the file ends."""
+
+import io
+
+import h5py
+import numpy as np
+import pytest
+
+from qmon.model.ring.buffers import Block
+from qmon.model.sink import ResultBlock
+from qmon.results import hdf5_layout
+from qmon.results.disk import DiskFile, split
+from qmon.results.file import PAGE_BYTES, Mark
+from qmon.results.hdf5 import H5File
+from qmon.results.hdf5_layout import EmptyFile
+from qmon.results.raw import BinFile, gaps_path
+
+ROW_BYTES = 24
+
+
+def rows_for(records):
+    """Each result holds its record's number."""
+    return np.repeat(np.asarray(records, "<i8"), ROW_BYTES // 8).view(np.uint8).reshape(-1, ROW_BYTES)
+
+
+def batches(counts, seed=0):
+    """Lists of result blocks of those sizes, with gaps and holes among them."""
+    random, record = np.random.default_rng(seed), 0
+    for sizes in counts:
+        batch = []
+        for count in sizes:
+            record += int(random.integers(0, 3))
+            block = Block(record, count, record, record + count, holed=(record,) * (record % 7 == 0))
+            batch.append(ResultBlock(block, [rows_for(range(record, record + count))]))
+            record += count
+        yield batch
+
+
+@pytest.fixture
+def at_every_cut(monkeypatch):
+    """Makes every write stop where a page ends, and calls a check after each change to a file."""
+
+    def install(check):
+        write, resize = DiskFile._write_some, DiskFile.resize
+
+        def write_some(self, offset, buffers):
+            written = write(self, offset, split(buffers, PAGE_BYTES - offset % PAGE_BYTES)[0])
+            check()
+            return written
+
+        def resized(self, nbytes):
+            resize(self, nbytes)
+            check()
+
+        monkeypatch.setattr(DiskFile, "_write_some", write_some)
+        monkeypatch.setattr(DiskFile, "resize", resized)
+
+    return install
+
+
+def numbers_from_gaps(rows, gaps):
+    kept = np.ones(rows + sum(count for _, count in gaps), bool)
+    for first, count in gaps:
+        kept[first : first + count] = False
+    return np.flatnonzero(kept)[:rows].tolist()
+
+
+def read_hdf5(source):
+    """Each row with its number, once it is clear that the file agrees with itself."""
+    with h5py.File(source) as file:
+        results, records, gaps = file["results"][:], file["record"][:].tolist(), file["gaps"][:].tolist()
+        assert len(results) == len(records) == len(file["time_s"][:])
+        assert records == numbers_from_gaps(len(records), gaps)
+        assert set(file["holed"][:]) <= set(records)
+        if (produced := file.attrs["produced"]) != -1:
+            assert produced == len(records) + sum(count for _, count in gaps)
+    return results, records
+
+
+def read_raw(path, row_bytes):
+    data = np.fromfile(path, np.uint8)
+    results = data[: len(data) - len(data) % row_bytes].reshape(-1, row_bytes)
+    text = gaps_path(path).read_text() if gaps_path(path).exists() else ""
+    lines = [line for line in text.splitlines(keepends=True) if not line.startswith("#")][1:]
+    assert all(line.endswith("\n") for line in lines)
+    gaps = [tuple(map(int, line.split(",")[1:3])) for line in lines if line.startswith("lost,")]
+    return results, numbers_from_gaps(len(results), gaps)
+
+
+@pytest.fixture
+def setup(run):
+    return run(workload="copy", record_size=ROW_BYTES, records=1).history.setup
+
+
+def test_hdf5_is_whole_at_every_cut(setup, tmp_path, monkeypatch, at_every_cut):
+    monkeypatch.setattr(hdf5_layout, "_ARRAY_CHUNK_BYTES", 2 * ROW_BYTES)  # so that the index grows to three levels
+    path, seen = tmp_path / "o.h5", []
+
+    def check():
+        if path.exists():
+            results, records = read_hdf5(io.BytesIO(path.read_bytes()))
+            np.testing.assert_array_equal(results, rows_for(records))
+            seen.append(len(records))
+
+    at_every_cut(check)
+    file = H5File(path, EmptyFile(setup, 0, False, {}))
+    counts = [[1], [2, 1], [124], [1], [3, 130], [7900, 30], [1, 1]]
+    for batch in batches(counts):
+        file.write(batch, [Mark("changed", batch[0].block.record, reason="reloaded")])
+    file.close(9000, [Mark("unwritten", 8900, 2)])
+    assert sorted(set(seen)) == [0, *np.cumsum([sum(sizes) for sizes in counts])]
+    assert len(seen) > 250
+
+
+def test_the_library_can_go_on_writing_such_a_file(setup, tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5_layout, "_ARRAY_CHUNK_BYTES", ROW_BYTES)
+    file = H5File(path := tmp_path / "o.h5", EmptyFile(setup, 0, False, {}))
+    file.write([ResultBlock(Block(0, 4200, 0, 1), [rows_for(range(4200))])], [])
+    file.close(4200, [])
+    with h5py.File(path, "r+") as edited:
+        edited["results"].resize(9000, axis=0)
+        edited["results"][4200:] = rows_for(range(4200, 9000))
+        edited["results"].attrs["note"] = "mine"
+        edited.copy("record", "copied")
+        del edited["time_s"]
+    with h5py.File(path) as edited:
+        np.testing.assert_array_equal(edited["results"], rows_for(range(9000)))
+        assert (edited["results"].id.get_num_chunks(), len(edited["copied"][:])) == (9000, 4200)
+
+
+def test_raw_results_are_numbered_right_at_every_cut(tmp_path, at_every_cut):
+    file, seen = BinFile(path := tmp_path / "o.bin", ROW_BYTES), []
+
+    def check():
+        results, records = read_raw(path, ROW_BYTES)
+        np.testing.assert_array_equal(results, rows_for(records))
+        seen.append(len(records))
+
+    at_every_cut(check)
+    for batch in batches([[1, 2] * 40] * 16):
+        file.write(batch, [])
+    file.close(9000, [])
+    assert seen[-1] == 1920
+    assert gaps_path(path).stat().st_size > 3 * PAGE_BYTES
+    assert gaps_path(path).read_text().count("#") == 1
