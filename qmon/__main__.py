@@ -1,16 +1,25 @@
-"""The one entry point: the `qmon` command, or the helper process that it starts."""
+"""The one entry point: the `qmon` command, or a process that it starts."""
 
 import sys
 
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
-        from qmon.station.spawn import HELPER_FLAG
+        from qmon.station.spawn import HELPER_FLAG, STATION_FLAG
 
         if sys.argv[1:2] == [HELPER_FLAG]:
             from qmon.station import helper
 
             helper.main(int(sys.argv[2]))
+        if sys.argv[1:2] == [STATION_FLAG]:
+            from qmon.station import background
+
+            background.main(int(sys.argv[2]))
+            return
+        if sys.argv[1:2] == ["--trace-reader-process"]:
+            from qmon.station.views.large_trace import read_for_parent
+
+            read_for_parent(int(sys.argv[2]))
         from qmon.cli import app
 
         app.main()

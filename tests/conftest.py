@@ -18,6 +18,7 @@ from qmon.station.session import Session
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child processes would compile qmon anew
 os.environ["XDG_CONFIG_HOME"] = (_CONFIG := tempfile.TemporaryDirectory()).name  # not the user's own remembered layout
+os.environ["QMON_STATIONS"] = str(Path(_CONFIG.name, "stations"))  # nor the user's own stations
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

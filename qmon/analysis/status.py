@@ -13,8 +13,7 @@ from qmon.model.units import counted, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000
 _SILENT_NS = 1e9
-_SHORTFALL = 0.95
-_SHORTFALL_NEEDS_NS = 4e9
+_SHORTFALLS = ((0.95, 4e9), (0.8, 1.5e9))  # a share of the declared rate, and how long it takes to be sure of that
 HELD_WARNING = "A held instrument may lose data where qmon cannot see."
 
 
@@ -96,6 +95,10 @@ def status(history: History, acknowledged: Totals | None = None) -> Status:
     )  # fmt: skip
 
 
+def unanswered(last: Status, silent_s: float) -> Status:
+    return Status(State.NO_ANSWER, f"The engine has said nothing for {silent_s:.0f} s.", lost=last.lost)
+
+
 def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     totals, setup, finished = history.totals, history.setup, history.finished
     if finished and finished.error:
@@ -112,7 +115,7 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         return State.STOPPED, f"Ended: {finished.ended}." + (" No record was lost." if clean else "")
     if setup is None:
         return (
-            (State.WATCHING, "Another program's trace.") if history.observed else (State.STARTING, "Building kernels.")
+            (State.WATCHING, "Another program's trace.") if history.observed else (State.STARTING, _starting(history))
         )
     if setup.rate == MAX_RATE:
         return State.FLAT_OUT, "At this rate there is no deadline."
@@ -121,6 +124,11 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     if risk := _risk(history):
         return State.AT_RISK, risk
     return State.KEEPING_UP, ""
+
+
+def _starting(history: History) -> str:
+    """The engine may have said what it waits for."""
+    return history.log[-1].text if history.log and history.log[-1].kind == "notice" else "Building kernels."
 
 
 def describe_upstream(totals: Totals, since: Totals) -> str:
@@ -156,15 +164,16 @@ def _risk(history: History) -> str:
 
 def shortfall(history: History) -> str:
     """A sentence if a live source delivers less than its declared sample rate."""
-    setup, (since_ns, earlier), totals = history.setup, history.recent[0], history.totals
+    setup, totals = history.setup, history.totals
     if setup is None or setup.source.kind != "LIVE" or not setup.rate or not setup.source.sample_rate:
         return ""
+    since_ns, earlier = next((one for one in history.recent if one[1].ledger.produced), (history.now_ns, totals))
     length_ns = totals.produced_at_ns - max(since_ns, earlier.produced_at_ns)
-    if not earlier.ledger.produced or length_ns < _SHORTFALL_NEEDS_NS:
+    if not (least := max((share for share, needs_ns in _SHORTFALLS if length_ns >= needs_ns), default=0)):
         return ""
     records = totals.ledger.produced - earlier.ledger.produced
     share = records * 1e9 / (totals.produced_at_ns - earlier.produced_at_ns) / setup.rate
-    if share >= _SHORTFALL:
+    if share >= least:
         return ""
     measured, declared = (format_rate(one * setup.source.sample_rate) for one in (share, 1))
     return f"The source delivers {measured} samples/s, short of the declared {declared}."

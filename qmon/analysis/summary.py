@@ -7,11 +7,16 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
 from qmon.analysis.programs.figures import program_summary, program_words
 from qmon.analysis.status import HELD_WARNING, headroom
+from qmon.model.clock_time import format_moment, format_time, iso_time
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 Summary = dict[str, Any]
 _COUNTS = ("produced", "processed", "dropped", "overwritten", "aborted")
 _SHOWN_EPISODES = 5
+
+
+def _at(history: History, time_ns: int) -> str | None:
+    return None if history.wall_time_s is None else iso_time(history.wall_time_s + time_ns / 1e9)
 
 
 def summarise(history: History, assessment: Assessment) -> Summary:
@@ -23,6 +28,8 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         records["dropped"] = ledger.dropped
     if observed and ledger.processed:
         records["processed"] = ledger.processed
+    if own and ledger.in_flight:  # the run goes on, or went on after its recording ended
+        records["in_flight"] = ledger.in_flight
     per_s = (ledger.processed / duration_s if duration_s else 0.0) if own else None
     latency_ns = [totals.latency_ns.quantile(share) for share in (0.5, 0.99)] + [totals.latency_ns.maximum or None]
     return {
@@ -32,6 +39,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "device": setup.device.name if setup else observed and observed.device,
         "driver": setup and f"{setup.device.platform} {setup.device.driver}",
         "started": history.wall_time_s,
+        "started_at": _at(history, 0),
         "duration_s": duration_s,
         "ended": finished and finished.ended,
         "error": str(finished.error) if finished and finished.error else None,
@@ -54,6 +62,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "advice": [asdict(advice) for advice in assessment.advice],
         "episodes": [
             {
+                "at": _at(history, one.start_ns),
                 "start_s": one.start_ns / 1e9,
                 "end_s": one.end_ns / 1e9,
                 "records": one.records,
@@ -62,7 +71,11 @@ def summarise(history: History, assessment: Assessment) -> Summary:
             for one in history.episodes.all
         ],
         "notices": [entry.text for entry in history.log if entry.kind == "notice"],
-        "notes": [{"time_s": entry.time_ns / 1e9, "text": entry.text} for entry in history.log if entry.kind == "note"],
+        "notes": [
+            {"at": _at(history, entry.time_ns), "time_s": entry.time_ns / 1e9, "text": entry.text}
+            for entry in history.log
+            if entry.kind == "note"
+        ],
         "settings": setup and setup.settings.as_options(),
     } | (program_summary(observed.program) if observed else {})
 
@@ -76,19 +89,22 @@ def lost_anything(summary: Summary) -> bool:
 
 def in_words(summary: Summary) -> list[tuple[str, str]]:
     """Rows of a label and its text. What was not measured is left out."""
-    source, latency_s = summary["source"], summary["latency_s"]
+    source, latency_s, started_s = summary["source"], summary["latency_s"], summary["started"]
     counts = [
-        f"{count:,} {name}"
+        f"{count:,} {name.replace('_', ' ')}"
         for name, count in summary["records"].items()
         if count or (count == 0 and name in _COUNTS[:3])
     ]
     rows = [
         ("Source", source and f"{source['kind']} · {source['name']}"),
         ("Device", summary["device"] and summary["device"] + (f" ({summary['driver']})" if summary["driver"] else "")),
+        ("Time", started_s and f"{format_time(started_s)} to {format_time(started_s + summary['duration_s'])}"),
         (
             "Duration",
             format_ns(summary["duration_s"] * 1e9) + (f", ended: {summary['ended']}" if summary["ended"] else ""),
         ),
+        ("Error", summary["error"]),
+        *(("Damage", text) for text in summary.get("damage", ())),
         ("Records", ", ".join(counts)),
     ]
     if summary["lost_upstream"] is not None:
@@ -112,18 +128,23 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
     if summary["headroom"] is not None:
         rows.append(("Headroom", f"{summary['headroom']:.0%} of the deadline"))
     overlap = "" if summary["overlap"] is None else f", overlapping for {summary['overlap']:.0%} of the busy time"
-    rows.append(("Commands", f"{summary['commands']:,} on {counted(summary['queues_used'], 'queue')}{overlap}"))
+    if summary["commands"] is not None:
+        rows.append(("Commands", f"{summary['commands']:,} on {counted(summary['queues_used'], 'queue')}{overlap}"))
     if summary["held_s"]:
         rows.append(("Source held", f"{format_ns(summary['held_s'] * 1e9)}. {HELD_WARNING}"))
     if summary["padded_bytes"]:
-        rows.append(("Padding", f"The last record was padded with {format_bytes(summary['padded_bytes'])} of silence."))
+        padding = f"{format_bytes(summary['padded_bytes'])} of silence"
+        if summary["settings"]["loop"]:
+            rows.append(("Padding", f"The last record of each pass was padded, with {padding} in all."))
+        else:
+            rows.append(("Padding", f"The last record was padded with {padding}."))
     rows.append(("Bottleneck", summary["bottleneck"]))
-    for one in summary["episodes"][:_SHOWN_EPISODES]:
-        rows.append(
-            ("Overrun", f"At {one['start_s']:.3f} s, {counted(one['records'], 'record')} lost. {one['explanation']}")
-        )
+    largest = sorted(summary["episodes"], key=lambda one: -one["records"])[:_SHOWN_EPISODES]
+    for one in sorted(largest, key=lambda one: one["start_s"]):
+        lost = f"At {format_moment(started_s, one['start_s'])}, {counted(one['records'], 'record')} lost."
+        rows.append(("Overrun", f"{lost} {one['explanation']}"))
     if (more := len(summary["episodes"]) - _SHOWN_EPISODES) > 0:
-        rows.append(("Overrun", f"And {counted(more, 'more episode')}."))
+        rows.append(("Overrun", f"And {counted(more, 'more episode')}, none of them larger. --json lists all."))
     for rank, advice in enumerate(summary["advice"], 1):
         flags = " ".join(f"--{key} {value.replace(' ', '')}" for key, value in advice["options"].items())
         rows.append(
@@ -132,5 +153,5 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
                 f"{advice['action']}{f' ({flags})' if flags else ''}. {advice['evidence']} {advice['gain']}",
             )
         )
-    rows += (("Note", f"At {note['time_s']:.1f} s: {note['text']}") for note in summary["notes"])
+    rows += (("Note", f"At {format_moment(started_s, note['time_s'])}: {note['text']}") for note in summary["notes"])
     return [(label, text.strip()) for label, text in rows if text]

@@ -11,7 +11,7 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import summarise
 from qmon.cli.options import takes_settings
-from qmon.cli.output import print_json, say
+from qmon.cli.output import print_json, replace_closed_streams, say
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished
 
@@ -23,22 +23,30 @@ app = typer.Typer(
 _COMMANDS = {
     "gui": ("window", "gui"),
     "run": ("run", "run"),
+    "list": ("stations", "list_stations"),
+    "status": ("stations", "status"),
+    "set": ("stations", "set_options"),
+    "stop": ("stations", "stop"),
+    "attach": ("window", "attach"),
     "devices": ("run", "devices"),
     "doctor": ("doctor", "doctor"),
     "compare": ("compare", "compare"),
     "tune": ("tune", "tune"),
+    "watch": ("watch", "watch"),
     "open": ("window", "open_files"),
     "report": ("report", "report"),
     "export": ("export", "export"),
     "picture": ("window", "picture"),
+    "relay": ("stations", "relay"),
 }
+_HIDDEN = ("picture", "relay")
 
 
 def _register(wanted: str) -> None:
     for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name]
         command = getattr(import_module(f"qmon.cli.{module}"), function)
-        app.command(name, hidden=name == "picture")(takes_settings(command))
+        app.command(name, hidden=name in _HIDDEN)(takes_settings(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,7 +69,9 @@ def _failed(error: QmonError, arguments: list[str]) -> int:
     if "--json" in arguments:
         history = History()
         history.add(Finished("error", error))
-        print_json(summarise(history, Assessment()) if arguments[0] in ("run", "report") else {"error": str(error)})
+        print_json(
+            summarise(history, Assessment()) if arguments[0] in ("run", "gui", "report") else {"error": str(error)}
+        )
     return error.exit_status
 
 
@@ -69,6 +79,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
         arguments.insert(0, "gui")
+    replace_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -7,6 +7,7 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
+from qmon.cli.sharing import Share, check_device
 from qmon.experiments.doctor.doctor import Examination, run_doctor
 from qmon.experiments.doctor.report import to_html
 from qmon.model.settings import OPTIONS, Settings
@@ -32,11 +33,13 @@ def doctor(
         str | None, typer.Option("--html", metavar="FILE", help="Save a report with tables and timelines.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the report if it already exists.")] = False,
+    share: Share = False,
     as_json: Json = False,
 ) -> None:
     """Measure what the driver really does."""
     settings = (load_settings(config) if config else Settings()).with_options({"device": device} if device else {})
     report = None if html is None else claim(html, force or settings.force)
+    check_device(settings.device, share)
     with terminal_job() as job:
         examination = run_doctor(settings.device, job)
     if not as_json:

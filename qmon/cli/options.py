@@ -2,16 +2,16 @@
 
 import functools
 import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from qmon.cli.output import confirm
 from qmon.model.errors import BadInput
 from qmon.model.settings import FLAG, OPTIONS, Option, Settings
-from qmon.model.source import runs_code
+from qmon.station.permissions import code_in
 from qmon.storage.settings_file import load_settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -25,7 +25,7 @@ def _parameter(option: Option) -> inspect.Parameter:
     details = typer.Option(
         flag,
         help=" ".join(filter(None, words)),
-        metavar=kind.placeholder or None,
+        metavar=kind.placeholder or "",
         rich_help_panel=option.group,
         show_default=False,
     )
@@ -35,10 +35,11 @@ def _parameter(option: Option) -> inspect.Parameter:
     )
 
 
-def _confirm_code(config: Path | None, settings: Settings) -> None:
-    asks = f"{config} would run this on your computer: {settings.source!r} {settings.text('source_options')}".strip()
-    if not (sys.stdin and sys.stdin.isatty() and typer.confirm(f"{asks}\nRun it?", err=True)):
-        raise BadInput(f"{asks}. To allow that, give the same source with --source.")
+def _confirm_code(config: Path | None, settings: Settings, given: Container[str]) -> None:
+    for name, code in code_in(settings).items():
+        asks = f"{config} would run this on your computer: {code!r}"
+        if name not in given and not confirm(f"{asks}\nRun it?"):
+            raise BadInput(f"{asks}. To allow that, give the same {OPTIONS[name].key} with --{OPTIONS[name].key}.")
 
 
 def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,8 +53,7 @@ def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         values = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None and value != []}
         texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in values.items()}
         settings = (load_settings(config) if config else Settings()).with_options(texts)
-        if runs_code(settings.source) and "source" not in texts:
-            _confirm_code(config, settings)
+        _confirm_code(config, settings, texts)
         return command(settings=settings, **arguments, **({"given": set(texts)} if "given" in own else {}))
 
     config = typer.Option("--config", metavar="FILE", help="A TOML file with any of the options as keys. Flags win.")

@@ -1,6 +1,8 @@
 """Results go to standard output and everything else to standard error. Nothing is read as markup."""
 
+import errno
 import json
+import os
 import shutil
 import signal
 import sys
@@ -8,19 +10,66 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn, TextIO
 
+import typer
+
+from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.experiments.job import Job
+from qmon.model.errors import Failure, QmonError
+from qmon.station.spawn import HANG_UP
 
+LOST_DATA = 3
 _LOG_INTERVAL_S = 10
+_READER_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
+
+
+def replace_closed_streams() -> None:
+    """A stream that was closed at the start would have its number taken by the next file or pipe."""
+    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(number, True)
+    os.close(number)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: PTH123, SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
+
+
+def _write(stream: TextIO, text: str) -> None:
+    """No run ends because its terminal or its reader has gone."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout and error.errno not in _READER_GONE:
+            raise Failure(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def say(text: str) -> None:
-    print(f"\r\x1b[K{text}" if sys.stderr.isatty() else text, file=sys.stderr, flush=True)
+    _write(sys.stderr, f"\r\x1b[K{text}\n" if sys.stderr.isatty() else f"{text}\n")
+
+
+def confirm(question: str) -> bool:
+    """No, where there is no one to ask."""
+    return bool(sys.stdin and sys.stdin.isatty() and typer.confirm(question, err=True))
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+    _write(sys.stdout, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def print_summary(summary: Summary, as_json: bool) -> None:
+    if as_json:
+        print_json(summary)
+    elif summary["source"]:
+        print_rows(in_words(summary))
+
+
+def exit_after_run(summary: Summary, error: QmonError | None, recording_failure: str | None) -> NoReturn:
+    if error:
+        say(str(error))
+        raise typer.Exit(error.exit_status)
+    raise typer.Exit(Failure.exit_status if recording_failure else LOST_DATA if lost_anything(summary) else 0)
 
 
 def print_rows(rows: Iterable[tuple[str, str]]) -> None:
@@ -28,11 +77,10 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
     indent = max((len(label) for label, _ in rows), default=0) + 2
     for label, text in rows:
         width = max(indent + 40, shutil.get_terminal_size((110, 0)).columns)
-        print(
-            textwrap.fill(
-                text, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent, break_on_hyphens=False
-            )
+        words = textwrap.fill(
+            text, width, initial_indent=label.ljust(indent), subsequent_indent=" " * indent, break_on_hyphens=False
         )
+        _write(sys.stdout, f"{words}\n")
 
 
 class Progress:
@@ -46,18 +94,20 @@ class Progress:
         if time.monotonic() >= self._next_s:
             self._next_s = time.monotonic() + (0.2 if self._terminal else _LOG_INTERVAL_S)
             line = f"\r\x1b[K{text()[: shutil.get_terminal_size().columns - 1]}" if self._terminal else f"{text()}\n"
-            print(line, end="", file=sys.stderr, flush=True)
+            _write(sys.stderr, line)
 
     def clear(self) -> None:
         if self._terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            _write(sys.stderr, "\r\x1b[K")
 
 
 @contextmanager
-def interrupts() -> Iterator[list[int]]:
+def interrupts(hang_up: bool = False) -> Iterator[list[int]]:
     """Ctrl-C and a request to terminate are noted in this list, for the command to act on when it is ready."""
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hang_up and HANG_UP and signal.getsignal(HANG_UP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(HANG_UP)
     before = [signal.signal(number, lambda number, frame: received.append(number)) for number in numbers]
     try:
         yield received

@@ -1,23 +1,24 @@
 """`qmon run` and `qmon devices`."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
-
-import typer
 
 from qmon.analysis.history.history import History
 from qmon.analysis.status import status
-from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.cli.options import Json
-from qmon.cli.output import Progress, interrupts, print_json, print_rows, say
+from qmon.cli.output import Progress, exit_after_run, interrupts, print_json, print_rows, say
+from qmon.cli.output import print_summary as print_summary
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Notice
 from qmon.model.settings import Settings
 from qmon.model.units import format_byte_rate, format_bytes, format_ns, format_rate
 from qmon.station.engines import list_devices
-from qmon.station.session import Session
+from qmon.station.link import local
+from qmon.station.link.server import Server
+from qmon.station.spawn import HANG_UP
+from qmon.station.station import Station
 
-LOST_DATA = 3
+_LINGER_S = 2
 
 
 def _progress_line(history: History) -> str:
@@ -32,37 +33,43 @@ def _progress_line(history: History) -> str:
     return "  ".join([*parts, f"lost {now.lost or 0:,}", now.reason]).strip()
 
 
-def print_summary(summary: Summary, as_json: bool) -> None:
-    if as_json:
-        print_json(summary)
-    elif summary["source"]:
-        print_rows(in_words(summary))
+def _listener(settings: Settings, name: str) -> local.Listener | None:
+    """A run that was given no name goes ahead even where it cannot be a station."""
+    try:
+        return None if settings.engine == "thread" else local.Listener(name)
+    except Failure as error:
+        if settings.name:
+            raise
+        say(f"No window or command can reach this run. {error}")
+        return None
 
 
 def run(settings: Settings, as_json: Json = False) -> None:
-    """Run the pipeline with no window, and print a summary."""
+    """Run the pipeline with no window, and print a summary. Windows and commands can attach to it."""
     if settings.trigger != "off" and settings.trigger_folder is None:
         raise BadInput("With no window there is no view for a trigger to freeze. Add --trigger-folder FOLDER.")
-    progress = Progress()
-    with interrupts() as received, closing(Session(settings)) as session:
-        while session.running or session.saving:
-            for message in session.pump(0.1):
+    progress, name, interrupted = Progress(), local.check_name(settings.name or local.new_name()), False
+    with interrupts(hang_up=True) as received, ExitStack() as stack:
+        if listener := _listener(settings, name):
+            stack.callback(listener.close)
+        station = stack.enter_context(closing(Station(settings, name, single_run=True)))
+        server = stack.enter_context(closing(Server(station, listener)))
+        while not station.ended:
+            for message in server.step():
                 if isinstance(message, Notice):
                     say(message.text)
             if received:
+                cuts_short = interrupted and any(number != HANG_UP for number in received)  # a hang-up can come twice
+                interrupted = True
                 received.clear()
-                say("Cutting the run short." if session.stopping else "Draining. Press Ctrl-C again to cut that short.")
-                session.stop()
-            progress.show(lambda: _progress_line(session.history))
+                say("Cutting the run short." if cuts_short else "Draining. Press Ctrl-C again to cut that short.")
+                station.stop(drains=not cuts_short)
+            progress.show(lambda: f"{name}  {_progress_line(station.session.history)}")
+        server.linger(_LINGER_S)
     progress.clear()
-    summary, finished = session.summary(), session.history.finished
+    summary, finished = station.session.summary(), station.session.history.finished
     print_summary(summary, as_json)
-    if finished and finished.error:
-        say(str(finished.error))
-        raise typer.Exit(finished.error.exit_status)
-    if session.alarm:
-        raise typer.Exit(Failure.exit_status)
-    raise typer.Exit(LOST_DATA if lost_anything(summary) else 0)
+    exit_after_run(summary, finished.error if finished else None, station.session.alarm)
 
 
 def devices(as_json: Json = False) -> None:

@@ -1,27 +1,29 @@
-"""The commands that need Qt: `qmon gui`, `qmon open`, and the hidden one that draws pictures for the others."""
+"""The commands that need Qt: `qmon gui`, `attach` and `open`, and the hidden one that draws pictures for the others."""
 
 import os
 import sys
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from qmon.analysis.summary import lost_anything
 from qmon.cli.options import Json
-from qmon.cli.output import interrupts, print_json
-from qmon.cli.run import LOST_DATA
+from qmon.cli.output import exit_after_run, interrupts, print_json, say
+from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import ListDevices
 from qmon.model.settings import Settings, choice, parse_as
 from qmon.model.source import names_a_file
-from qmon.station.engines import start_engine
+from qmon.station.background import Launch
 from qmon.station.export.pictures import PICTURE_SUFFIXES
-from qmon.station.session import Session
+from qmon.station.link import local
+from qmon.station.link.client import Address
+from qmon.station.views.attached import StationView
 from qmon.station.views.opening import open_trace
+from qmon.station.views.run_view import RunView
 from qmon.storage.files import claim
 from qmon.storage.presets import find_preset
 
@@ -29,6 +31,7 @@ Screenshot = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Save the window as PNG, SVG or PDF when the run ends, and exit.")
 ]
 Theme = Annotated[str | None, typer.Option(metavar="NAME", help="dark or light. Default: the last one used.")]
+_FIRST_ANSWER_S = 15
 
 
 def _check_display(screenshot: Path | None) -> None:
@@ -79,22 +82,81 @@ def gui(
     if screenshot and not ends:
         raise BadInput("The screenshot is taken when the run ends, and this one would not. Add --duration.")
     _check_display(screenshot)
+    others = [] if screenshot else _running_stations()
+    # A plain start must not set a simulator loose on the device of a run that was left going.
+    starts = not others or bool(given or preset or settings != Settings())
     with interrupts() as received, ExitStack() as stack:
-        # The engine loads its driver and builds its kernels while this process loads Qt.
-        engine = stack.enter_context(closing(start_engine(settings.engine)))
-        engine.send(ListDevices())
-        session = stack.enter_context(closing(Session(settings, engine)))
+        # The station loads its driver and builds its kernels while this process loads Qt.
+        launch = stack.enter_context(closing(Launch(settings))) if starts else None
         app = _load_qt()
         window = app.make_window(settings, theme, remembers=not screenshot)
-        window.controller.watch(session)
-        app.run_window(window, lambda: bool(received), screenshot)
-    watched = window.controller.watched
+        stack.callback(window.controller.close)
+        if launch:
+            window.controller.show(_answering(StationView.start(settings, launch)))
+        if others:
+            window.controller.tick()
+            window.show_others(others, instead=not starts)
+        app.run_window(window, received, screenshot)
+    _finish(window.controller.last_station or window.controller.watched, as_json)
+
+
+def _running_stations() -> list[str]:
+    with suppress(Failure):  # starting a station says what is wrong with their folder
+        return local.names()
+    return []
+
+
+def _answering(station: StationView) -> StationView:
+    """Raises whatever keeps the station from answering, so that no window opens for that."""
+    end_s = time.monotonic() + _FIRST_ANSWER_S
+    while station.state is None and time.monotonic() < end_s:
+        station.pump(0.05)
+        if station.state is None and (error := station.link.error):
+            station.close()
+            raise error
+    return station
+
+
+def _finish(watched: RunView, as_json: bool) -> NoReturn:
     summary, finished = watched.summary(), watched.history.finished
-    if finished and finished.error:
-        raise finished.error
     if as_json:
         print_json(summary)
-    raise typer.Exit(LOST_DATA if isinstance(watched, Session) and lost_anything(summary) else 0)
+    if not isinstance(watched, StationView):
+        raise typer.Exit
+    failure = watched.state.alarm if watched.state else None
+    if failure:
+        say(failure)
+    if watched.running:
+        say(f"{watched.address} keeps running. See it with qmon attach {watched.address}, and end it with qmon stop.")
+    exit_after_run(summary, finished.error if finished else None, failure)
+
+
+def attach(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="From qmon list, or HOST:NAME through ssh.")],
+    view_only: Annotated[bool, typer.Option("--view-only", help="Start with the controls locked.")] = False,
+    screenshot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the window as PNG, SVG or PDF as it is now, and exit.")
+    ] = None,
+    theme: Theme = None,
+) -> None:
+    """Open a window on a running station, or the overview of several."""
+    theme, addresses = _theme(theme), list(dict.fromkeys(map(Address.parse, names)))
+    for address in addresses:
+        if not address.host:
+            local.connect(address.name).close()
+    _check_display(screenshot)
+    with interrupts() as received, ExitStack() as stack:
+        # It connects while this process loads Qt.
+        first = stack.enter_context(closing(StationView(addresses[0])))
+        app = _load_qt()
+        window = app.make_window(Settings(), theme, remembers=not screenshot)
+        stack.callback(window.controller.close)
+        window.view_only.setChecked(view_only)
+        window.controller.show(_answering(first) if len(addresses) == 1 else first)
+        if len(addresses) > 1:
+            window.overview().show_only(addresses)
+            window.show_page("Stations")
+        app.run_window(window, received, screenshot, waits_for_end=False)
 
 
 def open_files(
@@ -102,17 +164,20 @@ def open_files(
     second: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Another, to lay beside it.")] = None,
     screenshot: Screenshot = None,
     theme: Theme = None,
+    period: Period = None,
+    buffers: Buffers = None,
 ) -> None:
     """Show a recording or another program's trace, and follow it if it is still growing."""
     theme = _theme(theme)
-    with interrupts() as received, closing(open_trace(file)) as trace:
+    acquisition = parse_acquisition(period, buffers)
+    with interrupts() as received, closing(open_trace(file, acquisition, waits=bool(screenshot))) as trace:
         _check_display(screenshot)
         app = _load_qt()
         window = app.make_window(Settings(), theme, remembers=not screenshot)
         window.controller.watch(trace, file)
         if second:
             window.show_pair(file, second)
-        app.run_window(window, lambda: bool(received), screenshot)
+        app.run_window(window, received, screenshot)
 
 
 def picture(

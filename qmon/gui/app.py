@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import (
@@ -32,6 +31,7 @@ _NO_WINDOW = (
 )
 _CHORES_MS = 250
 _FULL_COLLECTION_CHORES = 1200
+_SETTLING_CHORES = 6
 _LARGEST_POINT_SIZE = 9
 
 
@@ -66,32 +66,42 @@ def make_window(settings: Settings, theme: str | None, remembers: bool) -> Windo
 def destroy(window: Window) -> None:
     """Left to the interpreter's exit, the plots' items are destroyed in an order that can crash it."""
     window.closes_unasked = True
+    window.controller.close()
     window.close()
     window.deleteLater()
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
-def run_window(window: Window, interrupted: Callable[[], bool], screenshot: Path | None) -> None:
-    """With `screenshot`, the window saves itself there when its run has ended, and closes. Raises if it cannot."""
+def run_window(window: Window, signals: list[int], screenshot: Path | None, waits_for_end: bool = True) -> None:
+    """With `screenshot`, the window saves itself there when its run has ended, and closes. Raises if it cannot.
+
+    A signal closes the window once the run that it started has drained, and a second one cuts that short.
+    """
     app, turns, errors = application(), 0, list[QmonError]()
 
+    def is_due() -> bool:
+        station = window.controller.station
+        return not (station and station.busy) if waits_for_end else turns >= _SETTLING_CHORES
+
     def chores() -> None:
-        nonlocal turns
+        nonlocal turns, screenshot
         turns += 1
         gc.collect(2 if turns % _FULL_COLLECTION_CHORES == 0 else 1)
-        if screenshot and (window.controller.session is None or interrupted()):
+        if screenshot and (signals or is_due()):
             try:
                 window.monitor.refresh(everything=True)
                 app.processEvents()
                 window.files.picture(whole_window=True).save(screenshot)
             except QmonError as error:
                 errors.append(error)
-        elif not interrupted():
+            screenshot = None
+        elif not signals:
             return
-        timer.stop()
+        del signals[:1]
         window.closes_unasked = True
-        app.closeAllWindows()
-        app.quit()
+        while dialog := app.activeModalWidget():
+            dialog.close()
+        window.close()
 
     # Collecting garbage on another thread would destroy Qt objects there.
     gc.disable()
@@ -100,7 +110,9 @@ def run_window(window: Window, interrupted: Callable[[], bool], screenshot: Path
     timer.timeout.connect(chores)
     timer.start()
     window.show()
+    window.closed.connect(app.quit)
     app.exec()
+    timer.stop()
     destroy(window)
     if errors:
         raise errors[0]

@@ -1,6 +1,6 @@
-"""What the window is watching, and the operator's intents turned into runs and changes."""
+"""What the window is watching, and the operator's intents turned into commands to a station."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,166 +9,286 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from qmon.analysis.advice.advice import Advice
 from qmon.analysis.history.history import History
-from qmon.analysis.status import State, Status, status
+from qmon.analysis.status import Status, status
+from qmon.gui.stations.visits import Visits
 from qmon.model.errors import QmonError
 from qmon.model.messages import (
     Changed,
     DeviceInfo,
-    Devices,
     Finished,
-    ListDevices,
     Message,
     Notice,
     Refused,
     RunEvent,
     RunRequest,
-    SettingsAccepted,
     Started,
     Totals,
 )
 from qmon.model.settings import LIVE_OPTIONS, Settings
-from qmon.model.units import counted
-from qmon.station.engines import Engine, start_engine
-from qmon.station.session import Session
+from qmon.station.link import protocol
+from qmon.station.link.client import Address
+from qmon.station.link.protocol import Answer, Command, StationState
+from qmon.station.permissions import fixed_options
 from qmon.station.trigger import TRIGGER_OPTIONS
+from qmon.station.views.attached import StationView
 from qmon.station.views.run_view import RunView
 from qmon.station.views.static import StaticView
 from qmon.workloads.file import with_valid_parameters
 
 _FRAME_MS = 15
-_SILENT_S = 1.5
 _OF_THE_RING = {"buffers", "batch", "memory"}
 
 
 class Controller(QObject):
+    """Every panel reads `watched`. `station` is the same view where it has controls, and None for a file."""
+
     replaced = Signal()  # another run or trace is being watched
     changed = Signal()  # the settings, the devices, or whether it runs
     updated = Signal()  # the history
+    revised = Signal()  # older parts of the history
     failed = Signal(str)
     noticed = Signal(str)
     heard = Signal(object)  # a RunEvent
+    left = Signal()  # the window may close now
 
-    def __init__(self, settings: Settings, ask: Callable[[str, str], bool]) -> None:
+    def __init__(
+        self, settings: Settings, ask: Callable[[str, str], bool], choose: Callable[[str, Sequence[str]], str | None]
+    ) -> None:
         super().__init__()
-        self.settings, self._ask = settings, ask
+        self.settings, self.ask = settings, ask
         self.watched: RunView = StaticView(History())
+        self.station: StationView | None = None
+        self.last_station: StationView | None = None  # it runs on while a file is shown
+        self.visits = Visits(choose)
+        self.may_control = True
         self.experimenting = False  # an experiment has the device, so no run may start
         self.path: Path | None = None  # of an opened trace
-        self.devices: tuple[DeviceInfo, ...] = ()
-        self.acknowledged = Totals()
         self.undo_steps: list[dict[str, object]] = []
-        self._engine: Engine | None = None
+        self._acknowledged = Totals()  # of a file
         self._after_stop: Callable[[], object] | None = None
-        self._vetting = self._stops_card = False
-        self._alarm: str | None = None
+        self._vetting: Settings | None = None
+        self._stops_card = False
+        self._unanswered = 0
+        # As the station stood at the last tick.
+        self._state: StationState | None = None
+        self._revision, self._stale = 0, ""
         self._timer = QTimer(self, interval=_FRAME_MS, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self.tick)
 
     @property
-    def session(self) -> Session | None:
-        """The live run, while it runs."""
-        return self.watched if isinstance(self.watched, Session) and self.watched.running else None
+    def session(self) -> StationView | None:
+        """The station, while it runs."""
+        return self.station if self.station and self.station.running else None
+
+    @property
+    def state(self) -> StationState | None:
+        return self.station.state if self.station else None
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.station and self.station.address.host)
+
+    @property
+    def devices(self) -> tuple[DeviceInfo, ...]:
+        return self.last_station.state.devices if self.last_station and self.last_station.state else ()
 
     def status(self) -> Status:
-        now = status(self.watched.history, self.acknowledged)
-        if self.session and self.session.silent_s > _SILENT_S:
-            return Status(
-                State.NO_ANSWER, f"The engine has said nothing for {self.session.silent_s:.0f} s.", lost=now.lost
-            )
-        return now
+        return self.station.status() if self.station else status(self.watched.history, self._acknowledged)
 
     def watch(self, watched: RunView, path: Path | None = None) -> None:
-        self.watched.close()
-        self.watched, self.path, self.acknowledged, self._alarm = watched, path, Totals(), None
-        self._vetting = self._stops_card = False
-        self.undo_steps.clear()
-        if isinstance(watched, Session):
-            self._engine = watched.engine
+        """A file. A station that was shown runs on."""
+        self._replace(watched, None, path)
+
+    def show(self, station: StationView) -> None:
+        if station is not self.station:
+            self.visits.add(station)
+            station.link.want(wanted="history")
+            self.last_station = station
+            self._replace(station, station, None)
+
+    def attach(self, address: Address) -> None:
+        self.show(self.visits.find(address))
+
+    def _replace(self, watched: RunView, station: StationView | None, path: Path | None) -> None:
+        if self.station:
+            self.station.link.want(wanted="state")
+        else:
+            self.watched.close()
+        self.watched, self.station, self.path = watched, station, path
+        self._state = self.state
+        self._cancel_restart()
         self._timer.start()
+        self._begin_run()
+
+    def _cancel_restart(self) -> None:
+        """An experiment that waits for the run to stop still goes ahead."""
+        self._vetting = None
+        if not self.experimenting:
+            self._after_stop = None
+
+    def _begin_run(self) -> None:
+        self._acknowledged, self._vetting, self._stops_card = Totals(), None, False
+        self.undo_steps.clear()
+        self._take_settings()
         self.replaced.emit()
+        history = self.watched.history
+        if self.station:  # what was said before this window came
+            notices = [entry.text for entry in history.log if entry.kind == "notice"]
+            self.noticed.emit("".join(notices[-1:]))
+            if problem := (history.finished and history.finished.error) or self._alarm:
+                self.failed.emit(str(problem))
         self.changed.emit()
 
-    def start(self) -> None:
-        if self.experimenting:
+    def _take_settings(self) -> None:
+        """Consent to replace files is this window's own."""
+        if (state := self.state) and not (self._unanswered or self._after_stop):
+            self.settings = replace(state.settings, force=self.settings.force)
+
+    @property
+    def _alarm(self) -> str:
+        return (self.state and self.state.alarm) or ""
+
+    def _allowed(self) -> bool:
+        if not self.may_control:
+            self.failed.emit("This window is set to view only. Clear Run → View only to control the station.")
+            self.changed.emit()
+        return self.may_control
+
+    def _command(self, command: Command, then: Callable[[Answer], object] | None = None) -> None:
+        if (station := self.station) is None or not self._allowed():
             return
-        settings = self.settings = self._with_valid_parameters()
-        taken = [Path(name).expanduser() for name in (settings.output, settings.record) if name]
-        if not settings.force and (taken := [path for path in taken if path.is_file() and path.stat().st_size]):
-            if not self._ask(f"Starting would replace {' and '.join(map(str, taken))}.", "Replace"):
+
+        def answered(answer: Answer) -> None:
+            self._unanswered -= 1
+            if answer.error:
+                self.failed.emit(str(answer.error))
+            elif answer.text:
+                self.noticed.emit(answer.text)
+            if station is self.station:
+                if then:
+                    then(answer)
+                if self.session:
+                    self._take_settings()
                 self.changed.emit()
-                return
-            settings = replace(settings, force=True)
-        self.watched.close()
-        left = self._left_behind()
-        if self._engine is None or not self._engine.alive or self._engine.kind != settings.engine:
-            self._close_engine()
-            self._engine = start_engine(settings.engine)
+
+        self._unanswered += 1
+        station.ask(command, answered)
+
+    def _back_to_the_run(self) -> bool:
+        """From a file, if there is a run to go back to."""
+        if self.station is None and self.last_station and self.last_station.running:
+            self.show(self.last_station)
+            return True
+        return False
+
+    def start(self, then: Callable[[], object] = lambda: None) -> None:
+        if self.experimenting or self._back_to_the_run() or not self._allowed():
+            return
+        settings = self._with_consent(self._with_valid_parameters())
+        station = self.last_station
+        if settings is None:
+            self.changed.emit()
+        elif station and station.state and not (station.ended or fixed_options(station.state.settings, settings)):
+            self.show(station)
+            self.settings = replace(settings, force=self.settings.force)
+            self._command(protocol.StartRun(settings))
+            then()
+        elif station and station.address.host:
+            self.failed.emit(f"This needs another station. Start one on {station.address.host}.")
+        elif station and not station.ended:  # it holds the name, and its engine holds the device
+            station.ask(protocol.EndStation(), lambda _: self._launch(settings, then))
+        else:
+            self._launch(settings, then)
+
+    def _with_consent(self, settings: Settings) -> Settings | None:
+        question = f"This closes {self.path and self.path.name}, and starts a new run on the source {settings.source}."
+        if self.path and not self.ask(question, "Start a new run"):
+            return None
+        folder = Path(self.state.folder if self.state else "")
+        taken = [folder / Path(name).expanduser() for name in (settings.output, settings.record) if name]
+        if (
+            settings.force
+            or self.remote
+            or not (taken := [one for one in taken if one.is_file() and one.stat().st_size])
+        ):
+            return settings
+        agreed = self.ask(f"Starting would replace {' and '.join(map(str, taken))}.", "Replace")
+        return replace(settings, force=True) if agreed else None
+
+    def _launch(self, settings: Settings, then: Callable[[], object]) -> None:
+        if self.visits.leaving:
+            return
         try:
-            if not self.devices:
-                self._engine.send(ListDevices())
-            self.watch(session := Session(settings, self._engine))
-            if left:
-                session.tell(Notice(left))
+            self.show(StationView.start(settings))
         except QmonError as error:
             self.failed.emit(str(error))
             self.changed.emit()
-
-    def _left_behind(self) -> str:
-        """What the operator must not miss when a new run takes the place of the last one."""
-        if not isinstance(last := self.watched, Session):
-            return ""
-        words = []
-        if last.history.totals.ledger.lost > self.acknowledged.ledger.lost:
-            words.append(f"The run before this one lost {counted(last.history.totals.ledger.lost, 'record')}.")
-        if last.recorded and not self.settings.record:
-            words.append(f"This run is not being recorded: {last.recorded} ended with the last one.")
-        return " ".join(words)
+        else:
+            then()
 
     def _with_valid_parameters(self) -> Settings:
         """The workload may have been edited since a slider was moved. What else is wrong with it, the engine says."""
         with suppress(QmonError):
-            return with_valid_parameters(self.settings)
+            return self.settings if self.remote else with_valid_parameters(self.settings)
         return self.settings
 
     def reload_workload(self) -> None:
         self.apply(self._with_valid_parameters(), reload=True)
 
     def stop(self) -> None:
-        if self.session:
-            self._after_stop = None
-            self.session.stop()
-            self.changed.emit()
+        if session := self.session:
+            self._cancel_restart()
+            self._command(protocol.StopRun(drains=not session.stopping))
+
+    def at_stake(self) -> str:
+        """What stopping the run would cost: empty for a simulator or replay that writes nothing."""
+        session, state = self.session, self.state
+        if session is None or state is None or session.stopping:
+            return ""
+        written = " and ".join(filter(None, (state.recording, state.settings.output)))
+        if state.live:
+            setup = session.history.setup
+            source = setup.source.name if setup else state.settings.source
+            return f"the live acquisition from {source}{f', which is being written to {written}' if written else ''}"
+        return f"the run that is being written to {written}" if written else ""
 
     def may_interrupt(self, what: str) -> bool:
         """Asks the operator if stopping the run would lose data or cut a file short."""
-        session = self.session
-        if session is None or session.stopping or (setup := session.history.setup) is None:
+        if not (stake := self.at_stake()):
             return True
-        written = " and ".join(str(name) for name in (session.recording, setup.settings.output) if name)
-        if setup.source.kind == "LIVE":
-            question = f"{what} stops the live acquisition from {setup.source.name}. What it sends meanwhile is lost."
-            return self._ask(question + (f" Writing to {written} ends." if written else ""), "Stop acquiring")
-        return not written or self._ask(f"{what} stops the run that is being written to {written}.", "Stop the run")
+        if self.state and self.state.live:
+            return self.ask(f"{what} stops {stake}. What it sends meanwhile is lost.", "Stop acquiring")
+        return self.ask(f"{what} stops {stake}.", "Stop the run")
 
     def stop_then(self, act: Callable[[], object]) -> None:
-        if (session := self.session) is None:
+        if self.station and self.station.busy:
+            self._after_stop = act
+            self._command(protocol.StopRun())
+        else:
             act()
-            return
-        self._after_stop = act
-        if not session.stopping:
-            session.stop()
-        self.changed.emit()
 
     def restart(self, settings: Settings, what: str) -> None:
         """A run that is going on is stopped only once the engine has found nothing wrong with the new settings."""
-        if self._vetting or self.may_interrupt(what):
+        self._back_to_the_run()
+        state = self.state if self.session else None
+        if self._allowed() and (self._vetting or (state and state.single_run) or self.may_interrupt(what)):
             self.settings = settings
-            if (session := self.session) and not session.stopping:
-                self._vetting, self._after_stop = True, self.start
-                session.vet(settings)
-            else:
+            replaceable = not (self.remote or (state and state.single_run))
+            if not self.session or (state and replaceable and fixed_options(state.settings, settings)):
+                self._vetting = None
                 self.stop_then(self.start)
+            else:
+                self._vetting = settings
+                self._command(protocol.VetRun(settings), lambda answer: self._vetted(settings, answer))
         self.changed.emit()
+
+    def _vetted(self, settings: Settings, answer: Answer) -> None:
+        if self._vetting is settings:
+            self._vetting = None
+            if answer.error is None:
+                self.stop_then(self.start)
+        elif self._vetting:  # later settings have taken their place
+            self.failed.emit(self._alarm)
 
     def edit(self, name: str, text: str) -> None:
         try:
@@ -177,36 +297,31 @@ class Controller(QObject):
             self.failed.emit(str(error))
             self.changed.emit()
             return
-        self.failed.emit(self._alarm or "")
+        self.failed.emit(self._alarm)
         self.apply(replace(settings, param=()) if settings.workload != self.settings.workload else settings)
 
     def apply(self, settings: Settings, reload: bool = False) -> None:
         """A running acquisition takes these up, or starts anew if it cannot."""
+        if not self._allowed():
+            return
         session, names = self.session, set(settings.differences(self.settings)) - {"force"}
-        if session and not session.stopping:
+        if session and not (session.stopping or self._after_stop):
             if self._vetting or names - LIVE_OPTIONS - set(TRIGGER_OPTIONS):
                 self.restart(settings, "This change")
                 return
-            if not self._may_stop_card(session, names):
-                self.changed.emit()
-                return
-            try:
-                if names.intersection(TRIGGER_OPTIONS):
-                    session.set_trigger(settings)
-                if reload or names & LIVE_OPTIONS:
-                    session.change(replace(settings, force=session.settings.force), reload)
-            except QmonError as error:
-                self.failed.emit(str(error))
+            if not self._may_stop_card(names):
                 settings = self.settings
+            elif names or reload:
+                self._command(protocol.SetOptions({name: getattr(settings, name) for name in names}, reload))
         self.settings = settings
         self.changed.emit()
 
-    def _may_stop_card(self, session: Session, names: set[str]) -> bool:
+    def _may_stop_card(self, names: set[str]) -> bool:
         """A card must be stopped to be given other buffers. One yes serves for the rest of the run."""
-        if self._stops_card or not (session.settings.source.startswith("py:") and names & _OF_THE_RING):
+        if self._stops_card or not (self.settings.source.startswith("py:") and names & _OF_THE_RING):
             return True
         question = "This change stops the card for a moment, and so does each later change of the ring. Data is lost."
-        self._stops_card = self._ask(question, "Change it")
+        self._stops_card = self.ask(question, "Change it")
         return self._stops_card
 
     def take_advice(self, advice: Advice) -> None:
@@ -217,75 +332,103 @@ class Controller(QObject):
             del self.undo_steps[-1:]
 
     def undo(self) -> None:
-        if self.undo_steps:
+        if self.undo_steps and self._allowed():
             self.apply(replace(self.settings, **self.undo_steps.pop()))  # type: ignore[arg-type]
 
     def send(self, request: RunRequest) -> None:
         if self.session:
-            self.session.send(request)
+            self._command(request)
+
+    def record(self, path: str | None, replaces: bool = False) -> None:
+        """None ends the recording. If no run is going on, one starts."""
+        command = protocol.Record(path, replaces)
+        self._back_to_the_run()
+        if self.session:
+            self._command(command)
+        elif path:
+            self.start(lambda: self._command(command))
 
     def acknowledge(self) -> None:
-        self.acknowledged = self.watched.history.totals
-        self.updated.emit()
+        if self.station and not self.station.ended:
+            self._command(protocol.Acknowledge())
+            return
+        self._acknowledged = self.watched.history.totals
+        if self.station:
+            self.station.acknowledged = self._acknowledged
+        self.changed.emit()
 
     def note(self, text: str) -> None:
+        if self.station and not self.station.ended:
+            self._command(protocol.AddNote(text))
+            return
         try:
             path = self.watched.note(text)
         except QmonError as error:
             self.failed.emit(str(error))
         else:
             self.noticed.emit(f"The note is kept in {path}." if path else "The note is in the log, but no recording.")
-        self.updated.emit()
+        self.revised.emit()
+
+    def set_view_only(self, view_only: bool) -> None:
+        self.may_control = not view_only
+        self.failed.emit(self._alarm)
+        self.changed.emit()
 
     def tick(self) -> None:
         watched = self.watched
+        for view in list(self.visits.views):
+            if view is not watched:
+                view.pump()
         messages = watched.pump()
+        if watched is not self.watched:  # an answer has led elsewhere
+            return
+        if self.station:
+            self._follow(self.station)
         for message in messages:
             self._hear(message)
-        if isinstance(watched, Session) and watched.alarm != self._alarm:
-            self._alarm = watched.alarm
-            self.failed.emit(watched.alarm or "")
-            self.changed.emit()
-        if messages or (self.session and self.session.silent_s > _SILENT_S):
+        if messages:
             self.updated.emit()
-        if isinstance(watched, Session) and not (watched.running or watched.saving):
-            self._timer.stop()
-        if watched.history.finished and (act := self._after_stop):
+        if self.visits.left:
+            self.left.emit()
+        elif (act := self._after_stop) and not (self.visits.leaving or (self.station and self.station.busy)):
             self._after_stop = None
             act()
 
+    def _follow(self, station: StationView) -> None:
+        before, state = self._state, station.state
+        if state and state is not before:
+            self._state = state
+            if before is None or (before.pid, before.run) != (state.pid, state.run):
+                self._begin_run()
+            else:
+                if before.settings != state.settings:
+                    self._take_settings()
+                if before.alarm != state.alarm:
+                    self.failed.emit(self._alarm)
+                self.changed.emit()
+        if self._stale != (stale := station.link.stale):
+            self._stale = stale
+            self.changed.emit()
+        if self._revision != station.revision:
+            self._revision = station.revision
+            self.revised.emit()
+
     def _hear(self, message: Message) -> None:
         match message:
-            case Devices(devices):
-                self.devices = devices
             case Notice(text):
                 self.noticed.emit(text)
-            case Refused(reason=reason) if self.path is None:
-                self.failed.emit(f"The change was refused, and the run goes on. {reason}")
             case Finished(error=error) if error is not None:
                 self.failed.emit(str(error))
             case RunEvent():
                 self.heard.emit(message)
             case Changed():
-                self.failed.emit(self._alarm or "")
-        if self._vetting and isinstance(message, SettingsAccepted | Refused) and message.settings == self.settings:
-            self._vetting = False
-            if self.session and not self.session.stopping:
-                self._after_stop = None
-                if isinstance(message, SettingsAccepted):
-                    self.stop_then(self.start)
-        if isinstance(message, Refused) and self.session and not (self.session.stopping or self._vetting):
-            self.settings = replace(self.session.settings, force=self.settings.force)
-        if isinstance(message, Devices | Started | Changed | Refused | Finished):
+                self.failed.emit(self._alarm)
+        if isinstance(message, Started | Changed | Refused | Finished):
             self.changed.emit()
-
-    def _close_engine(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
-        self._engine = None
 
     def close(self) -> None:
         self._timer.stop()
         self._after_stop = None
-        self.watched.close()
-        self._close_engine()
+        self.visits.close()
+        if self.station is None:
+            self.watched.close()

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject
-from PySide6.QtWidgets import QApplication, QFileDialog
+from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog
 
 from qmon.analysis.caption import caption
 from qmon.gui.background import Background
 from qmon.gui.dialogs.export import COPY, SAVE, ExportDialog
+from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.save import name_to_save
+from qmon.gui.dialogs.source import confirm_file
 from qmon.gui.export import Picture, timeline_picture, widget_picture
 from qmon.gui.widgets import ask
 from qmon.model.errors import QmonError
-from qmon.model.source import runs_code
+from qmon.station.permissions import code_in
 from qmon.station.views.opening import open_trace
 from qmon.station.views.static import StaticView
 from qmon.storage.settings_file import load_settings, save_settings
@@ -35,6 +37,15 @@ class FileActions(QObject):
         self.background = Background(self)
         self.background.failed.connect(self._controller.failed)
         self.background.succeeded.connect(lambda path: self._controller.noticed.emit(f"Saved {path}."))
+        drops = FileDrops(window)
+        drops.samples.connect(self.play)
+        drops.trace.connect(lambda path: self._guarded(lambda: self._open(path)))
+        drops.settings.connect(lambda path: self._guarded(lambda: self._load(path)))
+        drops.refused.connect(self._controller.failed)
+
+    def play(self, path: Path) -> None:
+        if settings := confirm_file(self._window, self._controller.settings, path):
+            self._controller.restart(settings, "A change of source")
 
     def _guarded(self, act: Callable[[], object]) -> None:
         try:
@@ -50,10 +61,8 @@ class FileActions(QObject):
 
     def _load(self, path: Path) -> None:
         settings = load_settings(path)
-        question = (
-            f"{path.name} would run this on your computer:\n\n{settings.source}\n{settings.text('source_options')}"
-        )
-        if not runs_code(settings.source) or ask(self._window, question, "Run it"):
+        code = "\n\n".join(code_in(settings).values())
+        if not code or ask(self._window, f"{path.name} would run this on your computer:\n\n{code}", "Run it"):
             self._controller.apply(settings)
             self._controller.noticed.emit(f"Loaded {path}.")
 
@@ -70,11 +79,10 @@ class FileActions(QObject):
             self._guarded(lambda: self._open(Path(name)))
 
     def _open(self, path: Path) -> None:
-        trace = open_trace(path)
-        if self._controller.may_interrupt("Opening a file"):
-            self._controller.stop_then(lambda: self._controller.watch(trace, path))
-        else:
-            trace.close()
+        session = self._controller.session
+        self._controller.watch(open_trace(path, waits=False), path)
+        if session:
+            self._controller.noticed.emit(f"{session.address} runs on meanwhile.")
 
     def open_two(self) -> None:
         first = QFileDialog.getOpenFileName(self._window, "Open the left one", "", _TRACES)[0]
@@ -85,14 +93,15 @@ class FileActions(QObject):
             self._guarded(lambda: self._window.show_pair(Path(first), Path(second)))
 
     def toggle_recording(self) -> None:
-        if (session := self._controller.session) and (path := session.recording):
-            session.stop_recording()
-            self._controller.noticed.emit(f"Saved {path}.")
+        controller = self._controller
+        if controller.state and controller.state.recording:
+            controller.record(None)
+        elif controller.remote:  # no file dialog can browse there
+            name, agreed = QInputDialog.getText(self._window, "Record into", "A new file on the station's computer:")
+            if agreed and name.strip():
+                controller.record(name.strip(), replaces=False)
         elif path := name_to_save(self._window, "Record into", "", {"Recording": "qmon"}):
-            if self._controller.session is None:
-                self._controller.start()
-            if running := self._controller.session:
-                self._guarded(lambda: running.start_recording(path, force=True))
+            controller.record(str(path), replaces=True)
         self._controller.changed.emit()
 
     def picture(self, whole_window: bool) -> Picture:

@@ -60,6 +60,8 @@ def build_menus(window: "Window") -> None:
     _add(menu, "Add a &note", "Ctrl+N", window.begin_note)
     _add(menu, "&Undo the last advice", "Ctrl+Z", controller.undo)
     menu.addSeparator()
+    window.view_only = _add(menu, "&View only", "", lambda: None, checked=False)
+    window.view_only.toggled.connect(controller.set_view_only)
     window.beep = _add(menu, "&Beep on overrun", "", lambda: None, checked=False)
     _add(menu, "&Trigger and recording options…", "", lambda: window.edit_options("Recording"))
     _add(menu, "All &options…", "Ctrl+,", window.edit_options)

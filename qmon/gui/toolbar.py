@@ -7,7 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
 
 from qmon.gui.controller import Controller
-from qmon.gui.dialogs.source import SourceDialog, pick_file, with_source
+from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_source
 from qmon.gui.fields import guard_wheel
 from qmon.gui.widgets import button, label, row, tip
 from qmon.model.source import names_a_file
@@ -19,6 +19,7 @@ PAGES = {
     "Doctor": "What the driver really does (Ctrl+2).",
     "Compare": "Whether one setting is really faster than another (Ctrl+3).",
     "Tune": "Find the settings that hold the rate (Ctrl+4).",
+    "Stations": "All your running stations, the worst first (Ctrl+5).",
 }
 _FILE, _OTHER = "Replay a file…", "Pipe, network, card or other…"
 
@@ -90,12 +91,16 @@ class Toolbar(QWidget):
     def refresh(self) -> None:
         controller = self._controller
         session, settings, setup = controller.session, controller.settings, controller.watched.history.setup
-        self.run.setText("Start" if session is None else "Cut short" if session.stopping else "Stop")
-        self.run.setEnabled(not controller.experimenting)
-        recording = session.recording if session else None
+        goes_back = controller.path and controller.last_station and controller.last_station.running
+        idle = "Back to the run" if goes_back else "New run…" if controller.path else "Start"
+        self.run.setText(idle if session is None else "Cut short" if session.stopping else "Stop")
+        self.run.setEnabled(controller.may_control and bool(session or not controller.experimenting))
+        recording = session.state.recording if session and session.state else None
         self.record.setText("● Recording" if recording else "Record…")
         self.record.setChecked(recording is not None)
-        self.record.setEnabled(not controller.experimenting)
+        self.record.setEnabled(self.run.isEnabled())
+        for control in (self.device, self.source, self.presets):
+            control.setEnabled(controller.may_control)
         in_use = (
             setup.device if setup and controller.path is None and setup.settings.device == settings.device else None
         )
@@ -126,7 +131,7 @@ class Toolbar(QWidget):
         if text == SIMULATOR.title:
             settings = with_source(present, "sim")
         elif text == _FILE:
-            settings = with_source(present, name) if (name := pick_file(self)) else present
+            settings = (confirm_file(self, present, name) if (name := pick_file(self)) else None) or present
         else:
             dialog = SourceDialog(self, present)
             settings = dialog.settings if dialog.exec() else present

@@ -1,7 +1,7 @@
 """Small parts that many panels use. Whatever text they are given stays text."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFont, QPainter, QPaintEvent, QPalette
@@ -141,11 +141,16 @@ def clear(layout: QLayout) -> None:
             widget.deleteLater()
 
 
-def ask(parent: QWidget, question: str, agree: str) -> bool:
+def choose(parent: QWidget, question: str, choices: Sequence[str]) -> str | None:
+    """None for Cancel."""
     box = QMessageBox(QMessageBox.Icon.Warning, "qmon", question, QMessageBox.StandardButton.Cancel, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    yes = box.addButton(agree, QMessageBox.ButtonRole.AcceptRole)
+    buttons = {choice: box.addButton(choice, QMessageBox.ButtonRole.AcceptRole) for choice in choices}
     box.setDefaultButton(QMessageBox.StandardButton.Cancel)
     box.exec()
     box.deleteLater()
-    return box.clickedButton() is yes
+    return next((choice for choice, one in buttons.items() if one is box.clickedButton()), None)
+
+
+def ask(parent: QWidget, question: str, agree: str) -> bool:
+    return choose(parent, question, [agree]) == agree

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from importlib import import_module
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QSettings, Qt
+from PySide6.QtCore import QByteArray, QSettings, Qt, Signal
 from PySide6.QtGui import QAction, QCloseEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QStackedWidget, QTabWidget
 
@@ -23,12 +23,13 @@ from qmon.gui.panels.advice import AdvicePanel
 from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.panels.tuning import TuningPanel
 from qmon.gui.side_by_side import SideBySide
+from qmon.gui.stations.overview import Overview
 from qmon.gui.theme import THEMES, apply_theme, load_theme
 from qmon.gui.toolbar import PAGES, Toolbar
 from qmon.gui.widgets import button, column, holding, label, scrolling, tip, yielding
 from qmon.model.files import RESOURCES
 from qmon.model.settings import Settings
-from qmon.station.session import Session
+from qmon.station.link.client import Address
 from qmon.station.views.opening import open_trace
 from qmon.storage.presets import Preset
 
@@ -39,7 +40,9 @@ _BEEP_S = 5
 
 
 class Window(QMainWindow):
+    closed = Signal()
     beep: QAction
+    view_only: QAction
 
     def __init__(self, settings: Settings, memory: QSettings | None = None, theme: str | None = None) -> None:
         """`memory` keeps the layout from one start to the next."""
@@ -50,12 +53,18 @@ class Window(QMainWindow):
         self.theme_name = theme or (remembered if remembered in THEMES else THEMES[0])
         self.theme = load_theme(self.theme_name)
         apply_theme(self.theme)
-        self.controller = Controller(settings, lambda question, agree: widgets.ask(self, question, agree))
+        self.controller = Controller(
+            settings,
+            lambda question, agree: widgets.ask(self, question, agree),
+            lambda question, choices: widgets.choose(self, question, choices),
+        )
         self.pages: dict[str, ExperimentPage] = {}
         self.pair: SideBySide | None = None
+        self._overview: Overview | None = None
         self.closes_unasked = False
         self._status_s = self._beep_s = 0.0
-        self._losses, self._triggered_ns = 0, None
+        self._losses = 0
+        self._triggered_ns: int | None = None
         self._lay_out()
         self.files = FileActions(self)
         build_menus(self)
@@ -92,6 +101,8 @@ class Window(QMainWindow):
         controller.replaced.connect(self._show_watched)
         controller.changed.connect(self._show_settings)
         controller.updated.connect(self._show_news)
+        controller.revised.connect(self._show_revised)
+        controller.left.connect(self.close)
         controller.failed.connect(self.notice.show_text)
         controller.noticed.connect(self._show_message)
         self.toolbar.toggled_run.connect(self.toggle_run)
@@ -112,23 +123,35 @@ class Window(QMainWindow):
 
     def _show_watched(self) -> None:
         controller = self.controller
-        self._losses, self._triggered_ns, self.files.note = 0, None, ""
+        self._losses, self.files.note = losses(controller.watched.history), ""
+        came_late = controller.station and not controller.station.launch
+        self._triggered_ns = controller.state.triggered_ns if controller.state and came_late else None
         self.notice.show_text("")
         self._show_message("")
         self.monitor.set_watched(controller.watched)
         self.controls.setVisible(controller.path is None)
-        self.sidebar.setVisible(controller.path is None or bool(controller.watched.assessment.advice))
+        self._show_sidebar()
         for panel in (self.monitor.signal, self.monitor.trends):  # another program's trace has nothing for these
             panel.setVisible(controller.watched.history.observed is None)
         if controller.path:
             self.toolbar.pages.setCurrentIndex(0)
             self._show_page(0)
 
+    def _show_sidebar(self) -> None:
+        """The advice on a file can come after it has opened."""
+        self.sidebar.setVisible(self.controller.path is None or bool(self.controller.watched.assessment.advice))
+
+    def _show_revised(self) -> None:
+        self._show_settings()
+        self.monitor.refresh(everything=True)
+
     def _show_settings(self) -> None:
         controller = self.controller
         self.toolbar.refresh()
         self.tuning.show_settings(controller.settings, None if controller.path else controller.watched.history.setup)
         self.experiments.show_settings(controller.settings)
+        for panel in (self.tuning, self.experiments, self.advice, self.monitor.events.note):
+            panel.setEnabled(controller.may_control)
         self._show_status()
         if controller.watched.history.finished:
             self.monitor.refresh(everything=True)
@@ -139,22 +162,24 @@ class Window(QMainWindow):
             self.monitor.refresh(everything=watched.history.finished is not None)
         if time.monotonic() - self._status_s > _STATUS_S or watched.history.finished:
             self._show_status()
-        if isinstance(watched, Session) and watched.triggered_ns != self._triggered_ns:
-            self._triggered_ns = watched.triggered_ns  # type: ignore[assignment]
-            if (
-                watched.triggered_ns is not None
-                and not watched.settings.trigger_folder
-                and self.monitor.panel.view.follows
-            ):
-                self.monitor.panel.jump(watched.triggered_ns)
+        if (state := self.controller.state) and state.triggered_ns != self._triggered_ns:
+            self._triggered_ns = state.triggered_ns
+            if state.triggered_ns is not None and not state.settings.trigger_folder and self.monitor.panel.view.follows:
+                self.monitor.panel.jump(state.triggered_ns)
                 self._show_message("The trigger has frozen the timeline. Space arms it again.")
 
     def _show_status(self) -> None:
         controller, self._status_s = self.controller, time.monotonic()
         status, history, path = controller.status(), controller.watched.history, controller.path
-        self.strip.show_status(status, history, self.theme, path)
+        name = str(controller.station.address) if controller.station else ""
+        shown_name = name if controller.may_control else f"{name} · view only"
+        self.strip.show_status(status, history, self.theme, path, shown_name)
+        if path:
+            self._show_sidebar()
         self.advice.refresh(controller.watched.assessment, path is None, bool(controller.undo_steps))
-        self.setWindowTitle(" – ".join(filter(None, [status.state, path.name if path else history.title, "qmon"])))
+        self.setWindowTitle(
+            " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
+        )
         if losses(history) > self._losses and controller.session and self._status_s - self._beep_s > _BEEP_S:
             self._beep_s = self._status_s
             QApplication.alert(self)
@@ -176,9 +201,33 @@ class Window(QMainWindow):
             self.stack.addWidget(self.pages[name])
         return self.pages[name]
 
+    def overview(self) -> Overview:
+        if self._overview is None:
+            self._overview = Overview(self.theme)
+            self._overview.picked.connect(self._visit)
+            self.stack.addWidget(self._overview)
+        return self._overview
+
+    def _visit(self, address: Address) -> None:
+        self.controller.attach(address)
+        self.show_page("Monitor")
+
+    def show_others(self, names: list[str], instead: bool) -> None:
+        """The stations that were running before this window opened."""
+        if instead:
+            self.show_page("Stations")
+            self._show_message("No run was started, since these are still going on. Start begins another.")
+        elif not self.notice.isVisibleTo(self):
+            self.notice.show_text(f"Also running on this computer: {', '.join(names)}. See Stations (Ctrl+5).")
+
+    def show_page(self, name: str) -> None:
+        self.toolbar.pages.setCurrentIndex(list(PAGES).index(name))
+
     def _show_page(self, index: int) -> None:
-        self.stack.setCurrentWidget(self.page(list(PAGES)[index]) if index > 0 else self.monitor_page)
-        self.strip.show()
+        name = list(PAGES)[index]
+        page = self.monitor_page if index <= 0 else self.overview() if name == "Stations" else self.page(name)
+        self.stack.setCurrentWidget(page)
+        self.strip.setVisible(name != "Stations")
         self.monitor.refresh(everything=index == 0)
 
     def show_pair(self, left: Path, right: Path) -> None:
@@ -206,7 +255,7 @@ class Window(QMainWindow):
             self.controller.start()
 
     def use_preset(self, preset: Preset) -> None:
-        self.toolbar.pages.setCurrentIndex(list(PAGES).index("Compare" if preset.a else "Monitor"))
+        self.show_page("Compare" if preset.a else "Monitor")
         if preset.a:
             self.page("Compare").run_preset(preset)  # type: ignore[attr-defined]
         else:
@@ -235,6 +284,8 @@ class Window(QMainWindow):
         self.notice.set_theme(self.theme)
         for page in self.pages.values():
             page.set_theme(self.theme)
+        if self._overview:
+            self._overview.theme = self.theme
         if self.pair:
             self.pair.set_theme(self.theme)
         self._show_status()
@@ -264,7 +315,12 @@ class Window(QMainWindow):
                 memory.setValue(name, value)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not (self.closes_unasked or self.controller.may_interrupt("Closing the window")):
+        visits = self.controller.visits
+        if not visits.left:
+            visits.leave(not self.closes_unasked, self.controller.may_control)
+        if not visits.left:
+            if visits.leaving:
+                self._show_message("The window closes once the run has drained. Close it again to cut that short.")
             event.ignore()
             return
         self._remember()
@@ -272,4 +328,7 @@ class Window(QMainWindow):
         for background in (self.files.background, *(page.background for page in self.pages.values())):
             background.close()
         self._close_pair()
+        if self._overview:
+            self._overview.close_links()
         self.controller.close()
+        self.closed.emit()

@@ -27,6 +27,7 @@ class Engine(ABC):
     """Messages wait in `inbox`. `tap` sees each one first, on a thread that painting does not hold up."""
 
     kind: str
+    pid: int | None = None  # of its own process
 
     def __init__(self) -> None:
         self.inbox = Mailbox()
@@ -74,6 +75,7 @@ class ProcessEngine(Engine):
         self._channel = Channel(ours)
         with theirs:
             self.process = _spawn(theirs.fileno())
+        self.pid = self.process.pid
         self._reason: str | None = None
         self._sending = Lock()
         self._reader = Thread(target=self._read, name="qmon reader", daemon=True)

@@ -1,7 +1,6 @@
 """A run's ledger, throughput, latency and headroom, served for Prometheus."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from qmon import __version__
+from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.status import headroom
 from qmon.model.errors import BadInput
 from qmon.model.messages import Changed, Finished, Message, Report, Setup, Started, Totals
@@ -37,7 +37,7 @@ class Metrics(Collector):
 
     def __init__(self, host: str, port: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._state = clock, _State()
-        self._recent: deque[tuple[int, Totals]] = deque([(0, Totals())], maxlen=_RECENT_S + 1)
+        self._recent = RecentTotals(_RECENT_S)
         registry = CollectorRegistry()
         registry.register(self)
         try:
@@ -60,8 +60,7 @@ class Metrics(Collector):
             totals = replace(message.totals, ledger=replace(message.totals.ledger))
             report = replace(message.without_detail(), totals=totals)
             self._state = replace(state, report=report, earlier=self._recent[0], heard_s=self._clock())
-            if report.time_ns - self._recent[-1][0] >= max(1e9, state.setup.period_ns if state.setup else 0):
-                self._recent.append((report.time_ns, totals))
+            self._recent.add(report, state.setup.period_ns if state.setup else 0)
 
     def collect(self) -> Iterator[Metric]:
         """What has not been measured is left out."""

@@ -11,9 +11,22 @@ from threading import Lock
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
+from qmon.analysis.status import shortfall
 from qmon.analysis.summary import Summary, summarise
 from qmon.model.errors import BadInput
-from qmon.model.messages import Change, Changed, Finished, Message, Note, Notice, Refused, RunRequest, Start, Stop
+from qmon.model.messages import (
+    Change,
+    Changed,
+    Finished,
+    Message,
+    Note,
+    Notice,
+    Refused,
+    Report,
+    RunRequest,
+    Start,
+    Stop,
+)
 from qmon.model.settings import Settings
 from qmon.station.engines import Engine, start_engine
 from qmon.station.recorder import Journal, Recorder, claim_for_run
@@ -47,6 +60,7 @@ class Session(RunView):
         self._taps: tuple[Callable[[Message], None], ...] = ()
         self._tapping = Lock()
         self._told: deque[Notice | Note] = deque()
+        self._fell_short = False
         self._journal = Journal()
         self._recorder: Recorder | None = None
         self.recorded: Path | None = None  # the recording that was closed because the run ended
@@ -91,12 +105,11 @@ class Session(RunView):
         self._told.append(message)
 
     def note(self, text: str) -> Path | None:
+        self.tell(note := Note(self.history.now_ns, text))
         if self.running or self._recorder:
-            self.tell(Note(self.history.now_ns, text))
             return self.recording
-        super().note(text)
         if self.recorded:
-            append_note(self.recorded, Note(self.history.now_ns, text))
+            append_note(self.recorded, note)
         return self.recorded
 
     def change(self, settings: Settings, reload: bool = False) -> None:
@@ -123,8 +136,8 @@ class Session(RunView):
 
     @property
     def saving(self) -> bool:
-        """Whether `pump` still has a capture to see through, or news of one. `close` would wait for that."""
-        return self._trigger.saving or bool(self._told)
+        """Whether `pump` still has a file to see through, or news of one. `close` would wait for that."""
+        return self._trigger.saving or bool(self._told) or bool(self._recorder and not self.running)
 
     @property
     def recording(self) -> Path | None:
@@ -166,6 +179,7 @@ class Session(RunView):
 
     def pump(self, timeout_s: float = 0) -> list[Message]:
         messages: list[Message] = []
+        ended_before = not self.running
         end_s = self._clock() + timeout_s + _PUMP_S
         while self.running and (not messages or self._clock() < end_s):
             if (message := self.engine.inbox.get(0 if messages else timeout_s)) is None:
@@ -177,11 +191,12 @@ class Session(RunView):
         self._watch(bool(messages))
         if not (self.running or messages):
             self._trigger.wait(timeout_s)
-        return messages + self._tend()
+        return messages + self._tend(ended_before)
 
-    def _tend(self) -> list[Message]:
+    def _tend(self, ended_before: bool = True) -> list[Message]:
+        """The recording stays open for one `pump` past the end, to take what the caller has to tell of that."""
         if recorder := self._recorder:
-            if recorder.error or not (self.running or self._trigger.saving):
+            if recorder.error or (ended_before and not self._trigger.saving):
                 self.stop_recording()
             else:
                 recorder.share_findings()
@@ -198,6 +213,11 @@ class Session(RunView):
             asked = message.settings if isinstance(message, Refused) else message.setup.settings
             if _with_trigger(asked, self.settings) == self.settings:
                 self.settings = _with_trigger(self.history.setup.settings, self.settings)
+        if isinstance(message, Report) and not self._fell_short:
+            was_held = message.totals.held_ns > self.history.recent[0][1].held_ns  # then the pace was qmon's
+            if not was_held and (text := shortfall(self.history)):
+                self._fell_short = True
+                self.tell(Notice(text))
         if isinstance(message, Finished):
             self.engine.tap = None
             if message.error is not None and message.error.exit_status == 1:  # its device may be in any state
@@ -227,6 +247,7 @@ class Session(RunView):
     def wait(self) -> None:
         while self.running:
             self.pump(0.1)
+        self._tend()
 
     @property
     def assessment(self) -> Assessment:

@@ -48,7 +48,7 @@ def test_a_settings_file_runs_no_command_unasked(qmon, tmp_path):
         ("--records 1", {"PYOPENCL_CTX": "nonesuch"}, 2, "PYOPENCL_CTX=nonesuch names no device"),
         ("--records 1", {"OCL_ICD_VENDORS": "/none.icd"}, 1, "No OpenCL driver"),
         ("--source absent.wav", {}, 2, "No such file"),
-        ("--source kept.wav", {}, 2, "not a WAV file"),
+        ("--source kept.wav", {}, 2, "WAV file"),
         ("--record-size 1GiB --buffers 1024", {}, 2, "Lower"),
         ("--record-size 100", {}, 2, "shorter than one FFT"),
         ("--output kept.wav", {}, 2, "already exists"),

@@ -31,9 +31,11 @@ def questions(monkeypatch):
 
     class Questions(list):
         agree = False
+        choice = None
 
     asked = Questions()
     monkeypatch.setattr(widgets, "ask", lambda parent, question, agree: asked.append(question) or asked.agree)
+    monkeypatch.setattr(widgets, "choose", lambda parent, question, choices: asked.append(question) or asked.choice)
     return asked
 
 

@@ -14,7 +14,8 @@ def test_the_doctor_takes_the_device_and_gives_it_back_when_cancelled(open_windo
     wait(lambda: page.background.busy)
     assert window.controller.session is None and not window.toolbar.run.isEnabled()
     page.cancel_button.click()
-    wait(lambda: page.verdict.text() == "Cancelled." and window.controller.session)
+    wait(lambda: page.verdict.text() == "Cancelled." and window.toolbar.run.isEnabled())
+    assert window.controller.state.run == 1 and window.controller.watched.history.totals.ledger.processed
     check = Check(
         "key",
         "Is <it> so?",

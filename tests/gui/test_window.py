@@ -2,6 +2,7 @@ import os
 import sys
 from contextlib import closing
 
+import psutil
 import pytest
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QImage
@@ -36,8 +37,7 @@ def log(window):
 def test_an_operator_sees_an_overrun_cures_it_and_acknowledges_it(open_window, qtbot, wait):
     window = open_window(buffers=1, rate=50)
     wait(lambda: window.strip.state.text() == "OVERRUN" and "OVERRUN" in "".join(log(window)))
-    slider = window.tuning.sliders["buffers"].slider
-    slider.setValue(slider.maximum())
+    type_into(qtbot, window.tuning.sliders["buffers"].entry.edit, "1024")
     wait(lambda: running(window).buffers == 1024 and "buffers 1 → 1024" in "".join(log(window)))
     assert "Deadline: 20.5 s" in window.tuning.consequences.text()
     assert window.strip.state.text() == "OVERRUN"
@@ -55,17 +55,17 @@ def test_an_operator_sees_an_overrun_cures_it_and_acknowledges_it(open_window, q
 
 def test_typed_values_and_refusals(open_window, qtbot, wait):
     window = open_window(workload="busy", kernel_time="100us")
-    boxes, first = {name: field.entry.edit for name, field in window.tuning.sliders.items()}, window.controller.watched
+    boxes = {name: field.entry.edit for name, field in window.tuning.sliders.items()}
     type_into(qtbot, boxes["kernel_time"], "0.2")
     wait(lambda: running(window).kernel_time == 0.0002)
     type_into(qtbot, boxes["queues"], "<b>")
     assert "cannot be '<b>'" in window.notice.words.toPlainText() and boxes["queues"].text() == "2"
     type_into(qtbot, boxes["batch"], "65536")
     wait(lambda: "refused" in window.notice.words.toPlainText())
-    assert boxes["batch"].text() == "1" and window.controller.session is first
+    assert boxes["batch"].text() == "1" and window.controller.state.run == 1
     type_into(qtbot, boxes["record_size"], "8k")
     wait(lambda: history(window).setup and history(window).setup.record_bytes == 8192)
-    assert window.controller.session is not first and running(window).kernel_time == 0.0002
+    assert window.controller.state.run == 2 and running(window).kernel_time == 0.0002
 
 
 def test_a_workloads_parameters_become_sliders_and_experiments_apply_live(open_window, wait):
@@ -89,7 +89,7 @@ def test_advice_is_applied_and_undone(open_window, wait):
 
 def test_a_dead_engine_is_reported_keeps_its_history_and_restarts(open_window, wait):
     window = open_window()
-    window.controller.session.engine.process.kill()
+    psutil.Process(window.controller.state.pid).children()[0].kill()
     wait(lambda: window.strip.state.text() == "FAILED")
     assert "The engine died" in window.notice.words.toPlainText()
     window.monitor.panel.timeline.grab()
@@ -170,10 +170,11 @@ def test_the_record_button_and_opening_what_it_wrote(open_window, wait, monkeypa
     )
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(tmp_path / "a.qmon"), ""))
     window.toolbar.record.click()
-    assert "Recording" in window.toolbar.record.text()
+    wait(lambda: "Recording" in window.toolbar.record.text())
     processed = history(window).totals.ledger.processed
     wait(lambda: history(window).totals.ledger.processed > processed + 20)
     window.toolbar.record.click()
+    wait(lambda: window.message.text().startswith("Saved"))
     for opened in (False, True):
         if opened:
             window.files.open()
@@ -196,6 +197,7 @@ def test_record_starts_a_run_and_the_next_run_says_what_it_left_behind(open_wind
     window.toolbar.record.click()
     wait(lambda: history(window).finished)
     window.controller.note("after the end")
+    wait(lambda: "after the end" in "".join(log(window)) and not window.controller.station.busy)
     with closing(open_trace(tmp_path / "a.qmon")) as recording:
         summary = recording.summary()
     assert (summary["records"]["produced"], summary["notes"][0]["text"]) == (20, "after the end")
@@ -209,10 +211,10 @@ def test_settings_that_could_not_start_leave_the_run_alone(open_window, wait, tm
     window = open_window()
     controller, first = window.controller, window.controller.watched
     (tmp_path / "bad.wav").write_text("junk")
-    for name, text, message in (("record_size", "1GiB", "Lower"), ("source", str(tmp_path / "bad.wav"), "not a WAV")):
+    for name, text, message in (("record_size", "1GiB", "Lower"), ("source", str(tmp_path / "bad.wav"), "WAV file")):
         controller.edit(name, text)
         wait(lambda message=message: message in window.notice.words.toPlainText())
-        assert controller.session is first and not first.stopping and controller.settings == running(window)
+        assert controller.state.run == 1 and not first.stopping and controller.settings == running(window)
     for size in ("1GiB", "2KiB"):
         controller.edit("record_size", size)
     wait(lambda: history(window).setup and history(window).setup.record_bytes == 2048)
@@ -243,9 +245,7 @@ def test_reloading_forgets_the_value_of_a_parameter_that_is_gone(open_window, wa
 def test_a_trigger_with_no_folder_freezes_the_view(open_window, wait):
     window = open_window(buffers=1, trigger="overrun")
     wait(lambda: not window.monitor.panel.view.follows)
-    assert (
-        window.monitor.panel.view.start_ns < window.controller.session.triggered_ns < window.monitor.panel.view.end_ns
-    )
+    assert window.monitor.panel.view.start_ns < window.controller.state.triggered_ns < window.monitor.panel.view.end_ns
 
 
 def test_the_layout_is_remembered(open_window, tmp_path):

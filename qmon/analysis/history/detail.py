@@ -32,6 +32,7 @@ class Slice:
     in_order: bool = True
     flat_out: bool = False  # the source is only ever waiting for a buffer
     drained: bool = False  # the trace already shows every record that a live source has sent
+    gathers: bool = False  # under an automatic batch, a chain could have started with its first record
     program: Program | None = None  # if this is another program's trace
 
 

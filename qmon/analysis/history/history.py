@@ -7,6 +7,7 @@ from typing import Literal
 from qmon.analysis.history.detail import MAX_ROWS, Detail, Slice
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.pressure import Pressure
+from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.history.signal import Signal
 from qmon.analysis.history.trends import Trends
 from qmon.model.messages import (
@@ -57,7 +58,7 @@ class History:
         self.busy_ns = self.overlapped_ns = 0  # with one command or more running, and with two or more
         self._overlap = Overlap()
         self.viewed: tuple[int, int] | None = None  # detail here is kept for longer
-        self.recent: deque[tuple[int, Totals]] = deque([(0, Totals())], maxlen=_RECENT_S + 1)  # a second or more apart
+        self.recent = RecentTotals(_RECENT_S)
         self._upstream: tuple[Entry, int, int] | None = None
 
     @property
@@ -107,6 +108,7 @@ class History:
         in_order = setup is None or setup.settings.layout != "out-of-order"
         piece = self.detail.slice(start_ns, end_ns, self.stages, in_order, setup is not None and setup.rate == MAX_RATE)
         drained = self.report.silent_ns > 0 and not self.totals.ledger.in_flight
+        piece = replace(piece, gathers=setup is not None and setup.chain_records > 0)
         return replace(piece, drained=drained, program=self.observed.program if self.observed else None)
 
     def add(self, message: Message) -> None:
@@ -122,8 +124,7 @@ class History:
             case Changed(time_ns, setup):
                 self.log.append(Entry(time_ns, "change", self._describe_change(setup)))
                 self.setups.append((time_ns, setup))
-                self.recent.clear()
-                self.recent.append((self.now_ns, self.totals))
+                self.recent.restart(self.report)
                 self.pressure = Pressure()
             case Refused(time_ns, _, reason):
                 self.log.append(Entry(time_ns, "refused", f"Change refused. {reason}"))
@@ -159,8 +160,7 @@ class History:
             self.signal.add(report.previews, self.setup)
         self._overlap.add(report.commands)
         self.busy_ns, self.overlapped_ns = self._overlap.busy_ns, self._overlap.overlapped_ns
-        if report.time_ns - self.recent[-1][0] >= max(1e9, self.period_ns):
-            self.recent.append((report.time_ns, report.totals))
+        self.recent.add(report, self.period_ns)
         if (report.totals.lost_upstream or 0) > (earlier.totals.lost_upstream or 0):
             self._log_upstream(earlier.totals.lost_upstream or 0)
         if self.detail.too_full:

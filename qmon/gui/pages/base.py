@@ -1,4 +1,4 @@
-"""What the doctor, compare and tune pages share: a Run button, progress, cancelling, and the device to themselves."""
+"""What the doctor, compare and tune pages share: a Run button, progress, cancelling, and asking for the device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from qmon.experiments.job import Job
+from qmon.experiments.sharing import neighbours, warning
 from qmon.experiments.trials import as_seen
 from qmon.gui.background import Background
 from qmon.gui.controller import Controller
@@ -19,7 +20,7 @@ class ExperimentPage(QWidget):
     def __init__(self, controller: Controller, theme: Theme, verb: str, purpose: str) -> None:
         super().__init__()
         self.controller, self.theme, self._purpose = controller, theme, purpose
-        self.run_button = button(verb, f"{purpose} A running acquisition stops meanwhile.", self.run)
+        self.run_button = button(verb, f"{purpose} A simulator or replay stops for it.", self.run)
         self.cancel_button = button("Cancel", "Stop without a result.", lambda: self.background.cancel())
         self.bar = QProgressBar(maximum=1000, textVisible=False)
         self.bar.setMaximumWidth(220)
@@ -31,7 +32,6 @@ class ExperimentPage(QWidget):
         self.background.succeeded.connect(self.show_result)
         self.background.failed.connect(self.verdict.setText)
         self.background.ended.connect(self._ended)
-        self._resumes = False
         self._show_busy(False)
 
     def prepare(self) -> Callable[[Job], Any]:
@@ -60,14 +60,34 @@ class ExperimentPage(QWidget):
             return
         if controller.experimenting:
             controller.noticed.emit("Doctor, Compare or Tune is using the device. Wait for it, or cancel it there.")
-        elif controller.may_interrupt("This measurement"):
-            self._resumes = controller.session is not None and not controller.session.stopping
+        elif controller.remote:
+            self.verdict.setText("This would measure this computer, not the station's. Run it there.")
+        elif self._may_share_device():
             controller.experimenting = True
             self._show_busy(True)
             self.verdict.setText(self._purpose)
             self.clear_result()
-            self.doing.setText("Stopping the run")
-            controller.stop_then(lambda: self.background.start(work))
+            if self._stops_run():
+                self.doing.setText("Stopping the run")
+                controller.stop_then(lambda: self.background.start(work))
+            else:
+                self.background.start(work)
+            controller.changed.emit()
+
+    def _stops_run(self) -> bool:
+        """Only this window's own simulator or replay, where nothing is lost by that. Its history stays on view."""
+        session = self.controller.session
+        return bool(session and session.launch and self.controller.may_control and not self.controller.at_stake())
+
+    def _may_share_device(self) -> bool:
+        controller = self.controller
+        own = controller.session.address.name if controller.session else None
+        others = [one for one in neighbours(controller.settings.device) if one.name != own]
+        words = [warning(others)] if others else []
+        if own and not self._stops_run():
+            stake = controller.at_stake() or f"the run of {own}"
+            words.insert(0, f"This measurement shares the device with {stake}, which goes on and may lose records.")
+        return not words or controller.ask("\n\n".join(words), "Share the device")
 
     def _show_busy(self, busy: bool) -> None:
         self.run_button.setEnabled(not busy)
@@ -82,6 +102,4 @@ class ExperimentPage(QWidget):
     def _ended(self) -> None:
         self.controller.experimenting = False
         self._show_busy(False)
-        if self._resumes:
-            self.controller.start()
         self.controller.changed.emit()

@@ -16,7 +16,8 @@ _UNKNOWN = "–"
 _STATES = (
     "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: a loss is near.\n"
     "OVERRUN: records found no free buffer.\nDATA LOST: data went missing before it reached qmon.\n"
-    "NO DATA: the sender is quiet.\nFULL SPEED: at rate max there is no deadline."
+    "NO DATA: the sender is quiet.\nFULL SPEED: at rate max there is no deadline.\n"
+    "STALE: the link to the station is broken, so what is shown is old."
 )
 _FIGURES = {
     "throughput": "Input that was processed in the last second.",
@@ -25,6 +26,17 @@ _FIGURES = {
     "p99 latency": "99% of recent records had their result taken within this time of being complete.",
     "records lost": "Records dropped, overwritten or aborted in the whole run.",
 }
+
+
+def state_colours(state: State, theme: Theme) -> tuple[str, str]:
+    """The fill and the text."""
+    if state in (State.OVERRUN, State.DATA_LOST, State.FAILED):
+        return theme.overrun, theme.on_colour
+    if state in (State.AT_RISK, State.NO_DATA, State.NO_ANSWER, State.STALE):
+        return theme.warning, theme.on_colour
+    if state in (State.KEEPING_UP, State.FLAT_OUT):
+        return theme.good, theme.on_colour
+    return theme.raised, theme.text
 
 
 class StatusStrip(QFrame):
@@ -66,23 +78,18 @@ class StatusStrip(QFrame):
         widget.setToolTip(tip(_FIGURES[name]))
         return widget
 
-    def show_status(self, status: Status, history: History, theme: Theme, opened: Path | None) -> None:
+    def show_status(self, status: Status, history: History, theme: Theme, opened: Path | None, name: str = "") -> None:
         state = status.state
         alarmed = state in (State.OVERRUN, State.DATA_LOST)
-        fill = (theme.raised, theme.text)
-        if alarmed or state == State.FAILED:
-            fill = (theme.overrun, theme.on_colour)
-        elif state in (State.AT_RISK, State.NO_DATA, State.NO_ANSWER):
-            fill = (theme.warning, theme.on_colour)
-        elif state in (State.KEEPING_UP, State.FLAT_OUT):
-            fill = (theme.good, theme.on_colour)
+        fill = state_colours(state, theme)
         if fill != self._fill:
             self._fill, palette = fill, QPalette()
             palette.setColor(QPalette.ColorRole.Window, QColor(fill[0]))
             palette.setColor(QPalette.ColorRole.WindowText, QColor(fill[1]))
             self.state.setPalette(palette)
         self.state.setText(state)
-        self.source.setText(f"Recording of {history.title}" if opened and history.setup else history.title)
+        title = f"Recording of {history.title}" if opened and history.setup else history.title
+        self.source.setText(" · ".join(filter(None, (title, name))))
         self.reason.setText(status.reason or _input(status, history))
         self.reason.setToolTip(tip(status.reason))
         self.acknowledge.setVisible(alarmed)

@@ -1,0 +1,137 @@
+"""The commands for running stations: `qmon list`, `status`, `set` and `stop`, and the far end of a link through ssh."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qmon.analysis.summary import in_words
+from qmon.cli.options import Json
+from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say
+from qmon.model.errors import BadInput, Failure
+from qmon.model.settings import OPTIONS, Settings, find_option
+from qmon.model.units import format_byte_rate, format_ns
+from qmon.station.link import protocol, ssh
+from qmon.station.link.client import Address, Caller
+from qmon.station.link.survey import Sighting, survey
+from qmon.workloads.file import BUILT_IN
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="From qmon list, or HOST:NAME through ssh.")]
+
+
+def _as_json(one: Sighting) -> dict[str, Any]:
+    state, glance = one.state, one.glance
+    return {
+        "name": one.name,
+        "state": one.status.state,
+        "reason": one.status.reason,
+        "pid": state and state.pid,
+        "source": glance and glance.title,
+        "device": glance and glance.device and glance.device.name,
+        "duration_s": glance and glance.duration_s,
+        "bytes_per_s": one.status.bytes_per_s,
+        "headroom": one.status.headroom,
+        "lost": one.status.lost,
+        "windows": state and state.windows,
+    }
+
+
+def _in_a_line(one: Sighting) -> str:
+    status, glance = one.status, one.glance
+    parts = [
+        status.state,
+        glance and glance.title,
+        glance and format_ns(glance.duration_s * 1e9),
+        status.bytes_per_s is not None and format_byte_rate(status.bytes_per_s),
+        status.headroom is not None and f"headroom {status.headroom:.0%}",
+        status.lost is not None and f"lost {status.lost:,}",
+        status.reason,
+    ]
+    return "  ".join(part for part in parts if part)
+
+
+def list_stations(as_json: Json = False) -> None:
+    """List your running stations."""
+    found = survey()
+    if as_json:
+        print_json({"stations": [_as_json(one) for one in found]})
+    elif found:
+        print_rows((one.name, _in_a_line(one)) for one in found)
+    else:
+        say("No station is running.")
+
+
+def status(name: Name, as_json: Json = False) -> None:
+    """Print a station's summary so far."""
+    with closing(Caller(Address.parse(name), "summary")) as station:
+        state, update = station.look()
+    assert update.summary and update.glance
+    now = update.glance.status
+    if as_json:
+        print_json({"name": state.name, "state": now.state, "reason": now.reason} | update.summary)
+    else:
+        rows = in_words(update.summary) if update.summary["source"] else []
+        print_rows([("State", f"{now.state}  {now.reason}".strip()), *rows])
+
+
+def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise BadInput(f"{text[:60]!r} sets nothing. Write KEY=VALUE, as in buffers=64.")
+        yield find_option(key).name, value
+
+
+def _from_here(settings: Settings, names: set[str]) -> Settings:
+    """A path counts from this folder, which need not be the station's."""
+    paths = {"trigger_folder"} | (set() if settings.workload in BUILT_IN else {"workload"})
+    values: dict[str, Any] = {
+        name: str(Path(value).expanduser().absolute()) for name in names & paths if (value := getattr(settings, name))
+    }
+    if "table" in names:
+        values["table"] = tuple((key, str(Path(path).expanduser().absolute())) for key, path in settings.table)
+    return replace(settings, **values)
+
+
+def set_options(
+    name: Name,
+    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Options of qmon run, as buffers=64.")],
+    as_json: Json = False,
+) -> None:
+    """Change a station's settings, and return once they are in force or refused."""
+    pairs, address = list(_pairs(changes)), Address.parse(name)
+    names = {key for key, _ in pairs}
+    with closing(Caller(address)) as station:
+        present = settings = station.look()[0].settings
+        for key, text in sorted(pairs, key=lambda pair: pair[0] != "workload"):
+            settings = settings.with_text(key, text)
+            if key == "workload" and settings.workload != present.workload:  # its parameters were the last one's
+                settings = replace(settings, param=())
+        if not address.host:
+            settings = _from_here(settings, names)
+        station.call(
+            protocol.SetOptions({key: getattr(settings, key) for key in names | {*settings.differences(present)}})
+        )
+        settings = station.look()[0].settings
+    if as_json:
+        print_json({"settings": settings.as_options()})
+    else:
+        print_rows((OPTIONS[key].key, settings.text(key)) for key in sorted(names))
+
+
+def stop(name: Name, as_json: Json = False) -> None:
+    """Drain and end a station, and print its last summary."""
+    with closing(Caller(Address.parse(name), "summary", patience_s=60)) as station:
+        station.look()
+        station.call(protocol.EndStation())
+        state, update = station.look()
+    assert update.summary
+    print_summary(update.summary, as_json)
+    exit_after_run(update.summary, update.summary["error"] and Failure(update.summary["error"]), state.alarm)
+
+
+def relay(name: str) -> None:
+    ssh.relay(name)

@@ -1,0 +1,127 @@
+"""`--on-alarm`: the operator's command, run once for each episode, on a thread of its own."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from threading import Thread
+
+import psutil
+
+from qmon.analysis.history.episodes import Episodes
+from qmon.analysis.history.history import History
+from qmon.analysis.status import describe_upstream, lost_packets, upstream_losses
+from qmon.model.messages import Notice, Totals
+from qmon.model.units import counted
+from qmon.station.spawn import describe_exit
+
+TIMEOUT_S = 60
+MAX_RUNNING = 8
+_FIRST_RECORD_NS = 10e9  # how long a source may take to send anything at all
+_MAX_VALUE = 4000
+
+
+def _kill_with_children(pid: int) -> None:
+    with suppress(psutil.Error):
+        shell = psutil.Process(pid)
+        for process in (*shell.children(recursive=True), shell):
+            with suppress(psutil.Error):
+                process.kill()
+
+
+class Alarms:
+    """The station calls `update` whenever the history may have changed. With no command, it does nothing."""
+
+    def __init__(
+        self,
+        command: str | None,
+        station: str,
+        history: History,
+        tell: Callable[[Notice], None],
+        timeout_s: float = TIMEOUT_S,
+    ) -> None:
+        self._command, self._station, self._history, self._tell = command, station, history, tell
+        self._timeout_s = timeout_s
+        self._overrun_ns = -1  # the start of the last episode that was told of
+        self._upstream: tuple[float, Totals] = (float("-inf"), Totals())  # when such losses last rose
+        self._silent = False
+        self._failures: set[str] = set()
+        self._threads: list[Thread] = []
+
+    @property
+    def busy(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
+    def update(self, recording_failure: str | None = None) -> None:
+        if self._command is None:
+            return
+        history = self._history
+        quiet_ns = Episodes.quiet_ns(history.period_ns)
+        for episode in history.episodes.all[-MAX_RUNNING:]:
+            if episode.start_ns > self._overrun_ns:
+                self._overrun_ns = episode.start_ns
+                self._raise("overrun", f"An overrun has begun, with {counted(episode.records, 'record')} lost so far.")
+        last_ns, before = self._upstream
+        if upstream_losses(history.totals) > upstream_losses(before):
+            self._upstream = history.now_ns, history.totals
+            if history.now_ns - last_ns > quiet_ns:
+                self._raise("upstream", describe_upstream(history.totals, before))
+        silent_ns = history.report.silent_ns
+        silent = silent_ns > max(quiet_ns, 0 if history.totals.ledger.produced else _FIRST_RECORD_NS)
+        if silent and not self._silent:
+            self._raise("silence", f"The sender has been quiet for {silent_ns / 1e9:.0f} s.")
+        self._silent = silent
+        for failure in filter(None, (recording_failure, history.finished and history.finished.error)):
+            if str(failure) not in self._failures:
+                self._failures.add(str(failure))
+                self._raise("failure", str(failure))
+
+    def _raise(self, event: str, message: str) -> None:
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        if len(self._threads) >= MAX_RUNNING and event != "failure":
+            self._tell(Notice(f"The alarm for {event} was skipped: {MAX_RUNNING} earlier commands still run."))
+            return
+        totals, packets = self._history.totals, lost_packets(self._history.totals)
+        details = {
+            "EVENT": event,
+            "MESSAGE": message,
+            "STATION": self._station,
+            "HOST": socket.gethostname(),
+            "TIME": datetime.fromtimestamp(time.time()).astimezone().isoformat(timespec="seconds"),
+            "PRODUCED": totals.ledger.produced,
+            "PROCESSED": totals.ledger.processed,
+            "LOST": totals.ledger.lost,
+            "LOST_UPSTREAM": "" if packets is None else packets,
+        }
+        variables = {f"QMON_{name}": str(value).replace("\0", " ")[:_MAX_VALUE] for name, value in details.items()}
+        self._threads.append(Thread(target=self._run, args=(event, variables), name="qmon alarm", daemon=True))
+        self._threads[-1].start()
+
+    def _run(self, event: str, variables: dict[str, str]) -> None:
+        """What it prints goes to standard error, and so stays out of the JSON. Ctrl-C does not reach it."""
+        try:
+            with subprocess.Popen(
+                self._command or "",
+                shell=True,
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                env=os.environ | variables,
+                start_new_session=True,
+            ) as process:
+                try:
+                    status = process.wait(self._timeout_s)
+                    trouble = f"ended with {describe_exit(status)}" if status else ""
+                except subprocess.TimeoutExpired:
+                    _kill_with_children(process.pid)
+                    trouble = f"was ended after {self._timeout_s:g} s"
+        except (OSError, ValueError) as error:
+            trouble = f"could not be started: {error}"
+        if trouble:
+            self._tell(Notice(f"The alarm command for {event} {trouble}."))
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.join()

@@ -1,0 +1,115 @@
+"""The station behind a window: a process of its own, which the window starts and may leave running."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from threading import Thread
+
+from qmon.model.crash_log import unexpected
+from qmon.model.errors import Failure, QmonError
+from qmon.model.settings import Settings
+from qmon.station.engines import start_engine
+from qmon.station.link import local
+from qmon.station.link.channel import Channel
+from qmon.station.link.local import LocalFrames
+from qmon.station.spawn import STATION_FLAG, describe_exit, inherited_pipe, spawn, take_signals
+
+_LINGER_S = 30
+_EXIT_S = 10
+
+
+def _log_path(name: str) -> Path:
+    return local.folder() / f"{name}.log"
+
+
+class Launch(LocalFrames):
+    """A new station, and the first connection to it. With `engine=thread` it lives in this process, and is unlisted."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.name = local.check_name(settings.name or local.new_name())
+        self._process: subprocess.Popen[bytes] | None = None
+        log = None if settings.engine == "thread" else _log_path(self.name)
+        ours, theirs = multiprocessing.Pipe()
+        super().__init__(ours)
+        if log is None:
+            arguments = (LocalFrames(theirs), settings, self.name, lambda: None)
+            self._life = Thread(target=_serve, args=arguments, name="qmon station", daemon=True)
+        else:
+            # It holds none of the terminal's streams, or a pipeline would wait for it after the window has closed.
+            keeps_input = sys.stdin is not None and (settings.source == "-" or not sys.stdin.isatty())
+            with theirs, log.open("ab") as output:
+                self._process = spawn(
+                    STATION_FLAG,
+                    theirs.fileno(),
+                    detached=True,
+                    stdin=None if keeps_input else subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                )
+            Channel(self).send((settings, self.name))
+            self._life = Thread(target=self._process.wait, name="qmon station", daemon=True)
+        self._life.start()
+
+    def why_broken(self) -> str:
+        self._life.join(1)
+        if not (self._process and self._process.returncode):
+            return super().why_broken()
+        log = _log_path(self.name)
+        said = f" What it printed is in {log}" if log.exists() and log.stat().st_size else ""
+        return f"The station died ({describe_exit(self._process.returncode)}).{said}"
+
+    def wait(self) -> None:
+        """For a station that is about to end."""
+        self._life.join(_EXIT_S)
+
+
+def _serve(launcher: LocalFrames, settings: Settings, name: str, next_signal: Callable[[], int | None]) -> None:
+    with ExitStack() as stack:
+        stack.callback(launcher.close)
+        engine = stack.enter_context(closing(start_engine(settings.engine)))  # it loads its driver meanwhile
+        from qmon.station.link.server import Server
+        from qmon.station.station import Station
+
+        try:
+            with ExitStack() as on_failure:
+                listener = (
+                    None if settings.engine == "thread" else on_failure.enter_context(closing(local.Listener(name)))
+                )
+                station = stack.enter_context(closing(Station(settings, name, single_run=False, engine=engine)))
+                on_failure.pop_all()
+        except QmonError as error:
+            with suppress(OSError):
+                Channel(launcher).send(error)
+            return
+        server = stack.enter_context(closing(Server(station, listener, launcher)))
+        signals = 0
+        while not station.ended:
+            server.step()
+            if number := next_signal():
+                station.end()
+                signals += number in (signal.SIGINT, signal.SIGTERM)
+                station.stop(drains=signals < 2)
+        server.linger(_LINGER_S)
+
+
+def main(handle: int) -> None:
+    received: list[int] = []
+    take_signals(received.append)
+    launcher = LocalFrames(inherited_pipe(handle))
+    try:
+        settings, name = Channel(launcher).receive()
+    except (EOFError, OSError):
+        sys.exit(Failure.exit_status)
+    try:
+        _serve(launcher, settings, name, lambda: received.pop() if received else None)
+    except Exception as error:
+        sys.exit(str(unexpected("The station", error)))
+    with suppress(OSError, QmonError):
+        if not (log := _log_path(name)).stat().st_size and name not in local.names():
+            log.unlink()

@@ -1,0 +1,1 @@
+"""What else the computer was doing while a run lost records."""

@@ -1,0 +1,117 @@
+"""Cheap readings of the machine. What a system does not offer is None."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from qmon.station.machine.nvidia import GpuReading, Nvidia
+
+_PRESSURE = Path("/proc/pressure")
+
+
+@dataclass(frozen=True, slots=True)
+class Busiest:
+    """The process, other than this run's own, that did the most of something."""
+
+    name: str
+    pid: int
+    per_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What happened between two moments of Unix time. A share is of that stretch."""
+
+    start_s: float
+    end_s: float
+    cores: int = 1
+    busy_share: float = 0.0  # of all cores
+    load: float | None = None
+    cpu: Busiest | None = None  # in cores
+    disk: Busiest | None = None  # in bytes read and written
+    core_wait_share: float | None = None  # of the engine's scheduling thread: ready to run, but with no core
+    swapped_per_s: float | None = None  # bytes
+    disk_wait_share: float | None = None  # in which some task waited for a disk
+    memory_wait_share: float | None = None
+    gpus: tuple[GpuReading, ...] = ()
+
+
+def _pressure_s(resource: str) -> float | None:
+    with suppress(OSError, ValueError):
+        return int((_PRESSURE / resource).read_text().partition("\n")[0].rpartition("=")[2]) / 1e6
+    return None
+
+
+def _core_wait_s(pid: int) -> float | None:
+    with suppress(OSError, ValueError, IndexError):
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    return None
+
+
+def _swapped_bytes() -> float | None:
+    with suppress(OSError, ValueError):
+        counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
+        return (int(counts.get("pswpin", 0)) + int(counts.get("pswpout", 0))) * os.sysconf("SC_PAGE_SIZE")
+    return None
+
+
+def _work_done(own: Iterable[int]) -> dict[tuple[int, str], tuple[float, float]]:
+    """Each process's seconds on a core and bytes to and from disks. Other users' bytes cannot be read."""
+    done: dict[tuple[int, str], tuple[float, float]] = {}
+    for pid in set(psutil.pids()).difference(own, [0]):  # 0 is Windows' idle time
+        with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
+            times, nbytes = process.cpu_times(), 0
+            with suppress(psutil.AccessDenied, AttributeError, RuntimeError, ValueError):
+                counts = process.io_counters()
+                nbytes = counts.read_bytes + counts.write_bytes
+            done[pid, process.name()] = (times.user + times.system, nbytes)
+    return done
+
+
+class Sampler:
+    """Each `sample` covers the time since the one before."""
+
+    def __init__(self, engine_pid: int, gpus: Nvidia | None = None) -> None:
+        self._engine_pid, self.gpus = engine_pid, gpus
+        self._time_s, self._counters, self._work = self._read()
+
+    def _read(self) -> tuple[float, list[float | None], dict[tuple[int, str], tuple[float, float]]]:
+        times = psutil.cpu_times()
+        idle_s = times.idle + getattr(times, "iowait", 0)
+        counters = [idle_s, _core_wait_s(self._engine_pid), _swapped_bytes(), _pressure_s("io"), _pressure_s("memory")]
+        return time.time(), counters, _work_done((os.getpid(), self._engine_pid))
+
+    def sample(self) -> Sample:
+        start_s, counters, work = self._time_s, self._counters, self._work
+        self._time_s, self._counters, self._work = self._read()
+        length_s, cores = max(self._time_s - start_s, 1e-3), psutil.cpu_count() or 1
+        idle, core_wait, swapped, disk_wait, memory_wait = (
+            None if before is None or now is None else max(0.0, now - before) / length_s
+            for before, now in zip(counters, self._counters, strict=True)
+        )
+
+        def busiest(column: int) -> Busiest | None:
+            """A process that is new has done all of its work in this stretch."""
+            rises = {key: done[column] - work.get(key, (0, 0))[column] for key, done in self._work.items()}
+            (pid, name), rise = max(rises.items(), key=lambda pair: pair[1], default=((0, ""), 0))
+            return Busiest(name, pid, rise / length_s) if rise > 0 else None
+
+        return Sample(
+            start_s=start_s,
+            end_s=self._time_s,
+            cores=cores,
+            busy_share=max(0.0, 1 - (idle or 0) / cores),
+            load=os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
+            cpu=busiest(0),
+            disk=busiest(1),
+            core_wait_share=core_wait,
+            swapped_per_s=swapped,
+            disk_wait_share=disk_wait,
+            memory_wait_share=memory_wait,
+            gpus=self.gpus.read() if self.gpus else (),
+        )

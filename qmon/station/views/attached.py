@@ -1,0 +1,125 @@
+"""A station's run as something to watch: a copy of its history, kept up to date through a link."""
+
+from collections.abc import Callable
+
+from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.history import History
+from qmon.analysis.status import State, Status, status, unanswered
+from qmon.analysis.summary import Summary, summarise
+from qmon.model.messages import Finished, Message, Totals
+from qmon.model.settings import Settings
+from qmon.station.background import Launch
+from qmon.station.link.backlog import add_excerpt, restore_history, within
+from qmon.station.link.client import Address, Line, Link
+from qmon.station.link.protocol import Answer, Command, Findings, Glance, Poll, StationState, Update, Wanted
+from qmon.station.views.run_view import RunView
+
+
+class StationView(RunView):
+    """`history` is another object after each new run, and after the view has fallen far behind."""
+
+    def __init__(self, address: Address, wanted: Wanted = "history", launch: Launch | None = None) -> None:
+        """A station that was launched for this view cannot come back. To any other, the link is made again."""
+        self.address, self.launch = address, launch
+        self.history, self.glance = History(), Glance(Status(State.STARTING, "Connecting."), "", None, 0, (), ())
+        self.revision = 0  # rises when the history changes other than by a message
+        self.acknowledged = Totals()
+        self._findings = Findings()
+        self._summary: Summary | None = None
+        self._news: list[Message] = []
+        self._fetched_ns = (0, 0)
+        connect: Callable[[], Line] = (lambda: launch) if launch else address.connect
+        poll = Poll(wanted, is_window=wanted == "history", is_remote=bool(address.host))
+        self.link = Link(connect, poll, reconnects=launch is None)
+
+    @classmethod
+    def start(cls, settings: Settings, launch: Launch | None = None) -> "StationView":
+        launch = launch or Launch(settings)
+        return cls(Address(launch.name), launch=launch)
+
+    @property
+    def state(self) -> StationState | None:
+        """None until the station has answered."""
+        return self.link.state
+
+    @property
+    def ended(self) -> bool:
+        """Whether the station is known to be no more."""
+        return self.link.gone or bool(self.state and self.state.ended)
+
+    @property
+    def running(self) -> bool:
+        """As far as is known. A station that has just been launched is."""
+        return not self.ended and (self.state.running if self.state else self.launch is not None)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it runs, or has yet to close the files of its run."""
+        return self.running or (not self.ended and bool(self.state and self.state.saving))
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self.state and self.state.stopping)
+
+    @property
+    def ends_with_this_window(self) -> bool:
+        return bool(self.state and self.state.windows <= 1 and not self.state.outlives_windows)
+
+    def ask(self, command: Command, then: Callable[[Answer], object] | None = None) -> None:
+        self.link.ask(command, then)
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        self.link.take(self._apply, timeout_s)
+        if self.link.gone and self.link.error and not (self.history.finished or (self.state and self.state.ended)):
+            self._apply(Update(messages=(Finished("error", self.link.error),)))
+        news, self._news = self._news, []
+        return news
+
+    def _apply(self, update: Update) -> None:
+        if update.state:
+            self.acknowledged = update.state.acknowledged
+        if update.backlog:
+            self.history, self._fetched_ns = restore_history(update.backlog), (0, 0)
+        for message in update.messages:
+            self.history.add(message)
+        self._news += update.messages
+        if update.excerpt:
+            add_excerpt(self.history, update.excerpt)
+            self._fetched_ns = update.excerpt.start_ns, min(update.excerpt.end_ns, self.history.now_ns)
+        if findings := update.findings:
+            self._findings = findings
+            for episode in self.history.episodes.all[-len(findings.explanations) :]:
+                episode.explanation = findings.explanations.get(episode.start_ns, episode.explanation)
+        self.glance = update.glance or self.glance
+        self._summary = update.summary or (None if self.running else self._summary)
+        self.revision += bool(update.backlog or update.excerpt or (update.findings and not self.running))
+
+    def need(self, start_ns: int, end_ns: int) -> None:
+        """The rows come with a later `pump`."""
+        starts, ends = within(self.history.detail.missing, int(start_ns), int(end_ns))
+        if len(starts) and not self._fetched_ns[0] <= starts[0] <= ends[-1] <= self._fetched_ns[1]:
+            # A margin spares each step of a pan its own request, and has the rows that began before the window.
+            margin_ns = max(int(ends[-1] - starts[0]) // 2, round(4 * self.history.period_ns))
+            self.link.want(detail_ns=(int(starts[0]) - margin_ns, int(ends[-1]) + margin_ns))
+
+    def status(self, known: Status | None = None) -> Status:
+        """From the history, unless the station's own is given. Whatever may be out of date is never shown as good."""
+        state = self.state
+        now = known or status(self.history, self.acknowledged)
+        if self.launch and self.link.gone:
+            return now
+        if (stale := self.link.stale) and not self.ended and (state or not self.launch):
+            return Status(State.STALE, stale + " Trying again." * (self.launch is None), lost=now.lost)
+        if state is None and self.launch is None:
+            return Status(State.STALE, f"Connecting to {self.address}.")
+        return unanswered(now, state.silent_s) if state and state.silent_s else now
+
+    @property
+    def assessment(self) -> Assessment:
+        return self._findings.current
+
+    def summary(self) -> Summary:
+        return self._summary or summarise(self.history, self._findings.overall)
+
+    def close(self) -> None:
+        self.link.close()
