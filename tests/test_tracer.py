@@ -157,3 +157,19 @@ def test_the_clock_follows_drift_and_keeps_the_order():
         ends_ns += mapped[:, 2:].ravel().tolist()
     assert np.abs(mapped - host_ns).max() < 60_000  # left alone, the drift would be 2 ms
     assert (np.diff(ends_ns) >= 0).all()
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_records_are_counted_and_timed_whether_or_not_the_program_numbers_them(queue, path, numbered):
+    with Tracer(path, period_s=1, buffers=600) as tracer:
+        for record in range(30):
+            for name in ("first", "second"):
+                tracer.add(upload(queue), name, record=record if numbered else NONE, nbytes=4096).wait()
+    summary = loaded(path).summary()
+    assert (summary["records"]["processed"], summary["cycle_commands"]) == (
+        pytest.approx(30, abs=4 * (not numbered)),
+        2,
+    )
+    assert summary["bytes_per_s"] == pytest.approx(8192 * summary["records_per_s"])
+    assert summary["latency_s"]["max"] > 0 and summary["headroom"] > 0.9
+    assert "both period_s" in Tracer(path, force=True, period_s=1).error

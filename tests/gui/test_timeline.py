@@ -1,12 +1,17 @@
+from dataclasses import replace
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
+from qmon.gui.export import timeline_picture
 from qmon.gui.theme import load_theme
 from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.panel import TimelinePanel
+from qmon.model.trace import SPAN, Activity
 from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 
@@ -164,3 +169,56 @@ def test_buffer_lanes_come_on_request(show):
     panel.buffers.click()
     pixels(panel)
     assert [lane.index for lane in panel.timeline.scene.lanes.values() if lane.kind == "buffer"] == [0, 1, 2, 3]
+
+
+def chained(buffers, count):
+    """The steady run, as if each of its records were a chain of that many."""
+    steady = Steady()
+    history = steady.run(2000)
+    history.setups[0] = 0, replace(steady.setup, ring_buffers=buffers, chain_records=buffers // 4)
+    for rows in (history.detail.fills.rows, history.detail.commands.rows):
+        rows["record"] *= count
+        rows["buffer"] = rows["record"] % buffers
+    history.detail.fills.rows["count"] = count
+    return history
+
+
+@pytest.mark.parametrize(("buffers", "count"), [(16, 4), (2048, 64), (1 << 20, 1 << 16)])
+def test_a_chain_shows_its_records_and_its_part_of_the_ring(show, buffers, count):
+    panel = show(chained(buffers, count))
+    panel.toggle_buffers()
+    bar = bar_of(panel, "busy")
+    scene, first = panel.timeline.scene, bar.record
+    assert bar.longer[-1] == f"busy ×{count:,}"
+    place = (
+        f"records {first:,} to {first + count - 1:,}, buffers {first % buffers:,} to {first % buffers + count - 1:,}"
+    )
+    assert place in describe(scene, bar.rect.center())
+    lanes = [lane for lane in scene.lanes.values() if lane.kind in ("ring", "buffer")]
+    held = [one.rect for one in scene.bars if one.record == first and one.colour == THEME.in_use]
+    if buffers == 16:
+        assert len(held) <= count and lanes[0].kind == "buffer"
+    else:
+        (lane,), (rect,) = lanes, held
+        assert (rect.top() - lane.top) / lane.height == pytest.approx(first % buffers / buffers, abs=0.08)
+    panel.show_all()
+    panel.timeline.grab()
+    (layer,) = panel.timeline.scene.layers[panel.timeline.scene.lanes[lanes[0].kind, 0]]
+    assert layer.shares.mean() == pytest.approx(1.45 * count / buffers, rel=0.02)
+
+
+def test_a_slow_runs_reports_do_not_hide_its_records(show):
+    history = Steady(period_ns=500_000_000).run(30)
+    spans = np.zeros(9000, SPAN)
+    spans["activity"], spans["start"] = Activity.REPORT, np.arange(9000) * 1_600_000
+    spans["end"] = spans["start"] + 1000
+    history.detail.spans.add(spans)
+    assert sum(bar.kind == "fill" for bar in show(history).timeline.scene.bars) >= 10
+
+
+def test_a_name_with_a_control_character_gives_a_valid_svg(show, tmp_path):
+    steady = Steady()
+    history = steady.run(100)
+    history.setups[0] = 0, replace(steady.setup, stages=tuple(replace(one, name="a\x1bb") for one in history.stages))
+    timeline_picture(show(history).timeline, []).save(path := tmp_path / "timeline.svg")
+    assert "a\ufffdb" in "".join(ElementTree.parse(path).getroot().itertext())

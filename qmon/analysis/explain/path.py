@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from qmon.analysis.explain.load import HOST_ACTIVITIES, host_track
-from qmon.analysis.explain.waits import Cause, Waits
+from qmon.analysis.explain.waits import Cause, Waits, first_complete_ns
 from qmon.analysis.history.detail import Slice
 from qmon.model.trace import NONE, Activity
 
 ACTIVITY_WORDS = {
     Activity.CALL: "in an enqueue call",
     Activity.TAKE: "collecting results",
-    Activity.READ: "reading the file",
+    Activity.READ: "waiting for the file to be read",
     Activity.ALLOCATE: "allocating memory",
     Activity.WORK: "doing host work",
-    Activity.OUTPUT: "waiting for the output file",
+    Activity.OUTPUT: "waiting for the output to give back a result block",
     Activity.STALL: "suspended or not scheduled",
     Activity.REPORT: "publishing the trace",
     Activity.GATE: "waiting for the record to arrive",
@@ -66,7 +66,9 @@ def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
     while (earlier := int(waits.dependency[path[0]])) not in (NONE, *path):
         path.insert(0, earlier)
     legs: list[Leg] = []
-    now_ns = int(fills["complete"][0] if len(fills) else waits.edges[mine, 0].min())
+    now_ns = int(
+        first_complete_ns(piece)[piece.fills["record"] == record][0] if len(fills) else waits.edges[mine, 0].min()
+    )
     taken_ns = int(fills["end"][0] if len(fills) else commands["end"][path[-1]])
 
     def extend(until_ns: int, text: str, command: int = NONE, cause: Cause | None = None) -> None:

@@ -175,19 +175,29 @@ def _is_unscheduled(piece: Slice) -> bool:
     return piece.program is not None and bool((piece.fills["buffer"] == NONE).all())
 
 
+def first_complete_ns(piece: Slice) -> Times:
+    """For each fill, when there was enough in it to start its chain."""
+    fills = piece.fills
+    if not piece.gathers or piece.flat_out:
+        return fills["complete"]
+    first_ns: Times = fills["start"] + (fills["complete"] - fills["start"]) // np.maximum(1, fills["count"])
+    return first_ns
+
+
 def _record_times(piece: Slice) -> tuple[Times, Times]:
     """For each fill: when the instrument could have had a record ready, and when this one was in a buffer."""
     fills, holds = piece.fills, Track.of(piece.spans[piece.spans["activity"] == Activity.HELD])
     if _is_unscheduled(piece):
         return np.full(len(fills), -NEVER), np.full(len(fills), -NEVER)
-    there_ns = np.maximum(fills["complete"], _at(fills["end"], _previous(fills["buffer"], fills["record"])))
+    complete_ns = first_complete_ns(piece)
+    there_ns = np.maximum(complete_ns, _at(fills["end"], _previous(fills["buffer"], fills["record"])))
     if piece.flat_out:
         return np.full(len(fills), -NEVER), there_ns
     before = _previous(np.zeros(len(fills)), fills["record"])
     skipped = (before != NONE) & (fills["record"] > _at(fills["record"] + fills["count"], before))
     held = holds.covered(fills["start"] - _HOLD_SLACK_NS, fills["start"]) > 0
-    sooner_ns = np.minimum(fills["complete"], _at(fills["complete"], before) + fills["complete"] - fills["start"])
-    return np.where(skipped | held, sooner_ns, fills["complete"]), there_ns
+    sooner_ns = np.minimum(complete_ns, _at(fills["complete"], before) + complete_ns - fills["start"])
+    return np.where(skipped | held, sooner_ns, complete_ns), there_ns
 
 
 def _idle(piece: Slice, busy: Track, host: _Host, marks: Times, known: NDArray[np.bool_]) -> Rows:
@@ -198,7 +208,7 @@ def _idle(piece: Slice, busy: Track, host: _Host, marks: Times, known: NDArray[n
     ender = np.append(np.searchsorted(piece.commands["start"], busy.starts), NONE)
     # No command ends the last stretch, but the next record takes at least as long to write as the last one did.
     unpaced = piece.flat_out or not len(fills) or _is_unscheduled(piece)
-    next_ns = -NEVER if unpaced else 2 * fills["complete"][-1] - fills["start"][-1]
+    next_ns = -NEVER if unpaced else fills["complete"][-1] + first_complete_ns(piece)[-1] - fills["start"][-1]
     next_ns = NEVER if piece.drained else next_ns
     no_record, no_buffer, ready, _, late, _ = np.vstack([marks, np.full(6, next_ns)])[ender].T
     late = np.where(ender == NONE, NEVER, late)
@@ -240,7 +250,7 @@ def explain(piece: Slice) -> Waits:
 
     marks = np.stack([could_ns, there_ns, ready_ns, crowded_ns, late_ns, start_ns], axis=1)
     marks = np.minimum(np.maximum.accumulate(marks, axis=1), start_ns[:, None])
-    first_ns = np.minimum(start_ns, np.where(fill != NONE, _at(piece.fills["complete"], fill), NEVER))
+    first_ns = np.minimum(start_ns, np.where(fill != NONE, _at(first_complete_ns(piece), fill), NEVER))
     first_ns = np.minimum(first_ns, np.where(call_ns != -NEVER, call_ns, NEVER))
     edges = np.column_stack([first_ns, np.maximum(marks, first_ns[:, None])])
     by_host = np.where(known, host.cause(edges[:, 2], edges[:, 3], Cause.NOT_ENQUEUED), Cause.UNEXPLAINED)

@@ -10,6 +10,7 @@ from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.history import History
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.view import View
+from qmon.gui.timeline.words import numbered, printable
 from qmon.model.trace import NONE
 from qmon.model.units import format_ns
 
@@ -20,7 +21,7 @@ def _table(title: str, rows: list[tuple[str, str, str]]) -> str:
     """Rows of a colour, a figure and words."""
     cells = "".join(
         f"<tr><td style='color:{colour}'>■&nbsp;</td><td align=right style='white-space:pre'>{figure}&nbsp;</td>"
-        f"<td>{html.escape(words)}</td></tr>"
+        f"<td>{html.escape(printable(words))}</td></tr>"
         for colour, figure, words in rows
     )
     return f"<b>{html.escape(title)}</b><table cellspacing=0>{cells}</table>"
@@ -60,13 +61,12 @@ def _path(history: History, view: View, theme: Theme) -> str:
         return ""
     piece = history.slice(int(fills["start"][0]), int(fills["end"][0]))
     colours, legs = theme.stage_colours(history.stages), critical_path(piece, explain(piece), view.record)
-    rows = []
+    rows, records = [], numbered("record", view.record, fills["count"][0])
     for leg in legs:
         ran = theme.faint if leg.command == NONE else colours[piece.commands["stage"][leg.command]]
         rows.append((ran if leg.cause is None else theme.cause(leg.cause), format_ns(leg.length_ns), leg.text))
     return (
-        _table(f"Critical path of record {view.record:,}: {format_ns(sum(leg.length_ns for leg in legs))}", rows)
-        + "<br>"
+        _table(f"Critical path of {records}: {format_ns(sum(leg.length_ns for leg in legs))}", rows) + "<br>"
         if legs
         else ""
     )

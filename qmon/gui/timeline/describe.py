@@ -9,6 +9,8 @@ from qmon.analysis.caption import time_of_day
 from qmon.analysis.explain.path import ACTIVITY_WORDS, with_host
 from qmon.analysis.explain.waits import Cause
 from qmon.gui.timeline.scene import Bar, Scene
+from qmon.gui.timeline.words import activity_label, numbered
+from qmon.model.program.info import StageTraits
 from qmon.model.trace import CARD_STOPPED, NONE, Activity, Outcome
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns
 
@@ -17,13 +19,14 @@ _LANES = {
     "queue": "The commands of one queue, by the device's own stamps.",
     "idle": "When no command was running on the device, coloured by the cause.",
     "host": "What the thread that feeds the device was doing.",
-    "buffer": "One buffer of the ring: being written, and then in use until its result is taken.",
+    "buffer": "One buffer of the ring: being written, and then in use until its result is collected.",
+    "ring": "The ring, from its first buffer at the top to its last. Zoomed out, the share of it that is in use.",
 }
 _MEANINGS = {
     "writing": "the instrument is writing a record",
     "in use": "a complete record is in the buffer",
     "idle": "no command is running",
-    **{activity.name.lower(): words for activity, words in ACTIVITY_WORDS.items()},
+    **{activity_label(activity): words for activity, words in ACTIVITY_WORDS.items()},
     **{f"idle: {cause.label}": cause.sentence for cause in Cause},
 }
 
@@ -50,33 +53,50 @@ def describe(scene: Scene, point: QPointF) -> str:
     elif layers := scene.layers.get(lane):
         shares = ", ".join(f"{layer.name} {layer.shares[pixel]:.1%}" for layer in layers if layer.shares[pixel])
         width = format_ns(int(np.diff(scene.edges_ns)[pixel]))
-        lines.append(f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands.")
+        lines.append(
+            f"{' '.join(lane.label.split())}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands."
+        )
     return "\n".join(lines)
 
 
 def _records(row: Any) -> str:
-    first, count = int(row["record"]), int(row["count"])
-    return f"Record {first:,}" if count == 1 else f"Records {first:,} to {first + count - 1:,}"
+    return numbered("Record", row["record"], row["count"])
+
+
+def _traits(traits: StageTraits) -> list[str]:
+    groups = f" in {counted(traits.work_groups, 'group')}" if traits.work_groups > 0 else ""
+    lines = [counted(traits.work_items, "work item") + groups] if traits.work_items > 0 else []
+    return lines + ["A blocking call"] * bool(traits.blocking) + ["Pageable memory"] * bool(traits.pageable)
 
 
 def _command(scene: Scene, bar: Bar) -> str:
     row, history = bar.row, scene.history
     length_ns, nbytes = int(row["end"] - row["start"]), int(row["bytes"])
-    place = [history.queue_name(row["queue"])] + [
-        f"{name} {row[name]:,}" for name in ("record", "buffer") if row[name] != NONE
-    ]
+    count, setup = scene.records_of(bar.command), history.setup_at(int(row["start"]))
+    counts = {"record": count, "buffer": count if setup and setup.chain_records else 1}
+    place = [history.queue_name(row["queue"])]
+    place += (numbered(name, row[name], counts[name]) for name in counts if row[name] != NONE)
     lines = [
         history.stages[row["stage"]].name[:200],
         ", ".join(place),
         f"Ran for {format_ns(length_ns)} from {time_of_day(history, row['start'], 6)}",
     ]
+    if count > 1:
+        lines.append(f"Its chain carried {count:,} records")
+    if history.observed:
+        lines += _traits(history.observed.program.stage(row["stage"]))
     if nbytes > 0:
         lines.append(f"{format_bytes(nbytes)} at {format_byte_rate(nbytes * 1e9 / max(1, length_ns))}")
     if row["call_start"] != NONE:
-        lines.append(f"The enqueue call took {format_ns(row['call_end'] - row['call_start'])}")
+        function = scene.function_of(row["stage"]) or "The enqueue call"
+        lines.append(f"{function} took {format_ns(row['call_end'] - row['call_start'])}")
     stamps = [f"{name} {format_ns(row['start'] - row[name])}" for name in ("queued", "submitted") if row[name] != NONE]
     if stamps:
         lines.append(f"It was {' and '.join(stamps)} before it started".capitalize())
+    if history.observed and scene.piece and row["call_start"] != NONE:
+        links = scene.piece.spans[scene.piece.spans["activity"] == Activity.LINK]
+        if names := [history.stages[one].name[:60] for one in links["stage"][links["end"] == row["call_start"]][:8]]:
+            lines.append(f"Its wait list: {', '.join(names)}")
     if scene.waits and (waited_ns := int(row["start"] - scene.waits.edges[bar.command, 0])) > 0:
         lines.append(
             f"It waited {format_ns(waited_ns)}, mostly because {scene.waits.main_cause(bar.command).sentence}."
@@ -86,7 +106,10 @@ def _command(scene: Scene, bar: Bar) -> str:
 
 def _fill(scene: Scene, bar: Bar) -> str:
     row = bar.row
-    text = f"{_records(row)} in buffer {row['buffer']}: {Outcome(row['outcome']).name.lower()}"
+    text = f"{_records(row)} in {numbered('buffer', row['buffer'], scene.buffers_of(row))}"
+    text += f": {Outcome(row['outcome']).name.lower()}"
+    if row["count"] > 1:
+        text += f"\nOne chain of {row['count']:,} records"
     text += f"\nWritten in {format_ns(row['complete'] - row['start'])}, "
     text += f"and let go {format_ns(row['end'] - row['complete'])} later"
     return text + ("" if row["deadline"] == NONE else f"\nDeadline {format_ns(row['deadline'])}")
@@ -104,6 +127,8 @@ def _loss(scene: Scene, bar: Bar) -> str:
 
 def _span(scene: Scene, bar: Bar) -> str:
     row, activity = bar.row, Activity(bar.row["activity"])
+    if function := scene.function_of(row["stage"]):
+        return f"The host was in {function} for {format_ns(row['end'] - row['start'])}."
     subject = {Activity.GATE: "A pre-armed chain", Activity.HELD: "The full ring"}.get(activity, "The host")
     record = "" if row["record"] == NONE else f" (record {row['record']:,})"
     return f"{subject} was {ACTIVITY_WORDS[activity]} for {format_ns(row['end'] - row['start'])}{record}."

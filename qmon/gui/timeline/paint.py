@@ -13,7 +13,8 @@ from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.history import History
 from qmon.gui.theme import colour
 from qmon.gui.timeline.scene import LEGEND_PX, Bar, Lane, Layer, Scene
-from qmon.model.trace import NONE
+from qmon.gui.timeline.words import activity_label, printable
+from qmon.model.trace import NONE, Activity
 from qmon.model.units import exact_number, format_ns
 
 _MIDDLE = Qt.AlignmentFlag.AlignCenter
@@ -21,11 +22,12 @@ _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _TICK_PX = 90
 _CLOCK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 _MARK_PX = 3
+_LEGEND_ROW_PX, _MORE_PX = 16, 72
 _MAX_LABEL_PX = 190
 
 
 def label_px(history: History, font: QFont) -> float:
-    names = ["Device idle", "Buffer 1023", *(history.observed.queues if history.observed else ())]
+    names = ["Device idle", "1,048,576", *(history.observed.queues if history.observed else ())]
     return min(_MAX_LABEL_PX, math.ceil(max(map(QFontMetricsF(font).horizontalAdvance, names))) + 14)
 
 
@@ -82,7 +84,7 @@ class Painting:
     def _text(self, rect: QRectF, text: str, pen: str, alignment: Qt.AlignmentFlag = _LEFT) -> None:
         self._painter.setPen(QColor(pen))
         self._painter.drawText(
-            rect, alignment, self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, int(rect.width()))
+            rect, alignment, self._metrics.elidedText(printable(text), Qt.TextElideMode.ElideRight, int(rect.width()))
         )
 
     def _ruler(self) -> None:
@@ -120,9 +122,13 @@ class Painting:
         x, y, entries = 6.0, self._area.bottom() + 3, self._scene.legend
         if self._scene.lost.any():
             entries = {"overrun": self._theme.overrun} | entries
-        for name, fill in entries.items():
+        last_y = y + _LEGEND_ROW_PX
+        for at, (name, fill) in enumerate(entries.items()):
             width = min(self._metrics.horizontalAdvance(name) + 2, 160)
-            if x + 14 + width > self._area.right():
+            if y < last_y and x + 14 + width > self._area.right():
+                x, y = 6.0, last_y
+            if y == last_y and x + 14 + width > self._area.right() - _MORE_PX * (at < len(entries) - 1):
+                self._text(QRectF(x, y - 1, _MORE_PX, 16), f"+{len(entries) - at} more", self._theme.faint)
                 break
             self._painter.fillRect(QRectF(x, y + 2, 10, 10), QColor(fill))
             self._text(QRectF(x + 14, y - 1, width, 16), name, self._theme.faint)
@@ -163,8 +169,8 @@ class Painting:
             painter.drawRect(rect)
         if width > 17 and rect.height() > 10:
             visible = rect.intersected(self._area)
-            text = f"{bar.label} #{bar.record:,}" if bar.kind == "command" and bar.record != NONE else bar.label
-            text = text if self._metrics.horizontalAdvance(text) < visible.width() - 4 else bar.label
+            fitting = (text for text in bar.longer if self._metrics.horizontalAdvance(text) < visible.width() - 4)
+            text = next(fitting, bar.label)
             if self._metrics.horizontalAdvance(text) < visible.width() - 4 or visible.width() > 90:
                 on_dark = 0.3 * fill.redF() + 0.59 * fill.greenF() + 0.11 * fill.blueF() < 0.45
                 pen = self._theme.text if dimmed or bar.hatched else "#d5dbe2" if on_dark else self._theme.on_colour
@@ -177,7 +183,7 @@ class Painting:
         for bar in mine:
             painter.drawRect(bar.rect)
         fills = [bar for bar in mine if bar.kind == "fill"][:1]
-        takes = [bar for bar in mine if bar.kind == "span" and bar.label == "take"]
+        takes = [bar for bar in mine if bar.kind == "span" and bar.label == activity_label(Activity.TAKE)]
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         for one, other in pairwise([*fills, *(bar for bar in mine if bar.kind == "command"), *takes]):
             painter.drawLine(

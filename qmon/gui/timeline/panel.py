@@ -17,7 +17,11 @@ class TimelinePanel(QWidget):
         self.timeline = Timeline(watched, theme)
         self.freeze = switch("Freeze", "Hold the picture while acquisition goes on (Space).", self.toggle_freeze)
         self.cursors = switch("Cursors", "Two lines to drag, with the time between them (C).", self.toggle_cursors)
-        self.buffers = switch("Buffer lanes", "Show a lane for each buffer of the ring (B).", self.toggle_buffers)
+        self.buffers = switch(
+            "Buffer lanes",
+            "Show the ring: a lane for each buffer, or one for all of a large ring (B).",
+            self.toggle_buffers,
+        )
         self.hint = yielding(label(faint=True))
         self.hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self._filled_ns = 0
@@ -25,7 +29,7 @@ class TimelinePanel(QWidget):
         self._scroll.hide()
         self._scroll.valueChanged.connect(self._scrolled)
         buttons = row(
-            tool("10 records", "Zoom to about ten records (Home).", self.fit),
+            tool("10 records", "Zoom to about ten records, or ten chains of them (Home).", self.fit),
             tool("Whole run", "Zoom out to the whole run (End).", self.show_all),
             tool("−", "Zoom out (−, or the mouse wheel).", lambda: self.zoom(2)),
             tool("+", "Zoom in (+, or the mouse wheel).", lambda: self.zoom(0.5)),

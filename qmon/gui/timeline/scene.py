@@ -11,20 +11,22 @@ from qmon.analysis.explain.path import ACTIVITY_WORDS
 from qmon.analysis.explain.waits import Cause, Waits, explain
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
-from qmon.analysis.history.intervals import touched
+from qmon.analysis.history.intervals import Track, touched
 from qmon.gui.theme import Theme
+from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
 from qmon.gui.timeline.view import View
+from qmon.gui.timeline.words import activity_label
 from qmon.model.trace import NONE, Activity, Outcome, Rows, Times
 
-RULER_PX, LEGEND_PX = 36, 20
+RULER_PX, LEGEND_PX = 36, 36
 _MAX_ROWS = 1000  # in view, for single bars
 _MAX_STAGE_TRACKS = 200
 _LANE_PX = (16, 90)
 _NARROW_PX = 3
-_WEIGHTS = {"instrument": 0.7, "queue": 1.0, "idle": 0.5, "host": 0.7, "buffer": 0.4}
+_WEIGHTS = {"instrument": 0.7, "queue": 1.0, "idle": 0.5, "host": 0.7, "buffer": 0.4, "ring": 1.3}
 _THIRDS = {"upload": 0, "kernel": 1, "other": 1, "download": 2}
 
-LaneKind = Literal["instrument", "queue", "idle", "host", "buffer"]
+LaneKind = Literal["instrument", "queue", "idle", "host", "buffer", "ring"]
 BarKind = Literal["fill", "loss", "command", "call", "span", "idle"]
 Shares = NDArray[np.float64]
 
@@ -48,6 +50,7 @@ class Bar:
     record: int = NONE
     command: int = NONE  # its place in the scene's slice
     hatched: bool = False
+    longer: tuple[str, ...] = ()  # labels to prefer where there is room, the best first
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +86,7 @@ class Scene:
         self.legend: dict[str, str] = {}
         self.lanes = self._lay_lanes()
         detail = history.detail
-        if sum(len(table.near(self.start_ns, self.end_ns)) for table in detail.tables) <= _MAX_ROWS:
+        if self._has_few_rows():
             self._add_bars()
         else:
             self.layers = {lane: self._occupancy(lane) for lane in self.lanes.values()}
@@ -94,6 +97,16 @@ class Scene:
         self.marks = marks[(marks["end"] >= self.start_ns) & (marks["start"] <= self.end_ns)]
         self.lost = touched(self.marks["start"], self.marks["end"], self.edges_ns)
         self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
+
+    def _has_few_rows(self) -> bool:
+        """A slow run has far more reports than records, and those must not hide its single bars."""
+        commands, fills, spans, losses = (
+            table.near(self.start_ns, self.end_ns) for table in self.history.detail.tables
+        )
+        count = len(commands) + len(fills) + len(losses)
+        if count > _MAX_ROWS or len(spans) > 20 * _MAX_ROWS:
+            return False
+        return count + int(np.count_nonzero(~np.isin(spans["activity"], (Activity.REPORT, Activity.LINK)))) <= _MAX_ROWS
 
     def x(self, time_ns: float) -> float:
         return self._left + (time_ns - self.start_ns) * self._px_per_ns
@@ -118,16 +131,19 @@ class Scene:
             *(one for at, one in history.setups if self.start_ns <= at <= self.end_ns),
         ]
         queues = max((setup.settings.queues for setup in shown if setup), default=0)
-        buffers = max((setup.buffers for setup in shown if setup), default=0)
+        buffers = self.ring_size = max([ring_size(history, self.end_ns), *(one.buffers for one in shown if one)])
         if history.observed:
             queues = len(history.observed.queues)
         elif history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten
             queues = max(queues, *(queue + 1 for queue, _ in history.detail.lanes))
-        if not history.observed or history.observed.reports_overruns:
+        if not history.observed or history.observed.reports_overruns or history.observed.program.acquisition:
             wanted.append(("instrument", 0, "Instrument"))
         wanted += [("queue", queue, history.queue_name(queue)) for queue in range(queues)]
         wanted += [("idle", 0, "Device idle"), ("host", 0, "Host")]
-        wanted += [("buffer", buffer, f"Buffer {buffer}") for buffer in range(buffers * self.view.shows_buffers)]
+        if self.view.shows_buffers and buffers > MAX_BUFFER_LANES:
+            wanted.append(("ring", 0, f"Ring of\n{buffers:,}"))
+        elif self.view.shows_buffers:
+            wanted += [("buffer", buffer, f"Buffer {buffer}") for buffer in range(buffers)]
         weights = np.array([_WEIGHTS[kind] for kind, _, _ in wanted])
         heights = np.full(len(wanted), float(_LANE_PX[0]))
         for unit in range(_LANE_PX[1], _LANE_PX[0], -1):
@@ -158,24 +174,41 @@ class Scene:
         height = (lane.height - 4) / level[1]
         self.bars.append(Bar(QRectF(left, lane.top + 2 + level[0] * height, max(1.0, right - left), height), **bar))
 
+    def buffers_of(self, fill: Any) -> int:
+        setup = self.history.setup_at(int(fill["complete"]))
+        return int(fill["count"]) if setup and setup.chain_records else 1
+
+    def _ring_bar(self, first: int, width: int, start_ns: int, end_ns: int, **bar: Any) -> None:
+        """In the lane of a large ring, the first buffer is at the top and the last at the bottom."""
+        if (lane := self.lanes.get(("ring", 0))) is None:
+            for buffer in range(first, min(first + width, MAX_BUFFER_LANES)):
+                self._bar(("buffer", buffer), start_ns, end_ns, **bar)
+        elif end_ns >= self.start_ns and start_ns <= self.end_ns:
+            self._bar(("ring", 0), start_ns, end_ns, (first, self.ring_size), **bar)
+            rect = self.bars[-1].rect
+            rect.setHeight(max(_NARROW_PX, rect.height() * width))
+            rect.moveBottom(min(rect.bottom(), lane.top + lane.height - 1))
+
     def _add_bars(self) -> None:
         history, theme = self.history, self.theme
         piece = self.piece = history.slice(
             self.start_ns, max(self.start_ns, min(self.end_ns, history.report.settled_ns))
         )
         for fill in history.detail.fills.between(self.start_ns, self.end_ns):
-            record, _, buffer, outcome, start_ns, complete_ns, end_ns, _ = fill.item()
+            record, count, buffer, outcome, start_ns, complete_ns, end_ns, _ = fill.item()
             same = {
-                "label": f"{record:,}",
+                "label": f"{record:,}" if count <= 1 else f"×{count:,}",
+                "longer": () if count <= 1 else (f"{record:,} ×{count:,}",),
                 "kind": "fill",
                 "row": fill,
                 "record": record,
                 "hatched": outcome != Outcome.PROCESSED,
             }
             self._bar(("instrument", 0), start_ns, complete_ns, colour=theme.record, **same)
-            self._bar(("buffer", buffer), start_ns, complete_ns, colour=theme.record, **same)
-            self._bar(("buffer", buffer), complete_ns, end_ns, colour=theme.in_use, **same)
-        if self.view.shows_buffers:
+            width = self.buffers_of(fill)
+            for times_ns, colour in (((start_ns, complete_ns), theme.record), ((complete_ns, end_ns), theme.in_use)):
+                self._ring_bar(buffer, width, *times_ns, colour=colour, **same)
+        if self.view.shows_buffers and self.ring_size:
             self.legend |= {"writing": theme.record, "in use": theme.in_use}
         for loss in history.detail.losses.between(self.start_ns, self.end_ns):
             label = f"{loss['count']:,} lost" if loss["count"] > 1 else "lost"
@@ -188,15 +221,30 @@ class Scene:
         idle = self.waits.idle
         self._add_idle(idle[history.detail.missing.covered(idle["start"], idle["end"]) == 0])
 
+    def function_of(self, stage: int) -> str:
+        """The function that another program called for this stage, where its trace tells."""
+        if not (observed := self.history.observed) or not 0 <= stage < len(observed.stages):
+            return ""
+        is_call = observed.stages[stage].kind == "other"
+        return observed.program.stage(stage).call or observed.stages[stage].name * is_call
+
+    def records_of(self, command: int) -> int:
+        """How many records a command of the slice carried."""
+        if self.waits is None or self.piece is None or self.waits.fill[command] == NONE:
+            return 1
+        return int(self.piece.fills["count"][self.waits.fill[command]])
+
     def _add_spans(self, spans: Rows) -> None:
-        looks = {one.value: (one.name.lower(), self.theme.activity(one)) for one in ACTIVITY_WORDS}
-        for span in spans[spans["activity"] != Activity.LINK]:
-            record, _, queue, _, activity, start_ns, end_ns = span.item()
+        looks = {one.value: (activity_label(one), self.theme.activity(one)) for one in ACTIVITY_WORDS}
+        spans = spans[spans["activity"] != Activity.LINK]
+        for span in spans if len(spans) <= _MAX_ROWS else spans[spans["activity"] != Activity.REPORT]:
+            record, _, queue, stage, activity, start_ns, end_ns = span.item()
             gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]
+            function = self.function_of(stage)
             key, count = ("queue", queue) if gate else ("instrument" if held else "host", 0), len(self.bars)
             self._bar(
                 key, start_ns, end_ns, (3, 4) if gate else (0, 1), colour=fill, label=name, kind="span", row=span,
-                record=record, hatched=gate or held,
+                record=record, hatched=gate or held, longer=(function,) if function else (),
             )  # fmt: skip
             if len(self.bars) > count and activity != Activity.REPORT:
                 self.legend[name] = fill
@@ -225,12 +273,21 @@ class Scene:
                 colour=self.colours[stage],
                 label=name,
                 kind="command",
+                longer=_longer_labels(name, record, self.records_of(at)),
                 **same,
             )
             legend[stage] = (name, self.colours[stage])
             if call_start_ns != NONE:
+                longer = (self.function_of(stage) or "enqueue call",)
                 self._bar(
-                    ("host", 0), call_start_ns, call_end_ns, colour=call_colour, label="call", kind="call", **same
+                    ("host", 0),
+                    call_start_ns,
+                    call_end_ns,
+                    colour=call_colour,
+                    label="call",
+                    longer=longer,
+                    kind="call",
+                    **same,
                 )
                 self.legend["call"] = call_colour
         self.legend = dict(legend[stage] for stage in sorted(legend)) | self.legend
@@ -252,6 +309,13 @@ class Scene:
         if lane.kind == "idle":
             settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
             return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]
+        if lane.kind == "ring":
+            return [Layer("in use", theme.in_use, share_in_use(self.history, edges_ns))]
+        if lane.kind == "buffer" and (setup := self.history.setup_at(self.end_ns)) and setup.chain_records:
+            fills = detail.fills.near(self.start_ns, self.end_ns)
+            fills = fills[(fills["buffer"] <= lane.index) & (lane.index < fills["buffer"] + fills["count"])]
+            covered_ns = np.diff(Track.of(fills).covered_until(edges_ns))
+            return [Layer("in use", theme.in_use, covered_ns / np.maximum(np.diff(edges_ns), 1))]
         if lane.kind == "buffer":
             return [Layer("in use", theme.in_use, detail.fills.occupancy(edges_ns, (("buffer", lane.index),)))]
         if lane.kind == "instrument":
@@ -267,11 +331,15 @@ class Scene:
             ]
             activities = {one for one in detail.activities if one < Activity.GATE}
         return layers + [
-            Layer(
-                Activity(one).name.lower(), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one),))
-            )
+            Layer(activity_label(one), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one),)))
             for one in sorted(activities)
         ]
+
+
+def _longer_labels(name: str, record: int, count: int) -> tuple[str, ...]:
+    if count > 1:
+        return f"{name} #{record:,} ×{count:,}", f"{name} ×{count:,}"
+    return () if record == NONE else (f"{name} #{record:,}",)
 
 
 def _levels(commands: Rows) -> list[tuple[int, int]]:

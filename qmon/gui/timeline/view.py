@@ -38,7 +38,7 @@ class View:
         ):
             return False
         self._swept_ns = history.now_ns
-        paced = history.setup is not None and history.setup.paced
+        paced = history.setup is not None and history.setup.paced and not history.setup.chain_records
         if self.fits and (span_ns := opening_span_ns(history)) and (paced or not 0.7 < span_ns / self.span_ns < 1.4):
             self.span_ns = span_ns
         if self.whole:
@@ -60,7 +60,9 @@ class View:
             end_ns = min(end_ns, int(commands.rows["end"][-1]))
         latest_ns = end_ns - self.span_ns
         recent, setup = fills.rows[: fills.index(latest_ns)][-16:], history.setup
-        starts_ns = recent["start"][recent["buffer"] % (setup.settings.queues if setup else 1) == 0]
+        starts_ns = recent["start"][
+            recent["buffer"] % (setup.settings.queues if setup and not setup.chain_records else 1) == 0
+        ]
         if len(starts_ns) and latest_ns - starts_ns[-1] < 2 * self.span_ns:
             latest_ns = int(starts_ns[-1]) - self.span_ns // 100
         return max(0, latest_ns)
@@ -94,10 +96,16 @@ class View:
 def opening_span_ns(history: History, at_ns: int | None = None) -> int:
     """0 while it cannot be told."""
     setup = history.setup if at_ns is None else history.setup_at(at_ns)
+    fills = history.detail.fills
+    recent = fills.rows[: len(fills) if at_ns is None else fills.index(at_ns)][-_OPENING_BUFFERS:]
+    if setup and setup.chain_records and (recent["count"] > 1).any():
+        return max(_SHORTEST_NS, int(recent["end"].max() - recent["start"][0]))
     if setup and setup.paced:
         return max(_SHORTEST_NS, round(_OPENING_BUFFERS * setup.period_ns))
     if setup and history.period_ns:
         return max(_SHORTEST_NS, round(_OPENING_BUFFERS * history.period_ns))
-    table = history.detail.commands
+    table, pace = history.detail.commands, history.observed.program.pace if history.observed else None
+    if pace and 0 < pace.commands <= _OPENING_COMMANDS // 3 * pace.records:
+        return max(_SHORTEST_NS, round(_OPENING_BUFFERS * history.period_ns))
     rows = table.rows[: len(table) if at_ns is None else table.index(at_ns)][-_OPENING_COMMANDS:]
     return max(_SHORTEST_NS, int(1.02 * (rows["end"].max() - rows["start"][0]))) if len(rows) else 0

@@ -47,6 +47,9 @@ def _lengths_to_try(symbols: Times, telling: Times) -> list[int]:
 
 
 def _with_mark(symbols: Times, is_upload: Flags) -> Cycle:
+    # A program that changes its cycle repeats, overall, after a multiple of both.
+    lengths = (length for length in range(1, len(symbols) + 1) if len(symbols) % length == 0)
+    symbols = symbols[: next(length for length in lengths if (symbols == np.roll(symbols, length)).all())]
     uploads = is_upload[symbols]
     for begins in (uploads & ~np.roll(uploads, 1), symbols != np.roll(symbols, 1)):
         if begins.any():

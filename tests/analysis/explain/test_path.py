@@ -61,6 +61,6 @@ def test_stages_that_depend_on_each_other_do_not_hang():
 
 def test_the_host_is_named_only_for_most_of_a_stretch():
     trace = piece(0, 1000, spans=[span(Activity.READ, 0, 400), span(Activity.HELD, 0, 1000)])
-    assert with_host("Idle", trace, 0, 700 * US) == "Idle (the host was reading the file)"
+    assert with_host("Idle", trace, 0, 700 * US) == "Idle (the host was waiting for the file to be read)"
     assert with_host("Idle", trace, 0, 900 * US) == with_host("Idle", trace, 0, 0) == "Idle"
     assert set(ACTIVITY_WORDS) == set(Activity) - {Activity.LINK}

@@ -193,3 +193,12 @@ def test_the_shares_add_up_in_any_trace(start, length, commands, fills, spans, i
 def test_the_shares_add_up_in_a_real_run(run, options):
     history = run(rate=500, records=40, buffers=64, **options).history
     assert len(check_sums(history.slice(0, history.now_ns)).edges) == history.totals.commands
+
+
+def test_under_an_automatic_batch_a_chain_waits_from_its_first_record():
+    chain = 0, 10, 0, 0, 0, 1000 * US, 1210 * US, NONE  # ten records, of which the first is complete at 100
+    trace = piece(0, 1200, [command(0, UPLOAD, 1100, 1200, call=1080)], [chain], gathers=True)
+    assert idle(trace) == {"NO_RECORD": 100, "NOT_ENQUEUED": 980, "LAUNCH": 20}
+    assert wait(trace, 0) == {"NOT_ENQUEUED": 980, "LAUNCH": 20}
+    assert critical_path(trace, explain(trace), 0)[0].start_ns == 100 * US
+    assert idle(replace(trace, gathers=False)) == {"NO_RECORD": 1000, "NOT_ENQUEUED": 80, "LAUNCH": 20}

@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 import re
+from contextlib import closing
 
 import pytest
 
@@ -9,9 +10,11 @@ from qmon.analysis.explain.load import measure_load
 from qmon.analysis.explain.waits import explain
 from qmon.model.errors import BadInput
 from qmon.model.messages import ExternalTraceInfo, Finished, Report
+from qmon.model.program.info import Acquisition
 from qmon.model.trace import NONE, Activity
 from qmon.station.export.rows import export_rows
 from qmon.station.views.external import ForeignTrace
+from qmon.station.views.opening import open_trace
 from qmon.storage.traces import chrome_file, chrome_import
 
 HEAD = """[
@@ -259,3 +262,64 @@ def test_damaged_files_open_or_get_a_sentence(opened, run, tmp_path):
         explain(piece)
         export_rows(trace, tmp_path / rng.choice(["out.csv", "out.json"]))
     assert outcomes == {"opened", "refused"}
+
+
+def torch_trace(call=None, kernel=None, category="cuda_runtime", frame="main", name="scale", steps=1):
+    events = [{"ph": "X", "cat": "python_function", "name": "FRAME", "tid": 9, "ts": 90, "dur": -1}]
+    for step in range(steps):
+        start, number = 100 + 1000 * step, {"correlation": step}
+        events += [
+            {"ph": "X", "cat": category, "name": "launch", "tid": 9, "ts": start, "dur": 5, "args": number | (call or {})},
+            {"ph": "X", "cat": "kernel", "name": name, "tid": 7, "ts": start + 10, "dur": 490, "args": number | (kernel or {})},
+            {"ph": "X", "cat": category, "name": "cudaDeviceSynchronize", "tid": 9, "ts": start + 6, "dur": 499},
+        ]  # fmt: skip
+    return json.dumps({"traceEvents": events}, indent=1).encode().replace(b"FRAME", frame.encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"call": {"stream": "0x0"}, "kernel": {"stream": 7}},  # ROCm
+        {"kernel": {"sycl queue": 7}, "category": "xpu_runtime"},
+        {"category": "privateuse1_runtime"},
+        {"category": "Runtime"},
+        {"frame": r"lab\scan.py(3): C:\users\udder \ud800"},
+        {"frame": "a\ttab, \x1b and caf\xe9"},
+    ],
+    ids=str,
+)
+def test_pytorch_of_any_vendor_and_with_any_text_in_unused_events(opened, written):
+    trace = opened(torch_trace(**written))
+    assert commands(trace, "call_start", "call_end", "start") == [(0, 5000, 10_000)]
+    assert (trace.history.observed.queues, notices(trace)) == (("GPU 0 stream 7",), "")
+
+
+def test_escapes_that_are_right_stay_as_they_are(opened):
+    assert opened(torch_trace(name='a\\s "é" 😀')).history.stages[0].name == 'a\\s "é" 😀'
+
+
+def test_an_imported_trace_gets_its_rate_its_advice_and_a_stated_deadline(opened, tmp_path):
+    summary = opened(torch_trace(steps=20)).summary()
+    (advice,) = summary["advice"]
+    assert (summary["records_per_s"], advice["cause"]) == (pytest.approx(1000), "blocking")
+    assert "cudaDeviceSynchronize blocks for" in advice["evidence"]
+    assert advice["predicted_records_per_s"] == pytest.approx(2000, rel=0.05)
+    paced = open_trace(tmp_path / "trace.json", Acquisition(1_000_000, 3)).summary()
+    assert paced["headroom"] == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_large_trace_is_read_elsewhere_and_comes_in_parts(tmp_path):
+    body = "".join(line("1.1", "k", 2 * at, 1) for at in range(45_000))
+    (path := tmp_path / "trace.json").write_text(HEAD + body + TAIL)
+    with closing(open_trace(path, waits=False)) as trace:
+        assert not trace.history.totals.commands
+        sizes = []
+        while not trace.history.finished:
+            sizes += (len(message.commands) for message in trace.pump(1) if isinstance(message, Report))
+        assert (max(sizes), sum(sizes), trace.history.busy_ns) == (10_000, 45_000, 45_000_000)
+        assert trace.summary()["records_per_s"] == pytest.approx(500_000)
+    path.write_text('{"traceEvents": [' + body)
+    with closing(open_trace(path, waits=False)) as trace:
+        while not trace.history.finished:
+            trace.pump(1)
+        assert "unfinished" in str(trace.history.finished.error)

@@ -1,0 +1,21 @@
+"""The timeline's short texts."""
+
+import re
+from typing import Any
+
+from qmon.model.trace import Activity
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Another program's names may hold characters that no font draws and that SVG cannot carry."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def activity_label(activity: int) -> str:
+    return "collect result" if activity == Activity.TAKE else Activity(activity).name.lower()
+
+
+def numbered(noun: str, first: Any, count: Any) -> str:
+    return f"{noun} {first:,}" if count <= 1 else f"{noun}s {first:,} to {first + count - 1:,}"
