@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -13,7 +13,10 @@ from hypothesis import settings as hypothesis_settings
 
 from qmon.model.settings import Settings
 from qmon.station.engines import own_command, start_engine
+from qmon.station.link.client import Address
 from qmon.station.session import Session
+from qmon.station.views.attached import StationView
+from tests.stations import eventually, serving
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child processes would compile qmon anew
@@ -145,3 +148,28 @@ def samples():
     if not SAMPLES.is_dir():
         pytest.skip("the folder of real inputs is absent")
     return SAMPLES
+
+
+@pytest.fixture
+def serve():
+    """Starts a listed station on the real device, in this process. It is ended after the test."""
+    with ExitStack() as stack:
+
+        def serve(name="bench", **options):
+            chosen = make_settings(**{"workload": "copy", "record_size": 4096, "buffers": 512} | options)
+            return stack.enter_context(serving(chosen, name, SharedEngine.get()))
+
+        yield serve
+
+
+@pytest.fixture
+def attach():
+    """A view of a station, once it has the history."""
+    with ExitStack() as stack:
+
+        def attach(address="bench"):
+            view = stack.enter_context(closing(StationView(Address.parse(address))))
+            eventually(lambda: view.history.setup, view)
+            return view
+
+        yield attach

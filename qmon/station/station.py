@@ -278,7 +278,7 @@ class Station:
         self._ending = True
         self.stop()
 
-    def state(self, windows: int) -> StationState:
+    def state(self, windows: int, shown: bool) -> StationState:
         session = self.session
         return StationState(
             name=self.name,
@@ -294,6 +294,7 @@ class Station:
             live=self.live,
             outlives_windows=self.outlives_windows,
             windows=windows,
+            shown=shown,
             devices=self._devices,
             acknowledged=self.acknowledged,
             recording=str(session.recording) if session.recording else None,

@@ -130,6 +130,7 @@ class StationState:
     live: bool
     outlives_windows: bool
     windows: int
+    shown: bool  # a window has opened on it; until then, it ends with the process that started it
     devices: tuple[DeviceInfo, ...]
     acknowledged: Totals
     recording: str | None

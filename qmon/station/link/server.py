@@ -167,7 +167,7 @@ class Server:
 
     def _update(self, client: Client) -> Update:
         station, wanted = self._station, client.poll.wanted
-        state = station.state(len(self._windows()))
+        state = station.state(len(self._windows()), self._had_window)
         update = Update(state if state != client.state else None, tuple(client.answers))
         client.state, client.answers = state, []
         if wanted == "history":

@@ -1,0 +1,73 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from qmon.station.machine import samples
+from qmon.station.machine.evidence import evidence
+from qmon.station.machine.nvidia import GpuReading, Nvidia
+from qmon.station.machine.samples import Busiest, Sample
+from tests.stations import eventually
+
+HOG = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
+FLOOD = """
+import os, time
+with open("flood", "wb", buffering=0) as file:
+    for _ in range(300):
+        file.seek(0)
+        file.write(bytes(16 << 20))
+        os.fsync(file.fileno())
+        time.sleep(0.1)
+"""
+NVML = """
+#include <string.h>
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) { *handle = (1L << 40) + index; return 0; }
+int nvmlDeviceGetName(long handle, char *name, unsigned size) {
+    strcpy(name, handle == (1L << 40) + 1 ? "NVIDIA H100" : "NVIDIA T4");
+    return 0;
+}
+int nvmlDeviceGetClockInfo(long handle, int clock, unsigned *mhz) { *mhz = 900; return clock != 1; }
+int nvmlDeviceGetMaxClockInfo(long handle, int clock, unsigned *mhz) { *mhz = 1980; return clock != 1; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(long handle, unsigned long long *bits) { *bits = 0x21; return 0; }
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count less")
+@pytest.mark.parametrize(("program", "words"), [(HOG, "of a core"), (FLOOD, "used the disk")], ids=["cpu", "disk"])
+def test_a_planted_culprit_is_named(serve, tmp_path, monkeypatch, program, words):
+    if program is FLOOD and not Path("/proc/self/io").exists():
+        pytest.skip("this kernel does not count a process's bytes")
+    (tmp_path / "culprit").symlink_to(Path(sys.executable).resolve())
+    with subprocess.Popen([tmp_path / "culprit", "-S", "-c", program], cwd=tmp_path) as culprit:
+        # Whatever else runs on this machine must not outdo it.
+        monkeypatch.setattr(samples.psutil, "pids", lambda: [1, culprit.pid])
+        try:
+            history = serve(buffers=1).session.history
+            said = eventually(lambda: [one.text for one in history.log.copy() if words in one.text])
+        finally:
+            culprit.kill()
+    assert f"culprit (process {culprit.pid})" in said[0] and "evidence, not proof" in said[0]
+
+
+def test_a_calm_machine_gives_no_evidence_and_a_troubled_one_its_strongest():
+    calm = Sample(0, 1, 16, 0.1, 0.5, Busiest("editor", 7, 0.05), Busiest("log", 8, 1e5), 0.001, 0, 0.01, 0)
+    assert evidence([calm]) == {}
+    swapping = [Sample(0, 1, swapped_per_s=per_s, core_wait_share=0.4) for per_s in (2e6, 5e7, 3e6)]
+    assert list(evidence(swapping).values()) == [
+        "the engine waited for a core 40% of the time",
+        "the system swapped 50 MB/s",
+    ]
+    fast, slow = (Sample(0, 1, gpus=(GpuReading(0, mhz, 1980, ()),)) for mhz in (1980, 600))
+    assert evidence([slow], slow) == {} and evidence([slow], fast) == {"gpu 0": "GPU 0 ran at 600 of 1980 MHz"}
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="builds a stand-in for NVIDIA's library")
+def test_a_throttled_gpu_is_named(tmp_path):
+    subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "nvml.so"], input=NVML.encode(), check=True)
+    sample = Sample(0, 1, gpus=Nvidia("NVIDIA H100", str(tmp_path / "nvml.so")).read())
+    assert evidence([sample]) == {"gpu 1": "GPU 1 ran at 900 of 1980 MHz, held down by its temperature"}

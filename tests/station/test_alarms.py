@@ -1,0 +1,65 @@
+import sys
+from dataclasses import replace
+
+import pytest
+
+from qmon.analysis.history.history import History
+from qmon.model.errors import Failure
+from qmon.model.messages import Finished, Report, Totals
+from qmon.model.ring.buffers import Ledger
+from qmon.model.trace import LOSS, Outcome, to_rows
+from qmon.station.alarms import Alarms
+from tests.stations import eventually
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="its commands are for sh")
+S = 10**9
+
+
+def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
+    history, told, log = History(), [], tmp_path / "log"
+    alarms = Alarms(f'echo "$QMON_STATION $QMON_EVENT $QMON_MESSAGE" >>{log}', "bench", history, told.append)
+
+    def report(second, overrun=False, upstream=0, silent_s=0):
+        losses = to_rows([second, 1, 0, 0, Outcome.DROPPED, second * S, second * S] * overrun, LOSS)
+        totals = Totals(Ledger(produced=9, processed=9), lost_upstream=upstream)
+        history.add(replace(Report(), time_ns=second * S, totals=totals, losses=losses, silent_ns=silent_s * S))
+        alarms.update()
+        alarms.close()
+
+    for second in (1, 2, 3, 4, 10):
+        report(second, overrun=True)
+    for second, upstream in ((11, 1), (12, 2), (13, 3), (20, 4)):
+        report(second, upstream=upstream)
+    for second, silent_s in ((21, 1), (23, 3), (24, 4), (25, 0), (29, 4)):
+        report(second, upstream=4, silent_s=silent_s)
+    history.add(Finished("error", Failure('the "lid" is $HOME; 100%')))
+    for _ in range(2):
+        alarms.update()
+        alarms.close()
+    lines = log.read_text().splitlines()
+    assert [line.split()[1] for line in lines] == [*["overrun"] * 2, *["upstream"] * 2, *["silence"] * 2, "failure"]
+    assert lines[-1] == 'bench failure the "lid" is $HOME; 100%' and told == []
+
+
+@pytest.mark.parametrize(("command", "words"), [("exit 7", "exit status 7"), ("sleep 60; true", "was ended after")])
+def test_a_command_that_fails_or_hangs_is_told_of(command, words):
+    told = []
+    alarms = Alarms(command, "bench", History(), told.append, timeout_s=0.3 if "sleep" in command else 60)
+    alarms.update("The recording has stopped.")
+    alarms.close()
+    assert len(told) == 1 and words in told[0].text
+
+
+def test_the_run_does_not_wait_for_the_command(serve, tmp_path):
+    station = serve(buffers=1, on_alarm=f"touch {tmp_path}/$QMON_EVENT; until [ -e {tmp_path}/go ]; do sleep 0.1; done")
+    eventually((tmp_path / "overrun").exists)
+    seen = station.session.history.totals.ledger.processed
+    eventually(lambda: station.session.history.totals.ledger.processed > seen + 5)
+    (tmp_path / "go").touch()
+
+
+def test_a_settings_file_sets_no_alarm_unasked(qmon, tmp_path):
+    (tmp_path / "s.toml").write_text('on-alarm = "mkdir ran"\nsource = "absent.wav"')
+    done = qmon("run", "--config", "s.toml")
+    assert done.returncode == 2 and "--on-alarm" in done.stderr and not (tmp_path / "ran").exists()
+    assert qmon("run", "--config", "s.toml", "--on-alarm", "mkdir ran").returncode == 2 and (tmp_path / "ran").exists()

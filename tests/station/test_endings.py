@@ -1,0 +1,168 @@
+"""Every way to end, from every state. Each way meets one or two states; with QMON_ALL_ENDINGS=1 it meets all seven."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from qmon.station.engines import own_command
+from qmon.station.link import local, protocol
+from qmon.station.link.client import Address, Caller
+from qmon.station.views.attached import StationView
+from qmon.station.views.opening import open_trace
+from tests.stations import answer_to, eventually, has_gone
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends Unix signals")
+
+RECORD_BYTES = 4096
+STATES = ("starting", "running", "overrun", "silent", "changing", "draining", "ended")
+WAYS = (
+    "stop", "cut short", "window leaves", "station SIGINT", "station SIGTERM", "station SIGHUP", "station SIGKILL",
+    "engine SIGINT", "engine SIGTERM", "engine SIGHUP", "engine SIGKILL",
+)  # fmt: skip
+CASES = [
+    (way, state)
+    for at, way in enumerate(WAYS)
+    for place, state in enumerate(STATES)
+    if os.environ.get("QMON_ALL_ENDINGS") or place in ((at + 1) % len(STATES), 1 if "KILL" in way else None)
+]
+
+
+def reach(state, settings, folder):
+    options = {"workload": "copy", "record_size": RECORD_BYTES, "buffers": 1 if state == "overrun" else 256}
+    options |= {"output": folder / "out.bin", "record": folder / "run.qmon"}
+    if state == "silent":
+        os.mkfifo(folder / "pipe")
+        options["source"] = folder / "pipe"
+    if state == "draining":
+        options |= {"host_time": "50ms", "buffers": 16}
+    view = StationView.start(settings(**options))
+    eventually(lambda: view.state, view)
+    if state == "silent":
+        eventually(lambda: view.history.report.silent_ns, view)
+    elif state != "starting":
+        eventually(lambda: view.history.totals.ledger.processed > 3, view)
+    if state == "changing":
+        view.ask(protocol.SetOptions({"buffers": 300, "queues": 3}))
+    if state in ("draining", "ended"):
+        answer_to(view, protocol.StopRun())
+    if state == "ended":
+        eventually(lambda: not view.busy, view)
+    return view
+
+
+def end(way, view, station, engine):
+    who, _, name = way.partition(" SIG")
+    if name:
+        (station if who == "station" else engine).send_signal(getattr(signal, f"SIG{name}"))
+    if way in ("engine SIGKILL", "station SIGKILL"):
+        eventually(lambda: not view.busy, view)
+    elif way == "cut short":
+        view.ask(protocol.StopRun(drains=False))
+    elif way == "window leaves":
+        view.close()
+        if not view.state.live:
+            return
+        with closing(Caller(view.address)) as caller:
+            assert eventually(lambda: (state := caller.look()[0]).windows == 0 and state).running
+            caller.call(protocol.EndStation())
+        return
+    if who != "station":  # a terminal's signals leave the engine running, and none ends the station with it
+        view.ask(protocol.EndStation())
+    eventually(lambda: view.ended, view)
+
+
+@pytest.mark.parametrize(("way", "state"), CASES)
+def test_the_ledger_balances_the_reason_is_true_and_nothing_is_left(settings, tmp_path, way, state):
+    with closing(reach(state, settings, tmp_path)) as view:
+        station = psutil.Process(view.state.pid)
+        (engine,) = station.children()
+        end(way, view, station, engine)
+    eventually(lambda: has_gone(station) and has_gone(engine))
+    assert local.names() == []
+    violent = way in ("cut short", "engine SIGKILL", "station SIGKILL") and state != "ended"
+    if way != "window leaves":
+        summary = view.summary()
+        reason = {"cut short": "cut short", "engine SIGKILL": "Another program ended it"}.get(way, "station died")
+        if summary["error"]:
+            assert violent and reason in summary["error"]
+        else:  # a drain may win the race
+            assert summary["ended"] == "stopped" and (not violent or state == "draining")
+        assert view.history.totals.ledger.balanced and not view.history.totals.ledger.in_flight
+    if violent and (state == "starting" or way == "station SIGKILL"):
+        written = (tmp_path / "out.bin").stat().st_size if (tmp_path / "out.bin").exists() else 0
+        assert written % RECORD_BYTES == 0 and written >= view.history.totals.ledger.processed * RECORD_BYTES
+        return
+    with closing(open_trace(tmp_path / "run.qmon")) as recording:
+        totals, finished = recording.history.totals, recording.history.finished
+    assert totals.ledger.balanced and not totals.ledger.in_flight
+    assert finished.ended == ("stopped" if way == "window leaves" else view.history.finished.ended)
+    written = (tmp_path / "out.bin").stat().st_size // RECORD_BYTES
+    if finished.error:
+        assert written + totals.unwritten >= totals.ledger.processed
+    else:
+        assert (written, totals.unwritten, totals.ledger.aborted) == (totals.ledger.processed, 0, 0)
+
+
+def started(*arguments, **options):
+    command = own_command(*arguments, "--name=bench", "--workload=copy", "--buffers=512", "--record-size=4096")
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+
+
+def look():
+    with closing(Caller(Address("bench"), "summary")) as caller:
+        state, update = caller.look()
+    return state, update.summary
+
+
+def test_a_run_survives_closed_streams_and_a_hang_up_ends_it_cleanly(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with started("run", "--json", "--rate=20", stdout=subprocess.PIPE, stderr=writer) as process:
+        os.close(writer)
+        eventually(lambda: local.names() and look()[1]["duration_s"] > 1.2)  # it has written its progress by then
+        for one in (process, *psutil.Process(process.pid).children(), process):
+            one.send_signal(signal.SIGHUP)
+        summary = json.loads(process.communicate()[0])
+    assert (process.returncode, summary["ended"], summary["error"]) == (0, "stopped", None)
+
+
+@pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Xvfb")
+def test_a_live_acquisition_outlives_its_display(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    quiet = {"stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE, **quiet) as display:
+        try:
+            screen = {"DISPLAY": f":{int(display.stdout.readline())}", "QT_QPA_PLATFORM": "xcb"}
+            files = ("--source=pipe", "--output=out.bin")
+            window = started("gui", *files, cwd=tmp_path, env=os.environ | screen, **quiet)
+            eventually(lambda: window.poll() is not None or (local.names() and look()[0].shown))
+        finally:
+            display.terminate()
+    window.wait()
+    station = psutil.Process(look()[0].pid)
+    with (tmp_path / "pipe").open("wb", buffering=0) as pipe, closing(Caller(Address("bench"), "summary")) as caller:
+        pipe.write(bytes(5 * RECORD_BYTES))
+        eventually(lambda: caller.look()[1].summary["records"]["processed"] == 5)
+        caller.call(protocol.EndStation())
+        assert caller.look()[1].summary["ended"] == "stopped"
+    eventually(lambda: has_gone(station))
+    assert (tmp_path / "out.bin").stat().st_size == 5 * RECORD_BYTES
+
+
+def test_a_windows_failed_recording_ends_as_a_runs_does(qmon, tmp_path):
+    def limit():
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    qmon("run", "--workload=copy", "--records=1")  # fills the driver's cache
+    options = ("--workload=copy", "--record-size=64", "--rate=max", "--duration=2", "--record=a.qmon", "--json")
+    done = qmon("gui", *options, "--screenshot=s.pdf", preexec_fn=limit)
+    assert done.returncode == 1 and "recording has stopped" in done.stderr and done.json["records"]["processed"]

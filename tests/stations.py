@@ -1,0 +1,75 @@
+"""What the tests of stations share."""
+
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from threading import Thread
+
+import psutil
+
+from qmon.station.link import local
+from qmon.station.link.server import Server
+from qmon.station.station import Station
+
+
+def eventually(condition, *views):
+    """The limit only keeps a broken test from hanging."""
+    end_s = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < end_s, "the condition never came true"
+        for view in views:
+            view.pump()
+        time.sleep(0.01)
+    return result
+
+
+def has_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def answer_to(view, command):
+    answers = []
+    view.ask(command, answers.append)
+    return eventually(lambda: answers, view)[0]
+
+
+class Lent:
+    """An engine that outlives the station that it is lent to."""
+
+    def __init__(self, engine):
+        self.__dict__["_engine"] = engine
+
+    def __getattr__(self, name):
+        return getattr(self._engine, name)
+
+    def __setattr__(self, name, value):
+        setattr(self._engine, name, value)
+
+    def close(self):
+        pass
+
+
+@contextmanager
+def serving(settings, name, engine):
+    """What `qmon run` is, on a thread of this process."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(closing(local.Listener(name)))
+        station = stack.enter_context(closing(Station(settings, name, True, Lent(engine))))
+        server = stack.enter_context(closing(Server(station, listener)))
+        ending = []
+
+        def serve():
+            while not station.ended:
+                server.step()
+                if ending:
+                    station.end()
+            server.linger(1)
+
+        (thread := Thread(target=serve, name="qmon test station")).start()
+        try:
+            eventually(lambda: station.session.history.setup or station.ended)
+            yield station
+        finally:
+            ending.append(True)
+            thread.join()
