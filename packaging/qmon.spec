@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PyInstaller.building.api import COLLECT, EXE, PYZ
 from PyInstaller.building.build_main import Analysis
 from PyInstaller.config import CONF
 from PyInstaller.depend.bindepend import get_imports
+from PyInstaller.utils.hooks import collect_submodules
 
 HERE = Path(CONF["specpath"])
 ROOT = HERE.parent
@@ -19,10 +21,26 @@ SYSTEMS_OWN += ("libfontconfig.so", "libfreetype.so")  # they must match the sys
 # Parts of Qt that qmon never calls. The first alone would bring in all of GTK.
 UNUSED = ("libqgtk3", "virtualkeyboard", "eglfs", "EglF", "libqvnc", "qpdf", "networkinformation", "translations")
 
+
+def is_data(path):
+    return path.is_file() and path.suffix not in (".py", ".pyc", ".pyi")
+
+
 # Commands, sources and pages are imported by name, and users' plug-ins import the public modules.
 modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("qmon/**/[!_]*.py")]
 datas = [(ROOT / "kernels", "qmon/kernels"), (ROOT / "resources", "qmon/resources")]
+datas += [(path, path.parent.relative_to(ROOT)) for path in ROOT.glob("qmon/**/*") if is_data(path)]
 binaries = []
+
+# The extras that are installed. They are imported by name, and load their own libraries from beside their modules.
+for package in ("hdf5plugin", "imagecodecs", "genicam", "harvesters", "pymmcore", "mm_test_adapters", "spead2"):
+    if found := find_spec(package):
+        modules += collect_submodules(package, lambda name: not {"test", "tools"} & set(name.split(".")))
+        folder = Path(found.origin).parent
+        loaded = (path for path in folder.rglob("*") if is_data(path) and not path.name.endswith(EXTENSION_SUFFIXES[0]))
+        datas += [(path, path.parent.relative_to(folder.parent)) for path in loaded]
+if find_spec("scipy"):
+    modules.append("scipy.io")
 
 if pocl := find_spec("pocl_binary_distribution"):
     # The loader, the driver and its headers find each other by their places in site-packages.
@@ -38,7 +56,7 @@ analysis = Analysis(
     binaries=binaries,
     datas=datas,
     hiddenimports=modules,
-    excludes=["hypothesis", "matplotlib", "mypy", "pytest", "scipy", "setuptools", "tkinter"],
+    excludes=["hypothesis", "matplotlib", "mypy", "pandas", "pytest", "setuptools", "tkinter", "ziglang"],
 )
 for entries in (analysis.binaries, analysis.datas):
     entries[:] = [

@@ -22,7 +22,7 @@ from qmon.sources.files.formats import identify
 from qmon.sources.registry import FILE, kind_of, open_source
 
 _WIDTH_PX, _HEIGHT_PX = 220, 150
-_SHOWN_FRAMES = 400
+_SHOWN_FRAMES = 200
 _MOST_SHOWN_BYTES = 64 << 20
 
 
@@ -88,7 +88,9 @@ class FilePreview(QGroupBox):
         self.heading, self.words, self.picture = label(bold=True, wraps=True), label(wraps=True), QLabel()
         self.picture.setFixedSize(_WIDTH_PX, _HEIGHT_PX)
         self.picture.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.setLayout(row((scrolling(holding(column(self.heading, self.words, None))), 1), self.picture, margin=8))
+        text = scrolling(holding(column(self.heading, self.words, None)))
+        text.setFixedHeight(_HEIGHT_PX)
+        self.setLayout(row((text, 1), self.picture, margin=8))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.is_refused = False
         self._wanted: Settings | None = None

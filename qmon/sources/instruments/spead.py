@@ -1,5 +1,6 @@
 """A SPEAD stream over UDP, through spead2: `spead://HOST:PORT`."""
 
+import contextlib
 import logging
 import math
 import select
@@ -72,12 +73,9 @@ class SpeadStream(StreamAssembler):
         self._dropped_before, self._recount_s = 0, 0.0
 
     def _get(self, timeout_s: float) -> Any:
-        for wait_s in (timeout_s, 0):
-            try:
+        if select.select([self._stream.fd], [], [], timeout_s)[0]:
+            with contextlib.suppress(self._library.Empty):
                 return self._stream.get_nowait()
-            except self._library.Empty:
-                if wait_s:
-                    select.select([self._stream.fd], [], [], wait_s)
         return None
 
     def _read_descriptors(self, heap: Any) -> None:

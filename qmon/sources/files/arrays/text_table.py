@@ -88,6 +88,7 @@ class _Reader:
             raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
         self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
         self.first = next(index for index in range(len(head)) if self._starts_table(index))
+        self._header, self._incomplete = self._split_above()
         self.left_out: list[tuple[int, str]] = []  # the number and text of each line since the last row of numbers
 
     def _values(self, cells: list[str]) -> list[float] | None:
@@ -100,10 +101,18 @@ class _Reader:
         is_numbered = index == 0 and len(cells) > 1 and cells == [str(column) for column in range(len(cells))]
         return self._values(cells) is not None and not (is_numbered and later and "." in "".join(later[0]))
 
+    def _split_above(self) -> tuple[list[list[str]], int]:
+        """The rows of the header, and how many rows of samples lie between it and the first that is complete."""
+        above = [cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[: self.first] if any(cells)]
+        header = [cells for cells in above if not self.is_partial(cells)]
+        worded = [at for at, cells in enumerate(header) if not set(self.columns) & set(_numeric_columns(cells))]
+        if worded and len(header[worded[-1]]) > self.columns[-1] and len(self.columns) > 1:
+            header = header[: worded[-1] + 1]
+        return header, len(above) - len(header)
+
     def labels(self, column: int) -> list[str]:
         """The cell above a column, after the one above that if the last row holds units."""
-        above = [cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[: self.first] if any(cells)]
-        above = [cells for cells in above if not self.is_partial(cells)]
+        above = self._header
         has_units = bool(above) and all(
             _UNIT_CELL.fullmatch(cell) for at, cell in enumerate(above[-1]) if at in self.columns
         )
@@ -148,7 +157,7 @@ class _Reader:
 
     def notices(self) -> tuple[str, ...]:
         notices: tuple[str, ...] = ()
-        if partial := sum(map(self.is_partial, self.rows[: self.first])):
+        if partial := self._incomplete:
             notices += (f"{self._name} has {partial:,} incomplete row(s) above its table, which are left out.",)
         if self.left_out:
             line_number, line = self.left_out[0]
@@ -160,7 +169,7 @@ class _Reader:
 
     @property
     def is_cut(self) -> bool:
-        return any(self.is_partial(self._dialect.cells(line)) for _, line in self.left_out)
+        return bool(self._incomplete) or any(self.is_partial(self._dialect.cells(line)) for _, line in self.left_out)
 
 
 def read_table(path: Path) -> TextTable:

@@ -69,6 +69,9 @@ def test_what_is_wrong_with_a_table_is_named(played, tmp_path):
     path.write_text("\n".join([*lines, "2e-5,1"]))
     info, values = played(path)
     assert "ends before line 62" in info.notices[0] and values.tolist() == VOLTS.tolist()
+    path.write_text("\n".join([lines[0], "n/a,1,2", *lines[1:]]))
+    info, _ = played(path)
+    assert "1 incomplete row" in info.notices[0] and info.sample_rate == 500_000
     path.write_text("\n".join(lines[:20] + lines[30:]))
     info, _ = played(path)
     assert "not evenly spaced" in info.notices[0] and info.sample_rate is None
