@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, Qt, QTimer, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QApplication, QDialogButtonBox, QWidget
 
@@ -76,3 +76,21 @@ def test_dropped_files_are_told_apart(qtbot, wait, tmp_path):
         drop(widget, *(tmp_path / name for name in names))
     wait(lambda: len(heard) == 4)
     assert heard == ["trace", "settings", "samples", "refused"]
+
+
+def test_a_file_dropped_on_the_window_plays_once_it_is_confirmed(open_window, wait, tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones(8192, "i2"))
+    window, shown = open_window(running=False), []
+
+    def confirm():
+        dialog = window.findChild(SourceDialog)
+        if dialog and "8,192 frames" in dialog.preview.words.text():
+            timer.stop()
+            shown.append(window.controller.settings.source)
+            ok_button(dialog).click()
+
+    timer = QTimer(window, interval=20, timeout=confirm)
+    timer.start()
+    drop(window, path)
+    wait(lambda: window.controller.watched.history.totals.ledger.processed == 4)
+    assert (shown, window.controller.settings.source) == (["sim"], str(path))

@@ -1,4 +1,5 @@
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
@@ -15,7 +16,7 @@ import pytest
 import soundfile
 import tifffile
 
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, QmonError
 from qmon.sources.files.tables import read_array
 
 RAMP = (np.arange(8192) % 1000 + 1).astype("<i2")
@@ -143,3 +144,14 @@ def test_a_table_keeps_its_shape_and_values(tmp_path):
     for name, words in (("a.npz", "a.npz#NAME"), ("cut.npy", "cut short"), ("a.bin", "its type"), ("b", "Cannot read")):
         with pytest.raises(BadInput, match=words):
             read_array(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", ["npz", "compressed npz", "tiff", "csv"])
+def test_a_damaged_file_is_played_or_refused(played, tmp_path, kind):
+    whole, random = written(WRITERS[kind]), np.random.default_rng(0)
+    for _ in range(40):
+        content = bytearray(whole)
+        content[random.integers(-150, 250)] = random.integers(256)
+        (tmp_path / "a").write_bytes(content[: random.choice([len(whole), random.integers(1, len(whole))])])
+        with contextlib.suppress(QmonError):
+            assert played(tmp_path / "a")[0].frames > 0

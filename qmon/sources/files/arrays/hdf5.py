@@ -111,6 +111,8 @@ class _Datasets(StoredArray):
                 short.append(source.file.path.name)
             else:
                 self._check(source, depth + 1)
+                if source.item.shape and self._written(source, 0) < source.item.shape[0]:
+                    self._note_gaps(node)
         if missing:
             raise BadInput(
                 f"{self.name} is a virtual dataset over {listing(sorted(set(missing)))}, which cannot be opened. "
@@ -184,8 +186,13 @@ class _Datasets(StoredArray):
         elif not dataset.id.get_storage_size():
             return 0
         if has_gaps:
-            self.notices += (f"Parts of {self.name} were never written. They play as {dataset.fillvalue}.",)
+            self._note_gaps(node)
         return written
+
+    def _note_gaps(self, node: Node) -> None:
+        notice = f"Parts of {self.name} were never written. They play as {node.item.fillvalue}."
+        if notice not in self.notices:
+            self.notices += (notice,)
 
     def whole_along(self, axis: int) -> int:
         with opening(self.name, "HDF5"):

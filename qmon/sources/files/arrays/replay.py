@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,8 @@ def _table_layout(array: StoredArray, axes: list[int], settings: Settings, is_tu
 
 
 def _layout(array: StoredArray, settings: Settings) -> _Layout:
+    if array.dtype.kind in "iuf" and (settings.dtype or "").startswith("c"):  # I and Q are stored as two channels
+        settings = replace(settings, channels=2 * (settings.channels or 1))
     order = list(array.order)
     if parse_as(FLAG, "transpose", dict(settings.source_options).get("transpose", "false")):
         order.reverse()

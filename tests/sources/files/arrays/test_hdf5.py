@@ -92,6 +92,15 @@ def test_a_virtual_dataset_plays_only_if_all_its_sources_are_there(opened, playe
     assert len(opened(path).files) == 3
 
 
+def test_a_virtual_dataset_over_images_that_were_never_written_says_so(played, tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("raw", IMAGES.shape, "u2", chunks=(1, 16, 20))[:4] = IMAGES[:4]
+        layout = h5py.VirtualLayout(IMAGES.shape, "u2")
+        layout[:] = h5py.VirtualSource(".", "raw", IMAGES.shape)
+        file.create_virtual_dataset("entry/data/data", layout)
+    assert "never written" in played(path)[0].notices[-1]
+
+
 WRITER = """
 import sys, h5py, numpy as np
 files = []

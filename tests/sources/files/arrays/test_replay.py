@@ -21,7 +21,7 @@ def save(folder, array, kind):
      ((4, 20, 30, 3), {"channels": 3}, 3, 600, (20, 30)), ((5, 40, 2), {"channels": 2}, 2, 40, ()),
      ((50, 32), {"channels": 1}, 1, 32, ()), ((8, 600), {"shape": "20x30"}, 1, 600, (20, 30)),
      ((4, 20, 30), {"shape": "10x30"}, 1, 300, (10, 30)), ((50, 32), {}, 32, None, ()),
-     ((1030, 1025), {}, 1, 1025, ())],
+     ((5, 40, 2), {"dtype": "cu16"}, 1, 40, ()), ((1030, 1025), {}, 1, 1025, ())],
 )  # fmt: skip
 def test_shots_and_images(played, monkeypatch, tmp_path, kind, shape, options, channels, record_frames, image):
     array = np.random.default_rng(0).integers(0, 1000, shape, "u2")
@@ -35,6 +35,12 @@ def test_shots_in_columns_are_transposed(played, tmp_path):
     array = np.arange(600, dtype="i2").reshape(100, 6)
     info, values = played(save(tmp_path, array, "plain"), channels=1, source_options="transpose=true")
     assert (info.record_frames, values.ravel().tolist()) == (100, array.T.ravel().tolist())
+
+
+def test_two_rows_can_be_i_and_q(played, tmp_path):
+    array = np.arange(600, dtype="i2").reshape(2, 300)
+    info, values = played(save(tmp_path, array, "plain"), dtype="ci16", channels=1)
+    assert (info.format.dtype, values.tolist()) == ("ci16", array.T.tolist())
 
 
 def test_a_shot_in_each_row_gives_the_right_peak(run, peak_hz, tmp_path):
