@@ -221,4 +221,4 @@ def test_a_name_with_a_control_character_gives_a_valid_svg(show, tmp_path):
     history = steady.run(100)
     history.setups[0] = 0, replace(steady.setup, stages=tuple(replace(one, name="a\x1bb") for one in history.stages))
     timeline_picture(show(history).timeline, []).save(path := tmp_path / "timeline.svg")
-    assert "a\ufffdb" in "".join(ElementTree.parse(path).getroot().itertext())
+    assert "a?b" in "".join(ElementTree.parse(path).getroot().itertext())

@@ -20,7 +20,7 @@ _LANES = {
     "idle": "When no command was running on the device, coloured by the cause.",
     "host": "What the thread that feeds the device was doing.",
     "buffer": "One buffer of the ring: being written, and then in use until its result is collected.",
-    "ring": "The ring, from its first buffer at the top to its last. Zoomed out, the share of it that is in use.",
+    "ring": "The ring's {buffers:,} buffers, with the first at the top. Zoomed out, the share that is in use.",
 }
 _MEANINGS = {
     "writing": "the instrument is writing a record",
@@ -37,7 +37,7 @@ def describe(scene: Scene, point: QPointF) -> str:
     if (lane := scene.lane_at(point.y())) is None or point.x() > scene.area.right():
         return ""
     if point.x() < scene.area.left():
-        return _LANES[lane.kind]
+        return _LANES[lane.kind].format(buffers=scene.ring_size)
     bar, pixel = scene.bar_at(point), scene.pixel(point.x())
     if bar is None and lane.kind == "queue":  # a gap in a queue is explained where the whole device is idle
         bar = next(
@@ -54,7 +54,7 @@ def describe(scene: Scene, point: QPointF) -> str:
         shares = ", ".join(f"{layer.name} {layer.shares[pixel]:.1%}" for layer in layers if layer.shares[pixel])
         width = format_ns(int(np.diff(scene.edges_ns)[pixel]))
         lines.append(
-            f"{' '.join(lane.label.split())}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands."
+            f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands."
         )
     return "\n".join(lines)
 

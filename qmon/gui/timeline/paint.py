@@ -27,7 +27,7 @@ _MAX_LABEL_PX = 190
 
 
 def label_px(history: History, font: QFont) -> float:
-    names = ["Device idle", "1,048,576", *(history.observed.queues if history.observed else ())]
+    names = ["Device idle", "Buffer 31", *(history.observed.queues if history.observed else ())]
     return min(_MAX_LABEL_PX, math.ceil(max(map(QFontMetricsF(font).horizontalAdvance, names))) + 14)
 
 

@@ -141,7 +141,7 @@ class Scene:
         wanted += [("queue", queue, history.queue_name(queue)) for queue in range(queues)]
         wanted += [("idle", 0, "Device idle"), ("host", 0, "Host")]
         if self.view.shows_buffers and buffers > MAX_BUFFER_LANES:
-            wanted.append(("ring", 0, f"Ring of\n{buffers:,}"))
+            wanted.append(("ring", 0, "Ring"))
         elif self.view.shows_buffers:
             wanted += [("buffer", buffer, f"Buffer {buffer}") for buffer in range(buffers)]
         weights = np.array([_WEIGHTS[kind] for kind, _, _ in wanted])

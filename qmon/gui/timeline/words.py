@@ -10,7 +10,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 def printable(text: str) -> str:
     """Another program's names may hold characters that no font draws and that SVG cannot carry."""
-    return _UNPRINTABLE.sub("\ufffd", text)
+    return _UNPRINTABLE.sub("?", text)
 
 
 def activity_label(activity: int) -> str:

@@ -268,11 +268,12 @@ def torch_trace(call=None, kernel=None, category="cuda_runtime", frame="main", n
     events = [{"ph": "X", "cat": "python_function", "name": "FRAME", "tid": 9, "ts": 90, "dur": -1}]
     for step in range(steps):
         start, number = 100 + 1000 * step, {"correlation": step}
-        events += [
-            {"ph": "X", "cat": category, "name": "launch", "tid": 9, "ts": start, "dur": 5, "args": number | (call or {})},
-            {"ph": "X", "cat": "kernel", "name": name, "tid": 7, "ts": start + 10, "dur": 490, "args": number | (kernel or {})},
-            {"ph": "X", "cat": category, "name": "cudaDeviceSynchronize", "tid": 9, "ts": start + 6, "dur": 499},
-        ]  # fmt: skip
+        for cat, label, tid, ts, dur, args in (
+            (category, "launch", 9, start, 5, number | (call or {})),
+            ("kernel", name, 7, start + 10, 490, number | (kernel or {})),
+            (category, "cudaDeviceSynchronize", 9, start + 6, 499, {}),
+        ):
+            events.append({"ph": "X", "cat": cat, "name": label, "tid": tid, "ts": ts, "dur": dur, "args": args})
     return json.dumps({"traceEvents": events}, indent=1).encode().replace(b"FRAME", frame.encode("latin-1"))
 
 
