@@ -16,9 +16,13 @@ from environment import Environment
 from prerequisites import Need, Refused, say
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTRAS = tuple(tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"])
 _OWN_COMMANDS = ("test", "setup", "desktop", "build")
 _PICTURES = (".png", ".svg", ".pdf", ".html")
+
+
+def known_extras() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8")).get("project", {})
+    return list(project.get("optional-dependencies", ()))
 
 
 def needs(arguments: list[str]) -> list[Need]:
@@ -85,7 +89,7 @@ def _dispatch(arguments: list[str]) -> int:
             python = _prepare(arguments, ["test"])
             os.chdir(ROOT)
             return become([python, "-m", "pytest", *rest])
-        case ["setup", *extras] if set(extras) <= set(EXTRAS):
+        case ["setup", *extras] if set(extras) <= set(known_extras()):
             say(f"qmon is installed in {Path(_prepare(arguments, extras)).parent}.")
         case ["desktop"]:
             if sys.platform != "linux":
@@ -98,7 +102,7 @@ def _dispatch(arguments: list[str]) -> int:
             os.chdir(ROOT)
             return become([python, "-P", "-m", "PyInstaller", "--noconfirm", "--clean", "packaging/qmon.spec"])
         case [command, *_] if command in _OWN_COMMANDS:
-            say(f"{command} takes {'any of ' + ', '.join(EXTRAS) if command == 'setup' else 'no arguments'}.")
+            say(f"{command} takes {'any of ' + ', '.join(known_extras()) if command == 'setup' else 'no arguments'}.")
             return 2
         case _:
             return become([_prepare(arguments), "-P", "-m", "qmon", *arguments])
