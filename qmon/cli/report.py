@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from qmon.cli.options import Json
-from qmon.cli.output import say
-from qmon.cli.run import print_summary
+from qmon.cli.output import print_summary, say
+from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.model.errors import BadInput
 from qmon.station.export.page import write_page
 from qmon.station.views.opening import open_trace
@@ -22,13 +22,15 @@ def report(
         str | None, typer.Option("--html", metavar="FILE", help="Also write one self-contained page with pictures.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the page if it already exists.")] = False,
+    period: Period = None,
+    buffers: Buffers = None,
 ) -> None:
     """Print the summary of a recording or another program's trace."""
     file = file.expanduser()
     page = None if html is None else claim(html, force)
     if page and page.exists() and (not page.is_file() or (file.exists() and page.samefile(file))):
         raise BadInput(f"{page} cannot be replaced by the page. Name another file.")
-    with closing(open_trace(file)) as watched:
+    with closing(open_trace(file, parse_acquisition(period, buffers))) as watched:
         summary = watched.summary()
     if page:
         write_page(page, file, watched.history, summary)

@@ -8,10 +8,12 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
+from qmon.cli.sharing import Share, check_device
 from qmon.experiments.tune import tune as experiment
 from qmon.model.settings import Settings, parse_as, parse_share, seconds
 from qmon.model.units import format_rate
 from qmon.storage.files import claim
+from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.settings_file import save_settings
 
 
@@ -49,6 +51,7 @@ def tune(
     budget: Annotated[
         str, typer.Option(metavar="TIME", help="About the longest search. More time gives a longer confirming run.")
     ] = f"{experiment.BUDGET_S:g}s",
+    share: Share = False,
     as_json: Json = False,
 ) -> None:
     """Find the queues, buffers, batch and layout that hold the rate, or with --rate max the fastest."""
@@ -60,6 +63,8 @@ def tune(
     )
     budget_s = parse_as(seconds(1, 86400), "budget", budget)
     path: Path | None = None if save is None else claim(save, settings.force)
+    refuse_inputs([path] if path else [], files_read(settings))
+    check_device(settings.device, share)
     with terminal_job() as job:
         tuning = experiment.tune(settings, goal, job, budget_s)
     if path and tuning.holds:

@@ -18,8 +18,9 @@ from qmon.model.plan import Plan, Step, assign_queues
 from qmon.model.ring.buffers import Ring
 from qmon.model.ring.instrument import PacedInstrument
 from qmon.model.ring.schedule import NEVER, Schedule
+from qmon.model.ring.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.model.samples import SampleFormat
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.settings import AUTO, MAX_RATE, Settings
 from qmon.model.source import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Stage, to_rows
 
@@ -69,21 +70,30 @@ class Rig:
     pageable_factor: int = 4
     stalls: tuple = ()  # when the host stops, and for how long
     live: bool = False  # its source declares no rate
+    can_grow: bool = True
 
     def setup(self, settings, earlier=()):
-        nbytes, first = settings.record_size * settings.batch, len(earlier)
+        batch, is_auto = settings.batch or 1, settings.batch == AUTO
+        buffers = settings.buffers or min(
+            wanted_buffers(ORDINARY_STALL_NS, settings.rate, batch, settings.record_size * is_auto),
+            max(2, settings.memory_limit // (3 * settings.record_size * batch)),
+        )
+        chain_records = chain_limit(buffers, settings.record_size) * is_auto
+        records, workspaces = chain_records or batch, max(2, settings.queues) if is_auto else buffers
+        nbytes, first = settings.record_size * records, len(earlier)
         steps = tuple(
             Step(f"{kind} {at}", kind, "", (at - 1,) * (at > 0), nbytes * (kind != "kernel"), global_size=(1,))
             for at, (kind, _) in enumerate(self.stages)
         )
         stages = tuple(Stage(step.name, step.kind, tuple(first + at for at in step.after)) for step in steps)
-        pinned = [time * US * settings.batch for kind, time in self.stages if kind == "upload"]
+        pinned = [time * US * records for kind, time in self.stages if kind == "upload"]
         return Setup(
             settings, GPU, SourceInfo("LIVE" if self.live else "SIMULATED", "paper", SampleFormat(), None),
             Plan("paper", "", "", "", (), {}, steps, {}, frozenset(), False), earlier + stages, first,
             settings.record_size, None if self.live else settings.rate,
-            settings.on_overrun or ("wait" if settings.rate == MAX_RATE else "drop"), 0, nbytes * settings.buffers,
+            settings.on_overrun or ("wait" if settings.rate == MAX_RATE else "drop"), 0, nbytes * workspaces,
             pinned[0] if pinned and settings.memory == "pageable" else None,
+            ring_buffers=buffers, chain_records=chain_records, can_grow=self.can_grow,
         )  # fmt: skip
 
 
@@ -95,10 +105,10 @@ class Run:
         self.rig, self.options, self._watch = rig or Rig(), options, watch
         self.settings = settings = Settings().with_options(texts)
         self.history, self._setup = History(), self.rig.setup(settings)
-        self.analyst, self._ring = Analyst(self.history), Ring(settings.buffers)
+        self.analyst, self._ring = Analyst(self.history), Ring(self._setup.buffers, self._setup.chain_records)
         schedule = Schedule(settings.rate, settings.fill, settings.jitter, settings.burst, settings.seed)
         self._instrument = PacedInstrument(
-            self._ring, settings.batch, self._setup.policy, schedule, settings.records or NEVER,
+            self._ring, self._setup.batch, self._setup.policy, schedule, settings.records or NEVER,
             round(settings.duration * 1e9),
         )  # fmt: skip
         clock = SimpleNamespace(fit=SimpleNamespace(to_host=lambda stamps: stamps))
@@ -108,7 +118,7 @@ class Run:
             deque(),
             0,
         )
-        self.messages, self._disturbed_ns = [], 0
+        self.messages, self._disturbed_ns, self._started = [], 0, 0
         self._tell(Started(self._setup, 0.0))
         self._loop(then)
         self._report()
@@ -167,7 +177,8 @@ class Run:
             instrument.advance(self._now_ns)
             if self._now_ns >= self.history.now_ns + _REPORT_NS:
                 self._report()
-            if ready := ring.next_ready(self._now_ns):
+            is_full = self._setup.chain_records and len(chains) == self._setup.workspaces
+            if ready := None if is_full else ring.next_ready(self._now_ns):
                 self._start(ready)
             while ring.abandoned:
                 spoiled = ring.abandoned.pop()
@@ -178,7 +189,8 @@ class Run:
                 if not chains and instrument.exhausted(self._now_ns):
                     return
                 self._now_ns = min(
-                    instrument.next_event_ns(self._now_ns), chains[0][1][-1][-1] if chains else NEVER,
+                    NEVER if is_full else instrument.next_event_ns(self._now_ns),
+                    chains[0][1][-1][-1] if chains else NEVER,
                     self.history.now_ns + max(_REPORT_NS, round(self._setup.period_ns / 10)),
                 )  # fmt: skip
 
@@ -192,12 +204,15 @@ class Run:
         self._spend(Activity.READ, rig.spent.get(Activity.READ), ready)
         if settings.allocate == "per-record":
             self._spend(Activity.ALLOCATE, rig.spent.get(Activity.ALLOCATE), ready)
-        places = assign_queues([kind for kind, _ in rig.stages], settings.layout, settings.queues, ready.buffer)
+        turn = self._started % self._setup.workspaces if self._setup.chain_records else ready.buffer
+        self._started += 1
+        places = assign_queues([kind for kind, _ in rig.stages], settings.layout, settings.queues, turn)
         for at, ((kind, time), queue) in enumerate(zip(rig.stages, places, strict=True)):
             length_ns, call_ns = round(US * (time(ready.record) if callable(time) else time)), self._now_ns
             start_ns = max(call_ns + rig.launch * US, free_ns.get(queue, 0), rows[-1][-1] if rows else 0)
             if kind != "kernel":
-                length_ns *= settings.batch * (rig.pageable_factor if settings.memory == "pageable" else 1)
+                length_ns *= settings.batch or ready.count
+                length_ns *= rig.pageable_factor if settings.memory == "pageable" else 1
                 start_ns = max(start_ns, free_ns.get(kind, 0))
             free_ns[queue] = free_ns[kind] = end_ns = start_ns + length_ns
             self._now_ns = max(call_ns + rig.call * US, end_ns if settings.submit == "blocking" else 0)

@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qmon.analysis.advice.predict import Prediction, Predictor, whole_rounds
+from qmon.analysis.advice.predict import Prediction, Predictor, most_buffers, whole_rounds
 from qmon.analysis.explain.load import Load
-from qmon.model.settings import MAX_BATCH, MAX_BUFFERS, MAX_RATE, OPTIONS, Settings
-from qmon.model.trace import Activity, Rows, Times
+from qmon.model.messages import Totals
+from qmon.model.settings import AUTO, MAX_BATCH, MAX_BUFFERS, MAX_RATE, OPTIONS, Settings
+from qmon.model.trace import Activity, Outcome, Rows, Times
 from qmon.model.units import format_rate
 
 _MARGIN = 0.9  # of the predicted capacity, for a rate that is offered as holding
@@ -42,6 +43,16 @@ class Assessment:
     outlook: str = ""  # whether it is a brief stall or a sustained overload, and what follows from that
 
 
+class Finding(NamedTuple):
+    """Advice before its gain has been predicted."""
+
+    cause: str
+    bottleneck: str
+    evidence: str
+    action: str
+    changes: Changes | None = None
+
+
 def round_down(value: float) -> float:
     """To two figures."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
@@ -54,28 +65,63 @@ def calm_times(fills: Rows) -> Times:
     return calm_ns
 
 
+def _with_deep_ring(predictor: Predictor) -> Settings:
+    setup = predictor.profile.setup
+    deep = predictor.deep_ring(setup.settings) if setup.chain_records else MAX_BUFFERS
+    return replace(setup.settings, buffers=max(deep, setup.buffers))
+
+
 def overloaded(predictor: Predictor, rate: float) -> bool:
-    settings = predictor.profile.setup.settings
-    return predictor.capacity(replace(settings, buffers=MAX_BUFFERS)) < _LEAST_SPARE * rate
+    return predictor.capacity(_with_deep_ring(predictor)) < _LEAST_SPARE * rate
 
 
 class Case:
     """What was measured, and what would follow from changing it."""
 
-    def __init__(self, predictor: Predictor, load: Load, rate: float, fills: Rows, losses: Rows) -> None:
-        """The fills and losses are all those since the last look, which may reach beyond the measured window."""
-        self.predictor, self.load, self.rate, self._losses = predictor, load, rate, losses
-        self.worst_ns, self._calm_ns = int((fills["end"] - fills["complete"]).max(initial=0)), calm_times(fills)
+    def __init__(
+        self, predictor: Predictor, load: Load, rate: float, fills: Rows, losses: Rows, totals: tuple[Totals, Totals]
+    ) -> None:
+        """The fills and losses are all those since the last look, which may reach beyond the measured window.
+
+        `totals` are those of the last change of settings, and of now.
+        """
+        self.predictor, self.load, self.rate, self.totals = predictor, load, rate, totals
+        self._fills, self._losses, self._calm_ns = fills, losses, calm_times(fills)
         self.profile, self.setup = predictor.profile, predictor.profile.setup
-        self.settings, self.paced = self.setup.settings, rate != MAX_RATE
-        self.period_ns = 1e9 * self.settings.batch / rate
+        self.settings = replace(self.setup.settings, buffers=self.setup.buffers)  # with the ring's real size
+        self.ring_is_shared = self.settings.source.startswith("shm:")
+        self.ring_is_auto = self.setup.settings.buffers == AUTO and not self.ring_is_shared
+        self.paced = rate != MAX_RATE
+        self.period_ns = 1e9 * self.setup.batch / rate
+        latency_ns = fills["end"] - fills["complete"]
+        if self.setup.chain_records:  # the first record of a chain also waited for the others
+            latency_ns = latency_ns + (fills["count"] - 1) * self.period_ns
+        self.worst_ns = int(latency_ns.max(initial=0))
         self.capacity = predictor.capacity(self.settings)
-        self.deep_capacity = predictor.capacity(self.changed({"buffers": MAX_BUFFERS}))
+        self._deep = _with_deep_ring(predictor)
+        self.deep_capacity = predictor.capacity(self._deep)
         self.overloaded = overloaded(predictor, rate)
         self.stall_ns = int(self.profile.stalls_ns.max(initial=0))
         self._awake = max(0.05, 1 - float(self.profile.stalls_ns.sum()) / self.profile.length_ns)
 
+    @property
+    def sets_ring(self) -> bool:
+        """Whether the number of buffers is the operator's choice."""
+        return not (self.ring_is_auto or self.ring_is_shared)
+
+    @property
+    def processed_share(self) -> float:
+        fills = self._fills
+        produced = int((fills["record"] + fills["count"]).max() - fills["record"].min()) if len(fills) else 1
+        return int(fills["count"][fills["outcome"] == Outcome.PROCESSED].sum()) / produced
+
     def changed(self, changes: Changes) -> Settings:
+        """Where the operator does not size the ring, it follows the batch and the memory limit."""
+        if self.ring_is_shared and "batch" in changes:
+            slots = self.setup.ring_records + self.setup.intake_records
+            changes = {"buffers": slots // (changes["batch"] or 1)} | changes
+        elif self.ring_is_auto and changes.keys() & {"batch", "max_memory"}:
+            changes = {"buffers": AUTO} | changes
         return replace(self.settings, **changes)
 
     def host_share(self, *activities: Activity) -> float:
@@ -85,16 +131,20 @@ class Case:
     def outside_stalls(self, share: float) -> float:
         return min(1.0, share / self._awake)
 
+    def _sized(self, changes: Changes) -> Settings:
+        settings = self.changed(changes)
+        return replace(settings, buffers=self.predictor.ring_for(settings, self.rate))
+
     def helps(self, changes: Changes, against: float | None = None) -> bool:
-        return self.predictor.capacity(self.changed(changes)) > _WORTHWHILE * (against or self.capacity)
+        return self.predictor.capacity(self._sized(changes)) > _WORTHWHILE * (against or self.capacity)
 
     def fits(self, changes: Changes) -> bool:
         """Whether the ring would stay within the options' limits and a reasonable size."""
-        old, new = self.settings, self.changed(changes)
-        growth = new.buffers * new.batch / (old.buffers * old.batch)
-        room = min(_RING_BYTES, self.setup.device.memory_bytes // 2)
-        nbytes = (self.setup.host_bytes + self.setup.device_bytes) * growth
-        return new.buffers <= MAX_BUFFERS and new.batch <= MAX_BATCH and (growth <= 1 or nbytes <= room)
+        if self.ring_is_shared and changes.get("batch", 1) > self.setup.ring_records // 4:
+            return False
+        new, nbytes = self._sized(changes), self.predictor.ring_bytes
+        room = max(min(_RING_BYTES, self.setup.device.memory_bytes // 2), nbytes(self.settings))
+        return new.buffers <= most_buffers(new) and new.batch <= MAX_BATCH and nbytes(new) <= room
 
     @cached_property
     def usual(self) -> Prediction:
@@ -102,10 +152,18 @@ class Case:
         return self.predictor.predict(self.settings, self.rate, stalls=False)
 
     def buffers_for(self, latency_ns: float, rate: float) -> int:
-        settings = self.settings
-        burst = math.ceil(settings.burst / settings.batch) if settings.burst > 1 else 0
-        periods = _RING_MARGIN * latency_ns * rate / settings.batch / 1e9
-        return math.ceil(periods + settings.fill + settings.jitter) + burst
+        settings, batch = self.settings, self.setup.batch
+        burst = math.ceil(settings.burst / batch) if settings.burst > 1 else 0
+        periods = _RING_MARGIN * latency_ns * rate / batch / 1e9
+        buffers = math.ceil(periods + settings.fill + settings.jitter) + burst - self.predictor.intake(settings, rate)
+        buffers = max(1, buffers)
+        # Under an automatic batch the ring also bounds the length of a chain, and so the capacity.
+        enough = min(_RING_MARGIN * rate, (rate + self.deep_capacity) / 2)
+        while self.setup.chain_records and buffers < self._deep.buffers:
+            if self.predictor.capacity(self.changed({"buffers": buffers})) >= enough:
+                break
+            buffers *= 2
+        return buffers
 
     @cached_property
     def buffers_needed(self) -> int:
@@ -114,20 +172,22 @@ class Case:
         needed = max(settings.buffers + 1, self.buffers_for(max(self.worst_ns, self.stall_ns), self.rate))
         if len(losses := self._losses) and len(self._calm_ns):
             # Lost records would have waited too, and the spare capacity at each calm buffer would have caught up.
-            lost = losses["count"] / settings.batch
-            caught_up = max(0, self.deep_capacity / self.rate - 1) * np.searchsorted(self._calm_ns, losses["start"])
-            after = np.cumsum(lost) - caught_up
+            lost, intake = losses["count"] / self.setup.batch, self.predictor.intake(settings, self.rate)
+            calm = np.searchsorted(self._calm_ns, losses["start"]) * self.profile.records.mean() / self.setup.batch
+            after = np.cumsum(lost) - max(0, self.deep_capacity / self.rate - 1) * calm
             backlog = (after - np.minimum.accumulate(after - lost)).max()
-            needed = max(needed, math.ceil(_RING_MARGIN * (settings.buffers + backlog)))
+            needed = max(needed, math.ceil(_RING_MARGIN * (settings.buffers + intake + backlog)) - intake)
         return whole_rounds(needed, settings.queues)
 
     @cached_property
     def holding(self) -> Changes:
         """The highest rate that holds, and the buffers that it needs where there are too few."""
-        deep = self.settings.buffers >= self.predictor.deep_ring(self.settings)
+        deep = self.settings.buffers >= self.predictor.deep_ring(self.settings) or not self.sets_ring
         rate = round_down(_MARGIN * min(self.capacity if deep else self.deep_capacity, self.rate))
-        roomy = self.predictor.predict(self.changed({"buffers": MAX_BUFFERS, "burst": 1}), rate, stalls=False)
-        latency_ns = roomy.latency_p99_ns - (self.settings.batch - 1) * 1e9 / rate
+        if not self.sets_ring:
+            return {"rate": rate}
+        roomy = self.predictor.predict(replace(self._deep, burst=1), rate, stalls=False)
+        latency_ns = roomy.latency_p99_ns - (self.setup.batch - 1) * 1e9 / rate
         for delay_ns in (self.stall_ns, 0):
             needed = self.buffers_for(latency_ns + delay_ns, rate)
             more = {"buffers": whole_rounds(needed, self.settings.queues)}

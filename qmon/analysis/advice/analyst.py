@@ -7,6 +7,7 @@ import numpy as np
 
 from qmon.analysis.advice.advice import Assessment, Case, calm_times, overloaded
 from qmon.analysis.advice.cures import assess
+from qmon.analysis.advice.packets import packet_advice
 from qmon.analysis.advice.predict import Predictor
 from qmon.analysis.advice.profile import measure_profile
 from qmon.analysis.explain.load import measure_load
@@ -29,6 +30,7 @@ _WINDOW_PERIODS = 30
 _WINDOW_COMMANDS = 4000
 _SETTLING_NS = 300_000_000
 _DRAIN_MARGIN = 1.5
+_ENOUGH_NS, _LEAST_NS, _LEAST_CHAINS = 500_000_000, 50_000_000, 16
 
 
 def _narrow(history: History, start_ns: int, end_ns: int, since_ns: int = 0) -> Slice:
@@ -86,10 +88,13 @@ def _overruns(totals: Totals) -> int:
 
 
 class Analyst:
+    """Keeps the assessment of a history up to date. Whoever adds to that history calls `update` afterwards."""
+
     def __init__(self, history: History) -> None:
         self._history = history
-        self.current = Assessment()  # of the present settings; what a loss called for stays until they change
+        self._current = Assessment()  # of the present settings; what a loss called for stays until they change
         self._since_ns, self._after_loss, self._buffers_needed = 0, False, 0  # all three of the present settings
+        self._first_totals = Totals()  # when the present settings began
         # As they stood at the last look.
         self._looked_ns, self._last_loss_ns, self._totals = 0, NONE, Totals()
         self._due_ns, self._done = _INTERVAL_NS, False
@@ -100,23 +105,32 @@ class Analyst:
         self._drained = 0, Totals()  # when that was, and the totals then
 
     @property
+    def current(self) -> Assessment:
+        return self._with_packets(self._current)
+
+    @property
     def overall(self) -> Assessment:
         """What cost the most records in the whole run, or else how it stands at the end."""
         if self._lost_by_cause:
-            return self._by_cause[self._lost_by_cause.most_common(1)[0][0]]
+            return self._with_packets(self._by_cause[self._lost_by_cause.most_common(1)[0][0]])
         return self.current
+
+    def _with_packets(self, assessment: Assessment) -> Assessment:
+        if not (more := packet_advice(self._history.totals)):
+            return assessment
+        advice = assessment.advice + more
+        return replace(assessment, bottleneck=advice[0].bottleneck, advice=advice)
 
     def update(self, closing: bool = False) -> None:
         """`closing` says that the settings are about to change, so that there will be no later look at these."""
         history = self._history
         if (setup := history.setup) is None or self._done:
             return
-        if not (setup.settings.batch and setup.settings.buffers):
-            return
         if (since_ns := history.setups[-1][0]) != self._since_ns:
-            if self.current.sustained:
+            if self._current.sustained:
                 self._overloaded = history.setup_at(since_ns - 1)
-            self._since_ns, self._after_loss, self._buffers_needed, self.current = since_ns, False, 0, Assessment()
+            self._since_ns, self._after_loss, self._buffers_needed, self._current = since_ns, False, 0, Assessment()
+            self._first_totals = history.totals
             self._note_look()
         self._done = history.finished is not None
         last = closing or self._done
@@ -144,21 +158,28 @@ class Analyst:
         if self._after_loss:
             return True
         if self._troubled(setup):
-            if case := self._case(setup, losses[:0], None):
-                self.current = assess(case)
-        elif history.now_ns >= self._due_ns or not self.current.advice:  # a moment's calm clears no advice
-            self.current = Assessment("source" if shortfall(history) else "none")
+            if (case := self._case(setup, losses[:0], None)) and self._has_evidence(case):
+                self._current = assess(case)
+        elif history.now_ns >= self._due_ns or not self._current.advice:  # a moment's calm clears no advice
+            self._current = Assessment("source" if shortfall(history) else "none")
         return True
+
+    def _has_evidence(self, case: Case) -> bool:
+        """A run's first moments, with cold caches and an empty ring, say little of how it goes on."""
+        length_ns = self._history.now_ns - self._since_ns
+        return length_ns >= _ENOUGH_NS or (length_ns >= _LEAST_NS and len(case.profile.records) >= _LEAST_CHAINS)
 
     def _draining(self, setup: Setup, before: Setup) -> bool:
         """A cured overload leaves a full ring, which loses records and headroom through no fault of the cure."""
         history, predictor = self._history, predictor_for(self._history, window(self._history))
         if predictor is not None:
-            spare = predictor.capacity(setup.settings) - self._rate(setup, predictor.profile.backlogged)
+            spare = predictor.capacity(replace(setup.settings, buffers=setup.buffers)) - self._rate(
+                setup, predictor.profile.backlogged
+            )
             if spare <= 0:
                 self._overloaded = None
                 return False
-            backlog_ns = _DRAIN_MARGIN * 1e9 * before.settings.buffers * before.settings.batch / spare
+            backlog_ns = _DRAIN_MARGIN * 1e9 * before.ring_records / spare
             if history.now_ns > self._since_ns + (before.deadline_ns or 0) + backlog_ns:
                 self._overloaded, self._drained = None, (history.now_ns, history.totals)
         return True
@@ -175,12 +196,12 @@ class Analyst:
         cause, needed = assessment.advice[0].cause, case.buffers_needed if case.paced and not case.overloaded else 0
         # The advice after a shorter stall would not cover a longer one before it.
         if 0 < needed < self._buffers_needed:
-            cause = self.current.advice[0].cause
+            cause = self._current.advice[0].cause
         else:
-            self.current, self._after_loss, self._buffers_needed = assessment, True, needed
-        self._explain_episodes(self.current)
+            self._current, self._after_loss, self._buffers_needed = assessment, True, needed
+        self._explain_episodes(self._current)
         self._lost_by_cause[cause] += lost
-        self._by_cause[cause] = self.current
+        self._by_cause[cause] = self._current
         return True
 
     def _troubled(self, setup: Setup) -> bool:
@@ -198,7 +219,7 @@ class Analyst:
         held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
         if held or (backlogged and setup.policy == "wait") or not history.period_ns:
             return MAX_RATE
-        return 1e9 * setup.settings.batch / history.period_ns
+        return 1e9 * setup.batch / history.period_ns
 
     def _case(self, setup: Setup, losses: Rows, around_ns: int | None) -> Case | None:
         history = self._history
@@ -216,7 +237,7 @@ class Analyst:
             later = window(history, from_ns=int(calm_ns[0]))
             if recovered := predictor_for(history, later):
                 piece, predictor = later, recovered
-        return Case(predictor, measure_load(piece), rate, fills, losses)
+        return Case(predictor, measure_load(piece), rate, fills, losses, (self._first_totals, history.totals))
 
     def _explain_episodes(self, assessment: Assessment) -> None:
         """An overload stays one, although its last losses, as it is being cured, look like those of a short ring."""

@@ -9,11 +9,12 @@ from qmon.analysis.advice.profile import Profile, Values
 from qmon.model.messages import DeviceInfo
 from qmon.model.plan import Step
 from qmon.model.settings import Settings
-from qmon.model.trace import Activity
+from qmon.model.trace import Activity, Times
 
 _GPU_LANES = 16  # the parts into which the model cuts a GPU: no more kernels run at once than there are queues
 _GROUPS_PER_UNIT = 8
 _SHORTEST_COMMAND_NS = 3000
+_VARIED = 4  # chains whose sizes differ this much show which part of their time is fixed
 _PLAIN_CALL_NS = 20_000
 _PLAIN_TAKE_NS = 30_000
 _LOOP_SHARE = 0.4  # the scheduler's own time for a buffer, which no span shows, against that of taking a result
@@ -48,7 +49,7 @@ class Costs:
         )  # fmt: skip
 
 
-def _scaled(times_ns: Values, factor: float, fixed_ns: float = _SHORTEST_COMMAND_NS) -> Values:
+def _scaled(times_ns: Values, factor: Values, fixed_ns: float = _SHORTEST_COMMAND_NS) -> Values:
     fixed = np.minimum(0.9 * times_ns, fixed_ns)
     return fixed + (times_ns - fixed) * factor
 
@@ -61,20 +62,42 @@ def _filled(step: Step, device: DeviceInfo) -> float:
     return items / math.prod(step.local_size or (256,)) / (device.compute_units * _GROUPS_PER_UNIT)
 
 
+def _fixed_part_ns(records: Times, times_ns: Values) -> float | None:
+    """From the short and the long chains of an automatic batch, if there were both."""
+    short, long = records * _VARIED <= records.max(), records * 2 > records.max()
+    if not short.any():
+        return None
+    few, many = (float(np.median(records[which])) for which in (short, long))
+    quick_ns, slow_ns = (float(np.median(times_ns[which])) for which in (short, long))
+    return max(0.0, quick_ns - few * max(0.0, slow_ns - quick_ns) / (many - few))
+
+
 def _running(profile: Profile, settings: Settings, at: int) -> tuple[Values, float]:
     """A stage's times, and the share of the device that it fills."""
-    setup, times_ns = profile.setup, profile.running_ns[:, at]
-    step, measured = setup.plan.steps[at], setup.settings
-    scale = settings.batch / measured.batch
+    setup, times_ns, records = profile.setup, profile.running_ns[:, at], profile.records
+    step, scale = setup.plan.steps[at], settings.batch / records
+    fixed_ns = _fixed_part_ns(records, times_ns)
     if step.kind != "kernel":
         if settings.memory == "pinned" and setup.pinned_upload_ns:
-            pinned_ns = setup.pinned_upload_ns * step.nbytes / (setup.record_bytes * measured.batch)
-            times_ns = np.minimum(times_ns, max(pinned_ns, _SHORTEST_COMMAND_NS))
-        return _scaled(times_ns, scale), 0
-    filled = _filled(step, setup.device)
+            pinned_ns = setup.pinned_upload_ns * step.nbytes / (setup.record_bytes * setup.block_records)
+            times_ns = np.minimum(times_ns, np.maximum(pinned_ns * records / setup.block_records, _SHORTEST_COMMAND_NS))
+        if fixed_ns is None:
+            return _scaled(times_ns, scale), 0
+        return _on_line(times_ns, records, fixed_ns, settings.batch), 0
     if step.lasts_s is not None:  # the same for a buffer of any size
-        return times_ns * (settings.kernel_time / measured.kernel_time), filled
-    return _scaled(times_ns, max(1, filled * scale) / max(1, filled)), filled * scale
+        return times_ns * (settings.kernel_time / setup.settings.kernel_time), _filled(step, setup.device)
+    per_record = _filled(step, setup.device) / setup.block_records
+    filled = per_record * settings.batch
+    if fixed_ns is None:
+        return _scaled(times_ns, max(1, filled) / np.maximum(1, per_record * records)), filled
+    return _on_line(times_ns, records, fixed_ns, settings.batch), filled
+
+
+def _on_line(times_ns: Values, records: Times, fixed_ns: float, batch: int) -> Values:
+    """Each chain's time moved along the line through the short and the long ones, which keeps its own delay."""
+    long = records * 2 > records.max()
+    per_record_ns = max(0.0, float(np.median((times_ns[long] - fixed_ns) / records[long])))
+    return np.maximum(times_ns + per_record_ns * (batch - records), 0.5 * (fixed_ns + per_record_ns * batch))
 
 
 def _calls(profile: Profile, settings: Settings) -> tuple[Values, float, list[float]]:
@@ -89,13 +112,16 @@ def _calls(profile: Profile, settings: Settings) -> tuple[Values, float, list[fl
         calling_ns = np.minimum(calling_ns, _PLAIN_CALL_NS)
     elif settings.memory == "pageable" and setup.device.kind != "CPU":  # the driver copies inside the call
         copies = [step.kind != "kernel" for step in setup.plan.steps]
-        calling_ns = np.where(copies, _scaled(calling_ns, settings.batch / measured.batch, _PLAIN_CALL_NS), calling_ns)
+        scale = (settings.batch / profile.records)[:, None]
+        calling_ns = np.where(copies, _scaled(calling_ns, scale, _PLAIN_CALL_NS), calling_ns)
     return calling_ns, profile.launch_ns, profile.handoff_ns
 
 
 def costs(profile: Profile, settings: Settings) -> Costs:
+    """Of chains that each carry `settings.batch` records."""
     setup, host_ns = profile.setup, profile.host_ns
-    scale, on_cpu = settings.batch / setup.settings.batch, setup.device.kind == "CPU"
+    on_cpu = setup.device.kind == "CPU"
+    by_mean = settings.batch / float(profile.records.mean())  # a wait for a file falls on whichever chain is next
     lanes = {"kernel": setup.device.compute_units} if on_cpu else {"upload": 1, "kernel": _GPU_LANES, "download": 1}
     running_ns, needs = np.empty_like(profile.running_ns), list[tuple[str, int]]()
     for at, step in enumerate(setup.plan.steps):
@@ -103,13 +129,13 @@ def costs(profile: Profile, settings: Settings) -> Costs:
         part = "kernel" if on_cpu else step.kind
         needs.append((part, max(1, min(lanes[part], math.ceil(filled * lanes[part])))))
     take_ns = host_ns[Activity.TAKE]
-    before_ns = host_ns[Activity.READ] * scale + _LOOP_SHARE * np.minimum(take_ns, 2 * _PLAIN_TAKE_NS)
+    before_ns = host_ns[Activity.READ] * by_mean + _LOOP_SHARE * np.minimum(take_ns, 2 * _PLAIN_TAKE_NS)
     if settings.allocate == "per-record":
         before_ns += host_ns[Activity.ALLOCATE]
     after_ns = (
-        (_scaled(take_ns, scale, _PLAIN_TAKE_NS) if settings.output else take_ns)
+        take_ns
         + np.maximum(0, host_ns[Activity.WORK] + (settings.host_time - setup.settings.host_time) * 1e9)
-        + host_ns[Activity.OUTPUT] * scale
+        + host_ns[Activity.OUTPUT] * by_mean
     )
     calling_ns, launch_ns, handoff_ns = _calls(profile, settings)
     return Costs(running_ns, calling_ns, before_ns, after_ns, launch_ns, handoff_ns, needs, lanes)

@@ -1,14 +1,16 @@
 """What if: throughput, loss and headroom under settings that have not been run."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from qmon.analysis.advice.costs import Costs, costs
 from qmon.analysis.advice.profile import Profile
-from qmon.analysis.advice.simulate import play, reorders
+from qmon.analysis.advice.simulate import play, reorders, workspaces
 from qmon.model.ring.schedule import Schedule
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.ring.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
+from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_RATE, MAX_SLOTS, Settings
 
 _PLAYED_COMMANDS = 250
 _DEEPEST_RING = 64
@@ -33,23 +35,67 @@ def whole_rounds(buffers: int, queues: int) -> int:
     return buffers + -buffers % queues
 
 
+def _rounded(records: int) -> int:
+    """Up to three binary figures, so that few sizes of chain need their costs worked out."""
+    return records + -records % (1 << max(0, records.bit_length() - 3))
+
+
+def most_buffers(settings: Settings) -> int:
+    return MAX_SLOTS if settings.batch == AUTO else MAX_BUFFERS
+
+
 class Predictor:
+    """Answers for any settings from one measured profile. Both batch and buffers may be automatic."""
+
     def __init__(self, profile: Profile, saturated: bool) -> None:
         """`saturated` says that the profile ran as fast as it could, so that its throughput can correct the model."""
         self.profile, self._speed = profile, 1.0  # how much faster the real clock runs than the model's
         self._capacities: dict[Settings, float] = {}
         self._kernels = np.array([step.kind == "kernel" for step in profile.setup.plan.steps])
         if saturated and profile.records_per_s:
-            self._speed = float(np.clip(profile.records_per_s / self.capacity(profile.setup.settings), 0.5, 2))
+            measured = replace(profile.setup.settings, buffers=profile.setup.buffers)
+            self._speed = float(np.clip(profile.records_per_s / self.capacity(measured), 0.5, 2))
+
+    def ring_bytes(self, settings: Settings) -> int:
+        """On the host and the device together, for a given number of buffers."""
+        setup, batch = self.profile.setup, settings.batch or 1
+        work_bytes = (setup.device_bytes / setup.workspaces + setup.plan.result_bytes) / setup.block_records
+        records = settings.batch or chain_limit(settings.buffers, setup.record_bytes)
+        return round(settings.buffers * batch * setup.record_bytes + workspaces(settings) * records * work_bytes)
+
+    def ring_for(self, settings: Settings, rate: float) -> int:
+        """The number of buffers. An automatic ring is as it has grown, or else as it would start."""
+        setup = self.profile.setup
+        if settings.buffers != AUTO:
+            return settings.buffers
+        wanted = wanted_buffers(
+            ORDINARY_STALL_NS, rate, settings.batch or 1, setup.record_bytes * (settings.batch == AUTO)
+        )
+        if (setup.settings.buffers, setup.settings.batch) == (AUTO, settings.batch):
+            if settings.memory_limit == setup.settings.memory_limit:
+                return setup.buffers
+            wanted = most_buffers(settings)
+        affordable = settings.memory_limit * wanted // self.ring_bytes(replace(settings, buffers=wanted))
+        return max(2, min(wanted, affordable, most_buffers(settings)))
+
+    def intake(self, settings: Settings, rate: float) -> int:
+        """How many buffers' worth of a live source's records can wait outside the ring."""
+        setup = self.profile.setup
+        return int(setup.intake_at(1e9 * setup.batch / rate) * rate / 1e9 / (settings.batch or 1))
 
     def deep_ring(self, settings: Settings) -> int:
         """The count of buffers past which more add no throughput."""
+        if settings.batch == AUTO:
+            return min(MAX_SLOTS, wanted_buffers(0, MAX_RATE, 1, self.profile.setup.record_bytes))
         at_once = self.profile.setup.device.compute_units if reorders(self.profile, settings) else 1
         return whole_rounds(max(6, 3 * settings.queues, min(_DEEPEST_RING, 2 * at_once)), settings.queues)
 
     def capacity(self, settings: Settings) -> float:
         """Records a second at full speed."""
-        buffers = settings.buffers
+        buffers = self.ring_for(settings, MAX_RATE)
+        if settings.batch == AUTO:  # every chain is then as long as it may be
+            records = chain_limit(buffers, self.profile.setup.record_bytes)
+            buffers, settings = min(workspaces(settings), buffers // records), replace(settings, batch=records)
         # Where the queues do not divide the ring, some have a buffer more than others and set the pace.
         if buffers > 2 * _DEEPEST_RING or -buffers % settings.queues < _UNEVEN * buffers:
             buffers = min(buffers, self.deep_ring(settings))
@@ -64,13 +110,14 @@ class Predictor:
 
     def predict(self, settings: Settings, rate: float, stalls: bool = True) -> Prediction:
         """With `stalls`, those of the profile are taken to come again, as often as they came."""
+        settings, batch = replace(settings, buffers=self.ring_for(settings, rate)), settings.batch or 1
         capacity = self.capacity(settings)
         if rate == MAX_RATE:
-            return Prediction(capacity, capacity, 0.0, None, settings.buffers * settings.batch * 1e9 / capacity)
-        period_ns = 1e9 * settings.batch / rate
-        deadline_ns, filling_ns = (settings.buffers - settings.fill) * period_ns, period_ns * (1 - 1 / settings.batch)
-        if capacity < rate and settings.buffers >= self.deep_ring(settings):
-            full_ns = settings.buffers * settings.batch * 1e9 / capacity
+            return Prediction(capacity, capacity, 0.0, None, settings.buffers * batch * 1e9 / capacity)
+        period_ns, intake = 1e9 * batch / rate, self.intake(settings, rate)
+        deadline_ns, filling_ns = (settings.buffers + intake - settings.fill) * period_ns, period_ns * (1 - 1 / batch)
+        if capacity < rate and (intake or settings.batch == AUTO or settings.buffers >= self.deep_ring(settings)):
+            full_ns = (settings.buffers + intake) * batch * 1e9 / capacity
             return Prediction(capacity, capacity, 1 - capacity / rate, 0.0, full_ns + filling_ns)
         loss, usual_ns, p99_ns, used = self._paced(settings, rate, capacity)
         loss = max(loss, 1 - capacity / rate)
@@ -91,7 +138,7 @@ class Predictor:
     def _flat_out(self, settings: Settings, cost: Costs) -> float:
         """Over one turn through the costs, between the filling of the ring and its draining."""
         count, margin = len(cost.before_ns), settings.buffers
-        taken_ns = play(self.profile, settings, MAX_RATE, cost, count + 2 * margin).taken_ns
+        taken_ns = play(self.profile, settings, MAX_RATE, lambda _: cost, count + 2 * margin).taken_ns
         return count * settings.batch * 1e9 / max(1.0, float(taken_ns[margin + count - 1] - taken_ns[margin - 1]))
 
     def _crowded(self, cost: Costs, buffers_per_s: float) -> Costs:
@@ -102,19 +149,28 @@ class Predictor:
 
     def _paced(self, settings: Settings, rate: float, capacity: float) -> tuple[float, float, float, float]:
         """The share lost, the median and 99th percentile of the latency, and the share of the deadline used."""
-        burst, count = settings.burst / settings.batch, self._played()
+        batch, count, intake = settings.batch or 1, self._played(), self.intake(settings, rate)
+        burst = settings.burst / batch
         played = replace(settings, burst=1) if burst > _LONGEST_PLAYED_BURST else settings
-        per_s = max(rate / self._speed, 1e9 * settings.batch / _LONGEST_PERIOD_NS)
-        cost = self._crowded(costs(self.profile, settings).sample(count), min(rate, capacity) / settings.batch)
-        run = play(self.profile, played, per_s, cost, max(count, 3 * played.burst // settings.batch))
+        per_s = max(rate / self._speed, 1e9 * batch / _LONGEST_PERIOD_NS)
+
+        @cache
+        def cost_of(records: int) -> Costs:
+            cost = costs(self.profile, replace(settings, batch=records)).sample(count)
+            return self._crowded(cost, min(rate, capacity) / records)
+
+        run = play(
+            self.profile, played, per_s, lambda records: cost_of(settings.batch or _rounded(records)),
+            max(count, 3 * played.burst // batch), intake,
+        )  # fmt: skip
         usual_ns, p99_ns = (np.percentile(run.latency_ns, (50, 99)) / self._speed).tolist()
         used = float(np.percentile(run.latency_ns / np.maximum(run.deadline_ns, 1), 99))
         if played is settings:
             return run.loss, usual_ns, p99_ns, used
         # The backlog of a long burst is worked out, since playing it would take too long.
-        spacing_ns = Schedule(rate, burst=settings.burst).complete_ns(0, settings.batch)
-        service_ns = 1e9 * settings.batch / capacity
-        backlog, room = burst * max(0, 1 - spacing_ns / service_ns), settings.buffers - settings.fill
+        spacing_ns = Schedule(rate, burst=settings.burst).complete_ns(0, batch)
+        service_ns = 1e9 * batch / capacity
+        backlog, room = burst * max(0, 1 - spacing_ns / service_ns), settings.buffers + intake - settings.fill
         occupied = backlog + p99_ns / max(spacing_ns, service_ns)
         loss = max(run.loss, (occupied - room) / burst)
         return loss, usual_ns, p99_ns + min(backlog, room) * service_ns, max(used, occupied / max(room, 1e-9))

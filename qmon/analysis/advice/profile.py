@@ -28,6 +28,7 @@ class Profile:
     """Arrays have a row for each measured buffer, in their order, so that tails and slow spells are kept."""
 
     setup: Setup
+    records: Times  # that each one's chain carried
     running_ns: Values  # buffers by stages
     calling_ns: Values  # buffers by stages
     host_ns: dict[Activity, Values]
@@ -56,9 +57,12 @@ def _outliers(lengths_ns: Values | Times) -> NDArray[np.bool_]:
     return found
 
 
-def _usual(starts_ns: Times, lengths_ns: Times, stalls: Track) -> Values:
-    """The lengths with the median in place of each stall, which goes onto that track."""
-    if not (stalled := _outliers(lengths_ns)).any():
+def _usual(starts_ns: Times, lengths_ns: Times, stalls: Track, sizes: Values | float = 1.0) -> Values:
+    """The lengths with the median in place of each stall, which goes onto that track.
+
+    `sizes` says how many times the usual number of records a chain carried: it may take that much longer.
+    """
+    if not (stalled := _outliers(lengths_ns / sizes)).any():
         return lengths_ns.astype(float)
     stalls.add(starts_ns[stalled], (starts_ns + lengths_ns)[stalled])
     return np.where(stalled, np.median(lengths_ns, axis=0), lengths_ns)
@@ -141,8 +145,10 @@ def _throughput(fills: Rows, queues: int, stalls: Track, working: Track) -> floa
     return float(fills["count"][-count:].sum()) * 1e9 / worked_ns if worked_ns > 0 else 0.0
 
 
-def _backlogged(fills: Rows, queues: int) -> bool:
-    ahead = 2 * queues + 1
+def _backlogged(fills: Rows, setup: Setup) -> bool:
+    if setup.chain_records > 1:  # only a backlog makes chains about as long as they may be
+        return float((fills["count"] > setup.chain_records // 2).mean()) > _BACKLOGGED_SHARE
+    ahead = 2 * setup.settings.queues + 1
     waiting = fills["complete"][ahead:] < fills["end"][:-ahead]
     return len(waiting) > 0 and float(waiting.mean()) > _BACKLOGGED_SHARE
 
@@ -156,7 +162,9 @@ def measure_profile(piece: Slice, waits: Waits, setup: Setup) -> Profile | None:
     start_ns, end_ns, call_ns = (commands[name][rows] for name in ("start", "end", "call_start"))
     within = (spans["end"] > piece.start_ns) & (spans["start"] < piece.end_ns)
     stalls, device_stalls = Track.of(spans[within & (spans["activity"] == Activity.STALL)]), Track()
-    running_ns = _usual(start_ns, end_ns - start_ns, device_stalls)
+    records = fills["count"] if setup.chain_records else np.full(len(fills), setup.batch)
+    sizes = np.maximum(1, records / np.median(records))[:, None]
+    running_ns = _usual(start_ns, end_ns - start_ns, device_stalls, sizes)
     calling_ns = _usual(call_ns, commands["call_end"][rows] - call_ns, stalls)
     host_ns, stalled = _host_times(spans, fills, stalls), "host"
     if _longest_ns(device_stalls) > 2 * _longest_ns(stalls):  # a CPU device stands still whenever its host does
@@ -164,7 +172,7 @@ def measure_profile(piece: Slice, waits: Waits, setup: Setup) -> Profile | None:
     stalls.add(device_stalls.starts, device_stalls.ends)
     working = Track(start_ns.ravel(), (start_ns + running_ns.astype(np.int64)).ravel())
     return Profile(
-        setup, running_ns, calling_ns, host_ns, *_delays(piece, waits, fills, rows),
+        setup, records, running_ns, calling_ns, host_ns, *_delays(piece, waits, fills, rows),
         *_crowding(setup, start_ns, end_ns, running_ns), stalls.ends - stalls.starts, stalled,
-        max(1, piece.end_ns - piece.start_ns), _throughput(fills, queues, stalls, working), _backlogged(fills, queues),
+        max(1, piece.end_ns - piece.start_ns), _throughput(fills, queues, stalls, working), _backlogged(fills, setup),
     )  # fmt: skip

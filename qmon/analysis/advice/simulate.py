@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,13 @@ from qmon.model.plan import assign_queues
 from qmon.model.ring.buffers import Block, Ring
 from qmon.model.ring.instrument import PacedInstrument
 from qmon.model.ring.schedule import NEVER, Schedule
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.ring.sizing import chain_limit
+from qmon.model.settings import AUTO, MAX_RATE, Settings
 
 
 @dataclass(frozen=True, slots=True)
 class Played:
-    """Arrays have an entry for each buffer that came through."""
+    """Arrays have an entry for each chain that came through."""
 
     taken_ns: Values
     latency_ns: Values
@@ -30,33 +32,33 @@ def reorders(profile: Profile, settings: Settings) -> bool:
     return settings.layout == "out-of-order" and profile.setup.device.kind == "CPU"
 
 
+def workspaces(settings: Settings) -> int:
+    """How many chains can be in flight."""
+    return max(2, settings.queues) if settings.batch == AUTO else settings.buffers
+
+
 class _Device:
     """Commands take their places in the order in which they are enqueued."""
 
     def __init__(self, profile: Profile, settings: Settings, cost: Costs) -> None:
-        steps, self._launch_ns = profile.setup.plan.steps, cost.launch_ns
-        self._running, self._calling = cost.running_ns.tolist(), cost.calling_ns.tolist()
-        lanes = {part: [0.0] * count for part, count in cost.lanes.items()}  # when each is free, the earliest first
-        self._stages = [
-            (step.after, handoff_ns, lanes[part], count)
-            for step, handoff_ns, (part, count) in zip(steps, cost.handoff_ns, cost.needs, strict=True)
-        ]
-        kinds = [step.kind for step in steps]
+        self._steps = profile.setup.plan.steps
+        self._lanes = {part: [0.0] * count for part, count in cost.lanes.items()}  # when each is free, earliest first
+        kinds = [step.kind for step in self._steps]
         self._places = [assign_queues(kinds, settings.layout, settings.queues, at) for at in range(settings.queues)]
         self._queues = [-np.inf] * settings.queues
         self._in_order, self._blocking = not reorders(profile, settings), settings.submit == "blocking"
 
-    def enqueue(self, buffer: int, sample: int, now_ns: float) -> tuple[float, float]:
+    def enqueue(self, workspace: int, cost: Costs, sample: int, now_ns: float) -> tuple[float, float]:
         """Returns when the host is free again, and when the chain ends."""
         ends_ns: list[float] = []
-        places = self._places[buffer % len(self._places)]
-        for queue, (after, handoff_ns, lanes, count), running_ns, calling_ns in zip(
-            places, self._stages, self._running[sample], self._calling[sample], strict=True
-        ):
-            after_ns = self._queues[queue]
-            for one in after:
+        for queue, step, handoff_ns, (part, count), running_ns, calling_ns in zip(
+            self._places[workspace % len(self._places)], self._steps, cost.handoff_ns, cost.needs,
+            cost.running_ns[sample].tolist(), cost.calling_ns[sample].tolist(), strict=True,
+        ):  # fmt: skip
+            after_ns, lanes = self._queues[queue], self._lanes[part]
+            for one in step.after:
                 after_ns = max(after_ns, ends_ns[one])
-            start_ns = max(now_ns + self._launch_ns, after_ns + handoff_ns, lanes[count - 1])
+            start_ns = max(now_ns + cost.launch_ns, after_ns + handoff_ns, lanes[count - 1])
             ends_ns.append(end_ns := start_ns + running_ns)
             # Of the lanes that are free by then, take those that have been free for the shortest time.
             last = bisect_right(lanes, start_ns)
@@ -66,32 +68,44 @@ class _Device:
                 self._queues[queue] = end_ns
             now_ns += calling_ns
             if self._blocking:
-                now_ns = max(now_ns, end_ns + self._launch_ns / 2)
+                now_ns = max(now_ns, end_ns + cost.launch_ns / 2)
         return now_ns, max(ends_ns)
 
 
-def play(profile: Profile, settings: Settings, rate: float, cost: Costs, buffers: int) -> Played:
-    """The instrument produces that many buffers, which take the rows of `cost` in turn."""
-    ring, device = Ring(settings.buffers), _Device(profile, settings, cost)
+def play(
+    profile: Profile, settings: Settings, rate: float, cost_of: Callable[[int], Costs], count: int, intake: int = 0
+) -> Played:
+    """The instrument produces that many buffers, or under an automatic batch records for that many chains.
+
+    `cost_of` is given the records in a chain, and the chains take its rows in turn. `intake` is how many more buffers'
+    worth of records can wait in a stream's intake.
+    """
+    is_auto, batch = settings.batch == AUTO, settings.batch or 1
+    ring = Ring(settings.buffers + intake, chain_limit(settings.buffers, profile.setup.record_bytes) * is_auto)
     schedule = Schedule(rate, settings.fill, settings.jitter, settings.burst, settings.seed)
     policy = "wait" if rate == MAX_RATE else "drop"
-    instrument = PacedInstrument(ring, settings.batch, policy, schedule, buffers * settings.batch)
-    before_ns, after_ns = cost.before_ns.tolist(), cost.after_ns.tolist()
-    chains: deque[tuple[Block, int, float]] = deque()
-    now_ns, started, results = 0.0, 0, []
-    while now_ns != NEVER:
+    instrument = PacedInstrument(ring, batch, policy, schedule, NEVER if is_auto else count * batch)
+    device, most = _Device(profile, settings, cost_of(batch)), workspaces(settings)
+    chains: deque[tuple[Block, float, float]] = deque()  # with its end, and the host's time after that
+    results: list[tuple[float, float, float]] = []
+    now_ns, started = 0.0, 0
+    while now_ns != NEVER and len(results) < count:
         instrument.advance(int(now_ns))
-        if fill := ring.next_ready(int(now_ns)):
-            sample, started = started % len(before_ns), started + 1
-            now_ns, end_ns = device.enqueue(fill.buffer, sample, now_ns + before_ns[sample])
-            chains.append((fill, sample, end_ns))
-        if chains and chains[0][2] <= now_ns:
-            fill, sample, _ = chains.popleft()
-            now_ns += after_ns[sample]
+        if block := ring.next_ready(int(now_ns)) if len(chains) < most else None:
+            cost = cost_of(block.count)
+            sample = started % len(cost.before_ns)
+            now_ns, end_ns = device.enqueue(started % most, cost, sample, now_ns + cost.before_ns.item(sample))
+            chains.append((block, end_ns, cost.after_ns.item(sample)))
+            started += 1
+        if chains and chains[0][1] <= now_ns:
+            taken, _, after_ns = chains.popleft()
+            now_ns += after_ns
             instrument.advance(int(now_ns))
-            ring.take(fill)
-            results.append((now_ns, now_ns - fill.complete_ns, fill.deadline_ns))
-        elif fill is None:
-            now_ns = min(instrument.next_event_ns(int(now_ns)), chains[0][2] + profile.notice_ns if chains else NEVER)
+            ring.take(taken)
+            waited_ns = (taken.count - 1) * schedule.period_ns * is_auto  # by its first record, whose slot is due first
+            results.append((now_ns, now_ns - taken.complete_ns + waited_ns, taken.deadline_ns + waited_ns))
+        elif block is None:
+            due_ns = chains[0][1] + profile.notice_ns if chains else NEVER
+            now_ns = due_ns if len(chains) == most else min(instrument.next_event_ns(int(now_ns)), due_ns)
     taken_ns, latency_ns, deadline_ns = np.array(results, float).T
     return Played(taken_ns, latency_ns, deadline_ns, ring.ledger.lost / ring.ledger.produced)

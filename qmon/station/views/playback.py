@@ -132,8 +132,7 @@ class Playback(RunView):
         history.report = report = report or _report_from(history.trends.rows[-1], self._marks)
         if self._finished:
             report.totals.ledger.abort()
-        if report.time_ns - history.recent[-1][0] >= 1e9:
-            history.recent.append((report.time_ns, report.totals))
+        history.recent.add(report, history.period_ns)
         self._apply(reader.get("findings", Findings))
         if overlap := reader.get("overlap", tuple[int, int]):
             history.busy_ns, history.overlapped_ns = overlap

@@ -163,8 +163,9 @@ ANY_STAGE = st.tuples(st.sampled_from(["upload", "kernel", "download"]), st.samp
     st.sampled_from([{}, {"call": 15, "take": 30, "launch": 20}, {"stalls": [(0, 400_000)]}, {"live": True}]),
     st.fixed_dictionaries({
         "rate": st.sampled_from(["max", 0.1, 30, 2000, 1e7]), "records": st.sampled_from([1, 3, 200]),
-        "queues": st.sampled_from([1, 3, 16]), "buffers": st.sampled_from([1, 2, 1024]),
-        "batch": st.sampled_from([1, 7, 65536]), "on_overrun": st.sampled_from(["drop", "overwrite", "stop", "wait"]),
+        "queues": st.sampled_from([1, 3, 16]), "buffers": st.sampled_from([1, 2, 1024, "auto"]),
+        "batch": st.sampled_from([1, 7, 65536, "auto"]),
+        "on_overrun": st.sampled_from(["drop", "overwrite", "stop", "wait"]),
         "layout": st.sampled_from(["per-buffer", "per-stage"]), "submit": st.sampled_from(["on-arrival", "blocking"]),
         "memory": st.sampled_from(["pinned", "pageable"]), "host_time": st.sampled_from([0, 0.003]),
         "burst": st.sampled_from([1, 50]), "fill": st.sampled_from([1, 0.3]),
@@ -174,7 +175,7 @@ def test_any_run_gets_advice_that_can_be_applied(stages, more, options):
     rig = Rig(tuple(stages), **more)
     if options["rate"] == "max":
         rig, options["on_overrun"], options["burst"] = replace(rig, live=False), "wait", 1
-    if options["batch"] > 7:  # or one buffer would take an hour
+    if options["batch"] in (65536, "auto"):  # or one buffer would take an hour
         rig = replace(rig, stages=tuple((kind, min(time, 3)) for kind, time in stages))
     run = Run(rig, **options | {"duration": 25 if options["rate"] == 0.1 else 1.2})
     assessment = run.analyst.overall
