@@ -10,7 +10,7 @@ import numpy as np
 from qmon.model.trace import Rows, join
 
 IS_COMMAND, IS_BLOCKING, IS_PAGEABLE, IS_LINK, IS_UNTIMED = 1, 2, 4, 8, 16
-_RING_ENTRIES = 1 << 17
+_RING_ENTRIES = 1 << 18
 
 ENTRY = np.dtype(
     [(name, "i2") for name in ("call", "kernel", "lane", "flags")]

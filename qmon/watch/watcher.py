@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from qmon.model.errors import BadInput, Failure
+from qmon.model.crash_log import unexpected
+from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import ExternalTraceInfo, Notice, Report
 from qmon.model.program.info import Acquisition, Program
 from qmon.model.ring.schedule import NEVER
@@ -113,19 +114,22 @@ class Watcher:
     ) -> int:
         """Records until the program has ended, and any process of its that uses OpenCL. Returns its status."""
         assert self.program
+        look_s = time.monotonic()
         try:
             while self._writer and (
                 self.program.poll() is None or (self.waits_for_children and any(self._processes.values()))
             ):
-                time.sleep(_LOOK_S)
+                time.sleep(max(0.0, look_s + _LOOK_S - time.monotonic()))
+                look_s = time.monotonic()
                 self._look(self._writer)
             if writer := self._writer:
                 self._look(writer, last=True)
                 speed = _pinned_bytes_per_s(writer.info.program)
                 writer.info = replace(writer.info, program=replace(writer.info.program, pinned_bytes_per_s=speed))
                 writer.finish(_ending(self.program.returncode))
-        except (Failure, OSError) as error:
-            self._say(f"The recording has stopped, and the program goes on. {error}")
+        except Exception as error:
+            reason = error if isinstance(error, QmonError) else unexpected("qmon watch", error)
+            self._say(f"The recording has stopped, and the program goes on. {reason}")
             self.close()
             self._writer = None
         finally:

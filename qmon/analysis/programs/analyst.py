@@ -23,6 +23,7 @@ Sample = tuple[ExternalTraceInfo, Rows, Rows]
 _LEAST_RECORDS, _USUAL_RECORDS, _MOST_RECORDS = 3, 8, 600
 _USUAL_COMMANDS, _MOST_COMMANDS = 2500, 60_000
 _REFRESH_NS = 3_000_000_000
+_REFRESH_NS_A_COMMAND = 1_500_000  # about ten times what its replays take, since they slow a window down
 
 
 def _whole_records(detail: Detail, start_ns: int, end_ns: int, length: int) -> Rows:
@@ -66,16 +67,18 @@ class ProgramAnalyst:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._latest = Assessment()
+        self._latest, self._refresh_ns = Assessment(), _REFRESH_NS
         self._coming: Future[Assessment] | None = None
         self._state: tuple[int, bool] | None = None  # of the trace, when it was last sampled
 
     def _take_sample(self, detail: Detail) -> Sample | None:
         self._state = self._history.now_ns, self._history.finished is not None
         try:
-            return _sample(self._history, detail)
+            sample = _sample(self._history, detail)
         except QmonError:  # the view itself reports a damaged file
             return None
+        self._refresh_ns = max(_REFRESH_NS, _REFRESH_NS_A_COMMAND * len(sample[1]) if sample else 0)
+        return sample
 
     def current(self, detail: Detail) -> Assessment:
         """Does not wait for the replays, which run on a thread."""
@@ -83,7 +86,7 @@ class ProgramAnalyst:
         if self._coming and self._coming.done():
             self._latest, self._coming = self._coming.result(), None
         sampled_ns, ended = self._state or (-_REFRESH_NS, False)
-        if not self._coming and (history.now_ns - sampled_ns >= _REFRESH_NS or ended != bool(history.finished)):
+        if not self._coming and (history.now_ns - sampled_ns >= self._refresh_ns or ended != bool(history.finished)):
             self._coming = Future()
             Thread(target=_assess_into, args=(self._coming, self._take_sample(detail)), name="qmon advice").start()
         return self._latest

@@ -66,7 +66,10 @@ class Records:
 
     @property
     def pace(self) -> Pace:
-        return self._cyclic if self._cyclic and self._cyclic.records else self._overall or Pace()
+        """That of the latest cycle, unless this was only a passing repetition in a program that does other things."""
+        overall, cyclic = self._overall or Pace(), self._cyclic or Pace()
+        matters = 4 * cyclic.commands > overall.commands or cyclic.until_ns - cyclic.since_ns > _LOOK_NS
+        return cyclic if cyclic.records and matters else overall
 
     @property
     def held_from_ns(self) -> int:

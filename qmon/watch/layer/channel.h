@@ -6,7 +6,7 @@
 #include "opencl.h"
 #include "system.h"
 
-enum { MAX_LANES = 256, MAX_NAMES = 4096, NAME_BYTES = 128, RING_ENTRIES = 1 << 17, NO_LANE = -1 };
+enum { MAX_LANES = 256, MAX_NAMES = 4096, NAME_BYTES = 128, RING_ENTRIES = 1 << 18, NO_LANE = -1 };
 
 enum {
     IS_COMMAND = 1,
