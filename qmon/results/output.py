@@ -1,7 +1,7 @@
 """`--output`: every good result goes to one file, and a slow disk holds the ring."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,26 +9,25 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup
 from qmon.model.processing import Listener
-from qmon.model.saving import AbandonResults
+from qmon.model.saving import CUT_SHORT, AbandonResults
 from qmon.model.settings import Settings
 from qmon.model.sink import ResultBlock, Sink
 from qmon.model.source import Source
 from qmon.model.units import counted
-from qmon.results.file import ResultFile
-from qmon.results.hdf5 import FULL, H5File, is_hdf5
-from qmon.results.hdf5_layout import EmptyFile
-from qmon.results.raw import BinFile, gaps_path
+from qmon.results.closing import Closing
+from qmon.results.formats.file import ResultFile
+from qmon.results.formats.hdf5 import FULL, H5File, is_hdf5
+from qmon.results.formats.hdf5_layout import EmptyFile
+from qmon.results.formats.raw import BinFile, gaps_path
 from qmon.results.writer import Writer, marks_for
 from qmon.storage.files import claim, write_failure
 from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.locks import FileLock
 
-_LOOK_S = 0.05
-
 
 def output_files(output: str) -> list[Path]:
     path = Path(output).expanduser()
-    return [path] if is_hdf5(path) or not path.name or Path(path).is_char_device() else [path, gaps_path(path)]
+    return [path] if is_hdf5(path) or not path.name or path.is_char_device() else [path, gaps_path(path)]
 
 
 @contextmanager
@@ -67,56 +66,41 @@ def open_output(output: str, setup: Setup, source: Source) -> ResultFile:
         claim(str(path), setup.settings.force, own_lock=True)
     with opening(path := paths[0]):
         if is_hdf5(path):
-            return H5File(path, EmptyFile(setup, time.time(), with_input=False, attributes={}))
+            return H5File(path, EmptyFile(setup, time.time()))
         return BinFile(path, setup.result_bytes)
 
 
 class OutputSink(Sink, Listener):
-    """Keeps each result block until it is written, so the pool runs dry if the disk is too slow.
+    """Keeps each result block until it is written, so the pool runs dry if the disk is too slow."""
 
-    While it closes the engine is silent and deaf. So it tells every `tell_s` what it waits for, and asks `given_up`.
-    """
-
-    def __init__(
-        self, file: ResultFile, row_bytes: int, tell: Callable[[str], None], tell_s: float, given_up: Callable[[], bool]
-    ) -> None:
+    def __init__(self, file: ResultFile, row_bytes: int, closing: Closing) -> None:
         self._writer = Writer(file, row_bytes)
-        self._row_bytes = row_bytes
-        self._tell, self._tell_s = tell, tell_s
-        self._given_up = given_up
-
-    @property
-    def _unwritten(self) -> int:
-        return self._writer.given - self._writer.written
+        self._closing = closing
+        self._cut_short = False
 
     def put(self, result: ResultBlock) -> None:
         result.hold()
         self._writer.put(result)
 
     def hear(self, message: RunRequest | RunEvent) -> None:
-        if isinstance(message, AbandonResults):
-            self._writer.abandon()
+        self._cut_short = self._cut_short or isinstance(message, AbandonResults)
         self._writer.mark(marks_for(message))
 
     def check(self) -> None:
         if self._writer.error is not None:
             raise Failure(str(self._writer.error))
+        if self._cut_short:
+            raise Failure(CUT_SHORT)
 
     def add_to(self, report: Report) -> Report:
         unwritten = max(0, report.totals.ledger.processed - self._writer.written)
         return replace(report, totals=replace(report.totals, unwritten=unwritten, writing=self._writer.meter.total))
 
     def close(self, produced: int) -> None:
-        writer, told_s = self._writer, time.monotonic()
+        writer = self._writer
         writer.finish(produced)
-        while not writer.has_ended(_LOOK_S):
-            if self._given_up():
-                writer.abandon()
-            if time.monotonic() - told_s >= self._tell_s:
-                told_s, left_mib = time.monotonic(), self._unwritten * self._row_bytes / 2**20
-                self._tell(
-                    f"The disk is slow: {left_mib:.1f} MiB of results are still to be written to {writer.file.path}."
-                )
+        self._closing.wait_for(writer, self._cut_short)
         if writer.error is not None:
-            missing = f" It lacks the results of {counted(self._unwritten, 'processed record')}."
-            raise Failure(f"{writer.error}{missing if self._unwritten else ''}")
+            unwritten = writer.given - writer.written
+            missing = f" The output lacks {counted(unwritten, 'processed record')}." if unwritten else ""
+            raise Failure(f"{writer.error}{missing}")

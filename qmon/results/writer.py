@@ -12,9 +12,10 @@ from qmon.model.effort import EffortMeter
 from qmon.model.errors import Failure
 from qmon.model.messages import RunEvent, RunRequest
 from qmon.model.processing import ResultsChanged, StateRestarted
+from qmon.model.saving import CUT_SHORT
 from qmon.model.sink import ResultBlock
-from qmon.results.disk import Abandoned, Vanished
-from qmon.results.file import Mark, ResultFile
+from qmon.results.formats.disk import Abandoned, Vanished
+from qmon.results.formats.file import Mark, ResultFile
 from qmon.storage.files import write_failure
 
 _GATHER_S = 0.02
@@ -44,19 +45,19 @@ class Writer:
     One thread at a time gives it blocks, and the marks about a record before that record.
     """
 
-    def __init__(self, file: ResultFile, row_bytes: int, on_end: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, file: ResultFile, row_bytes: int) -> None:
         self.file = file
         self.meter = EffortMeter()
         self.error: Failure | None = None
         self.given = 0  # records
         self._dealt_with = 0
         self._vanished = self._abandoned = False
+        self._row_bytes = row_bytes
         self._wake_records = max(1, _WRITE_BYTES // row_bytes)
         self._blocks: deque[ResultBlock] = deque()
         self._marks: deque[Mark] = deque()
         self._last_marks: list[Mark] = []  # about records that never reached the file
         self._produced: int | None = None
-        self._on_end = on_end
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._thread = Thread(target=self._serve, name="qmon output", daemon=True)
         self._thread.start()
@@ -85,9 +86,13 @@ class Writer:
         self._produced = produced
         self._wake.put(None)
 
-    def has_ended(self, timeout_s: float) -> bool:
+    def has_ended(self, timeout_s: float | None) -> bool:
         self._thread.join(timeout_s)
         return not self._thread.is_alive()
+
+    def backlog(self) -> str:
+        left_mib = (self.given - self.written) * self._row_bytes / 2**20
+        return f"{left_mib:.1f} MiB of results are still to be written to {self.file.path}."
 
     def _serve(self) -> None:
         check_s = time.monotonic() + _CHECK_S
@@ -104,7 +109,6 @@ class Writer:
         produced = self._produced
         last_marks = [mark for mark in (*self._last_marks, *self._marks) if mark.kind == "unwritten"]
         self._attempt(lambda: self.file.close(produced, last_marks))
-        self._on_end()
 
     def _can_gather(self) -> bool:
         return len(self._blocks) < _WRITE_BLOCKS and self.given - self._dealt_with < self._wake_records
@@ -156,7 +160,7 @@ class Writer:
             action()
             return
         except Abandoned:
-            failure = Failure(f"The run was cut short before all results were written to {self.file.path}.")
+            failure = Failure(f"{CUT_SHORT} {self.file.path} is incomplete.")
         except Vanished as error:
             self._vanished = self._vanished or error.filename == str(self.file.path)
             failure = Failure(f"{error.filename} was {error.strerror} during the run. Leave it alone until the end.")

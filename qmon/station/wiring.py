@@ -9,15 +9,14 @@ from qmon.model.messages import Message, Notice, Request, Setup
 from qmon.model.saving import AbandonResults
 from qmon.model.sink import Sink
 from qmon.model.source import Source
+from qmon.results.closing import Closing
 from qmon.results.output import OutputSink, open_output
 from qmon.results.previews import PreviewSink
+from qmon.results.saving.sink import SavingSink
 from qmon.sources.registry import open_source
 
 
 def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]) -> None:
-    def tell(text: str) -> None:
-        send(Notice(text))
-
     def given_up() -> bool:
         """For a sink that is closing, when the run reads no more requests. They stay there for the worker."""
         waiting = [requests.get() for _ in range(requests.qsize())]
@@ -26,10 +25,10 @@ def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]
         return AbandonResults() in waiting
 
     def open_sinks(setup: Setup, source: Source) -> list[Sink]:
-        sinks: list[Sink] = [PreviewSink(setup)]
-        tell_s = max(1, setup.settings.hang_timeout / 2)
+        closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
+        sinks: list[Sink] = [PreviewSink(setup), SavingSink(setup, source.files, send, closing)]
         if (output := setup.settings.output) is not None:
-            sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, tell, tell_s, given_up))
+            sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, closing))
         return sinks
 
     Worker(Wiring(send, requests, open_source, open_sinks)).serve()

@@ -8,12 +8,12 @@ import pytest
 
 from qmon.model.ring.buffers import Block
 from qmon.model.sink import ResultBlock
-from qmon.results import hdf5_layout
-from qmon.results.disk import DiskFile, split
-from qmon.results.file import PAGE_BYTES, Mark
-from qmon.results.hdf5 import H5File
-from qmon.results.hdf5_layout import EmptyFile
-from qmon.results.raw import BinFile, gaps_path
+from qmon.results.formats import hdf5_layout
+from qmon.results.formats.disk import DiskFile, split
+from qmon.results.formats.file import PAGE_BYTES, Mark
+from qmon.results.formats.hdf5 import H5File
+from qmon.results.formats.hdf5_layout import EmptyFile
+from qmon.results.formats.raw import BinFile, gaps_path
 
 ROW_BYTES = 24
 
@@ -103,7 +103,7 @@ def test_hdf5_is_whole_at_every_cut(setup, tmp_path, monkeypatch, at_every_cut):
             seen.append(len(records))
 
     at_every_cut(check)
-    file = H5File(path, EmptyFile(setup, 0, False, {}))
+    file = H5File(path, EmptyFile(setup, 0))
     counts = [[1], [2, 1], [124], [1], [3, 130], [7900, 30], [1, 1]]
     for batch in batches(counts):
         file.write(batch, [Mark("changed", batch[0].block.record, reason="reloaded")])
@@ -114,7 +114,7 @@ def test_hdf5_is_whole_at_every_cut(setup, tmp_path, monkeypatch, at_every_cut):
 
 def test_the_library_can_go_on_writing_such_a_file(setup, tmp_path, monkeypatch):
     monkeypatch.setattr(hdf5_layout, "_ARRAY_CHUNK_BYTES", ROW_BYTES)
-    file = H5File(path := tmp_path / "o.h5", EmptyFile(setup, 0, False, {}))
+    file = H5File(path := tmp_path / "o.h5", EmptyFile(setup, 0))
     file.write([ResultBlock(Block(0, 4200, 0, 1), [rows_for(range(4200))])], [])
     file.close(4200, [])
     with h5py.File(path, "r+") as edited:

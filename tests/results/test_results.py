@@ -11,10 +11,10 @@ from qmon.model.errors import BadInput
 from qmon.model.ring.buffers import Block
 from qmon.model.sink import ResultBlock
 from qmon.model.trace import Activity
-from qmon.results.file import Mark
-from qmon.results.hdf5 import H5File
-from qmon.results.hdf5_layout import EmptyFile
-from qmon.results.raw import BinFile, gaps_path
+from qmon.results.formats.file import Mark
+from qmon.results.formats.hdf5 import H5File
+from qmon.results.formats.hdf5_layout import EmptyFile
+from qmon.results.formats.raw import BinFile, gaps_path
 
 DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
 needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs mkfifo and RLIMIT_FSIZE")
@@ -42,7 +42,7 @@ def test_gaps_are_listed_beside_raw_results(tmp_path):
 
 def test_hdf5_holds_numbers_times_and_gaps(run, tmp_path):
     setup = run(workload="copy", record_size=4096, records=1).history.setup
-    write_with_gaps(H5File(tmp_path / "o.h5", EmptyFile(setup, 0, False, {})))
+    write_with_gaps(H5File(tmp_path / "o.h5", EmptyFile(setup, 0)))
     with h5py.File(tmp_path / "o.h5") as file:
         np.testing.assert_array_equal(file["results"], DATA[[2, 3, 4, 8]])
         assert {name: file[name][:].tolist() for name in ("record", "time_s", "gaps", "holed")} == {

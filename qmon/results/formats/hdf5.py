@@ -1,7 +1,6 @@
 """Results in HDF5, with record numbers, times, gaps and settings."""
 
 import errno
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -10,36 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qmon.model.errors import BadInput
 from qmon.model.ring.buffers import Block
 from qmon.model.sink import ResultBlock
-from qmon.results.disk import DiskFile, as_bytes
-from qmon.results.file import Mark, ResultFile, side_by_side
-from qmon.results.growing import GrowingFile
-from qmon.results.hdf5_layout import CHANGE, EmptyFile
+from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
+from qmon.results.formats.file import Mark, ResultFile, side_by_side
+from qmon.results.formats.growing import GrowingFile
+from qmon.results.formats.hdf5_layout import CHANGE, EmptyFile
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_hdf5(path: Path) -> bool:
     return path.suffix.lower() in (".h5", ".hdf5")
-
-
-def _create(path: Path, image: bytearray) -> None:
-    """The name never leads to half a file."""
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path} is a pipe or a device, and HDF5 needs a file. Name a file, or write raw bytes.")
-    real = path.resolve()
-    scratch = real.with_name(f".{real.name}.new")
-    try:
-        with closing(DiskFile(scratch)) as file:
-            file.append([as_bytes(image)])
-        if real.exists():
-            real.open("r+b").close()  # a read-only file is not replaced
-            shutil.copymode(real, scratch)
-        scratch.replace(real)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def _spread(firsts: ArrayLike, steps: ArrayLike, blocks: list[Block]) -> NDArray[Any]:
@@ -55,7 +36,7 @@ def _times_s(blocks: list[Block], rows: int) -> NDArray[Any]:
     if rows == len(blocks):
         return np.array([block.complete_ns / 1e9 for block in blocks])
     steps_ns = [(block.complete_ns - block.begin_ns) / block.count for block in blocks]
-    return _spread(np.add([block.begin_ns for block in blocks], steps_ns), steps_ns, blocks) / 1e9
+    return _spread(np.add([block.begin_ns for block in blocks], steps_ns) / 1e9, np.divide(steps_ns, 1e9), blocks)
 
 
 def _gaps(due: int, blocks: list[Block]) -> NDArray[Any]:
@@ -77,7 +58,7 @@ class H5File(ResultFile):
         self.path = path
         self._next_record = first_record
         self._datasets, self._arrays, self._produced_at = empty.datasets, empty.arrays, empty.produced_at
-        _create(path, empty.layout.image)
+        create_whole(path, empty.layout.image)
         self._disk = DiskFile(path, "r+")
         self._file = GrowingFile(self._disk, empty.layout)
 

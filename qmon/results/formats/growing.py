@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qmon.model.errors import BadInput
-from qmon.results.disk import Buffers, DiskFile, as_bytes, split
-from qmon.results.file import PAGE_BYTES
+from qmon.results.formats.disk import Buffers, DiskFile, as_bytes, split
+from qmon.results.formats.file import PAGE_BYTES
 
 _UNDEFINED = (1 << 64) - 1
 _END_OF_FILE_AT = 40  # in a superblock of version 0

@@ -5,8 +5,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from qmon.model.sink import ResultBlock
-from qmon.results.disk import DiskFile, as_bytes
-from qmon.results.file import PAGE_BYTES, Mark, ResultFile, side_by_side
+from qmon.results.formats.disk import DiskFile, as_bytes
+from qmon.results.formats.file import PAGE_BYTES, Mark, ResultFile, side_by_side
 
 _HEADER = b"# qmon gaps, version 1\nkind,first_record,records,byte_offset\n"
 

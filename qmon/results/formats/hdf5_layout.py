@@ -3,7 +3,6 @@
 import io
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
@@ -15,7 +14,7 @@ import qmon
 from qmon.model.arrays import ArrayInfo, Axis, raw_bytes
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.results.growing import Dataset, Layout
+from qmon.results.formats.growing import Dataset, Layout
 
 VERSION = 1
 CHANGE = np.dtype([("record", "<i8"), ("reason", h5py.string_dtype("utf-8", 248))])
@@ -32,7 +31,7 @@ _PLACEHOLDER = -0x0123456789ABCDEF  # to find where `produced` is
 def stored_arrays(setup: Setup) -> list[tuple[ArrayInfo, range]]:
     """Each dataset of results, with the downloads that fill it. Those of no stated type stay side by side."""
     results = setup.plan.results
-    if all(result.is_raw for result in results):
+    if results and all(result.is_raw for result in results):
         return [(raw_bytes("results", setup.result_bytes), range(len(results)))]
     return [(result, range(at, at + 1)) for at, result in enumerate(results)]
 
@@ -68,13 +67,13 @@ def _attributes(setup: Setup, wall_time_s: float) -> dict[str, Any]:
 class EmptyFile:
     """Made in memory by the HDF5 library."""
 
-    def __init__(self, setup: Setup, wall_time_s: float, with_input: bool, attributes: Mapping[str, Any]) -> None:
+    def __init__(self, setup: Setup, wall_time_s: float, with_input: bool = False) -> None:
         self.datasets: dict[str, Dataset] = {}  # those that are no arrays, by name
         self.arrays: list[tuple[Dataset, range]] = []  # each with the parts of a result block that fill it
         self._scales: dict[Axis, Any] = {}
         with h5py.File(memory := io.BytesIO(), "w", libver="earliest") as file:
             self._file = file
-            file.attrs.update({**_attributes(setup, wall_time_s), **attributes})
+            file.attrs.update(_attributes(setup, wall_time_s))
             for name, (dtype, row) in _LISTS.items():
                 self.datasets[name] = self._dataset(name, dtype, row, _LIST_CHUNK_BYTES)
             for name, dtype in (("record", "<i8"), ("time_s", "<f8")):
@@ -95,7 +94,7 @@ class EmptyFile:
 
     def _add_arrays(self, setup: Setup, with_input: bool) -> None:
         stored = stored_arrays(setup)
-        paths = ["results", *(f"arrays/{self._own_name(stored, at)}" for at in range(1, len(stored)))]
+        paths = [f"arrays/{self._own_name(stored, at)}" if at else "results" for at in range(len(stored))]
         if len(stored) > 1:
             self._file.create_group("arrays")
         named = list(zip(paths, stored, strict=True))

@@ -3,16 +3,18 @@
 import io
 import os
 import select
+import shutil
 import stat
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 
 Buffers = Sequence[Bytes]  # each contiguous, of any shape
@@ -111,3 +113,21 @@ class DiskFile:
 
     def close(self) -> None:
         self._file.close()
+
+
+def create_whole(path: Path, content: bytes | bytearray) -> None:
+    """The name never leads to half of it."""
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is a pipe or a device, which can take only raw bytes. Name a file.")
+    real = path.resolve()
+    scratch = real.with_name(f".{real.name}.new")
+    scratch.unlink(missing_ok=True)  # of a run that was killed just here
+    try:
+        with closing(DiskFile(scratch, "x")) as file:
+            file.append([as_bytes(content)])
+        if real.exists():
+            real.open("r+b").close()  # a read-only file is not replaced
+            shutil.copymode(real, scratch)
+        scratch.replace(real)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Save data: starting and stopping a file during a run, without ever holding the ring."""

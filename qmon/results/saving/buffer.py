@@ -1,0 +1,48 @@
+"""The memory in which saved results wait for the disk."""
+
+import mmap
+from collections import deque
+
+import numpy as np
+
+from qmon.model.ring.buffers import Block
+from qmon.model.sink import ResultBlock
+
+_MOST_BLOCKS = 65536
+
+
+class SaveBuffer:
+    """Lends its memory in a circle, a block at a time. Only the scheduling thread borrows."""
+
+    def __init__(self, row_bytes: list[int], records: int) -> None:
+        self.records = records
+        self._row_bytes = row_bytes
+        self._record_bytes = sum(row_bytes)
+        # A mapping frees the interpreter lock when it is given back, which takes milliseconds. An array would not.
+        self._memory = np.frombuffer(mmap.mmap(-1, records * self._record_bytes, access=mmap.ACCESS_COPY), np.uint8)
+        self._memory[:: mmap.PAGESIZE] = 0  # so that no copy pays for the first use of a page
+        self._lent: deque[ResultBlock] = deque()
+        self._position = 0
+        self._was_full = False
+
+    def lend(self, block: Block) -> ResultBlock | None:
+        """Once it is full it lends nothing until half is free, which gives few long gaps instead of many short ones."""
+        lent, position = self._lent, self._position
+        while lent and not lent[0].users:
+            lent.popleft()
+        if not lent:
+            position = 0
+        elif position % self.records + block.count > self.records:
+            position += -position % self.records
+        share = 2 if self._was_full else 1
+        in_use = position + block.count - (lent[0].position if lent else 0)
+        self._was_full = in_use > self.records // (share if lent else 1) or len(lent) >= _MOST_BLOCKS // share
+        if self._was_full:
+            return None
+        parts, at = [], position % self.records * self._record_bytes
+        for nbytes in self._row_bytes:
+            parts.append(self._memory[at : at + block.count * nbytes].reshape(block.count, nbytes))
+            at += block.count * nbytes
+        lent.append(result := ResultBlock(block, parts, position))
+        self._position = position + block.count
+        return result

@@ -1,0 +1,42 @@
+"""Opening the files that one `StartSaving` asks for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qmon.model.errors import BadInput
+from qmon.model.messages import Setup
+from qmon.model.saving import StartSaving
+from qmon.results.formats.file import ResultFile
+from qmon.results.formats.hdf5 import H5File, is_hdf5
+from qmon.results.formats.hdf5_layout import EmptyFile
+from qmon.results.formats.sigmf import WithSigmf, sigmf_paths
+from qmon.results.output import opening, reserved
+from qmon.storage.inputs import files_read, refuse_inputs
+
+
+def check_request(request: StartSaving, setup: Setup) -> None:
+    if "\0" in request.file or not is_hdf5(Path(request.file)):
+        raise BadInput(f"Data is saved as HDF5, and {request.file!r} does not end in .h5. Name another file.")
+    if request.with_input and setup.source.peer:
+        raise BadInput("A peer-to-peer card's input never reaches the host. Save the results alone.")
+    if not (request.with_input or setup.plan.results):
+        raise BadInput(f"{setup.plan.name} downloads nothing, so there are no results to save. Add a download stage.")
+
+
+@contextmanager
+def open_target(
+    request: StartSaving, setup: Setup, source_files: tuple[Path, ...], wall_time_s: float
+) -> Iterator[ResultFile]:
+    """The caller closes the file. Other runs are kept away until the context ends."""
+    path = Path(request.file).expanduser()
+    as_sigmf = request.with_input and setup.source.format.components == 2
+    paths = [path, *sigmf_paths(path)] if as_sigmf else [path]
+    refuse_inputs(paths, files_read(setup.settings, source_files, setup.plan))
+    with reserved(paths, request.force):
+        empty = EmptyFile(setup, wall_time_s, with_input=request.with_input and not as_sigmf)
+        with opening(path):
+            file: ResultFile = H5File(path, empty, first_record=None)
+            if as_sigmf:
+                file = WithSigmf(file, setup, wall_time_s)
+        yield file
