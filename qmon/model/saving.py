@@ -1,9 +1,10 @@
 """What can be asked about saving data during a run, and what the engine answers."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from qmon.model.messages import RunEvent, RunRequest
+from qmon.model.messages import RunEvent, RunRequest, Setup
 
 CUT_SHORT = "The run was cut short before it had drained."
 
@@ -52,3 +53,17 @@ class SavingRefused(RunEvent):
 @dataclass(frozen=True, slots=True)
 class SnapshotSaved(RunEvent):
     file: str
+
+
+def as_sigmf(setup: Setup) -> bool:
+    """Whether saved input goes into a SigMF recording, and not into the file of the results."""
+    return setup.source.format.components == 2
+
+
+def sigmf_paths(results: Path) -> list[Path]:
+    return [results.with_suffix(".sigmf-data"), results.with_suffix(".sigmf-meta")]
+
+
+def saved_files(request: StartSaving, setup: Setup) -> list[Path]:
+    path = Path(request.file).expanduser()
+    return [path, *sigmf_paths(path)] if request.with_input and as_sigmf(setup) else [path]

@@ -10,15 +10,12 @@ from typing import Any
 import qmon
 from qmon.model.messages import Setup
 from qmon.model.ring.buffers import Block
+from qmon.model.saving import sigmf_paths
 from qmon.model.sink import ResultBlock
 from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
 from qmon.results.formats.file import PAGE_BYTES, Mark, ResultFile
 
 _END = b"\n]}\n"
-
-
-def sigmf_paths(results: Path) -> list[Path]:
-    return [results.with_suffix(".sigmf-data"), results.with_suffix(".sigmf-meta")]
 
 
 def _opening_text(setup: Setup, results: Path) -> bytes:

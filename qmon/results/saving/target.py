@@ -6,11 +6,11 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.model.saving import StartSaving
+from qmon.model.saving import StartSaving, as_sigmf, saved_files
 from qmon.results.formats.file import ResultFile
 from qmon.results.formats.hdf5 import H5File, is_hdf5
 from qmon.results.formats.hdf5_layout import EmptyFile
-from qmon.results.formats.sigmf import WithSigmf, sigmf_paths
+from qmon.results.formats.sigmf import WithSigmf
 from qmon.results.output import opening, reserved
 from qmon.storage.inputs import files_read, refuse_inputs
 
@@ -29,14 +29,13 @@ def open_target(
     request: StartSaving, setup: Setup, source_files: tuple[Path, ...], wall_time_s: float
 ) -> Iterator[ResultFile]:
     """The caller closes the file. Other runs are kept away until the context ends."""
-    path = Path(request.file).expanduser()
-    as_sigmf = request.with_input and setup.source.format.components == 2
-    paths = [path, *sigmf_paths(path)] if as_sigmf else [path]
+    paths = saved_files(request, setup)
+    path = paths[0]
     refuse_inputs(paths, files_read(setup.settings, source_files, setup.plan))
     with reserved(paths, request.force):
-        empty = EmptyFile(setup, wall_time_s, with_input=request.with_input and not as_sigmf)
+        empty = EmptyFile(setup, wall_time_s, with_input=request.with_input and not as_sigmf(setup))
         with opening(path):
             file: ResultFile = H5File(path, empty, first_record=None)
-            if as_sigmf:
+            if request.with_input and as_sigmf(setup):
                 file = WithSigmf(file, setup, wall_time_s)
         yield file

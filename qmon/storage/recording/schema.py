@@ -61,7 +61,7 @@ FIELDS = {
     "Head": "written_s closed last_chunk lanes activities",
     "Report": "time_ns settled_ns totals occupied silent_ns intake_share",
     "Totals": """ledger latency_ns deadline_used commands queues_used held_ns padded_bytes lost_upstream holed
-        produced_at_ns processed_at_ns packets unwritten reading writing""",
+        produced_at_ns processed_at_ns packets unwritten unsaved reading writing""",
     "Ledger": "produced processed dropped overwritten aborted in_flight",
     "PacketCounts": "received discarded socket_dropped unplaced",
     # The signal

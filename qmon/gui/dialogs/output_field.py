@@ -1,0 +1,31 @@
+"""The field of the option `output`, with a button that browses."""
+
+from PySide6.QtWidgets import QFileDialog
+
+from qmon.gui.fields import TextField, explanation
+from qmon.gui.widgets import button, tip
+from qmon.model.settings import OPTIONS
+
+_FORMATS = {"HDF5 (*.h5 *.hdf5)": "h5", "Raw bytes (*.bin)": "bin", "All files (*)": ""}
+
+
+class OutputField(TextField):
+    def __init__(self) -> None:
+        super().__init__("none")
+        self.setToolTip(tip(explanation(OPTIONS["output"])))
+        self.browse = button("Browse…", "Choose the file for the results of the whole run.", self._browse)
+        layout = self.layout()
+        assert layout is not None
+        layout.addWidget(self.browse)
+
+    def _browse(self) -> None:
+        dialog = QFileDialog(self, "Write the results to", acceptMode=QFileDialog.AcceptMode.AcceptSave)
+        dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)  # starting the run asks
+        dialog.setNameFilters(list(_FORMATS))
+        dialog.setDefaultSuffix("h5")
+        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_FORMATS[chosen]))
+        dialog.selectFile(self.edit.text())
+        if dialog.exec():
+            self.edit.setText(name := dialog.selectedFiles()[0])
+            self.edited.emit(name)
+        dialog.deleteLater()

@@ -1,0 +1,82 @@
+"""The toolbar's Save data button, which shows how saving goes."""
+
+from pathlib import Path
+
+from PySide6.QtWidgets import QPushButton
+
+from qmon.analysis.saving import current_saving
+from qmon.gui.controller import Controller
+from qmon.gui.dialogs.save_data import SaveDataDialog
+from qmon.gui.widgets import tip
+from qmon.model.messages import RunEvent
+from qmon.model.saving import SavingRefused, SavingStatus, StartSaving, StopSaving
+from qmon.model.units import counted, format_bytes
+
+_IDLE = "Save data…"
+_HELP = "Save the running results, and the input if wanted, or one snapshot (Ctrl+D)."
+
+
+class SaveButton(QPushButton):
+    """It shows what the engine has said, so every window on a station agrees, whichever of them began saving."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(_IDLE, autoDefault=False)
+        self._controller = controller
+        self._last: StartSaving | None = None
+        self.setCheckable(True)
+        self.clicked.connect(self.toggle_saving)
+        controller.heard.connect(self._hear)
+        controller.changed.connect(self.refresh)
+        self.refresh()
+
+    def _saving(self) -> SavingStatus | None:
+        return current_saving(self._controller.watched.history) if self._controller.session else None
+
+    def _hear(self, event: RunEvent) -> None:
+        if isinstance(event, SavingRefused):
+            self._controller.failed.emit(f"Nothing was saved. {event.reason}")
+        elif isinstance(event, SavingStatus):
+            self.refresh()
+
+    def refresh(self) -> None:
+        controller, saving = self._controller, self._saving()
+        runs = bool(controller.session and controller.watched.history.setup and not controller.session.stopping)
+        self.setEnabled(runs and controller.may_control and not (saving and saving.state == "closing"))
+        self.setChecked(saving is not None)
+        if saving is None:
+            self.setText(_IDLE)
+            self.setToolTip(tip(_HELP if runs else f"{_HELP} Start a run first."))
+            return
+        if saving.state == "saving":
+            self.setText(f"● {'Skipping' if saving.skipped else 'Saving'} {format_bytes(saving.saved_bytes)}")
+        else:
+            self.setText("Opening…" if saving.state == "opening" else "Finishing…")
+        skipped = f", {saving.skipped:,} skipped. {saving.why_skipped}" if saving.skipped else "."
+        words = f"{counted(saving.saved, 'record')} saved to {Path(saving.file).name}{skipped}"
+        self.setToolTip(tip(f"{words} Click to stop saving; the run goes on."))
+
+    def toggle_saving(self) -> None:
+        if self._saving():
+            self._controller.send(StopSaving())
+        else:
+            self.ask()
+        self.refresh()
+
+    def ask(self) -> None:
+        """While data is being saved, this is the way to a snapshot."""
+        controller = self._controller
+        if not (controller.session and (setup := controller.watched.history.setup)):
+            controller.failed.emit("No run is going on, so there is no data to save. Start one first.")
+            return
+        dialog = SaveDataDialog(self, setup, controller.status().records_per_s, self._last, controller.remote)
+        if self._saving():
+            dialog.start.setEnabled(False)
+            dialog.snapshot.setDefault(True)
+        dialog.exec()
+        dialog.deleteLater()
+        if dialog.request and not controller.session:
+            controller.failed.emit("Nothing was saved, since the run has ended meanwhile.")
+        elif dialog.request:
+            self._last = dialog.request
+            controller.failed.emit("")
+            controller.send(dialog.request)

@@ -1,0 +1,35 @@
+"""What is done for the output of an engine that died before it could close it."""
+
+from qmon.model.errors import BadInput
+from qmon.model.messages import Finished, Message, Notice, Report, Setup, Started
+from qmon.model.units import counted
+
+
+class OutputWatch:
+    """It sees every message of an engine's process, and so knows whether that leaves an output open."""
+
+    def __init__(self) -> None:
+        self._setup: Setup | None = None
+        self._report = Report()
+
+    def see(self, message: Message) -> None:
+        if isinstance(message, Report):
+            self._report = message
+        elif isinstance(message, Started):
+            self._setup, self._report = message.setup, Report()
+        elif isinstance(message, Finished):
+            self._setup = None
+
+    def after_death(self) -> list[Message]:
+        """Finishes the file, and returns what the engine would have said of it."""
+        if self._setup is None or (output := self._setup.settings.output) is None:
+            return []
+        from qmon.results.mend import mend_output  # loads h5py
+
+        try:
+            totals = mend_output(self._setup, self._report.totals)
+        except (OSError, BadInput) as error:
+            return [Notice(f"The last gap of {output} could not be listed: {error}")]
+        time_ns = self._report.time_ns
+        lacks = [Notice(f"{output} lacks {counted(totals.unwritten, 'processed record')}.")] if totals.unwritten else []
+        return [Report(time_ns, time_ns, time_ns, totals), *lacks]
