@@ -43,6 +43,8 @@ class SaveButton(QPushButton):
         runs = bool(controller.session and controller.watched.history.setup and not controller.session.stopping)
         self.setEnabled(runs and controller.may_control and not (saving and saving.state == "closing"))
         self.setChecked(saving is not None)
+        # Room for any count, so that the toolbar stays still while it runs up.
+        self.setMinimumWidth(self.fontMetrics().horizontalAdvance("● Skipping 88.8 MiB__") if saving else 0)
         if saving is None:
             self.setText(_IDLE)
             self.setToolTip(tip(_HELP if runs else f"{_HELP} Start a run first."))

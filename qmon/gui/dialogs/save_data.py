@@ -57,11 +57,11 @@ class SaveDataDialog(QDialog):
         self.snapshot = button("Save one snapshot", "Save only the next record.", lambda: self._choose(snapshot=True))
         for one in (self.start, self.snapshot):
             buttons.addButton(one, QDialogButtonBox.ButtonRole.ActionRole)
-        self.start.setDefault(True)
         where = row(label("File on the station's computer" if remote else "File"), (self.file, 1), browse)
         parts = (label(_ABOUT, wraps=True), where, label(_describe_results(setup), wraps=True), self.with_input)
         self.setLayout(column(*parts, self.size_, self.problem, None, buttons, margin=10, spacing=8))
         self.setMinimumWidth(560)
+        self.start.setDefault(True)
         self._show_size()
 
     def _show_size(self) -> None:
