@@ -28,11 +28,11 @@ def _text(cell: experiment.Cell, answer: Settings) -> str:
 
 def _heat_map(tuning: experiment.Tuning) -> str:
     rows = [list(cells) for _, cells in groupby(tuning.cells, lambda cell: cell.queues)]
-    table = [["queues \\ buffers", *(f"{cell.buffers} " for cell in rows[0])]]
+    table = [["queues \\ buffers", *(f"{cell.buffers or 'auto'} " for cell in rows[0])]]
     table += [[str(cells[0].queues), *(_text(cell, tuning.settings) for cell in cells)] for cells in rows]
     width = 1 + max(len(text) for row in table for text in row[1:])
     shown = "Headroom" if tuning.confirmation.setup.paced else "Records a second"
-    lines = [f"{shown} at batch {tuning.settings.batch}, {tuning.settings.layout}"]
+    lines = [f"{shown} at batch {tuning.settings.text('batch')}, {tuning.settings.layout}"]
     lines += [(label.rjust(16) + "".join(text.rjust(width) for text in texts)).rstrip() for label, *texts in table]
     return "\n".join([*lines, "~ predicted, not measured   ! misses the goal   [ ] chosen"])
 
@@ -41,6 +41,9 @@ def tune(
     settings: Settings,
     margin: Annotated[str, typer.Option(metavar="SHARE", help="The least headroom that counts as holding.")] = "25%",
     max_latency: Annotated[str | None, typer.Option(metavar="TIME", help="The highest p99 latency.")] = None,
+    least_memory: Annotated[
+        bool, typer.Option("--least-memory", help="Give the smallest ring that held, with no margin for longer stalls.")
+    ] = False,
     lock: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME,…", help="Keep these at their given values: queues, buffers, batch or layout."),
@@ -60,6 +63,7 @@ def tune(
         settings.max_memory,
         None if max_latency is None else parse_as(seconds(1e-6, 86400), "max-latency", max_latency),
         frozenset(name for names in lock or () for name in names.lower().replace(",", " ").split()),
+        least_memory,
     )
     budget_s = parse_as(seconds(1, 86400), "budget", budget)
     path: Path | None = None if save is None else claim(save, settings.force)
@@ -74,6 +78,6 @@ def tune(
     if as_json:
         print_json(tuning.as_json())
         return
-    flags = " ".join(f"--{name} {getattr(tuning.settings, name)}" for name in experiment.TUNED)
+    flags = " ".join(f"--{name} {tuning.settings.text(name)}" for name in experiment.TUNED)
     print(_heat_map(tuning), end="\n\n")
     print_rows([("Holds" if tuning.holds else "Nearest", flags), ("Result", tuning.sentence)])

@@ -18,9 +18,10 @@ from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, Message, Report, Started
 from qmon.model.preview import Preview
 from qmon.model.settings import Settings
-from qmon.model.source import names_a_file
 from qmon.model.trace import Rows
 from qmon.station.mailbox import Mailbox
+from qmon.storage.inputs import files_read, refuse_inputs
+from qmon.storage.locks import FileLock
 from qmon.storage.recording.schema import Event
 from qmon.storage.recording.writer import COMMIT_S, RecordingWriter, claim_recording
 
@@ -34,9 +35,12 @@ _CLOSE_S = 30
 
 def claim_for_run(name: str | Path, force: bool, settings: Settings) -> Path:
     path = claim_recording(name, force)
-    for role, other in (("source", names_a_file(settings.source) and settings.source), ("output", settings.output)):
-        if other and Path(other).expanduser().resolve() == path.resolve():
-            raise BadInput(f"{path} is the {role}. Name another file for the recording.")
+    refuse_inputs([path], files_read(settings))
+    if settings.output:
+        output = Path(settings.output).expanduser()
+        if path.resolve() in (output.resolve(), Path(f"{output}.gaps.csv").resolve()):
+            raise BadInput(f"{path} is the output. Name another file for the recording.")
+        refuse_inputs([path], [("the output", output)])
     return path
 
 
@@ -146,6 +150,7 @@ class Recorder:
         self._findings = snapshot.findings
         for report in journal.reports_after(history.now_ns):
             self.add(report)
+        self._lock = FileLock(path)  # now, although the file is made only once the run has started
         self._thread = Thread(target=self._run, name="qmon recorder", daemon=True)
         self._thread.start()
 
@@ -179,7 +184,7 @@ class Recorder:
             while not any(isinstance(event, Started) for _, event in self._snapshot.events):
                 if isinstance(message := self._next(), Event):
                     self._snapshot.events.append((0, message))
-            writer = RecordingWriter(self.path, self._limit)
+            writer = RecordingWriter(self.path, self._limit, self._lock)
             self._snapshot.write(writer)
             self._snapshot = None
             self._follow(writer)
@@ -192,6 +197,7 @@ class Recorder:
         finally:
             if writer:
                 writer.abandon()
+            self._lock.release()
 
     def _follow(self, writer: RecordingWriter) -> None:
         due_s, written = 0.0, self._findings

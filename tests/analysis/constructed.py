@@ -225,6 +225,7 @@ class Run:
         self._spend(Activity.WORK, self.settings.host_time * 1e6, taken)
         self._spend(Activity.TAKE, self.rig.take, taken)
         self._instrument.advance(self._now_ns)
+        self._collector.processed_at_ns = self._now_ns
         if taken.begin_ns < self._disturbed_ns:
             taken.deadline_ns = NONE
         self._collector.fill(taken, Outcome.PROCESSED if self._ring.take(taken) else Outcome.OVERWRITTEN, self._now_ns)

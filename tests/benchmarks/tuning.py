@@ -63,7 +63,7 @@ def fastest(base, job, hurried):
 
 
 def leanest(base, job, hurried):
-    goal = Goal()
+    goal = Goal(least_memory=True)
     tuning = timed_tune(options(base, rate=2000), goal, job)
     run, end_s = tuning.confirmation, time.monotonic() + WALK_S
     with closing(Bench(job)) as bench:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from qmon.analysis.advice.predict import most_buffers
 from qmon.experiments.trials import Trial
 from qmon.model.errors import BadInput
-from qmon.model.settings import MAX_BATCH, MAX_BUFFERS, MAX_RATE, Settings
+from qmon.model.ring.sizing import ORDINARY_STALL_NS, wanted_buffers
+from qmon.model.settings import AUTO, MAX_BATCH, MAX_RATE, Settings
 from qmon.model.units import format_bytes, format_ns
 
 TUNED = ("queues", "buffers", "batch", "layout")
@@ -21,7 +23,7 @@ _FINALISTS = 4
 _TIE = 0.02
 _GAIN = 1.2
 _LONG_BUFFER_S = 0.005
-_STALL_ALLOWANCE = 1.2
+_STALL_ALLOWANCE, _STALL_MARGIN = 1.2, 3  # times the longest hold seen: in the least memory, and by default
 # Each kind of trial takes this share of the budget, and at least this many buffers.
 _PROBE, _FINAL, _SURVEY, _CONFIRM = (0.006, 4), (0.012, 8), (0.07, 6), (0.16, 12)
 
@@ -32,6 +34,7 @@ class Goal:
     max_memory: int | None = None  # bytes of the ring, on the host and the device together
     max_latency_s: float | None = None  # the 99th percentile
     locked: frozenset[str] = frozenset()  # those of TUNED that keep their values
+    least_memory: bool = False  # else the ring also outlasts stalls that the trials were too short to meet
 
     def past_limits(self, memory_bytes: float, latency_s: float) -> str:
         if self.max_memory and memory_bytes > self.max_memory:
@@ -52,7 +55,17 @@ class Goal:
 
 
 def memory_of(trial: Trial) -> int:
-    return trial.buffer_bytes * trial.settings.buffers
+    setup = trial.setup
+    input_bytes = setup.record_bytes * setup.batch
+    return input_bytes * setup.buffers + (trial.buffer_bytes - input_bytes) * setup.workspaces
+
+
+def held_s(trial: Trial) -> tuple[float, float]:
+    """How long a complete buffer stayed in use: the 99th percentile, and the most."""
+    usual_s, longest_s = trial.held_s
+    # Under an automatic batch, the first record of a chain also waited for the others.
+    waited_s = max(0, trial.latency_p99_s - usual_s) if trial.settings.batch == AUTO else 0
+    return usual_s + waited_s, longest_s + waited_s
 
 
 def place_of(settings: Settings) -> tuple[int, int, int, str]:
@@ -70,7 +83,7 @@ class Search:
         self.rate = first.setup.rate or MAX_RATE
         self.trials: list[Trial] = []
         self._probes: dict[tuple[int, int, int, str], Trial | None] = {}
-        self._bytes = {first.settings.batch: first.buffer_bytes}  # of a buffer, by batch
+        self._bytes = {first.settings.batch: memory_of(first) / first.setup.buffers}  # of a buffer, by batch
         most = min(MAX_BATCH, _LARGEST_INPUT_BYTES // first.setup.record_bytes)
         self._batches = self._choices("batch", [1 << power for power in range(max(1, most.bit_length()))])
         self._batches[1:] = [batch for batch in self._batches[1:] if self._fits(batch)]
@@ -82,6 +95,8 @@ class Search:
         return self._spent_s() > share * self._budget_s
 
     def _buffer_bytes(self, batch: int) -> float:
+        if batch in self._bytes:
+            return self._bytes[batch]
         nearest = min(self._bytes, key=lambda known: abs(math.log(known / batch)))
         return self._bytes[nearest] * batch / nearest
 
@@ -92,8 +107,14 @@ class Search:
     def _with_ring(self, settings: Settings, buffers: float) -> Settings:
         """That many buffers, as far as the goal allows."""
         room = (self._goal.max_memory or math.inf) / self._buffer_bytes(settings.batch)
-        (count,) = self._choices("buffers", [max(1, int(min(buffers, room, MAX_BUFFERS)))])
+        (count,) = self._choices("buffers", [max(1, int(min(buffers, room, most_buffers(settings))))])
         return replace(settings, buffers=count)
+
+    def _for_probe(self, settings: Settings) -> Settings:
+        """With a ring that is long enough for full speed."""
+        if settings.batch == AUTO:
+            return self._with_ring(settings, wanted_buffers(0, MAX_RATE, 1, self._first.setup.record_bytes))
+        return self._with_ring(settings, max(_PROBE_BUFFERS, 2 * settings.queues))
 
     def _try(self, settings: Settings, kind: tuple[float, int], rate: float) -> Trial | None:
         """None if the driver or the workload refuses these settings."""
@@ -105,7 +126,7 @@ class Search:
                 raise
             return None
         self.trials.append(trial)
-        self._bytes[settings.batch] = trial.buffer_bytes
+        self._bytes[settings.batch] = memory_of(trial) / trial.setup.buffers
         return trial
 
     def _probe(self, settings: Settings) -> float:
@@ -124,8 +145,7 @@ class Search:
         if "queues" in self._goal.locked:
             shapes = [(layout, settings.queues) for layout, _ in shapes]
         return [
-            self._with_ring(replace(settings, layout=layout, queues=queues), max(_PROBE_BUFFERS, 2 * queues))
-            for layout, queues in dict.fromkeys(shapes)
+            self._for_probe(replace(settings, layout=layout, queues=queues)) for layout, queues in dict.fromkeys(shapes)
         ]
 
     def _best_shape(self, settings: Settings, enough: float, until: float) -> Settings:
@@ -176,14 +196,15 @@ class Search:
         near = [one for one in self._batches if best.batch / 4 <= one <= 4 * best.batch]
         best = self._probe_all([self._with_ring(replace(best, batch=one), best.buffers) for one in near], 0.6)
         best = self._probe_all(self._at_limits(best), 0.65)
-        self._probe_all([self._with_ring(best, count) for count in (4, 16, 2, 3, 6, 32, 1)], 0.7)
+        counts = [best.buffers * 4, best.buffers // 4] if best.batch == AUTO else [4, 16, 2, 3, 6, 32, 1]
+        self._probe_all([self._with_ring(best, count) for count in counts], 0.7)
         return self._confirm_fastest(self._finalists())
 
     def _at_limits(self, best: Settings) -> Iterator[Settings]:
         """A limit bounds buffers times batch, so the two must be traded against each other and not varied alone."""
         for batch in self._batches:
             records = (self._goal.max_latency_s or math.inf) * max(1, self._score(self._ranked()[0]))
-            settings = self._with_ring(replace(best, batch=batch), records / batch)
+            settings = self._with_ring(replace(best, batch=batch), records / (batch or 1))
             if 2 <= settings.buffers < 2 * _PROBE_BUFFERS:
                 yield from (settings, self._with_ring(settings, settings.buffers + 1))
 
@@ -209,12 +230,24 @@ class Search:
 
     def _needed(self, trial: Trial) -> int:
         """While nothing is lost, latency does not depend on the ring's size, so one run tells the least that serves."""
-        usual_s, longest_s = trial.held_s
+        usual_s, longest_s = held_s(trial)
         deadline_s = max(usual_s * (1 + _TIE) / (1 - self._goal.margin), longest_s * _STALL_ALLOWANCE)
-        return math.ceil(trial.settings.fill + deadline_s * self.rate / trial.settings.batch)
+        return self._lasting(trial.settings, deadline_s)
+
+    def _lasting(self, settings: Settings, deadline_s: float) -> int:
+        return math.ceil(settings.fill + deadline_s * self.rate / (settings.batch or 1))
+
+    def _wanted(self, trial: Trial) -> int:
+        """With a margin for stalls, as far as the memory limit allows."""
+        if self._goal.least_memory:
+            return self._needed(trial)
+        usual_s, longest_s = held_s(trial)
+        safe = self._lasting(trial.settings, max(usual_s + ORDINARY_STALL_NS / 1e9, _STALL_MARGIN * longest_s))
+        room = (self._goal.max_memory or _ROOMY_BYTES) / self._buffer_bytes(trial.settings.batch)
+        return max(self._needed(trial), min(safe, int(room)))
 
     def _roomy(self, settings: Settings) -> Settings:
-        lasting = _ROOMY_S * self.rate / settings.batch + 2 * settings.burst / settings.batch
+        lasting = (_ROOMY_S * self.rate + 2 * settings.burst) / (settings.batch or 1)
         return self._with_ring(
             settings, max(_PROBE_BUFFERS, min(lasting, _ROOMY_BYTES / self._buffer_bytes(settings.batch)))
         )
@@ -228,7 +261,7 @@ class Search:
                 continue
             if self.trials and (self._past(0.55) or self._pointless(batch)):
                 break
-            shape = self._with_ring(replace(shape, batch=batch), max(_PROBE_BUFFERS, 2 * shape.queues))
+            shape = self._for_probe(replace(shape, batch=batch))
             # Far short of the rate, only a larger batch can help, if anything can; the shapes are tried there.
             if self._probe(shape) < 2 * self.rate and (batch == self._batches[0] or self._probe(shape) > self.rate / 3):
                 shape = max(shape, self._best_shape(shape, 2 * self.rate, 0.4), key=self._probe)
@@ -241,8 +274,12 @@ class Search:
                 surveys.append(trial)
                 if self._serves(trial) and (capacity > 1.5 * self.rate or sum(map(self._serves, surveys)) > 1):
                     break
-                least = batch * self._needed(trial) / self._with_ring(shape, MAX_BUFFERS).buffers / 2
-        return sorted(surveys, key=lambda one: (not self._serves(one), self._needed(one) * one.buffer_bytes))
+                least = (
+                    batch * self._needed(trial) / (self._with_ring(shape, math.inf).buffers or trial.setup.buffers) / 2
+                )
+        return sorted(
+            surveys, key=lambda one: (not self._serves(one), self._needed(one) * memory_of(one) / one.setup.buffers)
+        )
 
     def _serves(self, survey: Trial) -> bool:
         needed = self._needed(survey)
@@ -250,15 +287,15 @@ class Search:
         return roomy_enough and not survey.filling and not self._goal.past_limits(0, survey.latency_p99_s)
 
     def leanest(self) -> Trial:
-        """The confirming run of the smallest ring that holds the rate, or else the trial that came nearest."""
+        """The confirming run of the smallest ring that meets the goal, or else the trial that came nearest."""
         confirmed = []
         for survey in self._survey():
-            settings, growth = self._with_ring(survey.settings, self._needed(survey)), 1.25
+            settings, growth = self._with_ring(survey.settings, self._wanted(survey)), 1.25
             while trial := self._try(settings, _CONFIRM, self.rate):
                 confirmed.append(trial)
                 if not self._goal.missed_by(trial):
                     return trial
-                buffers = max(self._needed(trial), math.ceil(growth * settings.buffers))
+                buffers = max(self._wanted(trial), math.ceil(growth * settings.buffers))
                 if self._past(1 - 2 * _CONFIRM[0]):  # there may be time for only one more
                     buffers = max(buffers, self._roomy(settings).buffers)
                 settings, growth = self._with_ring(settings, buffers), growth * 1.25
@@ -266,7 +303,7 @@ class Search:
                 if slow or self._past(1):
                     break
                 if settings.buffers == trial.settings.buffers:  # only a larger batch can lengthen the deadline now
-                    if 2 * settings.batch not in self._batches or self._goal.max_memory:
+                    if settings.batch == AUTO or 2 * settings.batch not in self._batches or self._goal.max_memory:
                         break
                     settings = replace(settings, batch=2 * settings.batch)
             if self._past(1):

@@ -1,4 +1,4 @@
-"""Finding the settings that hold a rate in the least memory, or that give the highest throughput."""
+"""Finding the settings that hold a rate, or that give the highest throughput."""
 
 import math
 import time
@@ -6,31 +6,17 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qmon.analysis.advice.analyst import predictor_for, window
 from qmon.experiments.job import Job
 from qmon.experiments.trials import Bench, Trial, for_trials, is_live
-from qmon.experiments.tune.search import QUEUES, TUNED, Goal, Search, memory_of, place_of
+from qmon.experiments.tune.cells import Cell, map_cells
+from qmon.experiments.tune.search import TUNED, Goal, Search, held_s, memory_of
 from qmon.model.errors import BadInput, suggest
-from qmon.model.settings import MAX_BUFFERS, MAX_RATE, Settings
+from qmon.model.settings import AUTO, MAX_RATE, Settings
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 __all__ = ["TUNED", "Cell", "Goal", "Tuning", "tune"]
 
 BUDGET_S = 24.0
-_BUFFERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, MAX_BUFFERS)
-_COLUMNS = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    queues: int
-    buffers: int
-    settings: Settings
-    measured: bool  # else predicted
-    holds: bool
-    records_per_s: float
-    headroom: float | None
-    loss: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +33,10 @@ class Tuning:
         shown = ("queues", "buffers", "measured", "holds", "records_per_s", "headroom", "loss")
         return {
             "holds": self.holds,
-            "settings": {name: getattr(self.settings, name) for name in TUNED},
+            "settings": {name: self.settings.as_options()[name] for name in TUNED},
             "sentence": self.sentence,
             "memory_bytes": memory_of(run),
+            "stall_survived_s": _stall_survived_s(run) if self.holds and run.setup.paced else None,
             "confirmation": {
                 "duration_s": run.length_s,
                 "records": run.records,
@@ -60,21 +47,26 @@ class Tuning:
                 "latency_p99_s": run.latency_p99_s,
             },
             "trials": self.trials,
-            "cells": [{name: getattr(cell, name) for name in shown} for cell in self.cells],
+            "cells": [
+                {name: getattr(cell, name) for name in shown} | {"buffers": cell.buffers or "auto"}
+                for cell in self.cells
+            ],
         }
 
 
 def _ruled_out(run: Trial) -> float:
     """The share of buffers lost at which a run this long would have lost one in 19 cases of 20."""
-    return 1 - math.pow(0.05, run.settings.batch / run.records)
+    return 1 - math.pow(0.05, run.setup.batch / run.records)
+
+
+def _stall_survived_s(run: Trial) -> float:
+    return max(0.0, (run.setup.deadline_ns or 0) / 1e9 - held_s(run)[0])
 
 
 def _sentence(run: Trial, goal: Goal, search: Search) -> str:
     settings, rate = run.settings, format_rate(search.rate) if search.rate != MAX_RATE else ""
-    what = (
-        f"{counted(settings.queues, 'queue')}, {counted(settings.buffers, 'buffer')}, batch {settings.batch:,}, "
-        f"{settings.layout}"
-    )
+    buffers = counted(settings.buffers, "buffer") if settings.buffers else f"buffers auto ({run.setup.buffers:,})"
+    what = f"{counted(settings.queues, 'queue')}, {buffers}, batch {settings.text('batch')}, {settings.layout}"
     length = format_ns(run.length_s * 1e9)
     cost = f"a ring of {format_bytes(memory_of(run))} and a p99 latency of {format_ns(run.latency_p99_s * 1e9)}"
     if not (missed := goal.missed_by(run)):
@@ -84,10 +76,11 @@ def _sentence(run: Trial, goal: Goal, search: Search) -> str:
                 f"records/s ({format_byte_rate(run.records_per_s * run.setup.record_bytes)}), with {cost}."
             )
         return (
-            f"{what} holds {rate} records/s with {run.headroom:.0%} headroom, {cost}. A confirming run of {length} "
+            f"{what} holds {rate} records/s with {run.headroom:.0%} headroom, {cost}. The ring outlasts a stall of "
+            f"{format_ns(_stall_survived_s(run) * 1e9)}. A confirming run of {length} "
             f"lost none of {counted(run.records, 'record')}. With 95% confidence that rules out a steady loss above "
             f"{_ruled_out(run) * 100:.2g}%, and overruns that come more often than every "
-            f"{format_ns(run.length_s * 1e9 / 3)}; a rarer stall can still overrun the ring."
+            f"{format_ns(run.length_s * 1e9 / 3)}; a longer stall can still overrun the ring."
         )
     capacity = max(trial.records_per_s for trial in search.trials)
     limits = ["max-memory"] * bool(goal.max_memory) + ["max-latency"] * bool(goal.max_latency_s)
@@ -102,30 +95,6 @@ def _sentence(run: Trial, goal: Goal, search: Search) -> str:
     return f"{text}. The nearest is {what}, where {missed}. To cure that, {' or '.join(cures)}."
 
 
-def _cells(settings: Settings, run: Trial, goal: Goal, search: Search, job: Job) -> tuple[Cell, ...]:
-    trials = {place_of(one.settings): one for one in (*search.trials, run) if one.setup.rate == search.rate}
-    ladder = sorted({*_BUFFERS, settings.buffers})
-    first = max(0, min(ladder.index(settings.buffers) - _COLUMNS // 2, len(ladder) - _COLUMNS))
-    columns = [settings.buffers] if "buffers" in goal.locked else ladder[first : first + _COLUMNS]
-    rows = [settings.queues] if "queues" in goal.locked else sorted({*QUEUES, settings.queues})
-    predictor, cells = predictor_for(run.history, window(run.history)), []
-    for queues, buffers in ((queues, buffers) for queues in rows for buffers in columns):
-        job.check()
-        own = replace(settings, queues=queues, buffers=buffers)
-        if trial := trials.get(place_of(own)):
-            holds = not goal.missed_by(trial)
-            cells.append(Cell(queues, buffers, own, True, holds, trial.records_per_s, trial.headroom, trial.loss))
-        elif predictor:
-            guess = predictor.predict(replace(run.settings, queues=queues, buffers=buffers), search.rate)
-            holds = not guess.loss and not goal.past_limits(run.buffer_bytes * buffers, guess.latency_p99_ns / 1e9)
-            holds = holds and (guess.headroom is None or guess.headroom >= goal.margin)
-            headroom = None if guess.headroom is None else float(guess.headroom)
-            cells.append(
-                Cell(queues, buffers, own, False, bool(holds), float(guess.records_per_s), headroom, float(guess.loss))
-            )
-    return tuple(cells)
-
-
 def _starting_point(settings: Settings, goal: Goal) -> tuple[Settings, tuple[str, ...]]:
     if unknown := sorted(goal.locked.difference(TUNED)):
         raise BadInput(f"{unknown[0][:60]!r} is not tuned, so it cannot be locked. {suggest(unknown[0], TUNED)}")
@@ -137,11 +106,14 @@ def _starting_point(settings: Settings, goal: Goal) -> tuple[Settings, tuple[str
             raise BadInput(f"Tuning does not read {settings.source}, so it cannot tell its rate. Set sample-rate.")
         start = replace(start, rate=None if settings.sample_rate else settings.rate)
     least: dict[str, Any] = {"queues": 1, "buffers": 1, "batch": 1, "layout": "per-buffer"}
+    start = replace(start, max_memory=goal.max_memory)
     return replace(start, records=None, **{name: least[name] for name in TUNED if name not in goal.locked}), notices
 
 
 def tune(settings: Settings, goal: Goal, job: Job, budget_s: float = BUDGET_S) -> Tuning:
     """The trials shrink and grow with the budget. Slow rates and slow kernels take longer than it."""
+    automatic = {name for name in ("buffers", "batch") if getattr(settings, name) == AUTO}
+    goal = replace(goal, locked=goal.locked | automatic)
     start, notices = _starting_point(settings, goal)
     began_s = time.monotonic()
 
@@ -149,7 +121,7 @@ def tune(settings: Settings, goal: Goal, job: Job, budget_s: float = BUDGET_S) -
         return time.monotonic() - began_s
 
     def run(tried: Settings, confirming: bool) -> Trial:
-        text = ", ".join(f"{name} {getattr(tried, name)}" for name in TUNED)
+        text = ", ".join(f"{name} {tried.text(name)}" for name in TUNED)
         job.progress(min(0.99, spent_s() / budget_s), f"{'Confirming' if confirming else 'Trying'} {text}")
         return bench.run(tried, until_loss=confirming)
 
@@ -160,5 +132,10 @@ def tune(settings: Settings, goal: Goal, job: Job, budget_s: float = BUDGET_S) -
     job.progress(0.99, "Predicting the other cells")
     answer = replace(settings, **{name: getattr(best.settings, name) for name in TUNED})
     holds = best.setup.rate == search.rate and not goal.missed_by(best)
+    if holds and settings.source.startswith("shm:"):
+        notices += (f"A shared ring is sized by its writer: give it {counted(best.setup.ring_records, 'slot')}.",)
+    if holds and best.setup.paced and answer.batch > 1 and "batch" not in goal.locked:
+        notices += ("With batch auto no record would wait for its batch to fill; set it and tune again to try that.",)
     sentence = " ".join([_sentence(best, goal, search), *notices])
-    return Tuning(holds, answer, sentence, _cells(answer, best, goal, search, job), best, len(search.trials))
+    at_rate = [trial for trial in search.trials if trial.setup.rate == best.setup.rate]
+    return Tuning(holds, answer, sentence, map_cells(answer, best, goal, at_rate, job), best, len(search.trials))

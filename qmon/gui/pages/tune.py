@@ -20,7 +20,7 @@ from qmon.model.settings import Settings, parse_as, parse_share, seconds, size
 from qmon.model.units import counted, format_rate
 from qmon.storage.settings_file import save_settings
 
-_PURPOSE = "Finds the settings that hold the present rate in the least memory, or at rate max the fastest ones."
+_PURPOSE = "Finds the settings that hold the present rate through a stall, or at rate max the fastest ones."
 _KEY = "Bold cells were measured, and those in italics are predictions. Brighter is better. A click applies a cell."
 
 
@@ -38,6 +38,8 @@ class TunePage(ExperimentPage):
         self.margin = entry("25%", "The least headroom that counts as holding the rate.", width_px=60)
         self.memory = entry("", "The most memory for the ring, as in 256MiB.", "none", 90)
         self.latency = entry("", "The highest p99 latency, as in 10ms.", "none", 90)
+        self.least_memory = CheckBox("Least memory")
+        self.least_memory.setToolTip(tip("Give the smallest ring that held, with no margin for longer stalls."))
         self.locks = {name: CheckBox(name) for name in TUNED}
         for name, box in self.locks.items():
             box.setToolTip(tip(f"Keep the present {name}."))
@@ -59,7 +61,7 @@ class TunePage(ExperimentPage):
             self.controls.addWidget(one)
         goal = row(
             label("Margin"), self.margin, label("Memory limit"), self.memory, label("Latency limit"), self.latency,
-            label("  Lock:"), *self.locks.values(), None,
+            self.least_memory, label("  Lock:"), *self.locks.values(), None,
         )  # fmt: skip
         self.setLayout(column(goal, self.controls, self.verdict, (self.map, 1), self.key, margin=8, spacing=8))
 
@@ -70,6 +72,7 @@ class TunePage(ExperimentPage):
             parse_as(size(1, 1 << 50), "The memory limit", memory) if memory else None,
             parse_as(seconds(1e-6, 1e6), "The latency limit", latency) if latency else None,
             frozenset(name for name, box in self.locks.items() if box.isChecked()),
+            self.least_memory.isChecked(),
         )
         return lambda job: tune(settings, goal, job)
 
@@ -84,7 +87,7 @@ class TunePage(ExperimentPage):
     def show_result(self, result: Tuning) -> None:
         self.tuning = result
         self.verdict.setText(result.sentence)
-        self.key.setText(f"At batch {result.settings.batch:,} and layout {result.settings.layout}. {_KEY}")
+        self.key.setText(f"At batch {result.settings.text('batch')} and layout {result.settings.layout}. {_KEY}")
         for one in (self.apply_button, self.save_button):
             one.setEnabled(True)
         queues, buffers = (sorted({getattr(cell, name) for cell in result.cells}) for name in ("queues", "buffers"))
@@ -93,7 +96,7 @@ class TunePage(ExperimentPage):
         self.map.setRowCount(len(queues))
         self.map.setColumnCount(len(buffers))
         self.map.setVerticalHeaderLabels([counted(one, "queue") for one in queues])
-        self.map.setHorizontalHeaderLabels([counted(one, "buffer") for one in buffers])
+        self.map.setHorizontalHeaderLabels([counted(one, "buffer") if one else "buffers auto" for one in buffers])
         fastest = max((cell.records_per_s for cell in result.cells), default=1) or 1
         for place, cell in self._cells.items():
             merit = (

@@ -1,6 +1,7 @@
 """A recording as something to watch: its summaries at once, its detail on demand, and more as the file grows."""
 
 import heapq
+import platform
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from qmon.model.ring.schedule import NEVER
 from qmon.model.trace import LOSS, Outcome, Rows, join, lanes_of, merge_losses
 from qmon.station.recorder import Findings
 from qmon.station.views.run_view import RunView
+from qmon.storage.locks import is_locked
 from qmon.storage.recording.format import DETAIL, Head
 from qmon.storage.recording.reader import FINDINGS, LOSSES, PATIENT_S, TRENDS, Busy, Chunk, Damaged, RecordingReader
 from qmon.storage.recording.writer import append_note
@@ -58,6 +60,7 @@ class Playback(RunView):
         self.damage: list[str] = []  # a sentence for each part that could not be read
         self._has_totals = True
         self._open = self._following = True
+        self._was_locked = is_locked(path)  # asked before each reading, as a writer unlocks after its last commit
         self._reader = RecordingReader(path)
         try:
             with self._reader.reading():
@@ -81,7 +84,7 @@ class Playback(RunView):
             time.sleep(min(left_s, _LOOK_S))
 
     def _look(self) -> None:
-        self._looked_s = self._clock()
+        self._looked_s, self._was_locked = self._clock(), is_locked(self.path)
         try:
             with self._reader.reading(_GLANCE_S):
                 if self._reader.revision() != self._revision:
@@ -100,7 +103,8 @@ class Playback(RunView):
     def _notice_end(self) -> list[Message]:
         """A run may outlive a recording that was closed, so then no record in flight counts as aborted."""
         history, silent = self.history, self._clock() - self._heard_s > _SILENT_S
-        if history.finished or not (why := self._head.closed or (silent and CUT_SHORT)):
+        writer_died = self._head.locked_on == platform.node() and not self._was_locked
+        if history.finished or not (why := self._head.closed or ((silent or writer_died) and CUT_SHORT)):
             return []
         history.finished = Finished(why)
         if why == CUT_SHORT:

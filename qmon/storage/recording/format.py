@@ -49,6 +49,7 @@ class Head:
     last_chunk: int
     lanes: frozenset[tuple[int, int]]
     activities: frozenset[int]
+    locked_on: str | None = None  # the computer on which the writer holds the file's lock
 
 
 def address(path: Path) -> str:

@@ -58,7 +58,7 @@ FIELDS = {
     "Acquisition": "period_ns buffers",
     "Pace": "since_ns until_ns records commands uploaded_bytes downloaded_bytes",
     # The state of the run at the last commit
-    "Head": "written_s closed last_chunk lanes activities",
+    "Head": "written_s closed last_chunk lanes activities locked_on",
     "Report": "time_ns settled_ns totals occupied silent_ns intake_share",
     "Totals": """ledger latency_ns deadline_used commands queues_used held_ns padded_bytes lost_upstream holed
         produced_at_ns processed_at_ns packets unwritten unsaved reading writing""",

@@ -1,5 +1,6 @@
 """Writing a recording. One thread at a time may use a writer, and it will wait for the disk."""
 
+import platform
 import sqlite3
 import tempfile
 import time
@@ -18,6 +19,7 @@ from qmon.model.messages import Changed, ExternalTraceInfo, Note, Notice, Report
 from qmon.model.preview import Preview
 from qmon.model.trace import Rows, join, lanes_of, merge_losses
 from qmon.storage.files import claim
+from qmon.storage.locks import FileLock, is_locked
 from qmon.storage.recording import format as form
 from qmon.storage.recording.schema import Event
 
@@ -76,7 +78,8 @@ def _split(report: Report, most_rows: int) -> Iterator[Report]:
 class RecordingWriter:
     """Replaces the file. Nothing is safe until `commit`. Raises Failure if the disk refuses; then `abandon` it."""
 
-    def __init__(self, path: Path, limit_bytes: int) -> None:
+    def __init__(self, path: Path, limit_bytes: int, lock: FileLock | None = None) -> None:
+        """It takes over the file's lock, or takes that itself, and so raises BadInput if another run has it."""
         self.path, self._limit = path, limit_bytes
         self._chunk_rows = min(_CHUNK_ROWS, max(_SMALL_ROWS, limit_bytes >> 12))
         self._series_rows = min(ticks.MAX_TICKS, limit_bytes >> 9)
@@ -92,8 +95,17 @@ class RecordingWriter:
         self._lanes: set[tuple[int, int]] = set()
         self._activities: set[int] = set()
         self._inode: int | None = None
+        self._lock = lock or FileLock(path)
+        self._locked_on = platform.node() if is_locked(path) else None
+        try:
+            self._create()
+        except Failure:
+            self._lock.release()
+            raise
+
+    def _create(self) -> None:
         with self._writing():
-            real = path.resolve()
+            real = self.path.resolve()
             for old in (real, Path(f"{real}-journal")):
                 old.unlink(missing_ok=True)
             # A rollback journal, unlike a write-ahead log, leaves one file and can be followed on a network share.
@@ -116,10 +128,13 @@ class RecordingWriter:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if self._inode is not None and not (self.path.exists() and self.path.stat().st_ino == self._inode):
-                raise Failure(f"{self.path} was replaced, moved or deleted. Start another recording.") from None
+            self._check_still_there()
             cause = getattr(error, "strerror", None) or error
             raise Failure(f"Cannot write {self.path}: {cause}. Free some space there, or name another place.") from None
+
+    def _check_still_there(self) -> None:
+        if self._inode is not None and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+            raise Failure(f"{self.path} was replaced, moved or deleted. Start another recording.") from None
 
     def add_event(self, event: Event, time_ns: int | None = None) -> None:
         if isinstance(event, Started | Changed):
@@ -267,11 +282,13 @@ class RecordingWriter:
             if self._preview:
                 self._write_preview(self._preview)
                 self._preview = None
-            head = form.Head(time.time(), closed, self._last_chunk, frozenset(self._lanes), frozenset(self._activities))
+            lanes, activities = frozenset(self._lanes), frozenset(self._activities)
+            head = form.Head(time.time(), closed, self._last_chunk, lanes, activities, self._locked_on)
             self._put("head", form.pack(head))
             self._put("totals", form.pack(self._report))
             self._db.execute("COMMIT")
             self._db.execute("BEGIN")
+            self._check_still_there()
 
     def close(self, why: str = "recording stopped") -> None:
         """`why` stands for the end of a run that has not ended."""
@@ -284,3 +301,4 @@ class RecordingWriter:
         """Leave the file as it was at the last commit."""
         with suppress(sqlite3.Error):
             self._db.close()
+        self._lock.release()

@@ -6,11 +6,13 @@ import pytest
 
 from qmon.experiments.job import Cancelled, Job
 from qmon.experiments.trials import Trial, measure
+from qmon.experiments.tune.cells import map_cells
 from qmon.experiments.tune.search import Goal, Search, memory_of, place_of
 from qmon.experiments.tune.tune import BUDGET_S, tune
 from qmon.model.errors import BadInput
 from qmon.model.settings import MAX_RATE
 from qmon.storage.settings_file import load_settings
+from tests.analysis.constructed import Rig, Run
 
 
 class Machine:
@@ -24,7 +26,7 @@ class Machine:
     def trial(self, settings):
         setup, batch, rate = self.history.setup, settings.batch, settings.rate
         plan = replace(setup.plan, buffers={"data": 65536 * batch}, steps=setup.plan.steps[:1] * 3)
-        setup = replace(setup, settings=settings, rate=rate, plan=plan)
+        setup = replace(setup, settings=settings, rate=rate, plan=plan, ring_buffers=0)
         chain_s, length_s = 3 * (10e-6 + self.stage_s * batch), settings.duration or 1
         together = min(3, settings.queues, max(1, settings.buffers - 2))
         capacity = batch / max(100e-6, chain_s / together)
@@ -51,6 +53,7 @@ class Machine:
         search = Search(first, goal, self.run, lambda: self.now_s, BUDGET_S)
         best = search.fastest() if rate == MAX_RATE else search.leanest()
         assert self.now_s < 30
+        self.now_s = 0.0
         return best
 
     def holding(self, rate, goal):
@@ -74,10 +77,36 @@ def test_the_fastest_is_within_5_percent_of_an_exhaustive_search(machine, goal):
 
 @pytest.mark.parametrize("rate", [20, 2000, 9000, 50_000, 300_000])
 def test_the_ring_is_the_least_that_allows_for_a_stall_a_fifth_longer(machine, rate):
-    best = machine.search(rate, Goal())
+    best = machine.search(rate, Goal(least_memory=True))
     assert not Goal().missed_by(best)
     machine.stall_s *= 1.25
     assert memory_of(best) <= 1.05 * min(map(memory_of, machine.holding(rate, Goal())))
+
+
+@pytest.mark.parametrize("rate", [100, 2000, 50_000])
+def test_the_default_answer_outlasts_a_stall_that_no_trial_met(machine, rate):
+    safe, least = (machine.search(rate, goal).settings for goal in (Goal(), Goal(least_memory=True)))
+    machine.stall_s = 0.09
+    assert not machine.trial(safe).loss and machine.trial(least).loss
+    machine.stall_s = 0.004
+    assert memory_of(machine.search(rate, Goal(max_memory=64 << 20))) <= 64 << 20
+
+
+def test_no_cell_is_predicted_to_hold_a_stall_that_a_like_trial_lost_to():
+    calm = Run(Rig(), rate=100, buffers=16, duration=1)
+    stalled = Run(Rig(stalls=[(300_000, 100_000)]), rate=100, queues=3, buffers=6, duration=1)
+    cells = map_cells(calm.settings, measure(calm.history), Goal(), [measure(stalled.history)], Job())
+    assert [(cell.queues, cell.buffers) for cell in cells if cell.measured] == [(2, 16), (3, 6)]
+    assert all(cell.loss and not cell.headroom for cell in cells if cell.buffers <= 8)
+    assert all(cell.holds for cell in cells if cell.buffers >= 16)
+
+
+@pytest.mark.parametrize(("rate", "buffers"), [(2000, 16), ("max", "auto")])
+def test_what_is_automatic_stays_so(settings, rate, buffers):
+    given = settings(workload="copy", record_size="4KiB", rate=rate, batch="auto", buffers=buffers)
+    result = tune(given, Goal(locked=frozenset({"queues", "layout"})), Job(), 1).as_json()
+    assert result["settings"]["batch"] == "auto" and "batch auto" in result["sentence"]
+    assert result["settings"]["buffers"] == "auto" if buffers == "auto" else result["settings"]["buffers"] > 200
 
 
 @pytest.mark.parametrize("rate", [2000, MAX_RATE])
@@ -88,7 +117,7 @@ def test_a_slow_device_is_spared_batches_that_gain_nothing(machine, rate):
 
 def test_a_failed_confirmation_grows_the_ring(machine):
     machine.rare_stall_s = 0.03
-    best = machine.search(2000, Goal())
+    best = machine.search(2000, Goal(least_memory=True))
     assert not best.loss
     assert 61 < best.settings.buffers < 80
 

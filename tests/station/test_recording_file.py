@@ -1,0 +1,61 @@
+"""A recording belongs to one run, and its loss or its writer's death is noticed."""
+
+import shutil
+import sys
+from contextlib import closing
+
+import pytest
+
+from qmon.model.errors import BadInput
+from qmon.station.session import Session
+from qmon.station.views.opening import open_trace
+from qmon.storage.recording.writer import RecordingWriter
+from tests.station.views.test_playback import Instrument
+
+
+@pytest.mark.parametrize("force", ["false", "true"])
+def test_a_second_run_is_refused_even_before_the_first_has_started(start, settings, until, tmp_path, force):
+    path = tmp_path / "a.qmon"
+    first = start(workload="copy", record=path)
+    for _ in ("starting", "running"):
+        with pytest.raises(BadInput, match="another run"):
+            Session(settings(record=path, force=force))
+        with pytest.raises(BadInput, match="another run"):
+            RecordingWriter(path, 1 << 20)
+        until(first, lambda: first.history.totals.ledger.processed)
+    first.stop()
+    first.wait()
+    first.close()
+    with closing(open_trace(path)) as recording:
+        assert recording.summary()["records"] == first.summary()["records"]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be deleted there")
+def test_a_recording_that_is_deleted_is_an_error_that_names_it(start, until, tmp_path):
+    path = tmp_path / "a.qmon"
+    session = start(workload="copy", record=path)
+    until(session, lambda: path.exists() and session.history.now_ns > 5e8)
+    path.unlink()
+    until(session, lambda: session.alarm)
+    assert f"{path} was replaced, moved or deleted" in session.alarm
+
+
+def test_the_source_under_another_name_is_refused(settings, tmp_path):
+    (tmp_path / "a.bin").write_bytes(bytes(64))
+    (tmp_path / "b.qmon").hardlink_to(tmp_path / "a.bin")
+    with pytest.raises(BadInput, match="is the source"):
+        Session(settings(source=tmp_path / "a.bin", record=tmp_path / "b.qmon", force=True))
+
+
+def test_the_report_of_a_dead_writer_balances_at_once(tmp_path):
+    instrument = Instrument(tmp_path / "a.qmon")
+    instrument.advance(1, lost=5)
+    instrument.writer.commit()
+    shutil.copy(tmp_path / "a.qmon", tmp_path / "dead.qmon")  # as a kill leaves it: never closed, and not locked
+    with closing(open_trace(tmp_path / "a.qmon")) as growing, closing(open_trace(tmp_path / "dead.qmon")) as dead:
+        assert (dead.summary()["ended"], dead.summary()["records"]["aborted"]) == ("recording cut short", 1)
+        for recording in (growing, dead):
+            records = recording.summary()["records"]
+            assert records.pop("produced") == sum(records.values())
+    instrument.writer.close()
