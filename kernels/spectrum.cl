@@ -1,3 +1,4 @@
+// Welch's method in one kernel, for short FFTs of a power of two, so that a small record needs only one launch.
 // One work-group transforms every `parts`-th segment of one channel of one record, and adds up their power.
 
 #ifdef cl_khr_fp64
@@ -6,7 +7,6 @@
 
 #define HALF (POINTS / 2)
 #define BITS (31 - clz((uint)POINTS))
-#define FENCE (IN_LOCAL ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE)
 
 float scaled(SAMPLE value) { return ((float)value - SAMPLE_ZERO) * (1.0f / SAMPLE_FULL_SCALE); }
 
@@ -18,16 +18,13 @@ uint reversed(uint index) {
     return rotate(index, 16u) >> (32 - BITS);
 }
 
-kernel void periodograms(global const SAMPLE *samples, global float2 *scratch, global float *shares,
-                         global float *spectra, uint frames, uint channels, uint parts) {
+kernel void periodograms(global const SAMPLE *samples, global float *shares, global float *spectra, uint frames,
+                         uint channels, uint parts, float gain_db) {
     const uint item = get_local_id(0), items = get_local_size(0);
     const size_t group = get_group_id(0), row = group / parts;
     const uint segments = frames / POINTS;
-#if IN_LOCAL
+    const float gain = gain_db == 0.0f ? 1.0f : pow(10.0f, gain_db / 20.0f);
     local float2 points[POINTS], twiddles[HALF];
-#else
-    global float2 *points = scratch + group * (POINTS + HALF), *twiddles = points + POINTS;
-#endif
     global float *power = (parts > 1 ? shares : spectra) + group * BINS;
     samples += (row / channels * frames * channels + row % channels) * COMPONENTS;
 
@@ -37,17 +34,17 @@ kernel void periodograms(global const SAMPLE *samples, global float2 *scratch, g
         power[k] = 0.0f;
 
     for (uint segment = group % parts; segment < segments; segment += parts) {
-        barrier(FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE);
         for (uint n = item; n < POINTS; n += items) {
             const size_t at = ((size_t)segment * POINTS + n) * channels * COMPONENTS;
             const float cosine = n < HALF ? twiddles[n].x : -twiddles[n - HALF].x;
             const float2 sample = (float2)(scaled(samples[at]), COMPONENTS == 2 ? scaled(samples[at + 1]) : 0.0f);
             // The Hann window over its own sum, which is HALF.
-            points[n] = sample * ((0.5f - 0.5f * cosine) / HALF);
+            points[n] = sample * gain * ((0.5f - 0.5f * cosine) / HALF);
         }
         // Decimation in frequency: the bins come out in bit-reversed order.
         for (uint pass = 0; pass < BITS; pass++) {
-            barrier(FENCE);
+            barrier(CLK_LOCAL_MEM_FENCE);
             const uint reach = HALF >> pass;
             for (uint pair = item; pair < HALF; pair += items) {
                 const uint offset = pair & (reach - 1), low = 2 * pair - offset;
@@ -56,7 +53,7 @@ kernel void periodograms(global const SAMPLE *samples, global float2 *scratch, g
                 points[low + reach] = (float2)(d.x * w.x - d.y * w.y, d.x * w.y + d.y * w.x);
             }
         }
-        barrier(FENCE);
+        barrier(CLK_LOCAL_MEM_FENCE);
         for (uint k = item; k < BINS; k += items) {
             const float2 bin = points[reversed(k)];
             const float sides = COMPONENTS == 1 && k != 0 && k != HALF ? 2.0f : 1.0f;

@@ -12,6 +12,8 @@ from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.result_pool import pool_blocks
+from qmon.engine.pipeline.shared import SharedArrays
+from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, given_tables, no_files
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup
 from qmon.model.plan import Plan, without_uploads
@@ -35,49 +37,69 @@ class PipelineSpec:
     chain_sizes: ChainSizes | None
     keeps_arena: bool
     keeps_pipeline: bool
+    tables: GivenTables
+    keeps_state: bool
 
 
 def specify(
     device: Device, producer: Producer, settings: Settings, needs: Needs, running: Build | None = None,
-    reload: bool = False,
+    edit: Edit = NO_EDIT, read_array: ReadArray = no_files,
 ) -> PipelineSpec:  # fmt: skip
     before, info = running.setup if running else None, producer.source.info
-    known = running is not None and not reload and settings.workload == running.setup.settings.workload
+    same_workload = before is not None and settings.workload == before.settings.workload
+    known = same_workload and not edit.reload
     workload = running.workload if running and known else load_workload(settings.workload)
-    plan_for = partial(_plan, workload, settings, info, producer.frames, device.names)
+    tables = given_tables(
+        workload, settings, running.shared.given if running and same_workload else {}, edit, read_array
+    )
+    plan_for = partial(_plan, workload, settings, info, producer.frames, device, tables)
     terms = producer.terms(settings)
     if settings.batch == AUTO and settings.submit == "pre-armed":
         raise BadInput("A pre-armed chain cannot know how many records will wait. Set batch to a number, or submit.")
     buffers = _buffers(settings, terms, needs, producer.record_bytes, plan_for(settings.batch or 1))
     chain_records = chain_limit(buffers, producer.record_bytes) if settings.batch == AUTO else 0
     plan = plan_for(chain_records or settings.batch)
+    if plan.state and "overwrite" in (terms.policy, settings.on_overrun):
+        raise BadInput(
+            f"{plan.name} keeps state from record to record, which a record that is overwritten would spoil for good. "
+            "Set on-overrun to drop, stop or wait."
+        )
     chain_sizes = ChainSizes(plan_for, chain_records, device.info.kind == "CPU") if chain_records else None
     stages, first_stage = _numbered(plan, before)
     setup = Setup(
         settings, device.info, info, plan, stages, first_stage, producer.record_bytes, terms.rate, terms.policy, 0, 0,
         ring_buffers=buffers, chain_records=chain_records, can_grow=terms.can_grow,
     )  # fmt: skip
-    if before and settings.output and setup.result_bytes != before.result_bytes:
-        raise BadInput("That would change the size of the results in the output file. Stop the run first.")
+    if before and settings.output and _result_layout(setup) != _result_layout(before):
+        raise BadInput("That would change the size or type of the results in the output file. Stop the run first.")
     setup = producer.fit(setup, needs.measured_rate)
     setup = replace(
         setup,
         host_bytes=setup.input_bytes + plan.result_bytes * pool_blocks(setup),
-        device_bytes=sum(plan.buffers.values()) * setup.workspaces,
+        device_bytes=sum(plan.buffers.values()) * setup.workspaces + sum(plan.shared_sizes),
     )
     keeps_arena = before is not None and _arena_shape(before) == _arena_shape(setup)
     keeps_pipeline = running is not None and known and running.pipeline.serves(setup)
     if not (keeps_pipeline and keeps_arena):
-        largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), 0)
+        largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), *plan.shared_sizes)
         in_use = before.device_bytes if before and not keeps_pipeline else 0
         check_memory(device, largest, setup.device_bytes, setup.host_bytes, in_use)
-    return PipelineSpec(setup, workload, chain_sizes, keeps_arena, keeps_pipeline)
+    return PipelineSpec(
+        setup, workload, chain_sizes, keeps_arena, keeps_pipeline, tables, same_workload and not edit.reset
+    )
+
+
+def _result_layout(setup: Setup) -> object:
+    results = setup.plan.results
+    return setup.result_bytes if all(one.is_raw for one in results) else [(one.dtype, one.shape) for one in results]
 
 
 def _plan(
-    workload: Workload, settings: Settings, info: SourceInfo, frames: int, names: dict[str, int], records: int
-) -> Plan:
-    plan = make_plan(workload, replace(settings, batch=records), info, frames, names)
+    workload: Workload, settings: Settings, info: SourceInfo, frames: int, device: Device, tables: GivenTables,
+    records: int,
+) -> Plan:  # fmt: skip
+    shapes = {name: table.values.shape for name, table in tables.items()}
+    plan = make_plan(workload, replace(settings, batch=records), info, frames, device.names, shapes, device.has_doubles)
     return without_uploads(plan) if info.peer else plan
 
 
@@ -123,16 +145,17 @@ def build(device: Device, producer: Producer, spec: PipelineSpec, running: Build
     setup = spec.setup
     try:
         arena = running.arena if running and spec.keeps_arena else producer.allocate(device.queue(), setup)
+        shared = SharedArrays(device, setup.plan, spec.tables, running.shared if running else None, spec.keeps_state)
         if running and spec.keeps_pipeline:
             pipeline = running.pipeline
         else:
-            pipeline = Pipeline(device, setup, spec.chain_sizes, arena.view(0, setup.block_records))
+            pipeline = Pipeline(device, setup, spec.chain_sizes, arena.view(0, setup.block_records), shared)
     except (MemoryError, cl.MemoryError) as error:
         raise Failure(f"Memory could not be allocated ({error}). Lower buffers, batch or record-size.") from None
     except cl.LogicError as error:
         raise BadInput(
             f"The driver refuses the workload {setup.plan.name} ({error}). Check its sizes and args."
         ) from None
-    arguments = pipeline.arguments_for(setup.plan) if spec.keeps_pipeline else pipeline.arguments
+    arguments = pipeline.arguments_for(setup.plan, shared) if spec.keeps_pipeline else pipeline.arguments
     setup = replace(setup, pinned_upload_ns=pipeline.pinned_upload_ns)
-    return Build(setup, spec.workload, arena, pipeline, arguments, spec.chain_sizes)
+    return Build(setup, spec.workload, arena, pipeline, arguments, spec.chain_sizes, shared)

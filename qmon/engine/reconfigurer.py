@@ -1,5 +1,6 @@
 """Changing settings under a running instrument: build beside the old pipeline, drain, switch, free."""
 
+from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from threading import Thread
@@ -11,6 +12,7 @@ from qmon.engine.builder import PipelineSpec, build, specify
 from qmon.engine.feeds.producer import Producer
 from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device, Hung
+from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, SettingsAccepted
@@ -21,7 +23,7 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 
-def _in_background(work: Callable[[], T]) -> Steps[T]:
+def in_background(work: Callable[[], T]) -> Steps[T]:
     results: list[T] = []
     errors: list[Exception] = []
 
@@ -41,6 +43,13 @@ def _in_background(work: Callable[[], T]) -> Steps[T]:
     return results.pop()
 
 
+def _why_results_differ(before: Settings, after: Settings, edit: Edit) -> str:
+    """Empty where only the way of scheduling has changed."""
+    names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param", "table")]
+    reasons = [f"{OPTIONS[name].key} is {after.text(name) or 'empty'}" for name in names if not edit.tables]
+    return "; ".join([*reasons, *edit.in_words()])
+
+
 class Reconfigurer:
     """Carries out the operator's changes, and the growth that the run itself asks for.
 
@@ -49,13 +58,15 @@ class Reconfigurer:
 
     def __init__(
         self, device: Device, producer: Producer, scheduler: Scheduler, send: Callable[[Message], None],
-        vet: Callable[[Settings, Settings], None],
+        vet: Callable[[Settings, Settings], None], read_array: ReadArray,
     ) -> None:  # fmt: skip
         self._device = device
         self._producer = producer
         self._scheduler = scheduler
         self._send = send
         self._vet = vet
+        self._read_array = read_array
+        self._jobs: deque[Steps[None]] = deque()
         self._growth = Growth(producer)
         self._wanted: Change | None = None
         self._steps: Steps[None] | None = None
@@ -67,6 +78,18 @@ class Reconfigurer:
         self._wanted = replace(change, reload=change.reload or (self._wanted is not None and self._wanted.reload))
         self.busy = True
 
+    def do_next(self, job: Steps[None]) -> None:
+        """Have those steps taken once the change in hand is done, so that nothing else changes under them."""
+        self._jobs.append(job)
+        self.busy = True
+
+    def edit(self, edit: Edit) -> Steps[None]:
+        """The steps that change the running workload's tables or state."""
+        settings = self._scheduler.build.setup.settings
+        files = {name: file for name, file in settings.table if name not in edit.tables}
+        files |= {name: file for name, file in edit.tables.items() if isinstance(file, str)}
+        yield from self._change(Change(replace(settings, table=tuple(sorted(files.items())))), edit)
+
     def review(self, report: Report) -> None:
         """Grow the ring or the intake, if the report shows a need."""
         if not self.busy and (reason := self._growth.review(report, self._scheduler.build.setup)):
@@ -75,21 +98,23 @@ class Reconfigurer:
     def step(self, now_ns: int) -> None:
         self._now_ns = now_ns
         if self._steps is None and self._wanted is not None:
-            self._steps, self._wanted = self._change(self._wanted), None
+            self._steps, self._wanted = self._change(self._wanted, Edit(reload=self._wanted.reload)), None
+        elif self._steps is None and self._jobs:
+            self._steps = self._jobs.popleft()
         if self._steps is None or next(self._steps, self) is self:
-            self._steps, self.busy = None, self._wanted is not None
+            self._steps, self.busy = None, self._wanted is not None or bool(self._jobs)
 
-    def _change(self, change: Change) -> Steps[None]:
+    def _change(self, change: Change, edit: Edit) -> Steps[None]:
         before = self._scheduler.build.setup.settings
         self._disturb()
         try:
             if change.vets:
-                yield from _in_background(lambda: self._vet(before, change.settings))
+                yield from in_background(lambda: self._vet(before, change.settings))
                 self._send(SettingsAccepted(change.settings))
             elif fixed := set(before.differences(change.settings)) - LIVE_OPTIONS:
                 raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
             else:
-                yield from self._rebuild((yield from self._specify(change.settings, change.reload)))
+                yield from self._rebuild((yield from self._specify(change.settings, edit)), edit)
         except Hung:
             raise
         except (QmonError, cl.Error) as error:
@@ -113,17 +138,19 @@ class Reconfigurer:
         if self._scheduler.disturbed_until_ns == NEVER:
             yield from self._catch_up()
 
-    def _specify(self, settings: Settings, reload: bool = False) -> Steps[PipelineSpec]:
+    def _specify(self, settings: Settings, edit: Edit = NO_EDIT) -> Steps[PipelineSpec]:
         device, producer, needs = self._device, self._producer, self._growth.needs
-        return _in_background(lambda: specify(device, producer, settings, needs, self._scheduler.build, reload))
+        return in_background(
+            lambda: specify(device, producer, settings, needs, self._scheduler.build, edit, self._read_array)
+        )
 
     def _disturb(self) -> None:
         self._producer.instrument.changeover.open()
         self._scheduler.disturbed_until_ns = NEVER
 
-    def _rebuild(self, spec: PipelineSpec) -> Steps[None]:
+    def _rebuild(self, spec: PipelineSpec, edit: Edit = NO_EDIT) -> Steps[None]:
         old = [self._scheduler.build]
-        new = yield from _in_background(lambda: build(self._device, self._producer, spec, old[0]))
+        new = yield from in_background(lambda: build(self._device, self._producer, spec, old[0]))
         instrument, setup = self._producer.instrument, new.setup
         if setup.rate is not None and setup.rate != old[0].setup.rate:
             instrument.set_rate(setup.rate, self._now_ns)
@@ -133,10 +160,22 @@ class Reconfigurer:
             while not instrument.is_quiet(self._now_ns) or instrument.ring.occupied or self._scheduler.chains:
                 yield
             self._producer.resume(new)
-        self._scheduler.switch(new)
+        self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
         self._growth.forget()
-        self._send(Changed(self._now_ns, setup))
-        yield from _in_background(old.clear)
+        if (capture := self._scheduler.capture) is not None and capture.table not in setup.plan.tables:
+            self._scheduler.capture = None
+            self._send(Notice(f"The workload has changed, so the capture of {capture.table.array.name} is given up."))
+        if (
+            not (edit.reset or edit.tables)
+            or setup.settings != old[0].setup.settings
+            or setup.plan != old[0].setup.plan
+        ):
+            self._send(Changed(self._now_ns, setup))
+        elif words := "; ".join(edit.in_words()):
+            self._send(Notice(f"{words[0].upper()}{words[1:]}."))
+        for text in setup.plan.notices if edit.reload or setup.plan.notices != old[0].setup.plan.notices else ():
+            self._send(Notice(text))
+        yield from in_background(old.clear)
 
     def _catch_up(self) -> Steps[None]:
         instrument, period_ns = self._producer.instrument, self._scheduler.build.setup.period_ns

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,16 +11,18 @@ from time import perf_counter_ns
 
 from qmon.engine.builder import build, specify
 from qmon.engine.collector import Collector
+from qmon.engine.controls import Announcer, WorkloadControls
 from qmon.engine.feeds.choice import producer_for
 from qmon.engine.feeds.producer import Producer
 from qmon.engine.loop import Loop
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
+from qmon.engine.pipeline.tables import ReadArray, no_files
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
+from qmon.engine.underflow import UnderflowWatch
 from qmon.model.messages import Change, Message, Notice, Request, RunRequest, Setup, Started, Stop
-from qmon.model.processing import Listener
 from qmon.model.ring.sizing import Needs
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.sink import Sink
@@ -42,6 +44,8 @@ class Wiring:
     requests: SimpleQueue[Request | None]  # None ends the worker
     open_source: Callable[[Settings], Source]
     open_sinks: Callable[[Setup, Source], list[Sink]]
+    reserve_outputs: Callable[[Settings], AbstractContextManager[object]] = nullcontext
+    read_array: ReadArray = no_files
 
 
 def _vet(producer: Producer, device: Device, wiring: Wiring, before: Settings, settings: Settings) -> None:
@@ -57,7 +61,7 @@ def _vet(producer: Producer, device: Device, wiring: Wiring, before: Settings, s
             source = stack.enter_context(closing(wiring.open_source(settings)))
         elif isinstance(source, CardSource):
             return
-        specify(device, producer_for(device, source, settings), settings, Needs())
+        specify(device, producer_for(device, source, settings), settings, Needs(), read_array=wiring.read_array)
 
 
 class Run:
@@ -77,6 +81,7 @@ class Run:
         """Returns why it ended. Whatever happens, the last report balances and everything is closed."""
         with ExitStack() as stack:
             stack.callback(lambda: self._wiring.requests.put(None) if self._ends_worker else None)
+            stack.enter_context(self._wiring.reserve_outputs(self._settings))
             source = stack.enter_context(closing(self._wiring.open_source(self._settings)))
             if ended := self._wait_for(source):
                 return ended
@@ -106,10 +111,11 @@ class Run:
     def _start(self, source: Source, stack: ExitStack) -> Loop:
         device, settings, wiring = self._device, self._settings, self._wiring
         producer = self._producer = producer_for(device, source, settings)
-        first = build(device, producer, specify(device, producer, settings, Needs()))
+        first = build(device, producer, specify(device, producer, settings, Needs(), read_array=wiring.read_array))
         clock = DeviceClock(device)
         sinks = wiring.open_sinks(first.setup, source)
-        self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
+        if source.info.format.component.kind == "f" and not source.info.peer:
+            sinks.append(UnderflowWatch(first.setup, wiring.send))
         try:
             self._epoch_ns = producer.start(first)
         except BaseException:
@@ -118,21 +124,24 @@ class Run:
             raise
         instrument = producer.instrument
         wiring.send(Started(first.setup, time.time() + (self._epoch_ns - perf_counter_ns()) / 1e9))
-        for text in filter(None, (device.notice, *source.info.notices, source.info.peer and _NO_WAVEFORM)):
+        notices = device.notice, *source.info.notices, source.info.peer and _NO_WAVEFORM, *first.setup.plan.notices
+        for text in filter(None, notices):
             wiring.send(Notice(str(text)))
         collector = Collector(instrument, clock, self._epoch_ns)
-        scheduler = Scheduler(first, producer, sinks, collector)
+        announcer = self._announcer = Announcer(sinks, wiring.send)
+        scheduler = Scheduler(first, producer, sinks, collector, announcer.announce)
         self._reconfigurer = Reconfigurer(
-            device, producer, scheduler, wiring.send, partial(_vet, producer, device, wiring)
+            device, producer, scheduler, wiring.send, partial(_vet, producer, device, wiring), wiring.read_array
         )
-        reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, self._reconfigurer.review)
+        self._controls = WorkloadControls(device, scheduler, self._reconfigurer, announcer, wiring.send)
+        reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, self._controls.review)
         # These run from the last to the first. Closing a sink can take long, so a report goes before it and after it.
         stack.callback(setattr, instrument, "error", None)  # its traceback leads back here
-        if settings.output:
-            stack.callback(reporter.publish_again)
+        stack.callback(reporter.publish_again)
         for sink in sinks:
             stack.callback(lambda sink=sink: sink.close(instrument.ring.ledger.produced))  # type: ignore[misc]
         stack.callback(reporter.publish_the_rest)
+        stack.callback(self._controls.close)
         stack.callback(scheduler.close)
         stack.callback(producer.close)
         return Loop(producer, scheduler, self._reconfigurer, reporter, collector)
@@ -146,8 +155,9 @@ class Run:
             self._stopped = True
             self._producer.instrument.stop(now_ns)
         elif isinstance(request, RunRequest):
-            for listener in self._listeners:
-                listener.hear(request)
+            self._announcer.pass_on(request)
+            if not self._stopped:
+                self._controls.obey(request)
 
     def _why_ended(self) -> str:
         instrument, settings = self._producer.instrument, self._settings

@@ -1,6 +1,7 @@
 """Driving blocks through the device: start a chain for each, and take the results in ring order."""
 
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter_ns, sleep
 
 import pyopencl as cl
@@ -9,8 +10,11 @@ from qmon.engine.collector import Collector
 from qmon.engine.feeds.producer import PeerProducer, Producer
 from qmon.engine.opencl.devices import failed, keep_forever
 from qmon.engine.pipeline.build import Build
+from qmon.engine.pipeline.capture import Capture
 from qmon.engine.pipeline.chain import Chain, QueueThreads
+from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
+from qmon.model.messages import RunEvent
 from qmon.model.ring.buffers import Block
 from qmon.model.sink import Sink
 from qmon.model.trace import NONE, Activity, Outcome
@@ -29,7 +33,14 @@ class Scheduler:
     the sinks get the result and the producer gets the block back.
     """
 
-    def __init__(self, build: Build, producer: Producer, sinks: list[Sink], collector: Collector) -> None:
+    def __init__(
+        self,
+        build: Build,
+        producer: Producer,
+        sinks: list[Sink],
+        collector: Collector,
+        announce: Callable[[RunEvent], None],
+    ) -> None:
         self._producer = producer
         self._peer = producer if isinstance(producer, PeerProducer) else None
         self._instrument, self._ring = producer.instrument, producer.instrument.ring
@@ -42,11 +53,13 @@ class Scheduler:
         self._gate: cl.UserEvent | None = None  # of the armed chain
         self._threads: QueueThreads | None = None
         self._blocked: tuple[Activity, int] | None = None  # what the next block is waiting for, and since when
+        self.capture: Capture | None = None  # it sees each chain just before that is taken
+        self._progress = Progress(announce)
         self.build = build
         self.switch(build)
 
-    def switch(self, build: Build) -> None:
-        """With another pipeline, no chain may be in flight."""
+    def switch(self, build: Build, reason: str = "") -> None:
+        """With another pipeline, no chain may be in flight. `reason` says why the results will differ, if they will."""
         setup, settings, pipeline = build.setup, build.setup.settings, build.pipeline
         if self._threads is not None and pipeline is not self.build.pipeline:
             self._threads.close(wait=True)
@@ -56,6 +69,8 @@ class Scheduler:
             self._threads = QueueThreads(settings.queues)
         self.build, self._pipeline = build, pipeline
         self._pre_armed = settings.submit == "pre-armed"
+        self._first_ordered = setup.plan.first_ordered_step
+        self._progress.expect(build.shared, reason)
         self._host_time_s = settings.host_time
         # Reading stamps in bulk is cheaper, but stalls the host for longer than a short ring can bear.
         self._unread_events = 0 if pipeline.per_record else min(_UNREAD_EVENTS, setup.workspaces)
@@ -70,7 +85,7 @@ class Scheduler:
         """Start a chain and take one, or a few of each. Returns whether there was anything to do."""
         ring, worked = self._ring, False
         if self._armed is not None and self._armed.block is not ring.writing:
-            self._open_gate(self._armed)
+            self._fire(self._armed)
         if ring.waiting:
             # No take is put off while the instrument is short of buffers.
             in_a_hurry = ring.waiting[0].deadline_ns != NONE and ring.room <= 2 * _BURST
@@ -106,6 +121,8 @@ class Scheduler:
     def _can_start(self, block: Block) -> bool:
         if len(self.chains) == len(self._pipeline.workspaces):
             return False
+        if self._first_ordered is not None and self.chains and not self.chains[-1].enqueued:
+            return False  # this chain will need that one's events
         if not self._pipeline.results.has_room():
             return self._wait_for(Activity.OUTPUT, block)
         if not self._producer.lend(block):
@@ -143,14 +160,30 @@ class Scheduler:
             signals = self._peer.signals(block, workspace, signals or [])
         self.chains.append(chain := Chain(result, records, workspace, signals, now_ns))
         self.started += 1
+        if self._progress.is_expecting:
+            self._progress.switch(block.record)
+        if self._first_ordered is not None:
+            if block is self._ring.writing:  # only its arrival tells how many records it has, if any
+                chain.enqueue(before=self._first_ordered)
+                return chain
+            self._progress.place(chain)
         if self._threads is None:
             chain.enqueue()
         else:
             self._threads.enqueue(chain)
         return chain
 
-    def _open_gate(self, chain: Chain) -> None:
+    def _fire(self, chain: Chain) -> None:
         """The record is complete, or it was withdrawn and the chain must run out with a result that nobody takes."""
+        self._open_gate(chain)
+        if self._first_ordered is not None:
+            self._progress.place(chain)
+            if self._threads is None:
+                chain.enqueue()
+            else:
+                self._threads.enqueue(chain)
+
+    def _open_gate(self, chain: Chain) -> None:
         assert self._gate is not None
         self._gate.set_status(cl.command_execution_status.COMPLETE)
         armed_ns, chain.since_ns, self._armed = chain.since_ns, self._now_ns(), None
@@ -168,7 +201,7 @@ class Scheduler:
                 if status < 0:
                     raise failed(status)
                 return False
-        return True
+        return self.capture is None or self.capture.has_seen(chain)
 
     def _take(self, chain: Chain) -> None:
         block, result, ring, collector, epoch_ns = (
@@ -201,6 +234,7 @@ class Scheduler:
             collector.holed += len(block.holed)
             if block.count < chain.records:
                 result.parts = [part[: block.count] for part in result.parts]
+            result.taken_ns = taken_ns
             for sink in self._sinks:
                 sink.put(result)
         elif block.count:

@@ -55,8 +55,12 @@ class Table:
 
     array: ArrayInfo
     help: str = ""
-    default: str = "zeros"  # what it holds until it is filled
-    can_capture: bool = False  # whether the mean of some records can fill it
+    default: float | str = 0.0  # each value until it is filled, or "index" for 0, 1, 2... along the last axis
+    captures: ArrayInfo | None = None  # the array whose mean over some records can fill it
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape) or "1"
 
 
 def raw_bytes(name: str, nbytes: int) -> ArrayInfo:

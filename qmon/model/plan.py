@@ -9,6 +9,14 @@ from qmon.model.errors import BadInput
 from qmon.model.trace import StageKind
 
 SPIN = "spin"  # the argument that the engine chooses so that a kernel takes the time that `lasts` asks for
+# Arguments that the engine sets for each chain: how many real records it has, the number of the first, how many the
+# kernel's state has seen so far, and whether records were lost just before it.
+PROGRESS = RECORDS, FIRST_RECORD, RECORDS_BEFORE, AFTER_GAP = (
+    "@records",
+    "@first_record",
+    "@records_before",
+    "@after_gap",
+)
 C_TYPES = {
     "char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16", "int": "int32", "uint": "uint32",
     "long": "int64", "ulong": "uint64", "float": "float32", "double": "float64",
@@ -33,11 +41,22 @@ class Step:
     target: str  # a buffer or a kernel
     after: tuple[int, ...]
     nbytes: int = 0
-    args: tuple[str | float, ...] = ()  # a string is a buffer, or SPIN
+    args: tuple[str | float, ...] = ()  # a string is a buffer, a table, state, a constant, SPIN or one of PROGRESS
     global_size: tuple[int, ...] = ()
     local_size: tuple[int, ...] = ()
     lasts_s: float | None = None
     follows: tuple[int, ...] = ()  # the steps of the chain before that it waits for, since it shares their state
+    is_ready: bool = False  # its kernel is in the plan's `ready_code`
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How the host works out a constant array for a ready stage."""
+
+    maker: str
+    inputs: tuple[str | float, ...]
+    dtype: str
+    nbytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +75,22 @@ class Plan:
     results: tuple[ArrayInfo, ...] = ()  # of one record, for each download
     tables: tuple[Table, ...] = ()
     state: dict[str, int] = field(default_factory=dict)  # the bytes of each array that passes from record to record
+    ready_code: str = ""  # a program of its own, so that neither it nor the user's defines get in the other's way
+    constants: dict[str, Recipe] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # that it was read from
+
+    @property
+    def shared_sizes(self) -> list[int]:
+        """The bytes of each array that all chains share."""
+        tables = (table.array.nbytes for table in self.tables)
+        return [*tables, *self.state.values(), *(recipe.nbytes for recipe in self.constants.values())]
+
+    @property
+    def first_ordered_step(self) -> int | None:
+        """The first step that must know its chain's place among the good records."""
+        ordered = {*self.state, *PROGRESS}
+        return next((at for at, step in enumerate(self.steps) if ordered.intersection(step.args)), None)
 
     @property
     def result_bytes(self) -> int:
@@ -80,6 +115,7 @@ def without_uploads(plan: Plan) -> Plan:
             stands_for.append(after)
     if not steps:
         raise BadInput(f"{plan.name} only uploads, and a peer-to-peer card needs no upload. Add another stage.")
+    steps = [replace(step, follows=tuple(stands_for[one][0] for one in step.follows)) for step in steps]
     return replace(plan, steps=tuple(steps), inputs=tuple(step.target for step in plan.steps if step.kind == "upload"))
 
 

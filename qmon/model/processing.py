@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from qmon.model.messages import RunEvent, RunRequest
 
@@ -28,10 +31,23 @@ class CaptureTable(RunRequest):
 
 
 @dataclass(frozen=True, slots=True)
+class FetchTable(RunRequest):
+    """The answer is `TableValues`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class TableValues(RunEvent):
+    name: str
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
 class TableStatus(RunEvent):
     """Sent at the start, and whenever it changes."""
 
-    origins: dict[str, str]  # by table: where its values came from, in words
+    origins: dict[str, str]  # by table: where its values came from, in words; empty for its default
     capturing: str | None = None  # the table that a capture is gathering records for
 
 

@@ -79,12 +79,6 @@ def _text(placeholder: str) -> Kind:
     return Kind(_parse_text, str, "a name or a path", placeholder)
 
 
-def _parse_fft_size(text: str) -> int:
-    if not 2 <= (value := units.parse_count(text)) <= 1 << 20 or value.bit_count() != 1:
-        raise ValueError(text)
-    return value
-
-
 def _parse_shape(text: str) -> tuple[int, int]:
     rows, columns = map(units.parse_count, re.split("[x×]", text.lower()))
     if min(rows, columns) < 1 or rows * columns > 1 << 30:
@@ -109,7 +103,6 @@ _RATE = Kind(
     f"max, or {_FINITE_RATE.wanted}",
     "X|max",
 )
-_FFT_SIZE = Kind(_parse_fft_size, str, f"a power of two from 2 to {1 << 20}", "N")
 _SHAPE = Kind(_parse_shape, lambda shape: f"{shape[0]}x{shape[1]}", "rows and columns, such as 480x640", "ROWSxCOLUMNS")
 _PARAMETERS = Kind(
     _parse_parameters,
@@ -165,8 +158,8 @@ class Settings:
     """Times are in seconds and sizes in bytes. None leaves the choice to the source or the machine."""
 
     source: str = _option("sim", _text("SOURCE"), "Source",
-        "sim, a file, a named pipe, - for standard input, udp://HOST:PORT, zmq+tcp://HOST:PORT, shm:NAME, "
-        "cmd:COMMAND or py:MODULE:NAME.")
+        "sim, sim:camera, sim:oct, sim:radio, a file, a named pipe, - for standard input, udp://HOST:PORT, "
+        "zmq+tcp://HOST:PORT, spead://HOST:PORT, shm:NAME, mm:CONFIG, gentl:FILE.cti, cmd:COMMAND or py:MODULE:NAME.")
     rate: float | None = _option(None, _RATE, "Source",
         "Records a second, or max for as fast as the pipeline takes them. Default: the source's own.")
     record_size: int = _option(65536, size(1, 1 << 30), "Source",
@@ -184,16 +177,16 @@ class Settings:
     header: str = _option("none", choice("none", "seq", "seq-size", "seq-be", "vita49", "gnuradio"), "Source",
         "What comes before the samples: seq, seq-size, seq-be or vita49 in UDP packets, gnuradio in ZeroMQ messages.")
     source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
-        "Options of a plug-in, dataset=PATH in an HDF5 file, or item-size=BYTES for ZeroMQ.")
+        "Options of the source, such as dataset=NAME for a file or exposure=5ms for a camera.")
     loop: bool = _option(False, FLAG, "Source",
         "When the source ends, play a file again, restart a command, or wait for a named pipe's next writer.")
 
     device: str | None = _option(None, _text("DEVICE"), "Pipeline",
         "Index or part of a name. Default: PYOPENCL_CTX, else the first GPU, else a CPU device.")
     workload: str = _option("spectrum", _text("WORKLOAD"), "Pipeline",
-        "spectrum, copy, busy, chain, mixed, or a TOML file.")
-    fft_size: int = _option(1024, _FFT_SIZE, "Pipeline",
-        "Points in each FFT of spectrum.")
+        "spectrum, camera, oct, radio, copy, busy, chain, mixed, or a TOML file.")
+    fft_size: int = _option(1024, count(2, 1 << 20), "Pipeline",
+        "Points in each FFT of spectrum or radio. Any length works.")
     kernel_time: float = _option(0.005, seconds(1e-6, 10), "Pipeline",
         "How long the kernels of busy or chain run for each buffer.")
     param: tuple[tuple[str, float], ...] = _option((), _PARAMETERS, "Pipeline",

@@ -2,10 +2,11 @@
 
 import os
 import re
+import tomllib
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -15,14 +16,41 @@ from qmon.model.plan import Parameter
 from qmon.model.settings import Settings
 from qmon.workloads.formula import Formula
 
-VERSION = 1
+VERSION = 2
 MAX_STAGES = 64
-BUILT_IN = ("spectrum", "copy", "busy", "chain", "mixed")
+BUILT_IN = ("spectrum", "camera", "oct", "radio", "copy", "busy", "chain", "mixed")
+
+_READY_KEYS = ("name", "ready", "input", "output", "after", "when")
+DataType = Literal[
+    "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64", "complex64"
+]
 
 
 class Requirement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     that: Formula
     otherwise: str
+
+
+class AxisSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    unit: str = ""
+    start: Formula = 0
+    step: Formula = 1
+
+
+class ArraySpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    shape: Formula | tuple[Formula, ...] = ()
+    dtype: DataType = "float32"
+    axes: tuple[str | AxisSpec, ...] = ()
+    unit: str = ""
+    is_power: bool = False
+
+
+class TableSpec(ArraySpec, frozen=True):
+    default: Formula = 0
+    any_length: bool = False
+    capture: str | None = None
+    help: str = ""
 
 
 class StageSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,6 +64,10 @@ class StageSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     after: str | tuple[str, ...] | None = None
     when: Formula = 1
     lasts: Formula | None = None
+    ready: str | None = None
+    input: str | None = None
+    output: str | None = None
+    options: dict[str, Any] = {}  # the other keys of a ready stage
 
 
 class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,6 +81,13 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     defines: dict[str, Formula] = {}
     buffers: dict[str, Formula] = {}
     requires: tuple[Requirement, ...] = ()
+    arrays: dict[str, ArraySpec] = {}
+    tables: dict[str, TableSpec] = {}
+    state: dict[str, ArraySpec] = {}
+
+    @property
+    def memory_names(self) -> list[str]:
+        return [*self.buffers, *self.arrays, *self.tables, *self.state]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +96,8 @@ class Workload:
     spec: Spec
     code: str
     after: dict[str, tuple[str, ...]]  # by stage name, each after those that it depends on
+    version: int
+    files: tuple[str, ...]
 
 
 def listed(value: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:
@@ -68,9 +109,11 @@ def load_workload(name: str) -> Workload:
     if not path.suffix and not path.exists():
         raise BadInput(f"There is no workload {name!r}. {suggest(name, BUILT_IN)} A TOML file works too.")
     table = read_toml(path, VERSION)
+    version = tomllib.loads(read_text(path)).get("version", 1)
     try:
-        spec = msgspec.convert(table, Spec)
+        spec = _connected(msgspec.convert(_with_options(table), Spec))
         _check_names(spec)
+        _check_stages(spec, version)
         after = _ordered(spec)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path.name}: {_explained(str(error), table)}") from None
@@ -79,7 +122,34 @@ def load_workload(name: str) -> Workload:
     files = [path.parent / str(file) for file in listed(spec.program)]
     # The directive makes the compiler's log name the user's own file and line.
     code = "".join(f'#line 1 "{file.name.replace(chr(34), "")}"\n{_source(file)}\n' for file in files)
-    return Workload(path, spec, code, after)
+    return Workload(path, spec, code, after, version, tuple(str(file.absolute()) for file in (path, *files)))
+
+
+def _with_options(table: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that only a ready stage knows set apart."""
+
+    def set_apart(stage: Any) -> Any:
+        if not (isinstance(stage, dict) and "ready" in stage):
+            return stage
+        own = {key: value for key, value in stage.items() if key not in _READY_KEYS}
+        return {key: stage[key] for key in _READY_KEYS if key in stage} | {"options": own}
+
+    stages = table.get("stages")
+    return table | {"stages": list(map(set_apart, stages))} if isinstance(stages, list) else table
+
+
+def _connected(spec: Spec) -> Spec:
+    """Unless it says otherwise, a ready stage reads what the stage above it gave, and gives an array of its name."""
+    stages: list[StageSpec] = []
+    above: str | None = None
+    for stage in spec.stages:
+        if stage.ready is not None:
+            if not (above := stage.input or above):
+                raise ValueError(f'stage {stage.name!r} follows no upload or ready stage. Give it input = "ARRAY".')
+            stage = msgspec.structs.replace(stage, input=above, output=stage.output or stage.name)
+        above = above if stage.download else stage.upload or stage.output
+        stages.append(stage)
+    return msgspec.structs.replace(spec, stages=tuple(stages))
 
 
 def _source(file: Path) -> str:
@@ -94,11 +164,12 @@ def _source(file: Path) -> str:
 
 def with_valid_parameters(settings: Settings) -> Settings:
     """Without the values that the workload's file, as it is now, has no place for."""
-    if not settings.param:
+    if not (settings.param or settings.table):
         return settings
-    known = load_workload(settings.workload).spec.parameters
+    spec = load_workload(settings.workload).spec
+    known, tables = spec.parameters, tuple(pair for pair in settings.table if pair[0] in spec.tables)
     kept = (pair for pair in settings.param if (one := known.get(pair[0])) and one.min <= pair[1] <= one.max)
-    return replace(settings, param=tuple(kept))
+    return replace(settings, param=tuple(kept), table=tables)
 
 
 def _explained(problem: str, table: dict[str, Any]) -> str:
@@ -113,30 +184,60 @@ def _explained(problem: str, table: dict[str, Any]) -> str:
             "stages": StageSpec,
             "parameters": Parameter,
             "requires": Requirement,
+            "arrays": ArraySpec,
+            "tables": TableSpec,
+            "state": ArraySpec,
         }
-        return f"{problem}. {suggest(unknown[1], tables.get(unknown[2], Spec).__struct_fields__)}"
+        keys = (AxisSpec if ".axes[" in problem else tables.get(unknown[2], Spec)).__struct_fields__
+        return f"{problem}. {suggest(unknown[1], (key for key in keys if key != 'options'))}"
+    if "Invalid enum" in problem and ".dtype" in problem:
+        return f"{problem}. Choose from {', '.join(get_args(DataType))}."
     return f"{problem.replace('Object missing required field', 'missing key')}. Correct it there."
 
 
 def _check_names(spec: Spec) -> None:
     if not 1 <= len(spec.stages) <= MAX_STAGES:
         raise ValueError(f"it has {len(spec.stages)} stages. Give it 1 to {MAX_STAGES}.")
-    for name in (*spec.parameters, *spec.values, *spec.defines, *spec.buffers):
+    for name in (*spec.parameters, *spec.values, *spec.defines, *spec.memory_names):
         if not (name.isidentifier() and name.isascii()):
             raise ValueError(f"{name!r} cannot be a name. Use letters, digits and underscores.")
     for name, parameter in spec.parameters.items():
         if not -1e38 < parameter.min <= parameter.default <= parameter.max < 1e38:
             raise ValueError(f"parameter {name} needs finite values with min <= default <= max.")
+
+
+def _check_stages(spec: Spec, version: int) -> None:
+    if version < 2 and (spec.arrays or spec.tables or spec.state or any(stage.ready for stage in spec.stages)):
+        raise ValueError("arrays, tables, state and ready stages belong to version 2. Write version = 2.")
+    known = [*spec.buffers, *spec.arrays]  # what a copy can name
+    if version > 1:
+        known += (stage.upload for stage in spec.stages if stage.upload and stage.upload.isidentifier())
     for stage in spec.stages:
-        if sum(target is not None for target in (stage.upload, stage.kernel, stage.download)) != 1:
-            raise ValueError(f"stage {stage.name!r} needs exactly one of upload, kernel and download.")
-        if stage.kernel is None:
-            if (buffer := stage.upload or stage.download or "") not in spec.buffers:
-                raise ValueError(f"stage {stage.name!r} names no buffer: {buffer!r}. {suggest(buffer, spec.buffers)}")
-            if stage.args or stage.global_size or stage.local_size or stage.lasts:
-                raise ValueError(f"stage {stage.name!r} is a copy. Remove its args, sizes and lasts.")
-        elif not spec.program:
-            raise ValueError(f'stage {stage.name!r} runs a kernel. Name its file with program = "FILE.cl".')
+        if stage.output in (*spec.tables, *spec.state, *known) and stage.output not in spec.arrays:
+            raise ValueError(f"stage {stage.name!r} gives {stage.output}, which is taken. Name another output.")
+        known += [stage.output] if stage.output else []
+    for stage in spec.stages:
+        _check_stage(spec, stage, known)
+
+
+def _check_stage(spec: Spec, stage: StageSpec, known: list[str]) -> None:
+    place = f"stage {stage.name!r}"
+    if sum(target is not None for target in (stage.upload, stage.kernel, stage.download, stage.ready)) != 1:
+        raise ValueError(f"{place} needs exactly one of upload, kernel, ready and download.")
+    if stage.ready is not None:
+        if not stage.ready or str(stage.output).startswith("@") or re.match(r"scratch \d", str(stage.output)):
+            raise ValueError(f"{place} needs the name of a ready stage, and a plain name for its output.")
+    elif stage.input or stage.output or stage.options:
+        raise ValueError(f"{place} is not a ready stage. Remove its input, output and options.")
+    elif stage.kernel is None:
+        if (buffer := stage.upload or stage.download or "") in (*spec.tables, *spec.state):
+            raise ValueError(f"{place} copies {buffer}, which all records share. Copy an array of each record's own.")
+        if buffer not in known:
+            raise ValueError(f"{place} names no buffer: {buffer!r}. {suggest(buffer, known)}")
+        if stage.args or stage.global_size or stage.local_size or stage.lasts:
+            raise ValueError(f"{place} is a copy. Remove its args, sizes and lasts.")
+    elif not spec.program:
+        raise ValueError(f'{place} runs a kernel. Name its file with program = "FILE.cl".')
 
 
 def _ordered(spec: Spec) -> dict[str, tuple[str, ...]]:

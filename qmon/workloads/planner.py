@@ -1,34 +1,54 @@
 """Working a workload out in numbers, for one set of settings on one device."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
 
-from qmon.model.arrays import ArrayInfo, power_spectra, raw_bytes
+from qmon.model.arrays import ArrayInfo, Axis, Table, power_spectra, raw_bytes, shape_text
 from qmon.model.errors import BadInput, suggest
-from qmon.model.plan import C_TYPES, SPIN, Plan, Step
+from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Plan, Step
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
+from qmon.workloads.access import accesses, in_safe_order, read_before_written
+from qmon.workloads.arrays import capturing, declared_array, declared_table, input_array
 from qmon.workloads.file import StageSpec, Workload, listed
-from qmon.workloads.formula import Formula, evaluate, names_in
+from qmon.workloads.ready.options import Options
+from qmon.workloads.ready.program import Program, Signal
+from qmon.workloads.ready.stages import READY, as_floats
+from qmon.workloads.scope import Scope
+
+_PROGRESS_NAMES = {name.removeprefix("@"): name for name in PROGRESS}
+_NARROWED = "This device has no double precision, so the float64 samples play as float32."
 
 
 def make_plan(
-    workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int]
-) -> Plan:
+    workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int],
+    table_shapes: Mapping[str, tuple[int, ...]] = {}, has_doubles: bool = True,
+) -> Plan:  # fmt: skip
+    """`table_shapes` are those of the values that have been given for its tables."""
     try:
-        return _Planner(workload, settings, source, frames, device).plan()
+        return _Planner(workload, settings, source, frames, device, has_doubles).plan(table_shapes)
     except ValueError as error:
         raise BadInput(f"{workload.path.name}: {error}") from None
 
 
 class _Planner:
+    """Makes one plan. It settles the names first, then the arrays, and then turns each stage into steps."""
+
     def __init__(
-        self, workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int]
-    ) -> None:
+        self, workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int],
+        has_doubles: bool,
+    ) -> None:  # fmt: skip
+        self._workload, self._spec, self._settings, self._frames = workload, workload.spec, settings, frames
+        reads_samples = re.search(r"\bSAMPLE\b", workload.code) or any(stage.ready for stage in workload.spec.stages)
+        self._narrows = bool(source.format.dtype.endswith("f64") and not has_doubles and reads_samples)
+        if self._narrows:
+            source = replace(source, format=replace(source.format, dtype=source.format.dtype.replace("64", "32")))
         self._source, form = source, source.format
-        self._workload, self._spec, self._settings, self._form = workload, workload.spec, settings, form
-        self._uses: set[str] = set()
         self._input_bytes = frames * form.frame_bytes * settings.batch
-        self._names: dict[str, float] = {
+        self._scope = Scope({
             "batch": settings.batch,
             "frames": frames,
             "channels": form.channels,
@@ -40,115 +60,254 @@ class _Planner:
             "kernel_time": settings.kernel_time,
             "output": int(settings.output is not None),
             **device,
-        }
+        })  # fmt: skip
+        self._progress: dict[str, str] = {}
+        if workload.version > 1:  # a file of version 1 may have given these names to things of its own
+            rows, columns = source.shape or (1, frames)
+            self._scope.names |= {"rows": rows, "columns": columns, "is_image": int(bool(source.shape))}
+            self._scope.names["sample_rate"] = source.sample_rate or 0
+            self._progress = _PROGRESS_NAMES
+        self._program = Program(settings.batch, device.get("group_size", 1))
+        self._buffers: dict[str, int] = {}
+        self._declared: dict[str, ArrayInfo] = {}
+        self._tables: dict[str, Table] = {}
+        self._state: dict[str, int] = {}
+        self._signals: dict[str, Signal] = {}  # the typed arrays so far, by the names that stages know them by
+        self._uploaded: set[str] = set()
+        self._aliases: dict[str, str] = {}  # the outputs of ready stages that are left out, and what stands for each
+        self._results: list[ArrayInfo] = []
 
-    def plan(self) -> Plan:
-        spec = self._spec
-        taken = [*self._names, SPIN, *spec.parameters, *spec.values, *spec.buffers]
-        if twice := next((name for name in taken if taken.count(name) > 1), None):
-            raise ValueError(f"the name {twice!r} is already in use. Choose another.")
-        self._add_parameters()
-        for requirement in spec.requires:
-            if not self._number(requirement.that, "requires"):
-                raise BadInput(requirement.otherwise)
-        for name, formula in spec.values.items():
-            self._names[name] = self._number(formula, f"value {name}")
-        buffers = {name: self._whole(formula, f"buffer {name}") for name, formula in spec.buffers.items()}
-        steps = self._steps(buffers)
+    def plan(self, table_shapes: Mapping[str, tuple[int, ...]]) -> Plan:
+        spec, scope, code = self._spec, self._scope, self._workload.code
+        self._settle_names()
+        self._declare(table_shapes)
+        steps = self._steps()
+        buffers, state = self._buffers | self._program.buffers, self._state | self._program.state
+        if self._workload.version > 1:
+            used = {name for step in steps for name, _ in accesses(step, code)}
+            buffers = {name: nbytes for name, nbytes in buffers.items() if name in used}
+            state = {name: nbytes for name, nbytes in state.items() if name in used}
+        steps = in_safe_order(steps, code, buffers, state)
+        notices = [_NARROWED] * self._narrows + [
+            f"The stage {stage!r} of {self._workload.path.name} reads {name} before any stage has written it, and so "
+            "finds zeros or what an earlier record left there. To keep values from record to record, use [state]."
+            for name, stage in read_before_written(steps, code, buffers).items()
+        ]
         plan = Plan(
-            self._workload.path.stem, spec.description, str(self._workload.path.parent.resolve()), self._workload.code,
-            self._build_options(), buffers, steps, spec.parameters, frozenset(self._uses), spec.result == "spectrum",
-            results=tuple(self._result(step) for step in steps if step.kind == "download"),
+            self._workload.path.stem, spec.description, str(self._workload.path.parent.resolve()), code,
+            self._build_options(), buffers, tuple(steps), spec.parameters, frozenset(scope.uses),
+            spec.result == "spectrum", results=tuple(self._results), tables=self._capturing_tables(buffers),
+            state=state, ready_code=self._program.code, constants=self._program.constants, notices=tuple(notices),
+            files=self._workload.files,
         )  # fmt: skip
         self._check_result(plan)
         return plan
 
-    def _add_parameters(self) -> None:
-        parameters, given = self._spec.parameters, dict(self._settings.param)
-        for name in given.keys() - parameters.keys():
-            raise ValueError(f"it has no parameter {name!r}. {suggest(name, parameters)}")
-        for name, parameter in parameters.items():
-            value = given.get(name, parameter.default)
-            if not parameter.min <= value <= parameter.max or (parameter.whole and value != int(value)):
-                noun = "a whole number" if parameter.whole else "a number"
-                raise ValueError(f"{name} cannot be {value:g}. Give {noun} from {parameter.min} to {parameter.max}.")
-            self._names[name] = int(value) if parameter.whole else float(value)
+    def _settle_names(self) -> None:
+        spec, scope = self._spec, self._scope
+        taken = [*scope.names, SPIN, *self._progress, *spec.parameters, *spec.values, *spec.memory_names]
+        taken += (f"{name}_size" for name in spec.tables)
+        if twice := next((name for name, times in Counter(taken).items() if times > 1), None):
+            raise ValueError(f"the name {twice!r} is already in use. Choose another.")
+        scope.add_parameters(spec.parameters, dict(self._settings.param))
+        for requirement in spec.requires:
+            if not scope.number(requirement.that, "requires"):
+                raise BadInput(requirement.otherwise)
+        for name, formula in spec.values.items():
+            scope.names[name] = scope.number(formula, f"value {name}")
 
-    def _number(self, formula: Formula, place: str, buffers: tuple[str, ...] = ()) -> float:
-        try:
-            # The buffers are among the names so that a misspelt one is recognised.
-            value = evaluate(formula, dict.fromkeys(buffers, 1) | self._names)
-        except ValueError as error:
-            raise ValueError(f"in {place}, {error}") from None
-        if misused := names_in(formula).intersection(buffers):
-            raise ValueError(f"in {place}, the buffer {misused.pop()} stands in a formula. Give it alone.")
-        self._uses |= names_in(formula)
-        return value
+    def _declare(self, table_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        spec, scope = self._spec, self._scope
+        for name, table in spec.tables.items():
+            self._tables[name] = declared_table(name, table, scope, table_shapes.get(name))
+            scope.names[f"{name}_size"] = self._tables[name].array.size
+        self._buffers = {name: scope.whole(formula, f"buffer {name}") for name, formula in spec.buffers.items()}
+        self._state = {name: declared_array(name, array, scope).nbytes for name, array in spec.state.items()}
+        for name, array in spec.arrays.items():
+            info = self._declared[name] = declared_array(name, array, scope)
+            self._buffers[name] = info.nbytes * self._settings.batch
+            self._signals[name] = self._program.array(info)
 
-    def _whole(self, formula: Formula, place: str) -> int:
-        value = self._number(formula, place)
-        if not 1 <= value < 2**62 or value != int(value):
-            raise ValueError(f"in {place}, {formula!r} comes to {value:g}. It must be a whole number of 1 or more.")
-        return int(value)
+    def _capturing_tables(self, buffers: Mapping[str, int]) -> tuple[Table, ...]:
+        tables = dict(self._tables)
+        for name, spec in self._spec.tables.items():
+            if spec.capture is not None:
+                if (source := self._resolved(spec.capture)) not in self._signals or source not in buffers:
+                    raise ValueError(
+                        f"the table {name} captures no array: {source!r}. {suggest(source, self._signals)}"
+                    )
+                tables[name] = capturing(tables[name], self._signals[source].info)
+        return tuple(tables.values())
 
     def _build_options(self) -> tuple[str, ...]:
-        form = self._form
+        form = self._source.format
         defines: dict[str, object] = {
             "SAMPLE": next(name for name, dtype in C_TYPES.items() if dtype == form.component.name),
             "SAMPLE_ZERO": f"{form.silence}.0f",
             "SAMPLE_FULL_SCALE": f"{form.full_scale}.0f",
         }
         for name, formula in self._spec.defines.items():
-            value = self._number(formula, f"define {name}")
+            value = self._scope.number(formula, f"define {name}")
             defines[name] = int(value) if value == int(value) else value
         return *(f"-D{name}={value}" for name, value in defines.items()), *map(str, listed(self._spec.build_options))
 
-    def _steps(self, buffers: dict[str, int]) -> tuple[Step, ...]:
-        specs = {stage.name: stage for stage in self._spec.stages}
-        steps: list[Step] = []
-        # A stage that `when` leaves out passes on what it would have waited for.
-        stands_for: dict[str, tuple[int, ...]] = {}
-        for name, earlier in self._workload.after.items():
-            after = stands_for[name] = tuple(sorted({index for one in earlier for index in stands_for[one]}))
-            if self._number(specs[name].when, f"stage {name!r}"):
-                stands_for[name] = (len(steps),)
-                steps.append(self._step(specs[name], after, buffers))
-        if not steps:
-            raise ValueError("every stage is left out by its when. Keep at least one.")
-        return tuple(steps)
+    def _resolved(self, name: str) -> str:
+        return self._aliases.get(name, name)
 
-    def _step(self, stage: StageSpec, after: tuple[int, ...], buffers: dict[str, int]) -> Step:
-        place = f"stage {stage.name!r}"
+    def _active_stages(self) -> list[StageSpec]:
+        """Those that `when` leaves in, in their order. A ready stage that is left out passes its input on."""
+        specs, active = {stage.name: stage for stage in self._spec.stages}, []
+        for stage in (specs[name] for name in self._workload.after):
+            if self._scope.number(stage.when, f"stage {stage.name!r}"):
+                active.append(stage)
+            elif stage.ready and stage.output not in self._declared:
+                self._aliases[str(stage.output)] = self._resolved(str(stage.input))
+        if not active:
+            raise ValueError("every stage is left out by its when. Keep at least one.")
+        return active
+
+    def _fused(self, active: list[StageSpec]) -> set[str]:
+        """The ready stages whose output needs no memory, since nothing reads it but the ready stage after them."""
+        named = [table.capture for table in self._spec.tables.values()]
+        for stage in active:
+            named += (str(one) for one in (stage.input, stage.download, *stage.args, *stage.options.values()))
+        readers = Counter(self._resolved(name) for name in named if name)
+        return {
+            stage.name
+            for stage, following in pairwise(active)
+            if stage.ready and following.ready and stage.output not in self._declared
+            if self._resolved(str(following.input)) == stage.output and readers[stage.output] == 1
+        }
+
+    def _steps(self) -> list[Step]:
+        active = self._active_stages()
+        fused, by_name = self._fused(active), {stage.name: stage for stage in active}
+        steps: list[Step] = []
+        stands_for: dict[str, tuple[int, ...]] = {}  # a stage with no step passes on what it would have waited for
+        for name, earlier in self._workload.after.items():
+            after = tuple(sorted({index for one in earlier for index in stands_for[one]}))
+            own = self._steps_of(by_name[name], name in fused) if name in by_name else []
+            for number, step in enumerate(own, 1):
+                steps.append(replace(step, name=f"{name} {number}" if len(own) > 1 else name, after=after))
+                after = (len(steps) - 1,)
+            stands_for[name] = after
+        return steps
+
+    def _steps_of(self, stage: StageSpec, is_fused: bool) -> list[Step]:
+        self._program.stage_name = stage.name
         if stage.upload:
-            if buffers[stage.upload] < self._input_bytes:
-                raise ValueError(f"{place} uploads into {stage.upload}, which is too small. Make it input_bytes.")
-            return Step(stage.name, "upload", stage.upload, after, self._input_bytes)
+            return self._upload(stage, stage.upload)
         if stage.download:
-            return Step(stage.name, "download", stage.download, after, buffers[stage.download])
-        whole = tuple(self._whole(formula, f"global_size of {place}") for formula in listed(stage.global_size))
-        group = tuple(self._whole(formula, f"local_size of {place}") for formula in listed(stage.local_size))
+            return [self._download(stage, stage.download)]
+        if not stage.ready:
+            return [self._kernel(stage)]
+        try:
+            self._ready(stage, is_fused)
+        except ValueError as error:
+            raise ValueError(f"stage {stage.name!r} {error}") from None
+        return self._program.take_steps()
+
+    def _upload(self, stage: StageSpec, name: str) -> list[Step]:
+        if name not in self._spec.memory_names:
+            self._buffers[name] = self._input_bytes
+            uploaded = self._program.array(input_array(name, self._source, self._frames))
+            self._signals[name] = replace(uploaded, centre_frequency=self._source.centre_frequency or 0.0)
+            self._uploaded.add(name)
+        if self._buffers[name] < self._input_bytes:
+            raise ValueError(f"stage {stage.name!r} uploads into {name}, which is too small. Make it input_bytes.")
+        if not self._narrows:
+            return [Step(stage.name, "upload", name, (), self._input_bytes)]
+        wide, values = f"{name} as float64", Axis("value", self._input_bytes // 4 // self._settings.batch)
+        self._buffers[wide] = 2 * self._input_bytes
+        own, info = {"wide": ("global const uint2 *", wide)}, ArrayInfo(name, "float32", (values,))
+        self._program.store(self._program.launch("narrow", self._program.number(0), info, own=own), info)
+        return [Step(stage.name, "upload", wide, (), 2 * self._input_bytes), *self._program.take_steps()]
+
+    def _download(self, stage: StageSpec, name: str) -> Step:
+        buffer, buffers = self._resolved(name), self._buffers | self._program.buffers
+        if buffer not in buffers:
+            raise ValueError(f"stage {stage.name!r} downloads {name} before any stage has made it. Move it down.")
+        if self._spec.result == "spectrum":
+            self._results.append(power_spectra(name, self._source, self._settings.fft_size))
+        elif buffer in self._signals:
+            self._results.append(replace(self._signals[buffer].info, name=name))
+        else:
+            self._results.append(raw_bytes(name, buffers[buffer] // self._settings.batch))
+        return Step(stage.name, "download", buffer, (), buffers[buffer])
+
+    def _find(self, name: str) -> Signal | None:
+        """A table or an array, as an operand."""
+        if name in self._tables:
+            return self._program.array(self._tables[name].array, shared=True)
+        signal = self._signals.get(name := self._resolved(name))
+        return as_floats(self._program, signal) if signal and name in self._uploaded else signal
+
+    def _ready(self, stage: StageSpec, is_fused: bool) -> None:
+        name, output = self._resolved(str(stage.input)), str(stage.output)
+        if (kind := str(stage.ready)) not in READY:
+            raise ValueError(f"names no ready stage: {kind[:60]!r}. {suggest(kind, READY)}")
+        if name not in self._signals:
+            raise ValueError(f"has no typed array {name!r} as its input. {suggest(name, self._signals)}")
+        if name == output:
+            raise ValueError("has one array as both its input and its output. Give the output another name.")
+        signal = self._signals[name]
+        if name in self._uploaded and kind != "convert":
+            signal = as_floats(self._program, signal)
+        known = [*self._tables, *self._signals]
+        options = Options(
+            stage.options, lambda formula: self._scope.evaluate(formula, set(known) - self._scope.names.keys()),
+            self._find, self._tables, self._source,
+        )  # fmt: skip
+        signal = READY[kind](self._program, signal, options)
+        options.check_none_left()
+        info = self._declared.get(output) or replace(signal.info, name=output)
+        if (info.size, info.dtype.startswith("complex")) != (signal.info.size, signal.is_complex):
+            raise ValueError(
+                f"gives {shape_text(signal.info.shape)} of {signal.info.dtype}, and {output} is declared as "
+                f"{shape_text(info.shape)} of {info.dtype}. Make them agree."
+            )
+        self._signals[output] = signal if is_fused else self._program.store(signal, info)
+
+    def _kernel(self, stage: StageSpec) -> Step:
+        place, scope = f"stage {stage.name!r}", self._scope
+        whole = tuple(scope.whole(formula, f"global_size of {place}") for formula in listed(stage.global_size))
+        group = tuple(scope.whole(formula, f"local_size of {place}") for formula in listed(stage.local_size))
         if not 1 <= len(whole) <= 3 or len(group) not in (0, len(whole)):
             raise ValueError(f"{place} needs a global_size of 1 to 3 dimensions, and the same for any local_size.")
         if any(items % size for items, size in zip(whole, group, strict=False)):
             raise ValueError(f"{place} has global_size {whole}. Make it a multiple of local_size {group}.")
         if (stage.lasts is not None) != (SPIN in stage.args):
             raise ValueError(f'{place} needs both lasts and "{SPIN}" among its args, or neither.')
+        memory = {name: name for name in (*self._buffers, *self._signals, *self._tables, *self._state)}
+        memory |= self._aliases | self._progress
+        misused = [name for name in memory if name not in scope.names]  # a stage may be named after its parameter
+        alone = {name: memory[name] for name in misused} | {SPIN: SPIN}
         args = tuple(
-            str(arg) if arg in buffers or arg == SPIN else self._number(arg, f"args of {place}", tuple(buffers))
+            alone[arg] if isinstance(arg, str) and arg in alone else scope.number(arg, f"args of {place}", misused)
             for arg in stage.args
         )
-        lasts_s = None if stage.lasts is None else self._number(stage.lasts, place)
+        lasts_s = None if stage.lasts is None else scope.number(stage.lasts, place)
         if lasts_s is not None and not 0 <= lasts_s <= 10:
             raise ValueError(f"{place} lasts {lasts_s:g} s. Keep that from 0 to 10 s.")
-        return Step(stage.name, "kernel", str(stage.kernel), after, 0, args, whole, group, lasts_s)
+        step = Step(stage.name, "kernel", str(stage.kernel), (), 0, args, whole, group, lasts_s)
+        self._check_shared(step, place)
+        return step
 
-    def _result(self, step: Step) -> ArrayInfo:
-        if self._spec.result == "spectrum":
-            return power_spectra(step.target, self._source, self._settings.fft_size)
-        return raw_bytes(step.target, step.nbytes // self._settings.batch)
+    def _check_shared(self, step: Step, place: str) -> None:
+        has_state = any(arg in self._state for arg in step.args)
+        if has_state and RECORDS not in step.args and self._settings.batch > 1:
+            raise ValueError(
+                f'{place} has state, and cannot tell how many records a batch holds. Give it "records" among its args '
+                "and take them in order, or set batch to 1."
+            )
+        if RECORDS_BEFORE in step.args and not has_state:
+            raise ValueError(f'{place} has no state for "records_before" to count from. Use "first_record".')
+        for name, access in accesses(step, self._workload.code):
+            if name in self._tables and access.is_declared and access.may_write:
+                raise ValueError(f"{place} could write into the table {name}. Declare that argument as const.")
 
     def _check_result(self, plan: Plan) -> None:
-        settings, form = self._settings, self._form
+        settings, form = self._settings, self._source.format
         downloads = [step for step in plan.steps if step.kind == "download"]
         if settings.output and not downloads:
             raise ValueError("it downloads nothing, so there is no output to write. Add a download stage.")

@@ -33,7 +33,8 @@ def test_values_as_people_type_them(key, text, value):
 @pytest.mark.parametrize(
     ("key", "text"),
     [("queues", "0"), ("queues", "17"), ("buffers", "1.5"), ("rate", "nan"), ("rate", "0,500"), ("rate", "-1"),
-     ("fft-size", "1000"), ("record-size", "1e999"), ("duration", "soon"), ("layout", "fast"), ("param", "a")],
+     ("fft-size", "1"), ("shape", "4x0"), ("shape", "1x2x3"),
+     ("record-size", "1e999"), ("duration", "soon"), ("layout", "fast"), ("param", "a")],
 )  # fmt: skip
 def test_a_bad_value_names_its_option_and_the_cure(key, text):
     with pytest.raises(BadInput, match=f"^{key} cannot be .* Give "):

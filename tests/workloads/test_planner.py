@@ -69,7 +69,7 @@ def test_sizes_follow_the_record_and_stages_follow_their_dependencies(tmp_path):
         ('"input_values"', '"frames / 3"', "whole number"),
         ('name = "up"', 'name = "down"', "two stages"),
         ('"k.cl"', '"absent.cl"', "Cannot read"),
-        ("program", "version = 2\nprogram", "Upgrade qmon"),
+        ("program", "version = 3\nprogram", "Upgrade qmon"),
         ("[buffers]", "[buffers", "not valid TOML"),
     ],
 )

@@ -97,6 +97,10 @@ class Device:
             "device_groups": units * 8 if wide else units,
         }
 
+    @property
+    def has_doubles(self) -> bool:
+        return "cl_khr_fp64" in self.cl.extensions.split()
+
     def queue(self, out_of_order: bool = False, profiling: bool = True) -> cl.CommandQueue:
         flags = cl.command_queue_properties
         try:
@@ -118,14 +122,20 @@ class Device:
     def program(self, plan: Plan) -> cl._cl._Program:
         """Built from source, since pyopencl's cache of binaries loses the kernels' argument types."""
         options = ("-cl-kernel-arg-info", *plan.build_options)
-        key = (plan.code, options)
-        if includes := bool(re.search(r"#\s*include", plan.code)):
+        if re.search(r"#\s*include", plan.code):
             # An included file may have changed since the last build, which a driver's own cache need not notice.
             options += (f"-DQMON_BUILT_AT={time.time_ns()}", *(() if " " in plan.folder else ("-I", plan.folder)))
-        if includes or key not in self._programs:
+        return self._cached(plan.name, plan.code, options)
+
+    def own_program(self, name: str, code: str, *options: str) -> cl._cl._Program:
+        """One of qmon's own, which includes no files."""
+        return self._cached(name, code, ("-cl-kernel-arg-info", *options))
+
+    def _cached(self, name: str, code: str, options: tuple[str, ...]) -> cl._cl._Program:
+        if (key := (code, options)) not in self._programs:
             if len(self._programs) >= _CACHED_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            self._programs[key] = self.compile(plan.name, plan.code, options)
+            self._programs[key] = self.compile(name, code, options)
         return self._programs[key]
 
     def compile(self, name: str, code: str, options: Iterable[str] = ()) -> cl._cl._Program:

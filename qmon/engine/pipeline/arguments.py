@@ -7,9 +7,9 @@ import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device
 from qmon.model.errors import BadInput, suggest
-from qmon.model.plan import C_TYPES, SPIN, Plan, Step
+from qmon.model.plan import C_TYPES, FIRST_RECORD, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Plan, Step
 
-Argument: TypeAlias = str | np.generic | cl.LocalMemory  # a string is a buffer's name, or SPIN
+Argument: TypeAlias = str | np.generic | cl.LocalMemory | cl.Buffer  # a string is a buffer's name, or SPIN
 _SPACE = cl.kernel_arg_address_qualifier
 
 
@@ -36,7 +36,13 @@ def typed_arguments(device: Device, program: cl._cl._Program, plan: Plan, step: 
 def _typed(kernel: cl.Kernel, index: int, name: str, given: str | float) -> Argument:
     space = kernel.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER)
     c_type = str(kernel.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME)).replace("unsigned ", "u")
-    wrong = f"gives {given!r} for the argument {c_type} {name}."
+    wrong = f"gives {given!r} for the argument {c_type} {name}.".replace("'@", "'")
+    if given in PROGRESS:
+        if space != _SPACE.PRIVATE or c_type not in ("int", "uint", "long", "ulong"):
+            raise ValueError(f"{wrong} Declare it as uint or ulong.")
+        if given in (FIRST_RECORD, RECORDS_BEFORE) and "long" not in c_type:
+            raise ValueError(f"{wrong} Declare it as ulong, since a long run overflows 32 bits.")
+        given = int(given == RECORDS)  # until the first chain
     if space in (_SPACE.GLOBAL, _SPACE.CONSTANT):
         if not isinstance(given, str) or given == SPIN:
             raise ValueError(f"{wrong} Give the name of a buffer.")

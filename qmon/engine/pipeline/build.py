@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.pipeline import Pipeline
+from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.workspace import Arguments
 from qmon.model.messages import Setup
 from qmon.model.ring.arena import Arena
@@ -20,3 +21,4 @@ class Build:
     pipeline: Pipeline
     arguments: Arguments
     chain_sizes: ChainSizes | None  # under an automatic batch
+    shared: SharedArrays

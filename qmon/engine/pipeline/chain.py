@@ -27,12 +27,12 @@ class Chain:
         self.calls_ns: list[int] = []  # the start and the end of each enqueue call
         self.enqueued = False
 
-    def enqueue(self, one_run: bool = False) -> None:
-        """Enqueue the commands that are left, or only those up to the next change of queue."""
+    def enqueue(self, one_run: bool = False, before: int | None = None) -> None:
+        """Enqueue the commands that are left, or only those up to the next change of queue or before a stage."""
         events, signals, note = self.events, self.signals, self.calls_ns.append
         stages, memory, data, results = self.workspace.stages, self.workspace.memory, self.block.data, self.result.parts
         assert data is not None
-        for stage in stages[len(events) :] if events else stages:
+        for stage in stages[len(events) : before]:
             after = None
             if stage.after:
                 after = [events[at] for at in stage.after]
@@ -45,6 +45,8 @@ class Chain:
             note(perf_counter_ns())
             if one_run and stage.ends_run:
                 break
+        if before and events:
+            stages[before - 1].queue.flush()
         self.enqueued = len(events) == len(stages)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from qmon.model.errors import BadInput
-from qmon.model.plan import Plan, Step
+from qmon.model.plan import RECORDS, Plan, Step
 
 _CPU_GROUP = 256
 _CACHED = 4096
@@ -25,7 +25,7 @@ def _numbers(step: Step) -> list[float]:
 
 def _fixed_part(plan: Plan) -> object:
     steps = [(step.name, step.target, step.after, step.lasts_s, len(step.global_size)) for step in plan.steps]
-    return plan.code, plan.build_options, steps
+    return plan.code, plan.ready_code, plan.constants, plan.shared_sizes, plan.build_options, steps
 
 
 class ChainSizes:
@@ -101,7 +101,9 @@ def _check(plans: dict[int, Plan], most: int) -> None:
     one, full = plans[1], plans[most]
     for count, plan in plans.items():
         if _fixed_part(plan) != _fixed_part(full):
-            raise BadInput("a define, a when or a lasts depends on batch, which would differ from chain to chain")
+            raise BadInput(
+                "a shape, a define, a when or a lasts depends on batch, which would differ from chain to chain"
+            )
         for name, nbytes in plan.buffers.items():
             if nbytes > full.buffers[name]:
                 raise BadInput(f"the buffer {name} shrinks as batch grows")
@@ -110,7 +112,8 @@ def _check(plans: dict[int, Plan], most: int) -> None:
                 raise BadInput(f"{step.target} does not hold one result a record")
     growing = {name for name, nbytes in full.buffers.items() if nbytes != one.buffers[name]}
     for step, single in zip(full.steps, one.steps, strict=True):
-        if growing.intersection(step.args) and step.lasts_s is None and _numbers(step) == _numbers(single):
+        is_told = step.lasts_s is not None or RECORDS in step.args or _numbers(step) != _numbers(single)
+        if growing.intersection(step.args) and not is_told:
             raise BadInput(
                 f"stage {step.name!r} cannot tell how many records there are, "
                 "since neither its global_size nor its args depend on batch"

@@ -10,7 +10,8 @@ from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.pipeline.arguments import typed_arguments
 from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.result_pool import ResultPool
-from qmon.engine.pipeline.stages import Upload
+from qmon.engine.pipeline.shared import SharedArrays
+from qmon.engine.pipeline.stages import DeviceMemory, Upload
 from qmon.engine.pipeline.workspace import Arguments, Workspace
 from qmon.model.messages import Setup
 from qmon.model.plan import SPIN, Plan
@@ -22,8 +23,17 @@ _CALIBRATION_NS = 3_000_000
 
 def _structure(setup: Setup) -> object:
     """All that a pipeline depends on, which is everything but the kernels' arguments."""
-    plan = replace(setup.plan, steps=tuple(replace(step, args=(), lasts_s=None) for step in setup.plan.steps))
+    steps = tuple(replace(step, args=(), lasts_s=None) for step in setup.plan.steps)
+    plan = replace(setup.plan, steps=steps, results=(), tables=(), constants={})
     return plan, setup.buffers, setup.batch, setup.chain_records, [getattr(setup.settings, one) for one in _STRUCTURE]
+
+
+def _programs(device: Device, plan: Plan) -> dict[int, cl.Program]:
+    """For each step that is a kernel."""
+    kernels = {at: step for at, step in enumerate(plan.steps) if step.kind == "kernel"}
+    users = device.program(plan) if any(not step.is_ready for step in kernels.values()) else None
+    ready = device.own_program(plan.name, plan.ready_code) if plan.ready_code else None
+    return {at: ready if step.is_ready else users for at, step in kernels.items()}
 
 
 class Pipeline:
@@ -32,26 +42,29 @@ class Pipeline:
     The builder makes it, on another thread if a run is going on. The scheduler then has it to itself.
     """
 
-    def __init__(self, device: Device, setup: Setup, chain_sizes: ChainSizes | None, sample: Bytes) -> None:
+    def __init__(
+        self, device: Device, setup: Setup, chain_sizes: ChainSizes | None, sample: Bytes, shared: SharedArrays
+    ) -> None:
         """`sample` is a block's worth of input to warm up with."""
         plan, settings = setup.plan, setup.settings
         self._device, self._setup, self._plan, self._settings = device, setup, plan, settings
-        self._program = device.program(plan) if plan.code else None
+        self._programs = _programs(device, plan)
         self._idle_ns: dict[int, int] = {}
         self.per_record = settings.allocate == "per-record"
-        typed = self._typed(plan)
+        typed = self._typed(plan, shared.for_warming_up())
         self.queues = [device.queue(settings.layout == "out-of-order") for _ in range(settings.queues)]
         # Where it can be out of order, no allocation waits for another, nor for a free core of a busy CPU device.
         unordered = bool(device.cl.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self._side_queue = device.queue(unordered)
         self.results = ResultPool(self._side_queue, setup)
-        self.workspaces = [Workspace(index, setup, self.queues, self._program) for index in range(setup.workspaces)]
+        latest: dict[int, cl.Event] = {}
+        self.workspaces = [Workspace(at, setup, self.queues, self._programs, latest) for at in range(setup.workspaces)]
         warmed = self.workspaces[: settings.queues]
         for workspace in warmed if self.per_record else self.workspaces:
             workspace.allocate(device.context)
         self._clear()
         self._warm_up(warmed, typed, chain_sizes, sample)
-        self.arguments = self.arguments_for(plan)
+        self.arguments = self.arguments_for(plan, shared)
         self.pinned_upload_ns = self._try_pinned(warmed[0], len(sample)) if settings.memory == "pageable" else None
         for workspace in self.workspaces:
             if self.per_record:
@@ -63,19 +76,21 @@ class Pipeline:
         """Whether new arguments are all that it needs to run this."""
         return _structure(setup) == _structure(self._setup)
 
-    def arguments_for(self, plan: Plan) -> Arguments:
-        arguments = self._typed(plan)
+    def arguments_for(self, plan: Plan, shared: SharedArrays) -> Arguments:
+        arguments = self._typed(plan, shared.memory)
         for at, step in enumerate(plan.steps):
             if step.lasts_s is not None:
                 turns = max(0, step.lasts_s * 1e9 - self._idle_ns[at]) / self._device.turn_ns[self._spin_key(at)]
                 arguments |= self._spinning({at: arguments[at]}, round(turns))
         return arguments
 
-    def _typed(self, plan: Plan) -> Arguments:
+    def _typed(self, plan: Plan, shared: DeviceMemory) -> Arguments:
         return {
-            at: typed_arguments(self._device, self._program, plan, step)
-            for at, step in enumerate(plan.steps)
-            if self._program and step.kind == "kernel"
+            at: [
+                shared.get(value, value) if isinstance(value, str) else value
+                for value in typed_arguments(self._device, program, plan, plan.steps[at])
+            ]
+            for at, program in self._programs.items()
         }
 
     @staticmethod

@@ -57,3 +57,25 @@ class Launch(Stage):
         if self._blocking:
             event.wait()
         return event
+
+
+class StateLaunch(Launch):
+    """A kernel with state, which also waits for the chain before its own to have finished with that state."""
+
+    def __init__(
+        self, step: Step, queue: cl.CommandQueue, blocking: bool, kernel: cl.Kernel, at: int,
+        latest: dict[int, cl.Event],
+    ) -> None:  # fmt: skip
+        """`latest` holds the last event of each such step, and all the workspaces of a pipeline share it."""
+        super().__init__(step, queue, blocking, kernel)
+        self._at, self._follows, self._latest = at, step.follows, latest
+        self.has_records = True
+
+    def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
+        after = [*(after or ()), *(self._latest[at] for at in self._follows if at in self._latest)]
+        if self.has_records:
+            event = super().enqueue(memory, data, results, after)
+        else:
+            event = cl.enqueue_marker(self.queue, after)
+        self._latest[self._at] = event
+        return event

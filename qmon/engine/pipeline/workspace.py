@@ -6,9 +6,9 @@ import pyopencl as cl
 
 from qmon.engine.pipeline.arguments import Argument
 from qmon.engine.pipeline.chain_sizes import ChainSizes
-from qmon.engine.pipeline.stages import DeviceMemory, Download, Launch, Stage, Upload
+from qmon.engine.pipeline.stages import DeviceMemory, Download, Launch, Stage, StateLaunch, Upload
 from qmon.model.messages import Setup
-from qmon.model.plan import assign_queues
+from qmon.model.plan import AFTER_GAP, PROGRESS, RECORDS, RECORDS_BEFORE, assign_queues
 from qmon.model.samples import Bytes
 
 Arguments = dict[int, list[Argument]]  # by step
@@ -17,7 +17,15 @@ Arguments = dict[int, list[Argument]]  # by step
 class Workspace:
     """With a fixed batch each buffer of the ring has its own. Automatic batches take turns at a few."""
 
-    def __init__(self, index: int, setup: Setup, queues: list[cl.CommandQueue], program: cl.Program | None) -> None:
+    def __init__(
+        self,
+        index: int,
+        setup: Setup,
+        queues: list[cl.CommandQueue],
+        programs: dict[int, cl.Program],
+        latest: dict[int, cl.Event],
+    ) -> None:
+        """`programs` has the program of each kernel's step. `latest` is what `StateLaunch` needs."""
         steps, layout, blocking = setup.plan.steps, setup.settings.layout, setup.settings.submit == "blocking"
         self._sizes = setup.plan.buffers
         self.inputs = setup.plan.inputs
@@ -28,12 +36,21 @@ class Workspace:
         in_order = layout != "out-of-order"
         self.stages: list[Stage] = []
         self.launches: dict[int, Launch] = {}  # by step
+        self._with_state: list[StateLaunch] = []
+        self._progress: list[tuple[int, int, str, str]] = []  # the step, the argument, its name, and the step's state
         # The queue, the stage and the bytes for each record of each command, as the trace has them.
         self.trace_columns = array("q")
         for at, (step, place) in enumerate(zip(steps, places, strict=True)):
             stage: Stage
             if step.kind == "kernel":
-                stage = self.launches[at] = Launch(step, queues[place], blocking, cl.Kernel(program, step.target))
+                kernel = cl.Kernel(programs[at], step.target)
+                if state := next((str(arg) for arg in step.args if arg in setup.plan.state), ""):
+                    stage = StateLaunch(step, queues[place], blocking, kernel, at, latest)
+                    self._with_state.append(stage)
+                else:
+                    stage = Launch(step, queues[place], blocking, kernel)
+                self.launches[at] = stage
+                self._progress += ((at, i, str(arg), state) for i, arg in enumerate(step.args) if arg in PROGRESS)
             elif step.kind == "upload":
                 stage = Upload(step, queues[place], blocking)
             else:
@@ -43,6 +60,7 @@ class Workspace:
             stage.ends_run = places[at + 1 : at + 2] != [place]
             self.stages.append(stage)
             self.trace_columns.extend((place, setup.first_stage + at, step.nbytes // setup.block_records))
+        self.minds_gaps = any(name == AFTER_GAP for _, _, name, _ in self._progress)
         awaited = {one for step in steps for one in step.after}
         # A chain is complete when these are.
         self.last_stages = [
@@ -69,6 +87,15 @@ class Workspace:
             launch.global_size, launch.local_size = global_size, local_size
             for index, number in numbers:
                 launch.kernel.set_arg(index, type(self.arguments[at][index])(number))
+
+    def set_progress(self, values: dict[str, int], records_before: dict[str, int]) -> None:
+        """`values` are by the names in PROGRESS, and `records_before` by the name of the state."""
+        assert self.arguments is not None
+        for at, index, name, state in self._progress:
+            value = records_before[state] if name == RECORDS_BEFORE else values[name]
+            self.launches[at].kernel.set_arg(index, type(self.arguments[at][index])(value))
+        for launch in self._with_state:
+            launch.has_records = values[RECORDS] > 0
 
     def enqueue_untraced(self, data: Bytes, results: list[Bytes]) -> list[cl.Event]:
         events: list[cl.Event] = []

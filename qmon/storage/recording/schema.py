@@ -48,8 +48,8 @@ FIELDS = {
         tables state""",
     "ArrayInfo": "name dtype axes unit is_power is_raw",
     "Axis": "name size unit start step wraps",
-    "Table": "array help default can_capture",
-    "Step": "name kind target after nbytes args global_size local_size lasts_s follows",
+    "Table": "array help default captures",
+    "Step": "name kind target after nbytes args global_size local_size lasts_s follows is_ready",
     "Parameter": "default min max help",
     # Another program
     "Program": "stages queues acquisition pace missed pinned_bytes_per_s",
@@ -76,6 +76,7 @@ FIELDS = {
 
 # These read back as their defaults.
 NOT_STORED = {
+    "Plan": "ready_code constants notices files",
     "Report": "since_ns oldest_used commands fills spans losses previews detailed",  # the rows have tables of their own
 }
 

@@ -1,0 +1,7 @@
+// Writes out what the maps before it give.
+kernel void NAME(PARAMETERS, global OUT *output) {
+    const size_t record = get_global_id(1);
+    const uint at = get_global_id(0);
+    if (at < SIZE)
+        output[record * SIZE + at] = CONVERT(INPUT(record, at));
+}

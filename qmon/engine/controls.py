@@ -1,0 +1,160 @@
+"""The operator's hold on a running workload: its tables, its state, and the news of both."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pyopencl as cl
+
+from qmon.engine.opencl.devices import Device
+from qmon.engine.pipeline.capture import Capture
+from qmon.engine.pipeline.tables import Edit, GivenTable
+from qmon.engine.reconfigurer import Reconfigurer, Steps, in_background
+from qmon.engine.scheduler import Scheduler
+from qmon.model.arrays import Table
+from qmon.model.errors import BadInput, suggest
+from qmon.model.messages import Message, Notice, Report, RunEvent, RunRequest
+from qmon.model.processing import (
+    MAX_CAPTURED_RECORDS,
+    CaptureTable,
+    FetchTable,
+    Listener,
+    ReplaceTable,
+    ResetState,
+    StateRestarted,
+    TableStatus,
+    TableValues,
+)
+from qmon.model.sink import Sink
+from qmon.model.units import counted
+
+
+class Announcer:
+    """Sinks hear each event at once. Windows hear of restarts with the next report, since there can be thousands."""
+
+    def __init__(self, sinks: list[Sink], send: Callable[[Message], None]) -> None:
+        self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
+        self._send = send
+        self._restarted: list[int] = []
+        self._has_explained = False
+
+    def pass_on(self, message: RunRequest | RunEvent) -> None:
+        for listener in self._listeners:
+            listener.hear(message)
+
+    def announce(self, event: RunEvent) -> None:
+        self.pass_on(event)
+        if isinstance(event, StateRestarted):
+            self._restarted += event.records
+        else:
+            self._send(event)
+
+    def flush(self) -> None:
+        if not self._restarted:
+            return
+        if not self._has_explained:
+            self._has_explained = True
+            first = self._restarted[0]
+            self._send(Notice(f"Filters began again at record {first:,}, as they do after every gap in the records."))
+        self._send(StateRestarted(tuple(self._restarted)))
+        self._restarted.clear()
+
+
+class WorkloadControls:
+    """Carries out the requests of `model/processing.py`, through the reconfigurer and on the scheduling thread."""
+
+    def __init__(
+        self, device: Device, scheduler: Scheduler, reconfigurer: Reconfigurer, announcer: Announcer,
+        send: Callable[[Message], None],
+    ) -> None:  # fmt: skip
+        self._device = device
+        self._scheduler = scheduler
+        self._reconfigurer = reconfigurer
+        self._announcer = announcer
+        self._send = send
+        self._status = TableStatus({})
+        self._finishing: Capture | None = None
+        self._tell_status()
+
+    def obey(self, request: RunRequest) -> None:
+        match request:
+            case ResetState():
+                job = self._reset()
+            case ReplaceTable(name, file):
+                job = self._replace(name, file)
+            case CaptureTable(name, records):
+                job = self._begin_capture(name, records)
+            case FetchTable(name):
+                job = self._fetch(name)
+            case _:
+                return
+        self._reconfigurer.do_next(self._saying_why_not(job))
+
+    def review(self, report: Report) -> None:
+        """Called with each report."""
+        capture = self._scheduler.capture
+        if capture is not None and capture.is_done and capture is not self._finishing:
+            self._finishing = capture
+            self._reconfigurer.do_next(self._saying_why_not(self._finish_capture(capture)))
+        self._announcer.flush()
+        self._tell_status()
+        self._reconfigurer.review(report)
+
+    def close(self) -> None:
+        if (capture := self._scheduler.capture) is not None:
+            self._send(Notice(f"The run ended before the capture of {capture.table.array.name} did."))
+            self._scheduler.capture = None
+        self._announcer.flush()
+        self._tell_status()
+
+    def _tell_status(self) -> None:
+        shared, capture = self._scheduler.build.shared, self._scheduler.capture
+        origins = {name: shared.given[name].origin if name in shared.given else "" for name in shared.tables}
+        if (status := TableStatus(origins, capture.table.array.name if capture else None)) != self._status:
+            self._status = status
+            self._send(status)
+
+    def _saying_why_not(self, job: Steps[None]) -> Steps[None]:
+        try:
+            yield from job
+        except (BadInput, cl.MemoryError) as error:
+            self._send(Notice(str(error)))
+
+    def _table(self, name: str) -> Table:
+        if name not in (tables := self._scheduler.build.shared.tables):
+            raise BadInput(f"The workload has no table {name[:60]!r}. {suggest(name, tables)}")
+        return tables[name]
+
+    def _reset(self) -> Steps[None]:
+        if not self._scheduler.build.shared.state:
+            raise BadInput("The workload keeps no state with these settings, so there is nothing to reset.")
+        yield from self._reconfigurer.edit(Edit(reset=True))
+
+    def _replace(self, name: str, file: str | None) -> Steps[None]:
+        if (capture := self._scheduler.capture) is not None and capture.table.array.name == name:
+            self._scheduler.capture = None
+        yield from self._reconfigurer.edit(Edit(tables={name: file}))
+
+    def _fetch(self, name: str) -> Steps[None]:
+        table, shared = self._table(name), self._scheduler.build.shared
+        values = yield from in_background(lambda: shared.table(name).astype(table.array.dtype))
+        self._send(TableValues(name, values))
+
+    def _begin_capture(self, name: str, records: int) -> Steps[None]:
+        if (table := self._table(name)).captures is None:
+            raise BadInput(f"The table {name} cannot be captured. Load it from a file.")
+        if not 1 <= records <= MAX_CAPTURED_RECORDS:
+            raise BadInput(f"A capture takes 1 to {MAX_CAPTURED_RECORDS:,} records. Give a number in that range.")
+        if (running := self._scheduler.capture) is not None and running.table != table:
+            raise BadInput(f"{running.table.array.name} is still being captured. Wait for that to end.")
+        self._scheduler.capture = yield from in_background(partial(Capture, self._device, table, records))
+
+    def _finish_capture(self, capture: Capture) -> Steps[None]:
+        try:
+            if self._scheduler.capture is capture:  # else a later request has overtaken it
+                values = yield from in_background(capture.mean)
+                given = GivenTable(values, f"the mean of {counted(capture.records, 'record')}")
+                yield from self._reconfigurer.edit(Edit(tables={capture.table.array.name: given}))
+        finally:
+            self._finishing = None
+            if self._scheduler.capture is capture:
+                self._scheduler.capture = None

@@ -1,0 +1,66 @@
+"""The mean of an array over the next good records, added up on the device so that it costs the host nothing."""
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from qmon.engine.opencl.devices import Device, is_complete
+from qmon.engine.pipeline.chain import Chain
+from qmon.model.arrays import Table
+from qmon.model.files import KERNELS, read_text
+from qmon.model.trace import NONE
+from qmon.workloads.ready.program import c_type
+
+_WANTED_ITEMS = 1 << 16
+_GROUP = 256  # so that the driver finds a good work-group size
+
+
+class Capture:
+    """It is made and read on another thread. In between, the scheduler shows it each complete chain."""
+
+    def __init__(self, device: Device, table: Table, records: int) -> None:
+        assert table.captures is not None
+        self.table, self.records, self._left = table, records, records
+        self._source, self._rows = table.captures.name, table.captures.size // table.array.size  # in a record
+        self._size = table.array.nbytes // 4
+        self._parts = max(1, min(self._rows, _WANTED_ITEMS // self._size))
+        self._items = -(-self._size * self._parts // _GROUP) * _GROUP
+        value = c_type(np.zeros(0, table.captures.dtype).real.dtype.name)
+        program = device.own_program("capture", read_text(KERNELS / "capture.cl"), f"-DVALUE={value}")
+        self._kernel, self._queue = cl.Kernel(program, "capture"), device.queue(profiling=False)
+        self._sums = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 8 * self._size * self._parts)
+        cl.enqueue_fill_buffer(self._queue, self._sums, np.zeros(1, np.float32), 0, self._sums.size)
+        self._add(cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 8), 0).wait()  # a first launch compiles
+        self._event: cl.Event | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return not self._left and self._event is None
+
+    def has_seen(self, chain: Chain) -> bool:
+        """Whether the chain may be taken. Its workspace must not be used again until its records are added."""
+        if self._event is not None:
+            if not is_complete(self._event):
+                return False
+            self._event = None
+        elif chain.block.spoiled_ns == NONE and (records := min(self._left, chain.block.count)):
+            self._event = self._add(chain.workspace.memory[self._source], records, chain.events)
+            self._left -= records
+        return self._event is None
+
+    def mean(self) -> NDArray[Any]:
+        sums = np.empty((self._parts, self._size, 2), np.float32)
+        cl.enqueue_copy(self._queue, sums, self._sums)
+        total = sums[..., 0].sum(axis=0, dtype=np.float64) - sums[..., 1].sum(axis=0, dtype=np.float64)
+        mean: NDArray[Any] = (total / (self.records * self._rows)).astype(np.float32)
+        return mean.view(self.table.array.dtype).reshape(self.table.array.shape)
+
+    def _add(self, values: cl.Buffer, records: int, after: list[cl.Event] | None = None) -> cl.Event:
+        rows, size, parts = np.uint64(records * self._rows), np.uint32(self._size), np.uint32(self._parts)
+        for index, argument in enumerate((values, self._sums, rows, size, parts)):
+            self._kernel.set_arg(index, argument)
+        event = cl.enqueue_nd_range_kernel(self._queue, self._kernel, (self._items,), None, None, after)
+        self._queue.flush()
+        return event

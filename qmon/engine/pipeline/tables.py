@@ -1,0 +1,86 @@
+"""The values that a run's tables have been given, from files or by a capture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.arrays import Table
+from qmon.model.errors import BadInput, suggest
+from qmon.model.settings import Settings
+from qmon.workloads.file import Workload
+
+ReadArray = Callable[[str], NDArray[Any]]
+
+
+def no_files(name: str) -> NDArray[Any]:
+    raise BadInput(f"This engine was given no reader of array files, so it cannot read {name}.")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GivenTable:
+    values: NDArray[Any]
+    origin: str  # in words
+    file: str | None = None
+
+
+GivenTables = dict[str, GivenTable]
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """What a change asks for beyond its settings."""
+
+    reload: bool = False  # read the workload's and the tables' files again
+    reset: bool = False
+    tables: dict[str, GivenTable | str | None] = field(default_factory=dict)  # values, a file, or the default
+
+    def in_words(self) -> list[str]:
+        words = ["the workload was reloaded"] * self.reload + ["the state was reset"] * self.reset
+        for name, new in self.tables.items():
+            origin = new.origin if isinstance(new, GivenTable) else Path(new).name if new else "its default"
+            words.append(f"the table {name} is {origin}")
+        return words
+
+
+NO_EDIT = Edit()
+
+
+def given_tables(
+    workload: Workload, settings: Settings, running: GivenTables, edit: Edit, read_array: ReadArray
+) -> GivenTables:
+    """A file is read once, so that a change of queues cannot bring in other values. A capture lasts until replaced."""
+    known, files = workload.spec.tables, dict(settings.table)
+    for name in sorted((files.keys() | edit.tables.keys()) - known.keys()):
+        raise BadInput(f"{workload.path.name} has no table {name[:60]!r}. {suggest(name, known)}")
+    given: GivenTables = {}
+    for name in known:
+        old, file = None if name in edit.tables else running.get(name), files.get(name)
+        if isinstance(new := edit.tables.get(name), GivenTable):
+            given[name] = new
+        elif old is not None and old.file == file and not (file and edit.reload):
+            given[name] = old
+        elif file:
+            given[name] = GivenTable(read_array(file), Path(file).name, file)
+    return given
+
+
+def table_values(table: Table, given: GivenTable | None) -> NDArray[Any]:
+    """In the table's shape, and as exact as they were given. Raises BadInput if its type cannot hold them."""
+    name, dtype, shape = table.array.name, np.dtype(table.array.dtype), table.array.shape
+    if given is not None:
+        values = given.values.reshape(shape)
+    else:
+        values = np.broadcast_to(np.arange(shape[-1]) if table.default == "index" else table.default, shape)
+    wrong = f"The table {name} holds {dtype}, and {given.origin if given else 'its default'} has values that"
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        raise BadInput(f"{wrong} are complex. Give it real ones.")
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    if not (np.array_equal(cast, values) if dtype.kind in "iu" else np.isfinite(cast).all()):
+        fault = "do not fit" if dtype.kind in "iu" else "are NaN, infinite or too large"
+        raise BadInput(f"{wrong} {fault}. Replace those.")
+    return values

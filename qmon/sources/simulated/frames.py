@@ -1,0 +1,42 @@
+"""What the simulated instruments that give images have in common."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.errors import BadInput
+from qmon.model.samples import Bytes, SampleFormat
+from qmon.model.settings import Settings
+from qmon.model.source import Pattern
+from qmon.sources.describe import describe
+
+FULL_SCALE = 65535
+_PERIOD_PIXELS = 1 << 23
+_MOST_FRAMES = 32
+_MOST_PIXELS = 1 << 25
+
+
+class FrameSimulator(Pattern):
+    """A short film of uint16 frames that repeats. A subclass draws each, for a moment from 0 to 1 of that loop."""
+
+    def __init__(self, settings: Settings, name: str, shape: tuple[int, int]) -> None:
+        self.rows, self.columns = shape = settings.shape or shape
+        if self.rows * self.columns > _MOST_PIXELS:
+            raise BadInput(f"The {name} has at most {_MOST_PIXELS:,} pixels. Give a smaller shape.")
+        self.info = describe(settings, "SIMULATED", name, SampleFormat("u16"), record=shape)
+        self.random = np.random.default_rng(settings.seed)
+
+    @abstractmethod
+    def frame(self, moment: float) -> NDArray[Any]: ...
+
+    def noise(self) -> NDArray[np.float32]:
+        return self.random.standard_normal((self.rows, self.columns), np.float32)
+
+    def period(self) -> Bytes:
+        count = min(_MOST_FRAMES, max(2, _PERIOD_PIXELS // (self.rows * self.columns)))
+        frames = np.empty((count, self.rows, self.columns), "<u2")
+        for index in range(count):
+            frames[index] = np.rint(self.frame(index / count)).clip(0, FULL_SCALE)
+        return frames.reshape(-1).view(np.uint8)

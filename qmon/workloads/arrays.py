@@ -1,0 +1,74 @@
+"""The arrays that a workload declares, and the one that its input is, worked out in numbers."""
+
+import math
+from dataclasses import replace
+
+from qmon.model.arrays import ArrayInfo, Axis, Table, shape_text
+from qmon.model.source import SourceInfo
+from qmon.workloads.file import ArraySpec, AxisSpec, TableSpec, listed
+from qmon.workloads.scope import Scope
+
+_MAX_BYTES = 1 << 40
+_AXIS_NAMES = ("volume", "plane", "row", "column")
+
+
+def input_array(name: str, source: SourceInfo, frames: int) -> ArrayInfo:
+    """One record, as it is uploaded."""
+    form, rate, dtype = source.format, source.sample_rate, source.format.component.name
+    axes = [Axis("time", frames, "s", step=1 / rate) if rate else Axis("sample", frames)]
+    if source.shape:
+        axes = [Axis("row", source.shape[0]), Axis("column", source.shape[1])]
+    if form.channels > 1:
+        axes.append(Axis("channel", form.channels))
+    if form.components == 2 and form.component.kind == "f":
+        dtype = f"complex{16 * form.component.itemsize}"
+    elif form.components == 2:
+        axes.append(Axis("component", 2))
+    return ArrayInfo(name, dtype, tuple(axes), "" if form.component.kind == "f" else "counts")
+
+
+def declared_array(name: str, spec: ArraySpec, scope: Scope) -> ArrayInfo:
+    shape = [scope.whole(formula, f"the shape of {name}") for formula in listed(spec.shape)]
+    if len(shape) > len(_AXIS_NAMES) or len(spec.axes) not in (0, len(shape)):
+        raise ValueError(f"{name} needs a shape of up to {len(_AXIS_NAMES)} sizes, and as many axes or none.")
+    axes = []
+    for size, axis in zip(shape, spec.axes or _AXIS_NAMES[len(_AXIS_NAMES) - len(shape) :], strict=True):
+        axis = AxisSpec(axis) if isinstance(axis, str) else axis
+        start, step = (scope.number(formula, f"the axes of {name}") for formula in (axis.start, axis.step))
+        if not step:
+            raise ValueError(f"the axis {axis.name!r} of {name} has a step of 0. Correct it.")
+        axes.append(Axis(axis.name, size, axis.unit, start, step))
+    info = ArrayInfo(name, spec.dtype, tuple(axes), spec.unit, spec.is_power)
+    if info.nbytes > _MAX_BYTES:
+        raise ValueError(f"{name} has a shape of {shape_text(info.shape)}, which no device can hold. Correct it.")
+    return info
+
+
+def declared_table(name: str, spec: TableSpec, scope: Scope, given_shape: tuple[int, ...] | None) -> Table:
+    """`given_shape` is that of the values that are to fill it, if there are any."""
+    info = declared_array(name, spec, scope)
+    if spec.any_length and len(info.axes) != 1:
+        raise ValueError(f"the table {name} has any_length, so give it a shape of one size.")
+    if given_shape is not None:
+        sides = [size for size in given_shape if size != 1]
+        if spec.any_length and len(sides) <= 1:
+            info = replace(info, axes=(replace(info.axes[0], size=math.prod(sides)),))
+        elif sides not in ([size for size in info.shape if size != 1], [info.size]):
+            raise ValueError(
+                f"the table {name} needs {shape_text(info.shape)} values, and was given {shape_text(given_shape)}. "
+                "Give it an array of that shape."
+            )
+    default = spec.default if spec.default == "index" else scope.number(spec.default, f"the default of {name}")
+    return Table(info, spec.help, default)
+
+
+def capturing(table: Table, source: ArrayInfo) -> Table:
+    """The table, with the array whose mean can fill it."""
+    own, wanted = ([size for size in info.shape if size != 1] for info in (table.array, source))
+    fits = own == wanted[len(wanted) - len(own) :]
+    if not fits or table.array.dtype != ("complex64" if source.dtype.startswith("complex") else "float32"):
+        raise ValueError(
+            f"the table {table.array.name} cannot capture {source.name}, which is {shape_text(source.shape)} of "
+            f"{source.dtype}. Give it the last axes of that, and float32 or complex64 to match."
+        )
+    return replace(table, captures=source)

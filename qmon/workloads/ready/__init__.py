@@ -1,0 +1,1 @@
+"""Stages that a workload names without writing OpenCL. Their kernels are the templates in kernels/stages."""
