@@ -21,6 +21,12 @@ class ResultBlock:
     position: int = 0  # in the pool
     users: list[None] = field(default_factory=lambda: [None])  # a list, so that any thread can count with no lock
     taken_ns: int = 0  # when the host took it, on the clock of the block's times
+    reused_below: list[int] = field(default_factory=lambda: [0])  # the pool's own: earlier positions are lent again
+
+    @property
+    def is_intact(self) -> bool:
+        """A reader that must never hold up the pool copies without a hold, and asks this afterwards."""
+        return self.position >= self.reused_below[0]
 
     def hold(self) -> None:
         self.users.append(None)
