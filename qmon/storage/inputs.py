@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from qmon import ring
 from qmon.model.errors import BadInput
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
@@ -40,6 +41,9 @@ def _source_names(source: str) -> Iterator[str]:
         yield from (module, f"{module.replace('.', '/')}.py")
     elif source.startswith(("mm:", "gentl:")):
         yield rest
+    elif source.startswith("shm:"):
+        with suppress(ValueError):  # opening the source says what is wrong with the name
+            yield str(ring.path_of(rest))
 
 
 def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan | None = None) -> list[Input]:
