@@ -31,7 +31,13 @@ def as_seen(history: History, settings: Settings) -> Settings:
     source = setup.source
     rate = 1e9 * setup.batch / history.period_ns if history.period_ns else None
     return replace(
-        settings, dtype=source.format.dtype, channels=source.format.channels, sample_rate=source.sample_rate, rate=rate
+        settings,
+        dtype=source.format.dtype,
+        channels=source.format.channels,
+        sample_rate=source.sample_rate,
+        rate=rate,
+        record_size=setup.record_bytes,
+        shape=(source.shape[0], source.shape[1]) if source.shape else settings.shape,
     )
 
 

@@ -53,12 +53,12 @@ def use(window, choose, done):
 
 def checkpoint(window, plain):
     """In a new run with the first settings, since what a run needs follows its settings."""
-    controller, before = window.controller, window.controller.watched
+    controller, before = window.controller, window.controller.watched.history
     controller.restart(plain, "")
-    spin(lambda: controller.watched is not before and controller.watched.history.now_ns > 1e9)
+    spin(lambda: controller.watched.history is not before and controller.watched.history.now_ns > 1e9)
     before = None
     gc.collect()
-    processes = (psutil.Process(), psutil.Process(controller.session.engine.process.pid))
+    processes = (psutil.Process(), station := psutil.Process(controller.state.pid), station.children()[0])
     handles = psutil.Process.num_handles if os.name == "nt" else psutil.Process.num_fds
     return [(one.memory_info().rss / 1e6, one.num_threads(), handles(one)) for one in processes]
 
@@ -80,7 +80,7 @@ def main():
 
     window.controller.updated.connect(check)
     window.controller.failed.connect(lambda text: faults.update([text] if text else []))
-    print("| Minutes | Actions | Window: MB, threads, handles | Helper: MB, threads, handles |\n|---|---|---|---|")
+    print("| Minutes | Actions | Window: MB, threads, handles | Station | Helper |\n|---|---|---|---|---|")
     began_s, gap_ms = time.monotonic(), round(options.minutes * 60_000 / options.actions)
     for part in range(1, CHECKPOINTS + 1):
         spin(

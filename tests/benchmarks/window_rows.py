@@ -2,9 +2,6 @@
 
 import gc
 import itertools
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing
@@ -15,6 +12,7 @@ import psutil
 import pyqtgraph as pg
 from bare import Loop
 from common import Row, in_turn, run, settings, steady_rate
+from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 
 from qmon.engine.opencl.devices import Device
@@ -25,36 +23,6 @@ from qmon.model.units import format_ns, format_rate
 from qmon.station.engines import start_engine
 from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
-
-FIRST_FRAME = """
-import os, sys
-from qmon import __main__
-from qmon.cli import window
-load = window._load_qt
-def load_and_watch():
-    app = load()
-    from qmon.gui.timeline.widget import Timeline
-    paint = Timeline.paintEvent
-    def paint_and_tell(self, event):
-        paint(self, event)
-        if any(bar.kind == "command" for bar in self.scene.bars):
-            print(flush=True)
-            os._exit(0)
-    Timeline.paintEvent = paint_and_tell
-    return app
-window._load_qt = load_and_watch
-__main__.main()
-"""
-EMPTY_PLOT = """
-import os, PySide6.QtWidgets, pyopencl, pyqtgraph as pg
-app, plot = pg.mkQApp(), pg.PlotWidget()
-plot.resize(1366, 720)
-plot.show()
-app.processEvents()
-plot.repaint()
-print(flush=True)
-os._exit(0)
-"""
 
 
 def spin(done, *chores):
@@ -188,7 +156,7 @@ def smoothness(options):
     per_s, pause_s = (len(frames) - 1) / (frames[-1] - frames[0]), np.diff(beats).max()
     window.controller.stop()
     spin(lambda: not window.controller.session)
-    processes, end_s = [psutil.Process(), *psutil.Process().children()], time.monotonic() + 5
+    processes, end_s = [psutil.Process(), *psutil.Process().children(recursive=True)], time.monotonic() + 5
     used_s = -sum(sum(one.cpu_times()[:2]) for one in processes)
     spin(lambda: time.monotonic() > end_s)
     used_s += sum(sum(one.cpu_times()[:2]) for one in processes)
@@ -196,21 +164,16 @@ def smoothness(options):
     yield Row("Whole window, live", f"{per_s:.1f} frames/s", "", "", "30", per_s >= 30)
     yield Row("Longest pause of the interface", format_ns(pause_s * 1e9), "", "", "100 ms", pause_s <= 0.1)
     yield Row(
-        "CPU when stopped, window and helper", f"{used_s / 5:.1%} of a core", "", "", "near zero", used_s / 5 < 0.02
+        "CPU when stopped, window, station and helper",
+        f"{used_s / 5:.1%} of a core",
+        "",
+        "",
+        "near zero",
+        used_s / 5 < 0.02,
     )
 
 
 def start(options):
-    def until_line_s(program, *arguments):
-        began = time.perf_counter()
-        with tempfile.TemporaryDirectory() as folder:
-            environment = os.environ | {"XDG_CONFIG_HOME": folder}
-            with subprocess.Popen(
-                [sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE, env=environment
-            ) as process:
-                assert process.stdout.readline()
-                return time.perf_counter() - began
-
     device = ["--device", options.device] if options.device else []
     own, empty = in_turn(5, lambda: until_line_s(FIRST_FRAME, "gui", *device), lambda: until_line_s(EMPTY_PLOT))
     yield Row(
@@ -222,13 +185,17 @@ def start(options):
 def memory(options):
     """The shorter run is twice as long as the history takes to fill."""
     window = open_window(device=options.device, workload="copy", record_size=1024, rate="max")
-    history, processes, peaks = window.controller.watched.history, [psutil.Process(), *psutil.Process().children()], [0]
+    view, processes, peaks = (
+        window.controller.watched,
+        [psutil.Process(), *psutil.Process().children(recursive=True)],
+        [0],
+    )
 
     def look():
         peaks[-1] = max(peaks[-1], sum(one.memory_info().rss for one in processes))
 
     for commands in (2 * 10**6, 2 * 10**7):
-        spin(lambda commands=commands: history.totals.commands > commands, (200, look))
+        spin(lambda commands=commands: view.history.totals.commands > commands, (200, look))
         peaks.append(0)
     destroy(window)
     shorter, longer = peaks[0], max(peaks)

@@ -53,7 +53,7 @@ class ComparePage(ExperimentPage):
             both.with_pairs(self.b.text()),
             parse_share("smallest", self.smallest.text()),
         )
-        self._names = (f"A: {self.a.text()}", f"B: {self.b.text()}")
+        self._names = (f"A: {self.a.text()} · its last trial only", f"B: {self.b.text()} · its last trial only")
         return lambda job: compare(a, b, job, smallest)
 
     def clear_result(self) -> None:

@@ -25,7 +25,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32" or not SSHD, reason="nee
 
 @pytest.fixture
 def sshd(tmp_path, monkeypatch):
-    if os.getuid() == 0 and sys.platform == "linux":  # root's sshd needs this empty folder, which its service would make
+    if (
+        os.getuid() == 0 and sys.platform == "linux"
+    ):  # root's sshd needs this empty folder, which its service would make
         Path("/run/sshd").mkdir(0o755, exist_ok=True)
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)

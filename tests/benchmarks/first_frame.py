@@ -1,0 +1,54 @@
+"""Timing a window from the start of its process to its first frame."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+FIRST_FRAME = """
+import os, sys
+from qmon import __main__
+from qmon.cli import window
+load = window._load_qt
+def load_and_watch():
+    app = load()
+    from qmon.gui.timeline.widget import Timeline
+    paint = Timeline.paintEvent
+    def paint_and_tell(self, event):
+        paint(self, event)
+        if any(bar.kind == "command" for bar in self.scene.bars):
+            print(flush=True)
+            os._exit(0)
+    Timeline.paintEvent = paint_and_tell
+    return app
+window._load_qt = load_and_watch
+__main__.main()
+"""
+EMPTY_PLOT = """
+import os, PySide6.QtWidgets, pyopencl, pyqtgraph as pg
+app, plot = pg.mkQApp(), pg.PlotWidget()
+plot.resize(1366, 720)
+plot.show()
+app.processEvents()
+plot.repaint()
+print(flush=True)
+os._exit(0)
+"""
+
+
+def until_line_s(program, *arguments, folder=Path(__file__).parents[2]):
+    """With the qmon that lies in that folder."""
+    with tempfile.TemporaryDirectory() as memory:
+        environment = os.environ | {"XDG_CONFIG_HOME": memory, "QMON_STATIONS": memory, "PYTHONPATH": str(folder)}
+        if "attach" in arguments:
+            environment["QMON_STATIONS"] = os.environ["QMON_STATIONS"]
+        began = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE, env=environment, cwd=folder
+        ) as process:
+            assert process.stdout.readline()
+            length_s = time.perf_counter() - began
+        time.sleep(0.3)  # for its station and engine to end
+    return length_s
