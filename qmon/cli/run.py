@@ -6,8 +6,7 @@ from dataclasses import asdict
 from qmon.analysis.history.history import History
 from qmon.analysis.status import status
 from qmon.cli.options import Json
-from qmon.cli.output import Progress, exit_after_run, interrupts, print_json, print_rows, say
-from qmon.cli.output import print_summary as print_summary
+from qmon.cli.output import Progress, exit_after_run, interrupts, print_json, print_rows, print_summary, say
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Notice
 from qmon.model.settings import Settings

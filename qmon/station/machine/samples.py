@@ -13,6 +13,8 @@ from qmon.station.machine.nvidia import GpuReading, Nvidia
 
 _PRESSURE = Path("/proc/pressure")
 
+Work = dict[int, tuple[str, tuple[float, float]]]  # by process number, since a kernel thread changes its name
+
 
 @dataclass(frozen=True, slots=True)
 class Busiest:
@@ -60,16 +62,16 @@ def _swapped_bytes() -> float | None:
     return None
 
 
-def _work_done(own: Iterable[int]) -> dict[tuple[int, str], tuple[float, float]]:
+def _work_done(own: Iterable[int]) -> Work:
     """Each process's seconds on a core and bytes to and from disks. Other users' bytes cannot be read."""
-    done: dict[tuple[int, str], tuple[float, float]] = {}
+    done: Work = {}
     for pid in set(psutil.pids()).difference(own, [0]):  # 0 is Windows' idle time
         with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
             times, nbytes = process.cpu_times(), 0
             with suppress(psutil.AccessDenied, AttributeError, RuntimeError, ValueError):
                 counts = process.io_counters()
                 nbytes = counts.read_bytes + counts.write_bytes
-            done[pid, process.name()] = (times.user + times.system, nbytes)
+            done[pid] = (process.name(), (times.user + times.system, nbytes))
     return done
 
 
@@ -80,7 +82,7 @@ class Sampler:
         self._engine_pid, self.gpus = engine_pid, gpus
         self._time_s, self._counters, self._work = self._read()
 
-    def _read(self) -> tuple[float, list[float | None], dict[tuple[int, str], tuple[float, float]]]:
+    def _read(self) -> tuple[float, list[float | None], Work]:
         times = psutil.cpu_times()
         idle_s = times.idle + getattr(times, "iowait", 0)
         counters = [idle_s, _core_wait_s(self._engine_pid), _swapped_bytes(), _pressure_s("io"), _pressure_s("memory")]
@@ -97,8 +99,11 @@ class Sampler:
 
         def busiest(column: int) -> Busiest | None:
             """A process that is new has done all of its work in this stretch."""
-            rises = {key: done[column] - work.get(key, (0, 0))[column] for key, done in self._work.items()}
-            (pid, name), rise = max(rises.items(), key=lambda pair: pair[1], default=((0, ""), 0))
+            rises = (
+                (done[column] - (work[pid][1][column] if pid in work else 0), pid, name)
+                for pid, (name, done) in self._work.items()
+            )
+            rise, pid, name = max(rises, default=(0, 0, ""))
             return Busiest(name, pid, rise / length_s) if rise > 0 else None
 
         return Sample(
