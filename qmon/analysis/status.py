@@ -6,6 +6,7 @@ from enum import StrEnum
 from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.programs.figures import current_rates
+from qmon.analysis.saving import describe_unsaved
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.stream import PacketCounts
@@ -54,7 +55,7 @@ def headroom(totals: Totals, since: Totals | None = None) -> float | None:
 
 def losses(history: History) -> int:
     """What the operator acknowledges: a number that rises whenever anything is lost."""
-    return history.totals.ledger.lost + upstream_losses(history.totals)
+    return history.totals.ledger.lost + upstream_losses(history.totals) + history.totals.unsaved
 
 
 def upstream_losses(totals: Totals) -> int:
@@ -108,7 +109,7 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         when = f". Ended: {finished.ended}" if finished else f", the last {format_ns(ago_ns)} ago" * (ago_ns > 2e9)
         since = " since the last acknowledgement" if acknowledged.ledger.lost else ""
         return State.OVERRUN, f"{counted(lost, 'record')} lost{since}{when}."
-    if missing := describe_upstream(totals, acknowledged):
+    if missing := describe_upstream(totals, acknowledged) or describe_unsaved(history, acknowledged):
         return State.DATA_LOST, missing
     if finished:
         clean = setup and totals.ledger.processed and not losses(history)

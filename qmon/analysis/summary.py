@@ -47,6 +47,8 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "lost_upstream": totals.lost_upstream,
         "packets": totals.packets and asdict(totals.packets),
         "holed_records": totals.holed if own else None,
+        "unwritten_records": totals.unwritten if own else None,
+        "unsaved_records": totals.unsaved if own else None,
         "padded_bytes": totals.padded_bytes if own else None,
         "held_s": totals.held_ns / 1e9 if own else None,
         "records_per_s": per_s,
@@ -82,6 +84,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
 
 def lost_anything(summary: Summary) -> bool:
     counts = [summary["lost_upstream"], summary["holed_records"], *(summary["records"][name] for name in _COUNTS[2:])]
+    counts += [summary.get("unsaved_records"), summary["ended"] and summary.get("unwritten_records")]
     if packets := summary["packets"]:
         counts += [packets["socket_dropped"], packets["unplaced"]]
     return any(counts)
@@ -114,6 +117,10 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("Packets", f"{packets['received']:,} received, {packets['discarded']:,} discarded{full}"))
     if summary["holed_records"]:
         rows.append(("Holes", f"Data is missing from {counted(summary['holed_records'], 'record')}."))
+    if summary["ended"] and (unwritten := summary.get("unwritten_records")):
+        rows.append(("Unwritten", f"The output lacks {counted(unwritten, 'processed record')}."))
+    if unsaved := summary.get("unsaved_records"):
+        rows.append(("Not saved", f"Saving skipped {counted(unsaved, 'processed record')}."))
     if "cycle_commands" in summary:
         rows += program_words(summary)
     elif summary["records_per_s"]:

@@ -12,6 +12,7 @@ from qmon.cli.output import confirm
 from qmon.model.errors import BadInput
 from qmon.model.settings import FLAG, OPTIONS, Option, Settings
 from qmon.station.permissions import code_in
+from qmon.storage.inputs import refuse_inputs
 from qmon.storage.settings_file import load_settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -53,6 +54,9 @@ def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         values = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None and value != []}
         texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in values.items()}
         settings = (load_settings(config) if config else Settings()).with_options(texts)
+        if config:
+            written = [Path(name).expanduser() for name in (settings.output, settings.record) if name]
+            refuse_inputs(written, [("the settings file", config.expanduser())])
         _confirm_code(config, settings, texts)
         return command(settings=settings, **arguments, **({"given": set(texts)} if "given" in own else {}))
 

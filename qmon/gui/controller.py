@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from qmon.analysis.advice.advice import Advice
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import current_saving
 from qmon.analysis.status import Status, status
 from qmon.gui.stations.visits import Visits
 from qmon.model.errors import QmonError
@@ -245,7 +246,8 @@ class Controller(QObject):
         session, state = self.session, self.state
         if session is None or state is None or session.stopping:
             return ""
-        written = " and ".join(filter(None, (state.recording, state.settings.output)))
+        saving = current_saving(session.history)
+        written = " and ".join(filter(None, (state.recording, state.settings.output, saving.file if saving else None)))
         if state.live:
             setup = session.history.setup
             source = setup.source.name if setup else state.settings.source

@@ -97,10 +97,12 @@ class FileActions(QObject):
         if controller.state and controller.state.recording:
             controller.record(None)
         elif controller.remote:  # no file dialog can browse there
-            name, agreed = QInputDialog.getText(self._window, "Record into", "A new file on the station's computer:")
+            name, agreed = QInputDialog.getText(
+                self._window, "Record the timeline into", "A new file on the station's computer:"
+            )
             if agreed and name.strip():
                 controller.record(name.strip(), replaces=False)
-        elif path := name_to_save(self._window, "Record into", "", {"Recording": "qmon"}):
+        elif path := name_to_save(self._window, "Record the timeline into", "", {"Recording": "qmon"}):
             controller.record(str(path), replaces=True)
         self._controller.changed.emit()
 

@@ -54,7 +54,9 @@ def build_menus(window: "Window") -> None:
 
     menu = bar.addMenu("&Run")
     _add(menu, "&Start or stop", "F5", window.toggle_run)
-    _add(menu, "&Record, or stop recording", "Ctrl+R", files.toggle_recording)
+    _add(menu, "Save &data, or stop saving", "Ctrl+D", window.toolbar.save.toggle_saving)
+    _add(menu, "Save a sna&pshot of the data…", "Ctrl+Shift+D", window.toolbar.save.ask)
+    _add(menu, "&Record the timeline, or stop recording", "Ctrl+R", files.toggle_recording)
     _add(menu, "Re&load the workload", "F6", controller.reload_workload)
     _add(menu, "&Acknowledge", "A", controller.acknowledge)
     _add(menu, "Add a &note", "Ctrl+N", window.begin_note)
@@ -63,6 +65,7 @@ def build_menus(window: "Window") -> None:
     window.view_only = _add(menu, "&View only", "", lambda: None, checked=False)
     window.view_only.toggled.connect(controller.set_view_only)
     window.beep = _add(menu, "&Beep on overrun", "", lambda: None, checked=False)
+    _add(menu, "Output f&ile for a whole run…", "", lambda: window.edit_options("Run"))
     _add(menu, "&Trigger and recording options…", "", lambda: window.edit_options("Recording"))
     _add(menu, "All &options…", "Ctrl+,", window.edit_options)
 

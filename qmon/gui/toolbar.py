@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_source
 from qmon.gui.fields import guard_wheel
+from qmon.gui.save_button import SaveButton
 from qmon.gui.widgets import button, label, row, tip
 from qmon.model.source import names_a_file
 from qmon.sources.registry import SIMULATOR
@@ -49,11 +50,13 @@ class Toolbar(QWidget):
             self.toggled_run.emit,
         )
         self.record = button(
-            "Record…",
-            "Keep the run in a file that qmon can open later. If none is going on, one starts (Ctrl+R).",
+            "Record timeline…",
+            "Keep the timing and the losses, but not the data, in a file that qmon can open later. "
+            "If no run is going on, one starts (Ctrl+R).",
             self.toggled_recording.emit,
         )
         self.record.setCheckable(True)
+        self.save = SaveButton(controller)
         self.device, self.source = (
             _picker("The OpenCL device. Choosing another starts a new run."),
             _picker("Where the records come from."),
@@ -75,6 +78,7 @@ class Toolbar(QWidget):
         self.setLayout(
             row(
                 self.run,
+                self.save,
                 self.record,
                 label("Device"),
                 (self.device, 8),
@@ -96,7 +100,7 @@ class Toolbar(QWidget):
         self.run.setText(idle if session is None else "Cut short" if session.stopping else "Stop")
         self.run.setEnabled(controller.may_control and bool(session or not controller.experimenting))
         recording = session.state.recording if session and session.state else None
-        self.record.setText("● Recording" if recording else "Record…")
+        self.record.setText("● Recording timeline" if recording else "Record timeline…")
         self.record.setChecked(recording is not None)
         self.record.setEnabled(self.run.isEnabled())
         for control in (self.device, self.source, self.presets):

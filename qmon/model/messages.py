@@ -131,6 +131,7 @@ class Totals:
     processed_at_ns: int = 0
     packets: PacketCounts | None = None
     unwritten: int = 0  # processed records whose results have not reached the output
+    unsaved: int = 0  # processed records that Save data has skipped
     reading: Effort = field(default_factory=Effort)  # of the threads that read a file
     writing: Effort = field(default_factory=Effort)  # of the thread that writes the output
 

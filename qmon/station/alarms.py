@@ -13,6 +13,7 @@ import psutil
 
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import describe_unsaved
 from qmon.analysis.status import describe_upstream, lost_packets, upstream_losses
 from qmon.model.messages import Notice, Totals
 from qmon.model.units import counted
@@ -47,6 +48,7 @@ class Alarms:
         self._timeout_s = timeout_s
         self._overrun_ns = -1  # the start of the last episode that was told of
         self._upstream: tuple[float, Totals] = (float("-inf"), Totals())  # when such losses last rose
+        self._unsaved = self._upstream  # and when saving last skipped records
         self._silent = False
         self._failures: set[str] = set()
         self._threads: list[Thread] = []
@@ -69,6 +71,11 @@ class Alarms:
             self._upstream = history.now_ns, history.totals
             if history.now_ns - last_ns > quiet_ns:
                 self._raise("upstream", describe_upstream(history.totals, before))
+        last_ns, before = self._unsaved
+        if history.totals.unsaved > before.unsaved:
+            self._unsaved = history.now_ns, history.totals
+            if history.now_ns - last_ns > quiet_ns:
+                self._raise("failure", describe_unsaved(history, before))
         silent_ns = history.report.silent_ns
         silent = silent_ns > max(quiet_ns, 0 if history.totals.ledger.produced else _FIRST_RECORD_NS)
         if silent and not self._silent:

@@ -13,6 +13,7 @@ from threading import Lock, Thread
 
 from qmon.model.errors import Failure
 from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Message, Request, Stop
+from qmon.station.killed_output import OutputWatch
 from qmon.station.link.channel import BadMessage, Channel
 from qmon.station.mailbox import Mailbox
 from qmon.station.spawn import HELPER_FLAG, describe_exit, spawn
@@ -82,15 +83,19 @@ class ProcessEngine(Engine):
         self._reader.start()
 
     def _read(self) -> None:
+        output = OutputWatch()
         try:
             while True:
-                self._receive(self._channel.receive())
+                output.see(message := self._channel.receive())
+                self._receive(message)
         except BadMessage as error:
             self.kill(f"The engine was given up, since {error}. Please report this.")
         except (EOFError, OSError):
             pass
         status = self.process.wait()
         self.alive = False
+        for message in output.after_death():
+            self._receive(message)
         self._receive(Finished("error", Failure(self._reason or _why_it_died(status))))
 
     def send(self, request: Request | None) -> None:

@@ -89,6 +89,7 @@ class Metrics(Collector):
             totals, (since_ns, earlier) = report.totals, state.earlier
             yield CounterMetricFamily("qmon_source_held_seconds", "Time the source was held.", totals.held_ns / 1e9)
             yield CounterMetricFamily("qmon_records_holed", "Processed records that lack some data.", totals.holed)
+            yield CounterMetricFamily("qmon_records_unsaved", "Processed records that saving skipped.", totals.unsaved)
             if totals.lost_upstream is not None:
                 yield CounterMetricFamily("qmon_lost_upstream", "Packets that never arrived.", totals.lost_upstream)
             if packets := totals.packets:

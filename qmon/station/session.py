@@ -11,6 +11,7 @@ from threading import Lock
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import current_saving
 from qmon.analysis.status import shortfall
 from qmon.analysis.summary import Summary, summarise
 from qmon.model.errors import BadInput
@@ -27,6 +28,7 @@ from qmon.model.messages import (
     Start,
     Stop,
 )
+from qmon.model.saving import CUT_SHORT, AbandonResults, SavingStatus
 from qmon.model.settings import Settings
 from qmon.station.engines import Engine, start_engine
 from qmon.station.recorder import Journal, Recorder, claim_for_run
@@ -38,6 +40,8 @@ THREAD_WARNING = "The engine shares this process, so painting and analysis can t
 _PUMP_S = 0.03
 _LONGEST_LOOK_S = 0.25
 _SILENCE_MARGIN_S = 2
+_SAVING_STOPPED = "Saving has stopped."
+_ABANDON_S = 3  # for an engine to list what it has not written, before it is killed
 _LONGEST_START_S = 60
 
 
@@ -80,6 +84,7 @@ class Session(RunView):
         self.engine.tap = self._tap
         if self.engine.kind == "thread":
             self.tell(Notice(THREAD_WARNING))
+        self._kill_at_s: float | None = None
         self.engine.send(Start(settings))
 
     def _tap(self, message: Message) -> None:
@@ -171,11 +176,15 @@ class Session(RunView):
 
     def stop(self) -> None:
         """Drain and end. Asked a second time, end without draining."""
-        if self.stopping:
-            self.engine.kill("The run was cut short before it had drained.")
-        else:
+        setup = self.history.setup
+        if not self.stopping:
             self.stopping = True
             self.engine.send(Stop())
+        elif self._kill_at_s is None and setup and (setup.settings.output or current_saving(self.history)):
+            self._kill_at_s = self._clock() + _ABANDON_S
+            self.engine.send(AbandonResults())
+        else:
+            self.engine.kill(CUT_SHORT)
 
     def pump(self, timeout_s: float = 0) -> list[Message]:
         messages: list[Message] = []
@@ -218,6 +227,11 @@ class Session(RunView):
             if not was_held and (text := shortfall(self.history)):
                 self._fell_short = True
                 self.tell(Notice(text))
+        if isinstance(message, SavingStatus):
+            if message.error:
+                self.alarm = f"{_SAVING_STOPPED} {message.error}"
+            elif (self.alarm or "").startswith(_SAVING_STOPPED):  # it has been started again
+                self.alarm = None
         if isinstance(message, Finished):
             self.engine.tap = None
             if message.error is not None and message.error.exit_status == 1:  # its device may be in any state
@@ -230,7 +244,9 @@ class Session(RunView):
         setup = self.history.setup
         if not (self.running and self.engine.alive):
             return
-        if setup is None:
+        if self._kill_at_s is not None and self._clock() > self._kill_at_s:
+            self.engine.kill(CUT_SHORT)
+        elif setup is None:
             if self.stopping and self._silent_s > _LONGEST_START_S:
                 self.engine.kill(f"The run was stopped, and had still not started after {self._silent_s:.0f} s.")
         elif self._silent_s > setup.patience_s + _SILENCE_MARGIN_S:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QLayout, QTabWidget, QWidget
 
+from qmon.gui.dialogs.output_field import OutputField
 from qmon.gui.fields import explanation, field_for, title
 from qmon.gui.widgets import column, holding, label, tip
 from qmon.model.errors import BadInput
@@ -20,7 +21,7 @@ class OptionsForm(QWidget):
 
     def __init__(self, names: Iterable[str]) -> None:
         super().__init__()
-        self.fields = {name: field_for(OPTIONS[name]) for name in names}
+        self.fields = {name: OutputField() if name == "output" else field_for(OPTIONS[name]) for name in names}
         form = QFormLayout(self, verticalSpacing=4)
         form.setContentsMargins(6, 6, 6, 6)
         for name, field in self.fields.items():
