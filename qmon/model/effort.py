@@ -1,10 +1,14 @@
-"""Whether a thread that reads or writes a file is copying, or waiting for the disk."""
+"""Whether a thread that reads or writes a file is copying, waiting for a core, or waiting for the disk."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Lock
+from pathlib import Path
+from threading import Lock, local
 from time import perf_counter_ns, thread_time_ns
+
+_SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
+_LOOK_NS = 100_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,10 +17,26 @@ class Effort:
 
     wall_ns: int = 0
     cpu_ns: int = 0
+    queued_ns: int = 0  # ready to run, and waiting for a core
 
-    def cpu_share(self, since: "Effort") -> float | None:
-        wall_ns = self.wall_ns - since.wall_ns
-        return min(1.0, (self.cpu_ns - since.cpu_ns) / wall_ns) if wall_ns > 0 else None
+    def since(self, earlier: "Effort") -> "Effort":
+        return Effort(self.wall_ns - earlier.wall_ns, self.cpu_ns - earlier.cpu_ns, self.queued_ns - earlier.queued_ns)
+
+
+class _Thread(local):
+    looked_ns = 0
+    queued_ns: int | None = None
+
+    def newly_queued_ns(self, now_ns: int) -> int:
+        """Only Linux tells. Asking costs a turn at the interpreter lock, so it is done seldom."""
+        if now_ns - self.looked_ns < _LOOK_NS:
+            return 0
+        self.looked_ns, before_ns = now_ns, self.queued_ns
+        try:
+            self.queued_ns = int(_SCHEDULER_STATISTICS.read_bytes().split()[1])
+        except OSError:
+            return 0
+        return 0 if before_ns is None else self.queued_ns - before_ns
 
 
 class EffortMeter:
@@ -25,11 +45,14 @@ class EffortMeter:
     def __init__(self) -> None:
         self.total = Effort()
         self._lock = Lock()
+        self._thread = _Thread()
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        wall_ns, cpu_ns = perf_counter_ns(), thread_time_ns()
+        start_ns, cpu_ns = perf_counter_ns(), thread_time_ns()
         yield
-        cpu_ns, wall_ns = thread_time_ns() - cpu_ns, perf_counter_ns() - wall_ns
+        cpu_ns, end_ns = thread_time_ns() - cpu_ns, perf_counter_ns()
+        queued_ns = self._thread.newly_queued_ns(end_ns)
         with self._lock:
-            self.total = Effort(self.total.wall_ns + wall_ns, self.total.cpu_ns + cpu_ns)
+            total = self.total
+            self.total = Effort(total.wall_ns + end_ns - start_ns, total.cpu_ns + cpu_ns, total.queued_ns + queued_ns)

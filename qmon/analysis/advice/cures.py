@@ -83,7 +83,7 @@ def _overwrite(case: Case, bottleneck: str) -> Iterator[Finding]:
     kept, possible = case.processed_share, min(1.0, case.capacity / case.rate)
     if kept < _SPOILED * possible:
         evidence = (
-            f"Only {kept:.0%} of the records came through, of {possible:.0%} that the pipeline could take: "
+            f"Only {kept:.1%} of the records came through, of {possible:.0%} that the pipeline could take: "
             "under overwrite, as with a card, records are written over while they are being processed."
         )
         changes = {"on_overrun": "drop"} if case.setup.can_grow else None  # a card that overwrites cannot drop

@@ -59,7 +59,7 @@ class Predictor:
     def ring_bytes(self, settings: Settings) -> int:
         """On the host and the device together, for a given number of buffers."""
         setup, batch = self.profile.setup, settings.batch or 1
-        work_bytes = (setup.device_bytes / setup.workspaces + setup.plan.result_bytes) / setup.block_records
+        work_bytes = (sum(setup.plan.buffers.values()) + setup.plan.result_bytes) / setup.block_records
         records = settings.batch or chain_limit(settings.buffers, setup.record_bytes)
         return round(settings.buffers * batch * setup.record_bytes + workspaces(settings) * records * work_bytes)
 

@@ -46,6 +46,7 @@ class _Device:
         kinds = [step.kind for step in self._steps]
         self._places = [assign_queues(kinds, settings.layout, settings.queues, at) for at in range(settings.queues)]
         self._queues = [-np.inf] * settings.queues
+        self._last_ends_ns = [-np.inf] * len(self._steps)  # of the chain before
         self._in_order, self._blocking = not reorders(profile, settings), settings.submit == "blocking"
 
     def enqueue(self, workspace: int, cost: Costs, sample: int, now_ns: float) -> tuple[float, float]:
@@ -58,6 +59,8 @@ class _Device:
             after_ns, lanes = self._queues[queue], self._lanes[part]
             for one in step.after:
                 after_ns = max(after_ns, ends_ns[one])
+            for one in step.follows:
+                after_ns = max(after_ns, self._last_ends_ns[one])
             start_ns = max(now_ns + cost.launch_ns, after_ns + handoff_ns, lanes[count - 1])
             ends_ns.append(end_ns := start_ns + running_ns)
             # Of the lanes that are free by then, take those that have been free for the shortest time.
@@ -69,6 +72,7 @@ class _Device:
             now_ns += calling_ns
             if self._blocking:
                 now_ns = max(now_ns, end_ns + cost.launch_ns / 2)
+        self._last_ends_ns = ends_ns
         return now_ns, max(ends_ns)
 
 

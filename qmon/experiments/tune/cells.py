@@ -26,9 +26,13 @@ class Cell:
     loss: float
 
 
+def _deadline_s(settings: Settings, rate: float) -> float:
+    return (settings.buffers - settings.fill) * (settings.batch or 1) / rate
+
+
 def _seen_loss(settings: Settings, rate: float, trials: list[Trial], predictor: Predictor) -> float:
     """What other trials show that these settings would lose. The predictor knows only the stalls of one."""
-    loss, deadline_s = 0.0, (settings.buffers - settings.fill) * (settings.batch or 1) / rate
+    loss, deadline_s = 0.0, _deadline_s(settings, rate)
     for trial in trials:
         tried = replace(trial.settings, buffers=trial.setup.buffers)
         if (tried.batch, tried.layout) != (settings.batch, settings.layout):
@@ -42,6 +46,13 @@ def _seen_loss(settings: Settings, rate: float, trials: list[Trial], predictor: 
         if not overloaded and trial.length_s:
             loss = max(loss, (held_s(trial)[1] - deadline_s) / trial.length_s)
     return min(1.0, loss)
+
+
+def _seen_headroom(settings: Settings, rate: float, run: Trial, predictor: Predictor) -> float:
+    """Settings that are no faster than the confirming run's would have had its latency at best."""
+    if predictor.capacity(settings) > _LIKE * predictor.capacity(replace(run.settings, buffers=run.setup.buffers)):
+        return 1.0
+    return max(0.0, 1 - held_s(run)[0] / max(_deadline_s(settings, rate), 1e-9))
 
 
 def map_cells(answer: Settings, run: Trial, goal: Goal, trials: list[Trial], job: Job) -> tuple[Cell, ...]:
@@ -65,8 +76,8 @@ def map_cells(answer: Settings, run: Trial, goal: Goal, trials: list[Trial], job
             headroom = None if guess.headroom is None else float(guess.headroom)
             if rate != MAX_RATE and (seen := _seen_loss(settings, rate, [*trials, run], predictor)) > loss:
                 per_s, loss = rate * (1 - seen), seen
-            if loss and headroom is not None:
-                headroom = 0.0
+            if headroom is not None:
+                headroom = 0.0 if loss else min(headroom, _seen_headroom(settings, rate, run, predictor))
             memory_bytes = memory_of(run) * settings.buffers / run.setup.buffers
             holds = not loss and not goal.past_limits(memory_bytes, guess.latency_p99_ns / 1e9)
             holds = holds and (headroom is None or headroom >= goal.margin)

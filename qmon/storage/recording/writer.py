@@ -99,7 +99,7 @@ class RecordingWriter:
         self._locked_on = platform.node() if is_locked(path) else None
         try:
             self._create()
-        except Failure:
+        except BaseException:
             self._lock.release()
             raise
 

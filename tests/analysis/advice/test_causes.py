@@ -14,13 +14,13 @@ from qmon.model.trace import Activity
 from tests.analysis.constructed import Rig, Run, kernel
 
 
-def advice_with(activity, field, cpu_share, **options):
-    """Of a run that waits for a file, whose threads were on a core for that share of their time."""
+def advice_with(activity, field, cpu_share, queued_share=0.0, **options):
+    """Of a run that waits for a file, whose threads were on a core and waiting for one for those shares."""
     history = History()
     analyst = Analyst(history)
     for message in Run(Rig(spent={activity: 5000}), rate="max", duration=0.6, **options).messages:
         if isinstance(message, Report):
-            effort = Effort(message.time_ns, round(cpu_share * message.time_ns))
+            effort = Effort(message.time_ns, round(cpu_share * message.time_ns), round(queued_share * message.time_ns))
             message = replace(message, totals=replace(message.totals, **{field: effort}))
         history.add(message)
         analyst.update()
@@ -29,7 +29,7 @@ def advice_with(activity, field, cpu_share, **options):
 
 @pytest.mark.parametrize(("activity", "field"), [(Activity.READ, "reading"), (Activity.OUTPUT, "writing")])
 def test_the_disk_is_blamed_only_where_qmon_waited_for_it(activity, field):
-    copying, crowded, waiting = (advice_with(activity, field, share) for share in (0.9, 0.3, 0.02))
+    copying, crowded, waiting = (advice_with(activity, field, *shares) for shares in ([0.9], [0.05, 0.9], [0.02]))
     assert "qmon's own copying" in copying and "faster disk" in waiting
     assert not [word for word in ("disk", "larger records") if word in copying + crowded]
 

@@ -3,6 +3,7 @@ from itertools import product
 
 import pytest
 
+from qmon.analysis.advice.predict import Predictor
 from qmon.model.settings import MAX_RATE
 from tests.analysis.constructed import US, Rig, Run, kernel
 
@@ -91,3 +92,11 @@ def test_a_grid_is_predicted_as_it_runs():
     for layout, queues, buffers, batch in product(("per-buffer", "per-stage"), (1, 3), (2, 9), (1, 4)):
         real = first.again(layout=layout, queues=queues, buffers=buffers, batch=batch)
         assert predictor.capacity(real.settings) == pytest.approx(real.records_per_s, 0.05)
+
+
+def test_more_queues_do_not_overlap_a_stage_with_state(measured):
+    profile = measured.predictor().profile
+    upload, stateful, download = profile.setup.plan.steps
+    plan = replace(profile.setup.plan, steps=(upload, replace(stateful, follows=(1,)), download))
+    predictor = Predictor(replace(profile, setup=replace(profile.setup, plan=plan)), saturated=False)
+    assert predictor.capacity(replace(measured.settings, queues=8)) == pytest.approx(1000, 0.01)
