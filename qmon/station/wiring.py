@@ -10,9 +10,10 @@ from qmon.model.saving import AbandonResults
 from qmon.model.sink import Sink
 from qmon.model.source import Source
 from qmon.results.closing import Closing
-from qmon.results.output import OutputSink, open_output
+from qmon.results.output import OutputSink, open_output, reserve_outputs
 from qmon.results.previews import PreviewSink
 from qmon.results.saving.sink import SavingSink
+from qmon.sources.files.tables import read_array
 from qmon.sources.registry import open_source
 
 
@@ -31,4 +32,6 @@ def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]
             sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, closing))
         return sinks
 
-    Worker(Wiring(send, requests, open_source, open_sinks)).serve()
+    Worker(
+        Wiring(send, requests, open_source, open_sinks, reserve_outputs=reserve_outputs, read_array=read_array)
+    ).serve()

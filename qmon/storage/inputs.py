@@ -52,7 +52,7 @@ def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan
     names += [("named in the source's options", value) for _, value in settings.source_options]
     names += [(f"the table {table}", name) for table, name in settings.table]
     workload = [] if settings.workload in BUILT_IN else [settings.workload]
-    names += [("part of the workload", name) for name in (*workload, *getattr(plan, "files", ()))]
+    names += [("part of the workload", name) for name in (*workload, *(plan.files if plan else ()))]
     inputs: list[Input] = [(role, Path(os.path.expanduser(name))) for role, name in names if name]  # noqa: PTH111
     if settings.source == "-":
         inputs.append(("the source", 0))
