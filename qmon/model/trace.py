@@ -45,6 +45,7 @@ class Stage:
     name: str
     kind: StageKind
     after: tuple[int, ...] = ()
+    follows: tuple[int, ...] = ()  # the stages of the chain before that it waits for, since it shares their state
 
 
 def _row(names: str) -> np.dtype[Any]:
