@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 18
 _GZIP = b"\x1f\x8b"
 # cliloader writes the bracket and then an event a line, so its files can be read before they are whole.
 _LINE_FORM = re.compile(rb"\s*\[[ \t\r]*(?:\n\s*(?:\{[^\n]*\},?[ \t\r]*\n|\{[^\n]*\Z|\Z)|\Z)")
-_NOT_FINITE = re.compile(rb'\(GB/s\)": ?(-?(?:inf|nan|Infinity|NaN))\b')
+_NOT_FINITE = re.compile(rb'": ?(-?(?:inf|nan|Infinity|NaN))\s*[,}]')
 # PyTorch writes the names of Python's files and functions as they are, with bare backslashes and control characters.
 _BACKSLASH = re.compile(rb'\\(["\\/bfnrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|u[dD][89abAB]..\\u[dD]...)?')
 _NO_CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
@@ -110,8 +110,8 @@ class TraceFile:
             text += chunk if text else chunk.removeprefix(codecs.BOM_UTF8).lstrip()
         if b"\\" in text:
             text = bytearray(_BACKSLASH.sub(lambda found: found[0] if found[1] else b"\\\\", text))
-        for found in list(_NOT_FINITE.finditer(text)):  # a bandwidth over no time; JSON has no word for it
-            text[found.start(1) : found.end(1)] = b"0".ljust(len(found[1]))
+        for found in list(_NOT_FINITE.finditer(text)):  # as for a bandwidth over no time; JSON has no word for it
+            text[found.start(1) : found.end(1)] = b'""'.ljust(len(found[1]))
         try:
             if text.startswith(b"["):  # the format lets an array end without its bracket
                 while text[-1] in b" \t\r\n,]":

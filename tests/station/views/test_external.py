@@ -284,6 +284,7 @@ def torch_trace(call=None, kernel=None, category="cuda_runtime", frame="main", n
         {"kernel": {"sycl queue": 7}, "category": "xpu_runtime"},
         {"category": "privateuse1_runtime"},
         {"category": "Runtime"},
+        {"kernel": {"blocks per SM": float("inf"), "est. achieved occupancy %": float("nan")}},
         {"frame": r"lab\scan.py(3): C:\users\udder \ud800"},
         {"frame": "a\ttab, \x1b and caf\xe9"},
     ],
