@@ -1,6 +1,6 @@
 """What `qmon watch` costs a program, and how good its advice is for the programs in examples/watch.
 
-python tests/benchmarks/watch.py [--headers FOLDER] [--seconds 90]
+python tests/benchmarks/watch.py [cost] [examples] [--headers FOLDER] [--seconds 90]
 
 FOLDER holds CL/cl.h, where the system has none. With OUT set, a recording of each example goes into that folder.
 """
@@ -169,6 +169,7 @@ def keep(runs, folder):
 
 def main():
     parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=["cost", "examples"])
     parser.add_argument("--headers")
     parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--rounds", type=int, default=3)
@@ -185,7 +186,7 @@ def main():
         print("The CUDA toolkit's loader is not here, and is not measured.")
     with tempfile.TemporaryDirectory() as name:
         folder, working = Path(name), []
-        for label, loader in (toolkit | own).items():
+        for label, loader in (toolkit | own).items() if "cost" in arguments.parts else ():
             try:
                 build(ROOT / "tests/benchmarks/launches.c", loader, folder / "launches", arguments.headers)
                 label += f", which knows {'' if knows_layers(loader) else 'no '}layers"
@@ -193,7 +194,9 @@ def main():
                 working.append(loader)
             except Exception as error:
                 print(f"The cost through {label} was not measured: {error!r}")
-        loader = next(iter([*working, *own.values()]))
+        if "examples" not in arguments.parts:
+            return
+        loader = next(iter([*working, *toolkit.values(), *own.values()]))
         with ThreadPoolExecutor() as pool:
             for program in {example.split()[0] for example, _, _ in EXAMPLES}:
                 pool.submit(build, ROOT / f"examples/watch/{program}.c", loader, folder / program, arguments.headers)

@@ -84,6 +84,8 @@ class _Case:
     def advise(self, finding: _Finding) -> Advice:
         period_ns = self.period_ns(finding.change)
         gain = f"{finding.cure.rstrip(',')}: {self.loop.period_ns / period_ns:.1f} times as fast (predicted)."
+        if finding.cause == "batch":  # on NVIDIA, timing a short command costs twice as much as the command
+            gain += " Timing slows short commands down, so expect less where the program is not being traced."
         return Advice(finding.cause, finding.bottleneck, finding.evidence, finding.action, {}, gain, 1e9 / period_ns)
 
 
@@ -119,7 +121,7 @@ def _blocking(case: _Case) -> Iterator[_Finding]:
     if transfers := sorted({call.function for call in waits if call.is_command}):
         action = f"Make {' and '.join(transfers[:2])} non-blocking, and enqueue the next record before waiting"
     needs = [case.pinned] * bool(case.pageable) + ["a second queue"] * (change.copies > 1)
-    cure = f"With {' and '.join(needs or ['two records in flight'])}"
+    cure = f"With {' and '.join(needs)} as well" if needs else "With two records in flight"
     yield _Finding("blocking", "host", evidence, action, cure, change)
 
 

@@ -1,5 +1,8 @@
 /* The program's threads leave their calls in an inbox. The layer's own thread, the sweeper, keeps each command until
-   it has finished, reads its stamps, and writes it to the channel. Nobody ever waits for the reader. */
+   it has finished, reads its stamps, and writes it to the channel. Nobody ever waits for the reader.
+
+   Two threads in NVIDIA's driver at once cost the program about 3 microseconds a command, several times what the
+   queries themselves take. So while a program calls at a high rate, the sweeper asks it to sweep between two calls. */
 
 #include "channel.h"
 
@@ -14,10 +17,8 @@ enum {
     SWEEP_MS = 2,
     IDLE_SWEEPS = 500, /* then the sweeper ends, so that it never keeps a process alive */
     OUT_OF_ORDER_LOOKS = 256, /* unfinished commands of one queue, in one sweep */
-    /* Each query competes with the program for the driver. Past this many commands in one sweep, only every
-       sixteenth is asked when it was queued and submitted. */
-    FULLY_STAMPED = 64,
-    SAMPLED = 16,
+    BUSY_CALLS = 16, /* between two sweeps */
+    SAMPLED = 16, /* of a busy program's commands, one in so many is asked when it was queued and submitted */
 };
 
 struct unfinished {
@@ -31,6 +32,7 @@ struct channel *_Atomic channel;
 static struct entry inboxes[2][INBOX_ENTRIES];
 static int filling, inbox_count;
 static bool sweeper_runs, stopped;
+static _Atomic bool sweep_wanted;
 
 static mutex sweeping = UNLOCKED; /* guards what follows; take it before `tables` */
 static struct unfinished *first[MAX_LANES], *last[MAX_LANES];
@@ -57,12 +59,17 @@ static bool stamp(const struct entry *entry, cl_uint which, cl_ulong *value)
 /* Returns whether the command has finished. */
 static bool read_stamps(struct entry *entry, bool all)
 {
-    cl_int status = -1;
-    GET_INFO(clGetEventInfo)(event_of(entry), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
-    if (status > CL_COMPLETE)
-        return false;
-    if (status < CL_COMPLETE || !stamp(entry, CL_PROFILING_COMMAND_START, &entry->start) ||
-        !stamp(entry, CL_PROFILING_COMMAND_END, &entry->end)) {
+    /* Only a command that has succeeded has an end, which saves asking for its status. */
+    cl_int status = CL_COMPLETE;
+    if (!stamp(entry, CL_PROFILING_COMMAND_END, &entry->end) || !entry->end) {
+        status = -1;
+        GET_INFO(clGetEventInfo)(event_of(entry), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+        if (status > CL_COMPLETE)
+            return false;
+        if (!stamp(entry, CL_PROFILING_COMMAND_END, &entry->end))
+            status = -1;
+    }
+    if (status < CL_COMPLETE || !stamp(entry, CL_PROFILING_COMMAND_START, &entry->start)) {
         entry->flags |= IS_UNTIMED;
     } else if (all) {
         stamp(entry, CL_PROFILING_COMMAND_QUEUED, &entry->queued);
@@ -85,12 +92,12 @@ static void keep(const struct entry *entry)
     unfinished_count++;
 }
 
-static void sweep_lane(int lane)
+static void sweep_lane(int lane, bool busy)
 {
     int looks = channel->lanes[lane].out_of_order ? OUT_OF_ORDER_LOOKS : 1, finished = 0;
     struct unfinished **link = &first[lane], *before = NULL, *one;
     while ((one = *link) && looks) {
-        if (!read_stamps(&one->entry, finished < FULLY_STAMPED || finished % SAMPLED == 0)) {
+        if (!read_stamps(&one->entry, !busy || finished % SAMPLED == 0)) {
             looks--;
             before = one;
             link = &one->next;
@@ -107,7 +114,7 @@ static void sweep_lane(int lane)
 }
 
 /* Call this with `sweeping` held. Returns whether there was anything to do. */
-static bool sweep(void)
+static bool sweep(bool busy)
 {
     lock(&tables);
     int64_t settled_ns = now_ns();
@@ -121,7 +128,7 @@ static bool sweep(void)
         (inbox[at].flags & IS_COMMAND ? keep : write_entry)(&inbox[at]);
     for (int lane = 0; lane < MAX_LANES; lane++) {
         if (first[lane])
-            sweep_lane(lane);
+            sweep_lane(lane, busy);
         if (first[lane] && first[lane]->entry.call_start < settled_ns)
             settled_ns = first[lane]->entry.call_start;
     }
@@ -132,10 +139,15 @@ static bool sweep(void)
 
 static void run_sweeper(void)
 {
+    int64_t seen = channel->seen;
     for (int idle = 0, goes_on = true; goes_on;) {
         sleep_ms(SWEEP_MS);
+        int64_t before = seen;
+        bool busy = (seen = channel->seen) - before > BUSY_CALLS;
+        if (!atomic_exchange(&sweep_wanted, busy) && busy)
+            continue; /* it sweeps itself next time, unless the program has done so */
         lock(&sweeping);
-        idle = !stopped && sweep() ? 0 : idle + 1;
+        idle = !stopped && sweep(busy) ? 0 : idle + 1;
         lock(&tables);
         goes_on = sweeper_runs = !stopped && (idle < IDLE_SWEEPS || inbox_count);
         if (!goes_on)
@@ -183,20 +195,28 @@ static bool take_over_sweeping(int patience_ms)
     return true;
 }
 
-void sweep_now(void)
+static void sweep_here(int patience_ms, bool busy)
 {
-    if (channel && take_over_sweeping(5)) {
+    if (channel && take_over_sweeping(patience_ms)) {
         if (!stopped)
-            sweep();
+            sweep(busy);
         unlock(&sweeping);
     }
+}
+
+void sweep_now(void) { sweep_here(5, false); }
+
+void sweep_if_wanted(void)
+{
+    if (sweep_wanted && atomic_exchange(&sweep_wanted, false))
+        sweep_here(0, true);
 }
 
 void stop_reporting(void)
 {
     bool mine = channel && take_over_sweeping(1000);
     if (mine && !stopped)
-        sweep();
+        sweep(false);
     lock(&tables);
     stopped = true;
     unlock(&tables);

@@ -118,7 +118,8 @@ void *map_new_file(size_t size)
         return NULL;
     /* The space is claimed now, since a full disk would later end the program with SIGBUS. */
     bool claimed = largest.rlim_cur >= size && !posix_fallocate(file, 0, size);
-    void *memory = claimed ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    int flags = MAP_SHARED | MAP_POPULATE; /* or the program's calls would pay for the page faults */
+    void *memory = claimed ? mmap(NULL, size, PROT_READ | PROT_WRITE, flags, file, 0) : MAP_FAILED;
     close(file);
     return memory == MAP_FAILED ? NULL : memory;
 }

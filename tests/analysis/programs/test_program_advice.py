@@ -152,7 +152,7 @@ def tiny_transfers(cured):
 def test_the_planted_fault_comes_first_with_its_true_gain_and_is_gone_once_cured(program, cause, named):
     before, after = program(False).summary(), program(True).summary()
     first, comparison = before["advice"][0], compare_summaries(before, after)
-    assert first["cause"] == cause and named in first["evidence"] and first["gain"].endswith("(predicted).")
+    assert first["cause"] == cause and named in first["evidence"] and "(predicted)" in first["gain"]
     assert comparison.cured[0] == cause
     assert comparison.predicted_ratio == pytest.approx(comparison.ratio, rel=0.1)
 
