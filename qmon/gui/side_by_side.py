@@ -1,9 +1,11 @@
 """Two runs next to each other, at one scale of time."""
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.caption import MEASURED, describe_setup
 from qmon.analysis.programs.comparison import compare_summaries
+from qmon.analysis.status import status
 from qmon.analysis.summary import in_words
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
@@ -12,30 +14,51 @@ from qmon.station.views.run_view import RunView
 from qmon.station.views.static import StaticView
 
 _SHOWN = ("Device", "Duration", *MEASURED, "Commands", "Bottleneck")
+_FOLLOW_MS = 200
 
 
 class SideBySide(QWidget):
     def __init__(self, names: tuple[str, str], runs: tuple[RunView, RunView], theme: Theme) -> None:
         super().__init__()
         self.runs, self.panels = runs, [TimelinePanel(run, theme) for run in runs]
-        sides, summaries = [], []
-        for name, run, panel in zip(names, runs, self.panels, strict=True):
-            history = run.history
-            summary = run.summary() | ({"bottleneck": None} if isinstance(run, StaticView) else {})  # never analysed
-            summaries.append(summary)
-            facts = [describe_setup(history.setup)] if history.setup else []
-            facts += (f"{what}: {text}" for what, text in in_words(summary) if what in _SHOWN)
-            words = yielding(label("\n".join(facts), wraps=True))
+        self._names = names
+        self.headings = [yielding(label("", 1.1, bold=True)) for _ in runs]
+        self.facts = [yielding(label(wraps=True)) for _ in runs]
+        sides = []
+        for heading, panel, words in zip(self.headings, self.panels, self.facts, strict=True):
             words.setFixedHeight((len(_SHOWN) + 2) * words.fontMetrics().lineSpacing())
             words.setAlignment(words.alignment().AlignTop)
-            sides.append((column(yielding(label(f"{name} · {history.title}", 1.1, bold=True)), (panel, 1), words), 1))
+            sides.append((column(heading, (panel, 1), words), 1))
             panel.hint.hide()
             panel.refresh(at_once=True)
             panel.timeline.moved.connect(lambda panel=panel: self._match(panel))
-        self.verdict = yielding(label(compare_summaries(*summaries).verdict, bold=True, wraps=True))
+        self.verdict = yielding(label(bold=True, wraps=True))
         self.setLayout(column((row(*sides, spacing=12), 1), self.verdict))
-        self.verdict.setVisible(all(run.history.observed for run in runs))
+        self._show_words()
         self._match(max(self.panels, key=lambda panel: panel.view.span_ns))
+        self._timer = QTimer(self, interval=_FOLLOW_MS)
+        self._timer.timeout.connect(self._follow)
+        self._timer.start()
+
+    def _follow(self) -> None:
+        """Either run may be a recording that is still growing."""
+        grown = [panel for run, panel in zip(self.runs, self.panels, strict=True) if run.pump()]
+        for panel in grown:
+            panel.refresh(at_once=panel.view.follows)
+        if grown:
+            self._show_words()
+
+    def _show_words(self) -> None:
+        summaries = []
+        for name, run, heading, words in zip(self._names, self.runs, self.headings, self.facts, strict=True):
+            history, is_trial = run.history, isinstance(run, StaticView)  # a trial is never analysed
+            summaries.append(summary := run.summary() | ({"bottleneck": None} if is_trial else {}))
+            facts = [describe_setup(history.setup)] if history.setup else []
+            facts += (f"{what}: {text}" for what, text in in_words(summary) if what in _SHOWN)
+            words.setText("\n".join(facts))
+            heading.setText(" · ".join(filter(None, (name, history.title, "" if is_trial else status(history).state))))
+        self.verdict.setText(compare_summaries(*summaries).verdict)
+        self.verdict.setVisible(all(run.history.observed for run in self.runs))
 
     def _match(self, leader: TimelinePanel) -> None:
         for panel in self.panels:

@@ -1,0 +1,10 @@
+def test_two_growing_recordings_are_both_followed(start, until, open_window, wait, tmp_path):
+    session = start(workload="copy", record=tmp_path / "a.qmon")
+    until(session, lambda: session.history.now_ns > 1e9 and (tmp_path / "a.qmon").stat().st_size)
+    window = open_window(running=False)
+    window.show_pair(tmp_path / "a.qmon", tmp_path / "a.qmon")
+    assert not any("STOPPED" in heading.text() for heading in window.pair.headings)
+    session.stop()
+    session.wait()
+    wait(lambda: all(f"{session.history.totals.ledger.produced:,} produced" in one.text() for one in window.pair.facts))
+    assert all(run.history.now_ns == session.history.now_ns for run in window.pair.runs)
