@@ -165,7 +165,7 @@ def _batch(case: Case) -> Iterator[Finding]:
 
 
 def _takes_auto_batch(case: Case) -> bool:
-    """Whether a user's own workload does is found out only by planning it."""
+    """Only the built-in workloads are known to take one."""
     settings, is_card = case.settings, not (case.setup.can_grow or case.ring_is_shared)
     return settings.workload in BUILT_IN and settings.submit != "pre-armed" and not is_card
 
