@@ -97,10 +97,11 @@ def run_window(window: Window, signals: list[int], screenshot: Path | None, wait
             screenshot = None
         elif not signals:
             return
+        if dialog := app.activeModalWidget():  # the window's turn comes once the dialog has returned
+            dialog.close()
+            return
         del signals[:1]
         window.closes_unasked = True
-        while dialog := app.activeModalWidget():
-            dialog.close()
         window.close()
 
     # Collecting garbage on another thread would destroy Qt objects there.
