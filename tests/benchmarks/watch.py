@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import median
 
 from qmon.station.views.opening import open_trace
+from qmon.watch import build as layer_build
 from qmon.watch.loaders import knows_layers
 from qmon.watch.watcher import Watcher
 
@@ -170,6 +171,7 @@ def keep(runs, folder):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=["cost", "examples"])
+    parser.add_argument("--layer", type=Path, help="another version of qmon/watch/layer, to measure in its place")
     parser.add_argument("--headers")
     parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--rounds", type=int, default=3)
@@ -179,6 +181,8 @@ def main():
     from qmon.engine.opencl.devices import Device
     from qmon.engine.probes import pinned
 
+    if arguments.layer:
+        layer_build._SOURCES = arguments.layer.resolve()
     kept_awake = Device(None)  # a driver with no client may shut the card down between two programs
     pinned.pinned_bytes_per_s = functools.cache(pinned.pinned_bytes_per_s)
     toolkit, own = loaders()

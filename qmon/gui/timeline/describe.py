@@ -53,9 +53,7 @@ def describe(scene: Scene, point: QPointF) -> str:
     elif layers := scene.layers.get(lane):
         shares = ", ".join(f"{layer.name} {layer.shares[pixel]:.1%}" for layer in layers if layer.shares[pixel])
         width = format_ns(int(np.diff(scene.edges_ns)[pixel]))
-        lines.append(
-            f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands."
-        )
+        lines.append(f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands.")
     return "\n".join(lines)
 
 
