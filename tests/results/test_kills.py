@@ -1,6 +1,7 @@
 """A kill can come between any two writes, and within a write wherever a page of the file ends."""
 
 import io
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from qmon.results.formats.file import PAGE_BYTES, Mark
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
+from qmon.station.session import Session
 
 ROW_BYTES = 24
 
@@ -143,3 +145,20 @@ def test_raw_results_are_numbered_right_at_every_cut(tmp_path, at_every_cut):
     assert seen[-1] == 1920
     assert gaps_path(path).stat().st_size > 3 * PAGE_BYTES
     assert gaps_path(path).read_text().count("#") == 1
+
+
+@pytest.mark.parametrize("name", ["o.bin", "o.h5"])
+def test_a_real_kill_under_overload_leaves_every_row_with_its_number(settings, until, tmp_path, name):
+    records, row_bytes, path = 4096, 3000, tmp_path / name
+    np.repeat(np.arange(records, dtype="<i8"), row_bytes // 8).tofile(tmp_path / "in.bin")
+    options = {"workload": "copy", "record_size": row_bytes, "rate": 100_000, "buffers": 4, "loop": "true"}
+    with closing(Session(settings(source=tmp_path / "in.bin", output=path, **options))) as session:
+        until(session, lambda: session.history.totals.ledger.processed - session.history.totals.unwritten > 50)
+        session.engine.process.kill()
+        session.wait()
+    results, numbers = read_hdf5(path) if name == "o.h5" else read_raw(path, row_bytes)
+    assert (results.view("<i8") == (np.array(numbers) % records)[:, None]).all()
+    assert 50 < len(numbers) < numbers[-1]
+    assert name == "o.h5" or path.stat().st_size == results.nbytes
+    totals = session.history.totals
+    assert totals.unwritten == max(0, totals.ledger.processed - len(numbers))

@@ -12,15 +12,18 @@ _MOST_BLOCKS = 65536
 
 
 class SaveBuffer:
-    """Lends its memory in a circle, a block at a time. Only the scheduling thread borrows."""
+    """Lends its memory in a circle, a block at a time. Only the scheduling thread borrows.
 
-    def __init__(self, row_bytes: list[int], records: int) -> None:
+    The first use of a page is slow, so `warm_bytes` are touched beforehand. The rest is reached only by a backlog.
+    """
+
+    def __init__(self, row_bytes: list[int], records: int, warm_bytes: int | None) -> None:
         self.records = records
         self._row_bytes = row_bytes
         self._record_bytes = sum(row_bytes)
         # A mapping frees the interpreter lock when it is given back, which takes milliseconds. An array would not.
         self._memory = np.frombuffer(mmap.mmap(-1, records * self._record_bytes, access=mmap.ACCESS_COPY), np.uint8)
-        self._memory[:: mmap.PAGESIZE] = 0  # so that no copy pays for the first use of a page
+        self._memory[: warm_bytes : mmap.PAGESIZE] = 0
         self._lent: deque[ResultBlock] = deque()
         self._position = 0
         self._was_full = False

@@ -22,6 +22,7 @@ SLOW_DISK = "The disk is too slow."
 NO_HEADROOM = "The ring had no time to spare for copying them."
 
 _BUFFER_S, _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 10, 32 << 20, 256 << 20
+_WARM_BYTES = 8 << 20
 _SMALL_BYTES = 256 << 10  # copied sooner than handed to another thread
 _MOST_HELD_BYTES, _MOST_HELD_BLOCKS = 32 << 20, 4096  # well within the spare room of the engine's pool
 _COPY_BYTES_PER_NS = 3  # half of what one thread usually manages
@@ -169,7 +170,9 @@ class Save:
 
     def _serve(self, open_file: Callable[[], AbstractContextManager[ResultFile]]) -> None:
         try:
-            self._buffer = SaveBuffer(self._row_bytes, self._buffer_records)
+            # Saving should begin soon, but the scheduling thread must be able to rely on the speed of its copies.
+            warm_bytes = None if self.request.with_input else _WARM_BYTES
+            self._buffer = SaveBuffer(self._row_bytes, self._buffer_records, warm_bytes)
             with open_file() as file:
                 writer = self._writer = Writer(file, sum(self._row_bytes))
                 self._copy_until_stopped(writer)

@@ -1,0 +1,52 @@
+import h5py
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication, QFileDialog
+
+from qmon.gui.dialogs.options_form import all_options_dialog
+
+
+def answer(act):
+    """Acts on the dialog that is about to open."""
+    QTimer.singleShot(0, lambda: act(QApplication.activeModalWidget()))
+
+
+def test_data_is_saved_from_the_toolbar(open_window, wait, questions, tmp_path):
+    window = open_window(rate=200)
+    save, seen = window.toolbar.save, []
+    (tmp_path / "taken.h5").write_text("mine")
+
+    def start(dialog):
+        for name in ("absent/a", "taken", "a"):
+            dialog.file.setText(str(tmp_path / name))
+            dialog.with_input.setChecked(True)
+            seen.append(dialog.problem.text())
+            dialog.start.click()
+
+    def snapshot(dialog):
+        seen.append(dialog.start.isEnabled())
+        dialog.file.setText(str(tmp_path / "one.h5"))
+        dialog.snapshot.click()
+
+    wait(save.isEnabled)
+    answer(start)
+    save.click()
+    assert "does not exist" in seen[1]
+    assert ("taken.h5" in questions[0], (tmp_path / "taken.h5").read_text()) == (True, "mine")
+    wait(lambda: "Saving" in save.text() and not save.toolTip().startswith("<qt>0 "))
+    assert "a.h5" in window.controller.at_stake()
+    answer(snapshot)
+    save.ask()
+    wait(lambda: "Saved a snapshot" in window.message.text())
+    save.click()
+    wait(lambda: not save.isChecked())
+    assert (seen[-1], window.controller.session is not None) == (False, True)
+    with h5py.File(tmp_path / "a.h5") as file, h5py.File(tmp_path / "one.h5") as one:
+        assert len(file["results"]) == len(file["input"]) > 0
+        assert one["results"].shape == (1, 1, 513)
+
+
+def test_the_output_can_be_browsed_for(open_window, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(QFileDialog, "exec", lambda dialog: dialog.selectFile(str(tmp_path / "night")) or True)
+    dialog = all_options_dialog(open_window(running=False), settings(), "Run")
+    dialog.forms[dialog.tabs.currentIndex()].fields["output"].browse.click()
+    assert dialog.settings.output == str(tmp_path / "night.h5")

@@ -1,0 +1,200 @@
+import os
+import sys
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+
+from qmon.analysis.summary import in_words, lost_anything
+from qmon.model.errors import BadInput
+from qmon.model.messages import Totals
+from qmon.model.ring.buffers import Block, Ledger
+from qmon.model.settings import Settings
+from qmon.model.sink import ResultBlock
+from qmon.results.formats.hdf5 import H5File
+from qmon.results.formats.hdf5_layout import EmptyFile
+from qmon.results.formats.raw import BinFile, gaps_path
+from qmon.results.mend import mend_output
+from qmon.results.output import reserve_outputs
+
+FILL = """
+program = ["fill.cl"]
+parameters.v = { default = 1.0, min = 0.0, max = 9.0 }
+buffers = { samples = "input_bytes", out = "4 * batch" }
+stages = [
+    { name = "upload", upload = "samples" },
+    { name = "fill", kernel = "fill", args = ["out", "v"], global_size = ["1"], after = ["upload"] },
+    { name = "download", download = "out", after = ["fill"] },
+]
+"""
+needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, named pipes, or deleting an open file")
+
+
+def listed(path):
+    lines = gaps_path(path).read_text().splitlines()[2:]
+    return [(kind, *map(int, numbers)) for kind, *numbers in (line.split(",") for line in lines)]
+
+
+def refusal(**options):
+    with pytest.raises(BadInput) as caught, reserve_outputs(Settings(**options)):
+        pass
+    return str(caught.value)
+
+
+@needs_unix
+def test_a_reserved_output_is_refused_under_any_name(tmp_path):
+    (path := tmp_path / "o.bin").touch()
+    (tmp_path / "soft").symlink_to(path)
+    (tmp_path / "hard").hardlink_to(path)
+    with reserve_outputs(Settings(output=str(path))):
+        for name in ("o.bin", "soft", "hard", "o.bin.gaps.csv"):
+            assert "another run" in refusal(output=str(tmp_path / name), force=True)
+    with reserve_outputs(Settings(output=os.devnull)), reserve_outputs(Settings(output=os.devnull)):
+        assert sorted(one.name for one in tmp_path.iterdir()) == ["hard", "o.bin", "soft"]
+
+
+def test_an_output_is_reserved_while_the_run_waits_for_its_ring(start, until, tmp_path):
+    first = start(source=f"shm:absent{os.getpid()}", output=tmp_path / "o.h5")
+    until(first, lambda: first.history.log)
+    assert "another run" in refusal(output=str(tmp_path / "o.h5"), force=True)
+    first.stop()
+    first.wait()
+    assert not list(tmp_path.iterdir())
+
+
+@needs_unix
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"source": "hard"}, {"source": "soft"}, {"source": "cmd:cat my\\ data.bin"},
+        {"source": "cmd:cat<'my data.bin'|x"},
+        {"source": 'cmd:dd if="my data.bin"'}, {"source": "cmd:cat *.bin"}, {"source": "cmd:sh -c 'cat $PWD/hard'"},
+        {"source": "py:hard:Card"}, {"source": "mm:hard"}, {"workload": "hard"}, {"table": (("dark", "soft"),)},
+        {"source_options": (("file", "hard"),)},
+    ],
+)  # fmt: skip
+def test_nothing_that_a_run_reads_is_its_output(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PWD", str(tmp_path))
+    (path := tmp_path / "my data.bin").write_bytes(b"precious")
+    (tmp_path / "soft").symlink_to(path)
+    (tmp_path / "hard").hardlink_to(path)
+    assert "Name another output file" in refusal(output=path.name, force=True, **options)
+
+
+def test_redirected_input_and_the_settings_file_are_no_outputs(qmon, tmp_path):
+    (path := tmp_path / "in.toml").write_text("records = 1\n")
+    with path.open("rb") as redirected:
+        for arguments in (("--source", "-"), ("--config", path)):
+            done = qmon("run", *arguments, "--output", path, "--force", stdin=redirected)
+            assert (done.returncode, path.read_text()) == (2, "records = 1\n")
+            assert "Name another output file" in done.stderr
+
+
+def test_an_old_list_of_gaps_is_replaced_only_with_consent_and_never_if_it_is_the_source(run, tmp_path):
+    gaps_path(path := tmp_path / "o.bin").write_text("1\n2\n")
+    assert "gaps.csv already exists" in str(run(output=path, records=1).history.finished.error)
+    assert "is the source" in refusal(output=str(path), source=str(gaps_path(path)), force=True)
+    assert (gaps_path(path).read_text(), path.exists()) == ("1\n2\n", False)
+    assert run(output=path, records=1, force=True).history.finished.error is None
+    assert not gaps_path(path).exists()
+
+
+@needs_unix
+@pytest.mark.parametrize(("name", "what"), [("o.h5", "deleted"), ("o.bin", "replaced")])
+def test_an_output_that_is_taken_away_ends_the_run(start, until, tmp_path, name, what):
+    session = start(output=(path := tmp_path / name), rate=100, record_size=4096)
+    until(session, lambda: session.history.totals.ledger.processed)
+    if what == "deleted":
+        path.unlink()
+    else:
+        (tmp_path / "other").write_text("mine")
+        (tmp_path / "other").replace(path)
+    session.wait()
+    assert f"{path} was {what}" in str(session.history.finished.error)
+    assert session.history.totals.unwritten == session.history.totals.ledger.processed
+    assert what == "deleted" or path.read_text() == "mine"
+
+
+@needs_unix
+@pytest.mark.parametrize("records", [40, 1000], ids=["while closing", "while draining"])
+def test_a_run_that_is_cut_short_counts_and_lists_what_a_pipe_did_not_take(start, until, tmp_path, records):
+    os.mkfifo(path := tmp_path / "slow")
+    row_bytes = 1_000_000
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:  # noqa: PTH123
+        os.set_blocking(pipe.fileno(), True)
+        session = start(workload="copy", rate="max", record_size=row_bytes, records=records, output=path)
+        until(session, lambda: session.history.totals.ledger.processed >= min(records, 70))
+        received = len(pipe.read(3 * row_bytes))
+        session.stop()
+        session.stop()
+        session.wait()
+        rows = (received + len(pipe.read())) // row_bytes
+    ledger, summary = session.history.totals.ledger, session.summary()
+    assert "cut short" in summary["error"]
+    assert summary["unwritten_records"] == ledger.processed - rows
+    assert lost_anything(summary) and "Unwritten" in dict(in_words(summary))
+    assert listed(path) == [
+        ("unwritten", rows, ledger.processed - rows, rows * row_bytes),
+        ("lost", rows, ledger.produced - rows, rows * row_bytes),
+    ]
+
+
+@pytest.mark.parametrize("name", ["o.bin", "o.h5"])
+def test_the_output_of_a_dead_engine_is_finished_for_it(run, tmp_path, name):
+    setup, path = run(workload="copy", record_size=8, records=1).history.setup, tmp_path / name
+    setup = replace(setup, settings=replace(setup.settings, output=str(path)))
+    file = H5File(path, EmptyFile(setup, 0)) if name == "o.h5" else BinFile(path, 8)
+    file.write([ResultBlock(Block(record, 2, 0, 1), [np.ones((2, 8), np.uint8)]) for record in (0, 3)], [])
+    left = {one: one.read_bytes() for one in tmp_path.iterdir()}
+    file.close(5, [])
+    for one, content in left.items():
+        one.write_bytes(content + b"cut" * (one == path))
+    totals = mend_output(setup, Totals(Ledger(produced=10, processed=7, dropped=1, in_flight=2)))
+    assert totals.unwritten == 3
+    if name == "o.h5":
+        with h5py.File(path) as mended:
+            assert (mended["gaps"][:].tolist(), mended["unwritten"][:].tolist()) == ([[2, 1], [5, 5]], [[5, 3]])
+    else:
+        assert path.read_bytes() == bytes([1] * 32)
+        assert listed(path) == [("lost", 2, 1, 16), ("unwritten", 5, 3, 32), ("lost", 5, 5, 32)]
+
+
+def test_the_first_record_of_each_change_is_listed(start, until, tmp_path):
+    (tmp_path / "fill.cl").write_text("kernel void fill(global float *out, float v) { out[0] = v; }")
+    (workload := tmp_path / "fill.toml").write_text(FILL)
+    session = start(workload=workload, rate=500, buffers=512, record_size=4096, output=tmp_path / "o.h5")
+
+    def some_more():
+        then = session.history.totals.ledger.processed
+        until(session, lambda: session.history.totals.ledger.processed > then + 30)
+
+    some_more()
+    for value, reload in ((2, False), (2, True)):
+        before = session.history.setup
+        if reload:
+            (tmp_path / "fill.cl").write_text("kernel void fill(global float *out, float v) { out[0] = -v; }")
+        session.change(session.settings.with_options({"param": f"v={value}"}), reload)
+        until(session, lambda before=before: session.history.setup is not before)
+        some_more()
+    session.stop()
+    session.wait()
+    with h5py.File(tmp_path / "o.h5") as file:
+        values, records = file["results"][:].view("<f4")[:, 0], file["record"][:]
+        firsts = np.searchsorted(records, file["changes"]["record"])
+    assert firsts.tolist() == (np.flatnonzero(np.diff(values)) + 1).tolist()
+    assert values[firsts].tolist() == [2, -2]
+
+
+def test_records_at_which_filters_restart_are_listed(start, until, tmp_path):
+    session = start(source="sim:radio", workload="radio", rate=20_000, buffers=1, output=tmp_path / "o.h5")
+    until(session, lambda: session.history.totals.ledger.processed > 5)  # one buffer loses every second record
+    session.stop()
+    session.wait()
+    with h5py.File(tmp_path / "o.h5") as file:
+        records = file["record"][:]
+        after_gaps = records[1:][np.diff(records) > 1]
+        assert len(after_gaps) >= 5
+        assert file["restarted"][:].tolist() == after_gaps.tolist()
+        assert file["arrays/baseband"].dtype == np.complex64
