@@ -1,5 +1,6 @@
 """Files, read ahead by threads straight into the memory that is uploaded."""
 
+import math
 import os
 from collections import deque
 from dataclasses import replace
@@ -18,16 +19,25 @@ from qmon.model.settings import Settings
 from qmon.model.source import Replay
 
 _AHEAD_BYTES = 32 << 20  # beyond the ring
-_READ_BYTES = 4 << 20
-_MOST_THREADS = 14
+_READ_BYTES = 8 << 20
+_READS_AHEAD = 3  # for each thread, so that none has to sleep at full speed: waking takes as long as a read
+_THREAD_BYTES_PER_S = 1e9  # what one thread can be relied on to read from the system's cache
+_MOST_THREADS = 16
 _FIRST_READ_S = 1
+
+
+def _threads(source: Replay, setup: Setup) -> int:
+    if not source.parallel:
+        return 1
+    needed = min(_MOST_THREADS, (setup.rate or 0) * setup.record_bytes / _THREAD_BYTES_PER_S)
+    return max(2, min(math.ceil(needed), setup.record_bytes * setup.block_records >> 16, (os.cpu_count() or 1) - 1))
 
 
 class ReadAhead:
     """Keeps an arena full of a file's next records. It counts in frames of the file played over and over."""
 
     def __init__(
-        self, source: Replay, arena: Arena, first: int, end: int, doorbell: Doorbell, meter: EffortMeter
+        self, source: Replay, arena: Arena, first: int, end: int, doorbell: Doorbell, meter: EffortMeter, threads: int
     ) -> None:
         """Records `first` to `end` are read. A record's position in the arena is its number."""
         self._source, self._arena, self._doorbell = source, arena, doorbell
@@ -35,14 +45,13 @@ class ReadAhead:
         self._frame_bytes = source.info.format.frame_bytes
         self._frames = arena.record_bytes // self._frame_bytes  # of a record
         self._capacity = arena.capacity * self._frames
-        self._read_frames = max(1, min(_READ_BYTES // self._frame_bytes, self._capacity // 16))
+        self._read_frames = max(1, min(_READ_BYTES // self._frame_bytes, self._capacity // max(16, 2 * threads)))
         self._next = self._needed = first * self._frames
         self._end = end * self._frames
         self._reading: list[int] = []  # where each read that has not succeeded starts, in order
         self._failure: tuple[int, Exception] | None = None
         self._changed = Condition()
         self.ready = first  # the records before this one have been read, or are not needed
-        threads = max(2, min(_MOST_THREADS, (os.cpu_count() or 1) - 2)) if source.parallel else 1
         self._threads = [Thread(target=self._serve, name="qmon read", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
@@ -56,10 +65,10 @@ class ReadAhead:
 
     def hurry(self, end: int) -> None:
         """The scheduler is waiting for the records before `end`. Raises what keeps them from being read."""
-        with self._changed:
-            if self._failure and self._failure[0] < end * self._frames:
-                raise self._failure[1]
-            if self._claimable():
+        if self._failure and self._failure[0] < end * self._frames:
+            raise self._failure[1]
+        if not self._reading:  # else a reader will look for more as it finishes
+            with self._changed:
                 self._changed.notify()
 
     def wait_for(self, end: int, timeout_s: float) -> None:
@@ -146,7 +155,9 @@ class ReplayProducer(PacedProducer):
         return self._end
 
     def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
-        ahead = max(2 * setup.block_records, min(self._end, _AHEAD_BYTES // self.record_bytes))
+        threads = _threads(self.source, setup)
+        ahead_bytes = min(setup.settings.memory_limit // 2, threads * _READS_AHEAD * _READ_BYTES) if threads > 2 else 0
+        ahead = max(2 * setup.block_records, min(self._end, max(_AHEAD_BYTES, ahead_bytes) // self.record_bytes))
         return replace(setup, intake_records=ahead, input_bytes=(setup.ring_records + ahead) * self.record_bytes)
 
     def start(self, build: Build) -> int:
@@ -159,7 +170,8 @@ class ReplayProducer(PacedProducer):
         if self._reader is None or build.arena is not self._arena:
             self.close()
             first, self.instrument.piece_records = self.instrument.next_record, build.arena.piece_records
-            self._reader = ReadAhead(self.source, build.arena, first, self._end, self.doorbell, self._meter)
+            threads = _threads(self.source, build.setup)
+            self._reader = ReadAhead(self.source, build.arena, first, self._end, self.doorbell, self._meter, threads)
         super().resume(build)
 
     def lend(self, block: Block) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.units import format_bytes
+from qmon.sources.files.mapped import map_file
 
 MAX_LOADED_BYTES = 2 << 30
 
@@ -22,12 +23,15 @@ class PositionalFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = path.open("rb", buffering=0)
+        self._mapped = map_file(self._file.fileno())
 
     @property
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
     def read(self, position: int, into: Bytes) -> None:
+        if self._mapped and self._mapped.copy(position, into):
+            return
         rest = into.data
         try:
             while len(rest):
@@ -43,6 +47,7 @@ class PositionalFile:
             raise Failure(f"Cannot read {self.path.name}: {error.strerror}. Check the disk.") from None
 
     def close(self) -> None:
+        self._mapped = None
         self._file.close()
 
 
