@@ -1,9 +1,9 @@
 """Gathering what the scheduler measured into reports."""
 
 from array import array
-from collections.abc import Generator
-from dataclasses import replace
+from copy import copy
 from itertools import repeat
+from typing import TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -14,7 +14,10 @@ from qmon.model.messages import Report, Setup, Totals
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.instrument import Instrument
 from qmon.model.settings import MAX_RATE
-from qmon.model.trace import CARD_STOPPED, COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, Times, to_rows
+from qmon.model.steps import Steps
+from qmon.model.trace import CARD_STOPPED, COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, to_rows
+
+Integers: TypeAlias = "array[int]"
 
 _LATENCY_POINTS = 64  # for each block, and fewer where a report has many
 _REPORT_POINTS = 1024
@@ -60,47 +63,41 @@ class Collector:
         for column, values in zip(self.stamps, read, strict=True):
             column.fromlist(values)
 
-    def _take_commands(self) -> Times:
-        if self.events:
-            self.read_stamps()
-        chains = np.array(self.chains, np.int64).reshape(-1, 4)
-        chains = np.repeat(chains[:, :3], chains[:, 3], axis=0)
-        grid = np.empty((len(chains), len(COMMAND.descr)), np.int64)
-        grid[:, :2] = chains[:, :2]  # record, buffer
-        grid[:, 2:5] = np.reshape(self.places, (-1, 3))  # queue, stage, bytes
-        grid[:, 4] *= chains[:, 2]
-        grid[:, 5:7] = np.reshape(self.calls, (-1, 2))
-        grid[:, 7:] = self.clock.fit.to_host(np.array(self.stamps, np.int64)).T
-        grid[:, 5:] -= self.epoch_ns
-        for column in (self.chains, self.places, self.calls, *self.stamps):
-            del column[:]
-        return grid
-
-    def report(self, now_ns: int, settled_ns: int, setup: Setup) -> Generator[None, None, Report]:
-        """It takes what there is in its first step, and yields between the others so that no record waits long."""
+    def report(self, now_ns: int, settled_ns: int, setup: Setup) -> Steps[Report]:
+        """It takes what there is in its first step. Each later one is a call or two of NumPy."""
         instrument, ring, before = self._instrument, self._instrument.ring, self._totals
         paced = setup.rate != MAX_RATE
         while instrument.holds:
             hold = instrument.holds.pop()
             if paced:
                 self.span(Activity.HELD, *hold)
-        grid, listed, lost = self._take_commands(), (self.fills, self.spans), ring.losses
+        if self.events:
+            self.read_stamps()
+        raw_fills, raw_spans, lost = self.fills, self.spans, ring.losses
         self.fills, self.spans, ring.losses = array("q"), array("q"), []
-        ledger, held_ns, holed = replace(ring.ledger), instrument.held_ns if paced else 0, self.holed
-        produced_at_ns = max(ring.produced_at_ns, before.produced_at_ns)
-        processed_at_ns = self.processed_at_ns
+        raw_commands = self.chains, self.places, self.calls, self.stamps
+        self.chains, self.places, self.calls = array("q"), array("q"), array("q")
+        self.stamps = [array("q") for _ in _STAMPS]
+        ledger, held_ns, holed = copy(ring.ledger), instrument.held_ns if paced else 0, self.holed
+        produced_at_ns, processed_at_ns = max(ring.produced_at_ns, before.produced_at_ns), self.processed_at_ns
         since_ns, occupied = self._reported_ns, max(self.occupied, ring.occupied)
         self._reported_ns, self.occupied = now_ns, 0
         yield
-        commands, fills, spans, losses = map(to_rows, (grid, *listed, lost), (COMMAND, FILL, SPAN, LOSS))
-        queues_used = before.queues_used.union(np.flatnonzero(np.bincount(grid[:, 2])).tolist())
+        commands = yield from self._command_rows(*raw_commands)
+        fills = to_rows(raw_fills, FILL)
         yield
+        spans, losses = to_rows(raw_spans, SPAN), to_rows(lost, LOSS)
+        yield
+        queues_used = before.queues_used
+        if not queues_used.issuperset(range(setup.settings.queues)):
+            queues_used = queues_used.union(raw_commands[1][::3])
         self._totals = totals = Totals(
             ledger, before.latency_ns.copy(), before.deadline_used.copy(), before.commands + len(commands),
             queues_used, held_ns, holed=holed, produced_at_ns=produced_at_ns, processed_at_ns=processed_at_ns,
         )  # fmt: skip
+        yield
         good = fills["outcome"] == Outcome.PROCESSED
-        _count_latencies(totals, fills if good.all() else fills[good], bool(setup.chain_records))
+        yield from _count_latencies(totals, fills if good.all() else fills[good], bool(setup.chain_records))
         if lost:
             totals.deadline_used.add(np.ones(len(losses)), losses["count"] * (losses["holder"] != CARD_STOPPED))
         yield
@@ -110,22 +107,46 @@ class Collector:
             commands=commands, fills=fills, spans=spans, losses=losses,
         )  # fmt: skip
 
+    def _command_rows(self, chains: Integers, places: Integers, calls: Integers, stamps: list[Integers]) -> Steps[Rows]:
+        record, buffer, records, commands = np.asarray(chains).reshape(-1, 4).T
+        queue, stage, record_bytes = np.asarray(places).reshape(-1, 3).T
+        rows = np.empty(len(queue), COMMAND)
+        yield
+        rows["record"], rows["buffer"] = record.repeat(commands), buffer.repeat(commands)
+        yield
+        rows["queue"], rows["stage"], rows["bytes"] = queue, stage, record_bytes * records.repeat(commands)
+        yield
+        rows["call_start"], rows["call_end"] = np.asarray(calls).reshape(-1, 2).T - self.epoch_ns
+        for name, column in zip(("queued", "submitted", "start", "end"), stamps, strict=True):
+            yield
+            rows[name] = self.clock.fit.to_host(np.asarray(column)) - self.epoch_ns
+        yield
+        return rows
 
-def _count_latencies(totals: Totals, fills: Rows, slots: bool) -> None:
+
+def _count_latencies(totals: Totals, fills: Rows, slots: bool) -> Steps[None]:
     """With `slots`, each record has a buffer and so a deadline of its own. Otherwise a block has one."""
     if not len(fills):
         return
+    yield
     counts, deadline_ns = fills["count"][:, None], fills["deadline"][:, None]
-    judged = fills["deadline"] != NONE
     late_ns = latency_ns = (fills["end"] - fills["complete"])[:, None]
     weights = counts
     if (points := min(_LATENCY_POINTS, int(counts.max()), max(4, _REPORT_POINTS // len(fills)))) > 1:
         # The earlier records of a block also waited for the later ones. A point stands for those up to the next.
+        yield
         edges = counts * np.arange(points + 1) // points
+        yield
         waited_ns = (fills["complete"] - fills["start"])[:, None] * (1 - (edges[:, :-1] + 1) / counts)
-        latency_ns, weights = latency_ns + waited_ns, np.diff(edges)
+        yield
+        latency_ns, weights = latency_ns + waited_ns, edges[:, 1:] - edges[:, :-1]
         if slots:
             late_ns, deadline_ns, counts = latency_ns, deadline_ns + waited_ns[:, :1], weights
+    yield
     totals.latency_ns.add(latency_ns.ravel(), weights.ravel())
+    yield
     used = np.minimum(late_ns / np.maximum(deadline_ns, 1), 1e3)
-    totals.deadline_used.add(used[judged].ravel(), counts[judged].ravel())
+    if not (judged := fills["deadline"] != NONE).all():
+        used, counts = used[judged], counts[judged]
+    yield
+    totals.deadline_used.add(used.ravel(), counts.ravel())

@@ -15,6 +15,7 @@ from qmon.model.messages import Request
 from qmon.model.trace import NONE, Activity
 
 _STALL_NS = 1_000_000
+_CHORE_NS = 15_000  # for a report at a time, before the records have another turn
 _LONGEST_NAP_NS = 1_000_000
 _SHORTEST_NAP_NS = 20_000
 _OVERSLEEP_NS = 80_000
@@ -57,7 +58,10 @@ class Loop:
             # A report waits a little for a moment when no record needs the host.
             if now_ns >= report_ns + (REPORT_NS // 4 if worked else 0):
                 start_ns = perf_counter_ns() - epoch_ns
-                if report_ns := next(chores):
+                until_ns = epoch_ns + start_ns + (_CHORE_NS if spins else _CHORE_NS * 8)
+                while not (report_ns := next(chores)) and perf_counter_ns() < until_ns:
+                    pass
+                if report_ns:
                     spins = self._may_spin()
                 collector.span(Activity.REPORT, start_ns, perf_counter_ns() - epoch_ns)
             elif not worked:

@@ -1,7 +1,7 @@
 """Changing settings under a running instrument: build beside the old pipeline, drain, switch, free."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import replace
 from threading import Thread
 from typing import TypeVar
@@ -18,9 +18,9 @@ from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, SettingsAccepted
 from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
+from qmon.model.steps import Steps
 
 T = TypeVar("T")
-Steps = Generator[None, None, T]
 
 
 def in_background(work: Callable[[], T]) -> Steps[T]:

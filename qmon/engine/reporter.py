@@ -12,6 +12,7 @@ from qmon.engine.scheduler import Scheduler
 from qmon.engine.waiting import Watchdog
 from qmon.model.messages import Message, Notice, Report
 from qmon.model.sink import Sink
+from qmon.model.steps import Steps
 from qmon.model.units import format_ns
 
 REPORT_NS = 30_000_000
@@ -23,13 +24,14 @@ class Reporter:
 
     def __init__(
         self, producer: Producer, scheduler: Scheduler, sinks: list[Sink], collector: Collector,
-        send: Callable[[Message], None], review: Callable[[Report], None],
+        send: Callable[[Message], None], publish: Callable[[Report], Steps[None]], review: Callable[[Report], None],
     ) -> None:  # fmt: skip
         self._producer = producer
         self._scheduler = scheduler
         self._sinks = sinks
         self._collector = collector
         self._send = send
+        self._publish_report = publish
         self._review = review
         self._publishing: Iterator[None] = iter(())
         self._watchdog = Watchdog()
@@ -42,6 +44,7 @@ class Reporter:
         while True:
             now_ns = perf_counter_ns() - self._collector.epoch_ns
             self._watch(min(now_ns - last_ns, 3 * REPORT_NS))
+            yield 0
             self._collector.clock.update()
             yield 0
             self._publishing = self._publish()
@@ -57,13 +60,15 @@ class Reporter:
     def publish_again(self) -> None:
         """The last counts, with what the sinks have to tell now that they are closed."""
         time_ns = self._last.time_ns
-        self._send_with_sinks(Report(time_ns, time_ns, time_ns, self._last.totals))
+        for _ in self._send_with_sinks(Report(time_ns, time_ns, time_ns, self._last.totals)):
+            pass
 
-    def _send_with_sinks(self, report: Report) -> None:
+    def _send_with_sinks(self, report: Report) -> Steps[None]:
         self._last = report
         for sink in self._sinks:
+            yield
             report = sink.add_to(report)
-        self._send(report)
+        yield from self._publish_report(report)
 
     def _watch(self, ran_ns: int) -> None:
         chain, setup = self._scheduler.waiting_for_device(), self._scheduler.build.setup
@@ -82,8 +87,9 @@ class Reporter:
             settled_ns = min(now_ns, scheduler.chains[0].since_ns)
         used = None if last else self._oldest_used(now_ns)
         report = yield from self._collector.report(now_ns, settled_ns, setup)
+        yield
         report = replace(report, totals=self._producer.add_to(report.totals), oldest_used=used)
-        self._send_with_sinks(report)
+        yield from self._send_with_sinks(report)
         if not last:
             self._tell_of_silence(report, setup.period_ns)
             yield

@@ -22,11 +22,12 @@ from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
-from qmon.model.messages import Change, Message, Notice, Request, RunRequest, Setup, Started, Stop
+from qmon.model.messages import Change, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop
 from qmon.model.ring.sizing import Needs
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.sink import Sink
 from qmon.model.source import CardSource, Source, names_a_file
+from qmon.model.steps import Steps
 from qmon.model.units import counted
 
 _NO_WAVEFORM = (
@@ -41,6 +42,7 @@ class Wiring:
     """The engine's ties to the rest of qmon."""
 
     send: Callable[[Message], None]
+    publish: Callable[[Report], Steps[None]]  # sends too, and does any work that it takes in short steps
     requests: SimpleQueue[Request | None]  # None ends the worker
     open_source: Callable[[Settings], Source]
     open_sinks: Callable[[Setup, Source], list[Sink]]
@@ -134,7 +136,7 @@ class Run:
             device, producer, scheduler, wiring.send, partial(_vet, producer, device, wiring), wiring.read_array
         )
         self._controls = WorkloadControls(device, scheduler, self._reconfigurer, announcer, wiring.send)
-        reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, self._controls.review)
+        reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, wiring.publish, self._controls.review)
         # These run from the last to the first. Closing a sink can take long, so a report goes before it and after it.
         stack.callback(setattr, instrument, "error", None)  # its traceback leads back here
         stack.callback(reporter.publish_again)

@@ -78,6 +78,9 @@ class Scheduler:
         short = not (settings.host_time or pipeline.per_record or settings.submit != "on-arrival")
         short = short and setup.record_bytes * setup.block_records <= _BURST_BYTES
         self._burst = max(1, min(_BURST, setup.workspaces // 4)) if short else 1
+        # With an automatic batch, putting off a start costs nothing: the next chain takes more records.
+        self._takes = setup.workspaces if setup.chain_records and not settings.host_time else self._burst
+        self._record_bytes = setup.record_bytes
         for sink in self._sinks:
             sink.change(setup)
 
@@ -106,11 +109,10 @@ class Scheduler:
             block = ring.abandoned.pop()
             self._collector.fill(block, Outcome.OVERWRITTEN, block.spoiled_ns)
             self._producer.release(block)
-        for _ in range(self._burst):
-            if not self._oldest_is_complete():
-                break
-            self._take(self.chains[0])
-            worked = True
+        takes = self._takes
+        while takes and self.chains and self._is_complete(chain := self.chains[0]):
+            self._take(chain)
+            takes, worked = takes - 1, True
         if self._threads is not None and self._threads.error is not None:
             raise self._threads.error
         return worked
@@ -142,7 +144,7 @@ class Scheduler:
     def _start(self, block: Block, signals: Events, now_ns: int) -> Chain:
         build, pipeline = self.build, self._pipeline
         assert block.data is not None
-        records = len(block.data) // build.setup.record_bytes or build.setup.batch  # a peer's data is not on the host
+        records = len(block.data) // self._record_bytes or build.setup.batch  # a peer's data is not on the host
         turn = block.buffer if build.chain_sizes is None else self.started % len(pipeline.workspaces)
         workspace = pipeline.workspaces[turn]
         if pipeline.per_record:
@@ -192,9 +194,9 @@ class Scheduler:
             row = (block.record, block.buffer, queue, stage, Activity.GATE, armed_ns, chain.since_ns)
             self._collector.spans.extend(row)
 
-    def _oldest_is_complete(self) -> bool:
+    def _is_complete(self, chain: Chain) -> bool:
         # A card's signal can run an armed chain before the host has heard of its record.
-        if not self.chains or not (chain := self.chains[0]).enqueued or chain is self._armed:
+        if not chain.enqueued or chain is self._armed:
             return False
         for at in chain.workspace.last_stages:
             if status := chain.events[at].get_info(_STATUS):
@@ -204,13 +206,8 @@ class Scheduler:
         return self.capture is None or self.capture.has_seen(chain)
 
     def _take(self, chain: Chain) -> None:
-        block, result, ring, collector, epoch_ns = (
-            chain.block,
-            chain.result,
-            self._ring,
-            self._collector,
-            self._epoch_ns,
-        )
+        block, result = chain.block, chain.result
+        ring, collector, epoch_ns = self._ring, self._collector, self._epoch_ns
         start_ns = perf_counter_ns() - epoch_ns
         if self._peer is not None and self._peer.spoiled(block):
             ring.spoil(block, start_ns)
@@ -220,7 +217,9 @@ class Scheduler:
             sleep(self._host_time_s)
             collector.span(Activity.WORK, start_ns, start_ns := self._now_ns(), block)
         taken_ns = perf_counter_ns() - epoch_ns
-        self._instrument.advance(taken_ns)
+        # Records that have begun are judged before this buffer counts as free. Well within its deadline, none needs it.
+        if self._host_time_s or 0 <= block.deadline_ns <= 2 * (taken_ns - block.complete_ns):
+            self._instrument.advance(taken_ns)
         if ring.occupied > collector.occupied:
             collector.occupied = ring.occupied
         self.chains.popleft()
@@ -244,7 +243,7 @@ class Scheduler:
         if block.count:
             collector.chain(chain)
         chain.events.clear()
-        if not self.chains or len(collector.events) >= self._unread_events:
+        if len(collector.events) >= self._unread_events or not (self.chains or ring.waiting):
             collector.read_stamps()
         end_ns = perf_counter_ns() - epoch_ns
         collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, end_ns])

@@ -10,8 +10,9 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 
-from qmon.model.messages import Changed, Finished, Request, Started, Stop
-from qmon.station.link.channel import Channel
+from qmon.model.messages import Changed, Finished, Report, Request, Started, Stop
+from qmon.model.steps import Steps
+from qmon.station.link.channel import Channel, encode_in_steps
 from qmon.station.mailbox import Mailbox
 from qmon.station.spawn import inherited_pipe, take_signals
 
@@ -41,6 +42,11 @@ class _Carrier:
             time.sleep(self._patience_s + _MARGIN_S)
         os._exit(1)
 
+    def publish(self, report: Report) -> Steps[None]:
+        """The scheduling thread encodes a report itself, a little at a time. Another thread doing that would take the
+        interpreter lock from it in the middle of a chain. If the reader is behind, the outbox may have to thin it."""
+        self.outbox.put((yield from encode_in_steps(report)) if self.outbox.is_empty else report)
+
     def speak(self) -> None:
         while (message := self.outbox.get(None)) is not _LAST:
             self._spoken += 1
@@ -66,7 +72,7 @@ def main(handle: int) -> None:
     from qmon.station.wiring import serve  # loads the driver, which is what can crash or hang
 
     gc.freeze()  # a full collection of the imported modules would stall the ring for milliseconds
-    serve(carrier.requests, carrier.outbox.put)
+    serve(carrier.requests, carrier.outbox.put, carrier.publish)
     carrier.outbox.put(_LAST)
     speaker.join()
     os._exit(0)  # a driver's own clean-up can wait for ever for a hung kernel

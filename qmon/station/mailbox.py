@@ -22,6 +22,10 @@ class Mailbox:
         self._changed = Condition()
         self._bytes, self._max_bytes = 0, max_bytes
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._messages
+
     def put(self, message: Message) -> None:
         with self._changed:
             if isinstance(message, Report) and self._bytes > self._max_bytes:

@@ -5,10 +5,11 @@ from queue import SimpleQueue
 
 from qmon.engine.run import Wiring
 from qmon.engine.worker import Worker
-from qmon.model.messages import Message, Notice, Request, Setup
+from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.saving import AbandonResults
 from qmon.model.sink import Sink
 from qmon.model.source import Source
+from qmon.model.steps import Steps
 from qmon.results.closing import Closing
 from qmon.results.output import OutputSink, open_output, reserve_outputs
 from qmon.results.previews import PreviewSink
@@ -17,7 +18,15 @@ from qmon.sources.files.tables import read_array
 from qmon.sources.registry import open_source
 
 
-def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]) -> None:
+def serve(
+    requests: SimpleQueue[Request | None],
+    send: Callable[[Message], None],
+    publish: Callable[[Report], Steps[None]] | None = None,
+) -> None:
+    def send_at_once(report: Report) -> Steps[None]:
+        send(report)
+        yield
+
     def given_up() -> bool:
         """For a sink that is closing, when the run reads no more requests. They stay there for the worker."""
         waiting = [requests.get() for _ in range(requests.qsize())]
@@ -33,5 +42,13 @@ def serve(requests: SimpleQueue[Request | None], send: Callable[[Message], None]
         return sinks
 
     Worker(
-        Wiring(send, requests, open_source, open_sinks, reserve_outputs=reserve_outputs, read_array=read_array)
+        Wiring(
+            send,
+            publish or send_at_once,
+            requests,
+            open_source,
+            open_sinks,
+            reserve_outputs=reserve_outputs,
+            read_array=read_array,
+        )
     ).serve()

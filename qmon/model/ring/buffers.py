@@ -77,7 +77,7 @@ class Ring:
         self.occupied = 0
         self.room = buffers  # free buffers in a row, from the next one on
         self._held: deque[Block] = deque()  # the oldest first
-        self._chained = bytearray(buffers)
+        self._evicted: list[Block] = []  # spoiled or withdrawn, with their chains still in flight
         self._head = 0
         self._lapped = False
 
@@ -85,12 +85,16 @@ class Ring:
         """The instrument starts to write into the next buffer, which must be free."""
         block.buffer, self.writing = self._head, block
         self._held.append(block)
-        self._occupy(1)
+        self._head = (self._head + 1) % self.buffers
+        self.occupied += 1
+        self.room -= 1
 
     def complete(self, block: Block) -> None:
         self.writing = None
         self.waiting.append(block)
-        self._produce(block.count, block.complete_ns)
+        self.produced_at_ns = block.complete_ns
+        self.ledger.produced += block.count
+        self.ledger.in_flight += block.count
 
     def append(self, record: int, count: int, begin_ns: int, joins: bool = True) -> Block:
         """Put complete records into free buffers, one each, and return the block that now ends with them.
@@ -105,8 +109,11 @@ class Ring:
             self.waiting.append(block)
         count = min(count, self.room, self.chain_records - block.count, self.buffers - self._head)
         block.count = block.width = block.count + count
-        self._occupy(count)
-        self._produce(count, begin_ns)
+        self._head = (self._head + count) % self.buffers
+        self.occupied += count
+        self.room -= count
+        self.ledger.produced += count
+        self.ledger.in_flight += count
         return block
 
     def finish_append(self, block: Block, complete_ns: int, deadline_ns: int) -> None:
@@ -118,6 +125,8 @@ class Ring:
         block.count = 0
         self.writing = None
         self._head = block.buffer
+        if block.chained:
+            self._evicted.append(block)
         self._vacate(block)
 
     def overwrite_oldest(self, now_ns: int) -> None:
@@ -144,9 +153,9 @@ class Ring:
     def arm(self, has_data: Callable[[Block], bool]) -> Block | None:
         """The block being written, if its chain can be enqueued ahead of it now."""
         block = self.writing
-        if block is None or self.waiting or self._chained[block.buffer] or not has_data(block):
+        if block is None or self.waiting or self.is_chained(block) or not has_data(block):
             return None
-        self._chain(block)
+        block.chained = True
         return block
 
     def next_ready(self, now_ns: int, has_data: Callable[[Block], bool] | None = None) -> Block | None:
@@ -157,16 +166,16 @@ class Ring:
             self.spoil(self.waiting.popleft(), now_ns)
         block = self.waiting[0]
         if not block.chained:
-            if self.is_chained(block) or (has_data is not None and not has_data(block)):
+            if (self._evicted and self.is_chained(block)) or (has_data is not None and not has_data(block)):
                 return None
-            self._chain(block)
+            block.chained = True
         self._lapped = False
         return self.waiting.popleft()
 
     def take(self, block: Block) -> bool:
         """The host has taken the result of this block's chain. Returns whether that result is good."""
-        self._chained[block.buffer : block.buffer + block.width] = bytes(block.width)
         if block.spoiled_ns != NONE or not block.count:
+            self._evicted.remove(block)
             return False
         self._vacate(block)
         self.ledger.in_flight -= block.count
@@ -175,7 +184,8 @@ class Ring:
 
     def is_chained(self, block: Block) -> bool:
         """Whether a chain in flight uses any of its buffers."""
-        return self._chained.find(1, block.buffer, block.buffer + block.width) >= 0
+        first, end = block.buffer, block.buffer + block.width
+        return block.chained or any(one.buffer < end and first < one.buffer + one.width for one in self._evicted)
 
     def spoil(self, block: Block, now_ns: int) -> None:
         block.spoiled_ns = now_ns
@@ -183,22 +193,7 @@ class Ring:
         self.ledger.in_flight -= block.count
         self.ledger.overwritten += block.count
         self.losses.append((block.record, block.count, block.buffer, block.record, Outcome.OVERWRITTEN, now_ns, now_ns))
-        if not block.chained:
-            self.abandoned.append(block)
-
-    def _chain(self, block: Block) -> None:
-        block.chained = True
-        self._chained[block.buffer : block.buffer + block.width] = b"\1" * block.width
-
-    def _produce(self, count: int, complete_ns: int) -> None:
-        self.produced_at_ns = complete_ns
-        self.ledger.produced += count
-        self.ledger.in_flight += count
-
-    def _occupy(self, buffers: int) -> None:
-        self._head = (self._head + buffers) % self.buffers
-        self.occupied += buffers
-        self.room -= buffers
+        (self._evicted if block.chained else self.abandoned).append(block)
 
     def _vacate(self, block: Block) -> None:
         held = self._held

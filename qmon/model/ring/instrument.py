@@ -152,7 +152,9 @@ class PacedInstrument(Instrument):
                 )
                 ring.finish_append(block, now_ns, NONE)
             else:
-                ring.begin(block := Block(self.next_record, self._most(self.batch), now_ns, now_ns))
+                ring.begin(
+                    block := Block(self.next_record, 1 if self.batch == 1 else self._most(self.batch), now_ns, now_ns)
+                )
                 ring.complete(block)
             self.next_record = block.record + block.count
 
@@ -160,16 +162,19 @@ class PacedInstrument(Instrument):
         return min(count, self._limit - self.next_record, self.piece_records - self.next_record % self.piece_records)
 
     def _append(self, now_ns: int) -> bool:
-        """A record that is still being written keeps its free buffer, since only the instrument takes buffers."""
-        schedule, record = self._schedule, self.next_record
-        if (count := self._most(schedule.completed_by(now_ns) - record)) < 1:
+        """A record that is still being written keeps its free buffer, since only the instrument takes buffers.
+
+        Returns whether there may be more to judge.
+        """
+        ring, schedule, record = self.ring, self._schedule, self.next_record
+        if (due := schedule.completed_by(now_ns) - record) < 1:
             return False
-        block = self.ring.append(record, count, self._begin_ns, record % self.piece_records != 0)
-        self.next_record = block.record + block.count
-        complete_ns = schedule.complete_ns(self.next_record - 1, 1)
-        self.ring.finish_append(block, complete_ns, schedule.begin_ns(block.record + self.ring.buffers) - complete_ns)
-        self._begin_ns = schedule.begin_ns(self.next_record)
-        return True
+        block = ring.append(record, self._most(due), self._begin_ns, record % self.piece_records != 0)
+        end = self.next_record = block.record + block.count
+        self._begin_ns = schedule.begin_ns(end)
+        complete_ns = self._begin_ns if schedule.is_plain else schedule.complete_ns(end - 1, 1)
+        ring.finish_append(block, complete_ns, schedule.begin_ns(block.record + ring.buffers) - complete_ns)
+        return end - record < due or not ring.room or not schedule.is_plain
 
     def _let_go(self, now_ns: int) -> None:
         self._held = False
@@ -203,13 +208,13 @@ class PacedInstrument(Instrument):
         return count > 0
 
     def _begin(self) -> None:
-        schedule, record = self._schedule, self.next_record
-        count = self._most(self.batch)
-        block = Block(record, count, self._begin_ns, schedule.complete_ns(record, count))
-        self._set_deadline(block)
-        self.ring.begin(block)
-        self.next_record += count
-        self._begin_ns = schedule.begin_ns(self.next_record)
+        schedule, record, begin_ns = self._schedule, self.next_record, self._begin_ns
+        count = self.batch if self.batch == 1 else self._most(self.batch)
+        self.next_record = record + count
+        self._begin_ns = schedule.begin_ns(record + count)
+        complete_ns = self._begin_ns if schedule.is_plain else schedule.complete_ns(record, count)
+        deadline_ns = schedule.begin_ns(record + self.ring.buffers * self.batch) - complete_ns
+        self.ring.begin(Block(record, count, begin_ns, complete_ns, deadline_ns))
 
     def _set_deadline(self, block: Block) -> None:
         block.deadline_ns = NONE

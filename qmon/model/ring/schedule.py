@@ -23,6 +23,7 @@ class Schedule:
         self._fill, self._jitter, self._burst, self._seed = fill, jitter, burst, seed
         self._spacing = _BURST_SPACING if burst > 1 else 1.0
         self._steady = burst == 1 and not jitter
+        self.is_plain = self._steady and fill == 1  # each record is complete just as the next one begins
         # The instrument is at this position, counted in records, at this time.
         self._anchor, self._anchor_ns = 0.0, 0
 
@@ -37,7 +38,10 @@ class Schedule:
         return self._edge_ns(record, 0)
 
     def complete_ns(self, record: int, count: int) -> int:
-        end_ns = self.begin_ns(record + count) if self._steady else self._edge_ns(record + count - 1, 1)
+        if self._steady:
+            end_ns = self._anchor_ns + round((record + count - self._anchor) * self.period_ns)
+        else:
+            end_ns = self._edge_ns(record + count - 1, 1)
         if self._fill == 1:
             return end_ns
         return end_ns - round((1 - self._fill) * (end_ns - self.begin_ns(record)))
@@ -57,10 +61,10 @@ class Schedule:
     def completed_by(self, time_ns: int) -> int:
         if not self.period_ns:
             return NEVER if self._anchor_ns < time_ns else 0
-        if self._steady:  # the usual case is asked about at every turn of the scheduler
-            count = max(0, int(self._position(time_ns) - self._fill) + 1)
-            if self.complete_ns(count - 1, 1) <= time_ns < self.complete_ns(count, 1):
-                return count
+        if self.is_plain:  # asked at every turn of the scheduler. Only rounding can upset the estimate, near an edge.
+            position = self._anchor + (time_ns - self._anchor_ns) / self.period_ns
+            if position > 0 and 2 < position % 1 * self.period_ns < self.period_ns - 2:
+                return int(position)
         near = self._near(time_ns)
         return near.start + bisect_right(near, time_ns, key=lambda record: self.complete_ns(record, 1))
 

@@ -8,7 +8,7 @@ written straight from the array's memory: the engine's process must not hold the
 """
 
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from functools import cache, lru_cache
 from importlib import import_module
@@ -21,9 +21,11 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.histogram import Histogram
+from qmon.model.messages import RunEvent
+from qmon.model.steps import Steps
 
 MAX_MESSAGE_BYTES = 1 << 30
-_INLINE_BYTES = 32 << 10
+_INLINE_BYTES = 256 << 10
 # The only modules whose classes may be named in a message.
 _DATA_MODULES = ("qmon.model.", "qmon.analysis.", "qmon.station.link.protocol")
 _SCALARS = {type(None), bool, int, float, bytes}
@@ -44,6 +46,40 @@ class Frames(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Encoded(RunEvent):
+    """A message that is ready to be written. The other end receives the message itself."""
+
+    frames: tuple[Any, ...]
+
+
+def _encoded(tree: Any, large: list[NDArray[np.uint8]]) -> Encoded:
+    return Encoded((msgspec.msgpack.encode([len(large), tree]), *large))
+
+
+def encode_in_steps(message: object) -> Steps[Encoded]:
+    large: list[NDArray[np.uint8]] = []
+    return _encoded((yield from _flatten_in_steps(message, large)), large)
+
+
+def _flatten_in_steps(value: Any, large: list[NDArray[np.uint8]]) -> Steps[Any]:
+    kind: Any = type(value)
+    if kind is tuple:
+        items = []
+        for one in value:
+            items.append((yield from _flatten_in_steps(one, large)))
+        return ["tuple", *items]
+    if not hasattr(kind, "__dataclass_fields__"):
+        yield
+        return _flatten(value, large)
+    name, names = _layout(kind)
+    values = {field: getattr(value, field) for field in names}
+    for field, one in values.items():
+        if type(one) not in _SCALARS:
+            values[field] = yield from _flatten_in_steps(one, large)
+    return ["object", name, values]
+
+
 class Channel:
     """One thread may send while another receives. Both raise OSError or EOFError once the other end has gone."""
 
@@ -51,11 +87,11 @@ class Channel:
         self.frames, self._max_bytes = frames, max_bytes
 
     def send(self, message: object) -> None:
-        large: list[NDArray[np.uint8]] = []
-        tree = _flatten(message, large)
-        self.frames.send_bytes(msgspec.msgpack.encode([len(large), tree]))
-        for data in large:
-            self.frames.send_bytes(data)
+        if not isinstance(message, Encoded):
+            large: list[NDArray[np.uint8]] = []
+            message = _encoded(_flatten(message, large), large)
+        for frame in message.frames:
+            self.frames.send_bytes(frame)
 
     def receive(self) -> Any:
         head = self.frames.recv_bytes(self._max_bytes)
