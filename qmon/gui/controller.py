@@ -25,6 +25,7 @@ from qmon.model.messages import (
     Started,
     Totals,
 )
+from qmon.model.preview import Viewport
 from qmon.model.settings import LIVE_OPTIONS, Settings
 from qmon.station.link import protocol
 from qmon.station.link.client import Address
@@ -70,6 +71,7 @@ class Controller(QObject):
         self._vetting: Settings | None = None
         self._stops_card = False
         self._unanswered = 0
+        self._viewport = Viewport()
         # As the station stood at the last tick.
         self._state: StationState | None = None
         self._revision, self._stale = 0, ""
@@ -103,7 +105,7 @@ class Controller(QObject):
     def show(self, station: StationView) -> None:
         if station is not self.station:
             self.visits.add(station)
-            station.link.want(wanted="history")
+            station.link.want(wanted="history", viewport=self._viewport)
             self.last_station = station
             self._replace(station, station, None)
 
@@ -340,6 +342,11 @@ class Controller(QObject):
     def send(self, request: RunRequest) -> None:
         if self.session:
             self._command(request)
+
+    def show_previews(self, viewport: Viewport) -> None:
+        self._viewport = viewport
+        if self.station:
+            self.station.link.want(viewport=viewport)
 
     def record(self, path: str | None, replaces: bool = False) -> None:
         """None ends the recording. If no run is going on, one starts."""

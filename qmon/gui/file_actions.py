@@ -17,6 +17,7 @@ from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.dialogs.source import confirm_file
 from qmon.gui.export import Picture, timeline_picture, widget_picture
+from qmon.gui.viewers.export import plot_picture
 from qmon.gui.widgets import ask
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
@@ -25,9 +26,11 @@ from qmon.station.views.static import StaticView
 from qmon.storage.settings_file import load_settings, save_settings
 
 if TYPE_CHECKING:
+    from qmon.gui.viewers.base import Viewer
     from qmon.gui.window import Window
 
 _TRACES = "Recordings and traces (*.qmon *.json *.json.gz);;All files (*)"
+_PICTURES = {"PNG": "png", "SVG": "svg", "PDF": "pdf"}
 
 
 class FileActions(QObject):
@@ -109,7 +112,7 @@ class FileActions(QObject):
     def picture(self, whole_window: bool) -> Picture:
         window, timeline = self._window, self._window.monitor.panel.timeline
         words = caption(self._controller.watched.history, timeline.view.start_ns, timeline.view.end_ns, self.note)
-        if window.stack.currentWidget() is not window.monitor_page:
+        if window.stack.currentWidget() is not window.monitor:
             return widget_picture(
                 window.stack, [f"qmon, {datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}", self.note], window.theme
             )
@@ -124,19 +127,31 @@ class FileActions(QObject):
         window = self._window
         view = window.monitor.panel.view
         followed, view.follows = view.follows, False
-        dialog = ExportDialog(window, self.note, window.stack.currentWidget() is window.monitor_page)
+        dialog = ExportDialog(window, self.note, window.stack.currentWidget() is window.monitor)
         choice, self.note, whole_window = dialog.exec(), dialog.note.text(), dialog.window_.isChecked()
         dialog.deleteLater()
         if choice == COPY:
             self.copy(whole_window)
-        elif choice == SAVE and (
-            path := name_to_save(self._window, "Export a picture", "", {"PNG": "png", "SVG": "svg", "PDF": "pdf"})
-        ):
+        elif choice == SAVE and (path := name_to_save(self._window, "Export a picture", "", _PICTURES)):
             self._guarded(lambda: self.save_picture(path, whole_window))
         view.follows = followed
 
     def save_picture(self, path: Path, whole_window: bool) -> None:
-        picture = self.picture(whole_window)
+        self._write(self.picture(whole_window), path)
+
+    def copy_plot(self, viewer: "Viewer") -> None:
+        QApplication.clipboard().setImage(plot_picture(viewer, self._controller.watched.history, self.note).image())
+        self._controller.noticed.emit("The plot is on the clipboard.")
+
+    def save_plot(self, viewer: "Viewer") -> None:
+        data = self._window.monitor.data
+        with data.held():
+            path = name_to_save(self._window, "Export the plot", "", _PICTURES)
+            if path and viewer in data.viewers:
+                picture = plot_picture(viewer, self._controller.watched.history, self.note)
+                self._guarded(lambda: self._write(picture, path))
+
+    def _write(self, picture: Picture, path: Path) -> None:
         if path.suffix.lower() == ".png" and not self.background.busy:  # compressing it would pause the window
             image = picture.image()
             self.background.start(lambda job: picture.save(path, image) or path)  # type: ignore[func-returns-value]

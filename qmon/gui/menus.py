@@ -80,6 +80,10 @@ def build_menus(window: "Window") -> None:
     _add(menu, "&Cursors", "C", panel.toggle_cursors)
     _add(menu, "&Buffer lanes", "B", panel.toggle_buffers)
     menu.addSeparator()
+    panels = menu.addMenu("&Panels")
+    panels.aboutToShow.connect(lambda: window.monitor.fill_menu(panels))
+    _add(menu, "R&eset the panels", "", window.monitor.reset)
+    menu.addSeparator()
     for at, name in enumerate(PAGES):
         _add(menu, name, f"Ctrl+{at + 1}", lambda at=at: window.toolbar.pages.setCurrentIndex(at))  # type: ignore[misc]
     menu.addSeparator()

@@ -1,59 +1,47 @@
-"""The main page: the timeline, with the data beside it and the trends and the log below."""
+"""The main page: the timeline, the data, the trends and the log, each in a panel that docks."""
 
 import time
 
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+from PySide6.QtCore import QTimer
 
+from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
 from qmon.gui.panels.trends import TrendsPanel
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
-from qmon.gui.viewers.signal import SignalPanel
-from qmon.gui.widgets import column
+from qmon.gui.viewers.panels import DataPanels
 from qmon.model.trace import NONE
 from qmon.station.views.run_view import RunView
 
 _SLOW_TURN_S = 0.12
-_SIGNAL_S = 0.06
 _SETTLE_MS = 80
 
 
-def splitter(orientation: Qt.Orientation, name: str, *parts: tuple[QWidget, int, int]) -> QSplitter:
-    """Each part is a widget, its first size, and its share of any more room."""
-    result = QSplitter(orientation)
-    result.setObjectName(name)
-    for at, (widget, _, stretch) in enumerate(parts):
-        result.addWidget(widget)
-        result.setStretchFactor(at, stretch)
-    result.setSizes([size for _, size, _ in parts])
-    return result
+class Monitor(DockArea):
+    """The window adds its own panels, and then calls `reset`."""
 
-
-class Monitor(QWidget):
     def __init__(self, watched: RunView, theme: Theme) -> None:
         super().__init__()
-        self.panel, self.signal = TimelinePanel(watched, theme), SignalPanel(theme)
+        self.panel = TimelinePanel(watched, theme)
         self.trends, self.events, self.waits = TrendsPanel(), EventsPanel(), WaitsPanel()
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.addTab(self.events, "Events")
-        self.tabs.addTab(self.waits, "Waits")
-        self.tabs.setTabToolTip(0, "Overruns, changes and notes.")
-        self.tabs.setTabToolTip(
-            1, "Where the time in the timeline's range went, and the selected record's critical path."
-        )
-        across = Qt.Orientation.Horizontal
-        top = splitter(across, "top", (self.panel, 840, 4), (self.signal, 260, 1))
-        bottom = splitter(across, "bottom", (self.trends, 700, 2), (self.tabs, 400, 1))
-        self.setLayout(column(splitter(Qt.Orientation.Vertical, "rows", (top, 380, 2), (bottom, 230, 1))))
+        for name, widget in (
+            ("timeline", self.panel),
+            ("trends", self.trends),
+            ("events", self.events),
+            ("waits", self.waits),
+        ):
+            self.add_panel(name, widget)
+        self.data = DataPanels(self, theme)
         # The slow panels take turns, so that no frame pays for all of them.
-        self._slow = (self._refresh_trends, self._refresh_events, self._refresh_waits, self._refresh_tracks)
-        self._turn, self._turn_s, self._signal_s, self._record = 0, 0.0, 0.0, NONE
+        self._slow = (self._advance_trends, self._refresh_events, self._refresh_waits, self._refresh_tracks)
+        self._turn, self._turn_s, self._record = 0, 0.0, NONE
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self._after_move)
         self.panel.timeline.moved.connect(lambda: None if self._settle.isActive() else self._settle.start())
-        self.tabs.currentChanged.connect(self._refresh_waits)
+        self.panel.timeline.moved.connect(self._refresh_data)
+        self.docks["waits"].shown.connect(self._refresh_waits)
+        self.docks["trends"].shown.connect(self._refresh_trends)
         self.trends.range_changed.connect(self._refresh_trends)
         self.trends.picked.connect(self.panel.jump)
         self.events.picked.connect(self.panel.jump)
@@ -65,7 +53,7 @@ class Monitor(QWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = self.panel.timeline.theme = theme
-        self.signal.set_theme(theme)
+        self.data.set_theme(theme)
         self.trends.set_theme(theme)
         self.events.reset()
         self.refresh(everything=True)
@@ -74,6 +62,7 @@ class Monitor(QWidget):
         self.panel.set_watched(watched)
         self.events.reset()
         history = watched.history
+        self.set_available("trends", history.observed is None)  # another program's trace has nothing for it
         if history.finished and history.now_ns:
             self.trends.range.setCurrentText("Whole run")
             if watched.focus_ns:
@@ -83,13 +72,14 @@ class Monitor(QWidget):
         self.refresh(everything=True)
 
     def refresh(self, everything: bool = False) -> None:
+        """Panels that float are kept up while another page is in front."""
+        if not (everything or any(dock.is_on_screen for dock in self.docks.values())):
+            return
         now_s = time.monotonic()
         self.panel.refresh(at_once=everything)
-        if everything or (now_s - self._signal_s > _SIGNAL_S and self.signal.isVisible()):
-            self._signal_s = now_s
-            self.signal.refresh(self.watched.history)
+        self._refresh_data(everything)
         if everything:
-            for refresh in self._slow:
+            for refresh in (self._refresh_trends, *self._slow[1:]):
                 refresh()
         elif now_s - self._turn_s > _SLOW_TURN_S:
             self._turn, self._turn_s = self._turn + 1, now_s
@@ -97,10 +87,17 @@ class Monitor(QWidget):
 
     def _after_move(self) -> None:
         if self.panel.view.record not in (self._record, NONE) and self.panel.timeline.underMouse():
-            self.tabs.setCurrentWidget(self.waits)
+            self.docks["waits"].raise_()
         self._record = self.panel.view.record
         self._refresh_trends()
         self._refresh_waits()
+
+    def _refresh_data(self, at_once: bool = False) -> None:
+        self.data.refresh(self.watched.history, not self.panel.view.follows, at_once)
+
+    def _advance_trends(self) -> None:
+        if self.panel.view.follows and self.docks["trends"].is_on_screen:
+            self._refresh_trends()
 
     def _refresh_trends(self) -> None:
         self.trends.refresh(self.watched.history, self.panel.view)
@@ -109,7 +106,7 @@ class Monitor(QWidget):
         self.events.refresh(self.watched.history, self._theme)
 
     def _refresh_waits(self) -> None:
-        if self.tabs.currentWidget() is self.waits:
+        if self.docks["waits"].is_on_screen:
             self.waits.refresh(self.watched.history, self.panel.view, self._theme)
 
     def _refresh_tracks(self) -> None:

@@ -6,17 +6,18 @@ from contextlib import ExitStack, closing
 from importlib import import_module
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QSettings, Qt, Signal
+from PySide6.QtCore import QByteArray, QSettings, Signal
 from PySide6.QtGui import QAction, QCloseEvent, QIcon
-from PySide6.QtWidgets import QApplication, QMainWindow, QSplitter, QStackedWidget, QTabWidget
+from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.status import losses
 from qmon.gui import widgets
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.options_form import OptionsForm, all_options_dialog, in_group
+from qmon.gui.docks import LAYOUT_VERSION, Scrolling
 from qmon.gui.file_actions import FileActions
 from qmon.gui.menus import build_menus
-from qmon.gui.monitor import Monitor, splitter
+from qmon.gui.monitor import Monitor
 from qmon.gui.notice_bar import NoticeBar
 from qmon.gui.pages.base import ExperimentPage
 from qmon.gui.panels.advice import AdvicePanel
@@ -26,7 +27,7 @@ from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
 from qmon.gui.theme import THEMES, apply_theme, load_theme
 from qmon.gui.toolbar import PAGES, Toolbar
-from qmon.gui.widgets import button, column, holding, label, scrolling, tip, yielding
+from qmon.gui.widgets import button, column, holding, label, tip, yielding
 from qmon.model.files import RESOURCES
 from qmon.model.settings import Settings
 from qmon.station.link.client import Address
@@ -34,7 +35,6 @@ from qmon.station.views.opening import open_trace
 from qmon.storage.presets import Preset
 
 FIRST_SIZE = (1366, 720)
-_LAYOUT_VERSION = 1
 _STATUS_S = 0.2
 _BEEP_S = 5
 
@@ -48,7 +48,7 @@ class Window(QMainWindow):
         """`memory` keeps the layout from one start to the next."""
         super().__init__()
         self.setWindowIcon(QIcon(str(RESOURCES / "qmon.svg")))
-        self._memory = memory if memory is None or int(str(memory.value("version", 1))) <= _LAYOUT_VERSION else None
+        self._memory = memory if memory is None or int(str(memory.value("version", 1))) <= LAYOUT_VERSION else None
         remembered = str(self._memory.value("theme", "")) if self._memory else ""
         self.theme_name = theme or (remembered if remembered in THEMES else THEMES[0])
         self.theme = load_theme(self.theme_name)
@@ -79,16 +79,13 @@ class Window(QMainWindow):
         self.monitor = Monitor(self.controller.watched, self.theme)
         self.tuning, self.advice = TuningPanel(), AdvicePanel()
         self.experiments = OptionsForm(["layout", *in_group("Experiments")])
-        self.controls = QTabWidget(documentMode=True)
-        self.controls.setMinimumWidth(self.fontMetrics().horizontalAdvance("x" * 33))
         more = button("All options…", "Every option of the command line.", self.edit_options)
-        self.controls.addTab(scrolling(self.tuning), "Tuning")
-        self.controls.addTab(scrolling(holding(column(self.experiments, more, None))), "Experiments")
-        self.controls.setTabToolTip(1, "Other ways to feed the device, and an unsteady instrument.")
-        self.sidebar = splitter(Qt.Orientation.Vertical, "sidebar", (self.controls, 400, 0), (self.advice, 190, 1))
-        self.monitor_page = splitter(Qt.Orientation.Horizontal, "page", (self.sidebar, 256, 0), (self.monitor, 1110, 1))
+        self.monitor.add_panel("tuning", Scrolling(self.tuning))
+        self.monitor.add_panel("experiments", Scrolling(holding(column(self.experiments, more, None))))
+        self.monitor.add_panel("advice", self.advice)
+        self.monitor.reset()
         self.stack = QStackedWidget()
-        self.stack.addWidget(self.monitor_page)
+        self.stack.addWidget(self.monitor)
         self.message = yielding(label(faint=True))
         self.message.setIndent(6)
         self.setCentralWidget(
@@ -120,6 +117,12 @@ class Window(QMainWindow):
         self.advice.applied.connect(controller.take_advice)
         self.advice.undone.connect(controller.undo)
         self.monitor.events.noted.connect(self._add_note)
+        data = self.monitor.data
+        data.viewport_changed.connect(controller.show_previews)
+        data.edited.connect(controller.edit)
+        data.refused.connect(controller.failed)
+        data.saved.connect(lambda viewer: self.files.save_plot(viewer))
+        data.copied.connect(lambda viewer: self.files.copy_plot(viewer))
 
     def _show_watched(self) -> None:
         controller = self.controller
@@ -129,17 +132,17 @@ class Window(QMainWindow):
         self.notice.show_text("")
         self._show_message("")
         self.monitor.set_watched(controller.watched)
-        self.controls.setVisible(controller.path is None)
-        self._show_sidebar()
-        for panel in (self.monitor.signal, self.monitor.trends):  # another program's trace has nothing for these
-            panel.setVisible(controller.watched.history.observed is None)
+        for name in ("tuning", "experiments"):
+            self.monitor.set_available(name, controller.path is None)
+        self._show_advice()
         if controller.path:
             self.toolbar.pages.setCurrentIndex(0)
             self._show_page(0)
 
-    def _show_sidebar(self) -> None:
+    def _show_advice(self) -> None:
         """The advice on a file can come after it has opened."""
-        self.sidebar.setVisible(self.controller.path is None or bool(self.controller.watched.assessment.advice))
+        controller = self.controller
+        self.monitor.set_available("advice", controller.path is None or bool(controller.watched.assessment.advice))
 
     def _show_revised(self) -> None:
         self._show_settings()
@@ -158,8 +161,7 @@ class Window(QMainWindow):
 
     def _show_news(self) -> None:
         watched = self.controller.watched
-        if self.stack.currentWidget() is self.monitor_page and not self.isMinimized():
-            self.monitor.refresh(everything=watched.history.finished is not None)
+        self.monitor.refresh(everything=watched.history.finished is not None)
         if time.monotonic() - self._status_s > _STATUS_S or watched.history.finished:
             self._show_status()
         if (state := self.controller.state) and state.triggered_ns != self._triggered_ns:
@@ -175,7 +177,7 @@ class Window(QMainWindow):
         shown_name = name if controller.may_control else f"{name} · view only"
         self.strip.show_status(status, history, self.theme, path, shown_name)
         if path:
-            self._show_sidebar()
+            self._show_advice()
         self.advice.refresh(controller.watched.assessment, path is None, bool(controller.undo_steps))
         self.setWindowTitle(
             " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
@@ -225,7 +227,7 @@ class Window(QMainWindow):
 
     def _show_page(self, index: int) -> None:
         name = list(PAGES)[index]
-        page = self.monitor_page if index <= 0 else self.overview() if name == "Stations" else self.page(name)
+        page = self.monitor if index <= 0 else self.overview() if name == "Stations" else self.page(name)
         self.stack.setCurrentWidget(page)
         self.strip.setVisible(name != "Stations")
         self.monitor.refresh(everything=index == 0)
@@ -268,7 +270,7 @@ class Window(QMainWindow):
         dialog.deleteLater()
 
     def begin_note(self) -> None:
-        self.monitor.tabs.setCurrentWidget(self.monitor.events)
+        self.monitor.docks["events"].bring_forward()
         self.monitor.events.note.setFocus()
 
     def _add_note(self, text: str) -> None:
@@ -292,25 +294,19 @@ class Window(QMainWindow):
 
     def _recall(self) -> None:
         if memory := self._memory:
-            for name, restore in (
-                ("geometry", self.restoreGeometry),
-                *((one.objectName(), one.restoreState) for one in self._splitters()),
-            ):
-                if isinstance(state := memory.value(name), QByteArray):
-                    restore(state)
+            if isinstance(geometry := memory.value("geometry"), QByteArray):
+                self.restoreGeometry(geometry)
+            self.monitor.recall(memory)
             self.beep.setChecked(memory.value("beep") in (True, "true"))
             if memory.value("buffers") in (True, "true"):
                 self.monitor.panel.toggle_buffers()
 
-    def _splitters(self) -> list[QSplitter]:
-        return [self.monitor_page, *self.monitor_page.findChildren(QSplitter)]
-
     def _remember(self) -> None:
         if memory := self._memory:
-            values = {"version": _LAYOUT_VERSION, "theme": self.theme_name, "geometry": self.saveGeometry()}
+            values = {"version": LAYOUT_VERSION, "theme": self.theme_name, "geometry": self.saveGeometry()}
             values |= {"beep": self.beep.isChecked(), "buffers": self.monitor.panel.view.shows_buffers}
             if self.controller.path is None:  # an opened file hides some panels
-                values |= {one.objectName(): one.saveState() for one in self._splitters()}
+                self.monitor.remember(memory)
             for name, value in values.items():
                 memory.setValue(name, value)
 
@@ -325,6 +321,7 @@ class Window(QMainWindow):
             return
         self._remember()
         self.hide()
+        self.monitor.hide_floating()
         for background in (self.files.background, *(page.background for page in self.pages.values())):
             background.close()
         self._close_pair()

@@ -4,47 +4,129 @@ from dataclasses import replace
 
 import numpy as np
 
-from qmon.model.messages import Report, Setup
-from qmon.model.preview import Preview
+from qmon.model.messages import Report, RunEvent, RunRequest, Setup
+from qmon.model.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
+from qmon.model.processing import Listener
+from qmon.model.samples import Bytes
 from qmon.model.sink import ResultBlock, Sink
+from qmon.model.tiles import kind_of
+from qmon.model.viewports import Viewports
+from qmon.results.reducer import Latest, Reducer
 
-_BURST = 256
 _PER_NS = 60e-9
-_FRAMES = 2048
-_CHEAP_BYTES = 1 << 16
+_BURST = 32
+_AT_ONCE = 4
+_WAVEFORM_FRAMES = 2048
+_MOST_INPUT_BYTES = 512 << 10
+_INPUT_BYTES_BESIDE_LARGE = 8 << 10  # since those are copied from every block
 
 
-class PreviewSink(Sink):
-    """Takes as many records as its credit allows, which is a few dozen a second."""
+class PreviewSink(Sink, Listener):
+    """Takes up to 60 records a second, and every record's scalars.
+
+    The scheduling thread only ever copies small arrays. Large results go to a `Reducer`.
+    """
 
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
         self._credit = float(_BURST)
+        self._credited_ns = 0
+        self._ordinal = 0
         self._previews: list[Preview] = []
+        self._reducer = Reducer()
+        self._setup: Setup | None = None
+        self.change(setup)
 
     def change(self, setup: Setup) -> None:
-        self._setup = setup
+        results, frame_bytes = setup.plan.results, setup.source.format.frame_bytes
+        if self._setup is None or self._setup.plan.results != results:
+            scalars = (at for at, info in enumerate(results) if kind_of(info) == "scalars" and not info.is_raw)
+            self._scalars: dict[int, list[Bytes]] = {at: [] for at in scalars}
+            self._summaries: dict[int, Summary] = {}
+            self._skipped: Latest | None = None
+        self._setup, self._results = setup, results
+        self._shapes = tuple(info.shape for info in results)
+        typed_bytes = sum(info.nbytes for info in results if not info.is_raw)
+        self._is_large = typed_bytes > WHOLE_BYTES
+        frames = _WAVEFORM_FRAMES if typed_bytes else max(_WAVEFORM_FRAMES, setup.settings.fft_size)
+        frames = min(frames, (_INPUT_BYTES_BESIDE_LARGE if self._is_large else _MOST_INPUT_BYTES) // frame_bytes)
+        self._input_bytes = 0 if setup.source.peer else min(setup.record_bytes, max(1, frames) * frame_bytes)
+        self._record_bytes, self._has_typed = setup.record_bytes, bool(typed_bytes)
+        self._cost = max(1.0, (self._input_bytes + typed_bytes) / WHOLE_BYTES)
+        self._reducer.latest = None  # or it would keep the old pool's memory
+        if self._is_large:
+            self._reducer.start()
+
+    def hear(self, message: RunRequest | RunEvent) -> None:
+        if isinstance(message, Viewports):
+            crops = dict.fromkeys(crop for viewport in message.all for crop in viewport.crops)
+            self._reducer.crops = tuple(crops)[:MAX_CROPS]
 
     def put(self, result: ResultBlock) -> None:
-        setup, block = self._setup, result.block
-        if self._credit < 1 or (setup.source.peer and not setup.plan.gives_spectra):
+        block = result.block
+        self._ordinal += block.count
+        for at, rows in self._scalars.items():
+            rows.append(result.parts[at].copy())
+        if self._is_large:
+            self._reducer.latest = self._last_of(result, self._input(result, block.count - 1))
             return
-        assert block.data is not None
-        form = setup.source.format
-        nbytes = min(setup.record_bytes, max(_FRAMES, setup.settings.fft_size) * form.frame_bytes)
-        nbytes *= not setup.source.peer
-        spectra = None
-        if setup.plan.gives_spectra:
-            spectra = result.parts[0].view(np.float32).reshape(block.count, form.channels, -1)
-        cost = max(1.0, (nbytes + (0 if spectra is None else spectra[0].nbytes)) / _CHEAP_BYTES)
-        count = max(1, min(block.count, int(self._credit / cost)))
-        for index in range(count):
-            at = index * block.count // count
-            data = block.data[at * setup.record_bytes :][:nbytes].copy()
-            self._previews.append(Preview(block.record + at, data, None if spectra is None else spectra[at].copy()))
-        self._credit -= count * cost
+        credit = min(_BURST, self._credit + (block.complete_ns - self._credited_ns) * _PER_NS)
+        if credit >= 1 and (self._input_bytes or self._has_typed):
+            count = max(1, min(block.count, int(min(credit, _AT_ONCE) / self._cost)))
+            self._previews += (self._copy(result, block.count * (one + 1) // count - 1) for one in range(count))
+            self._credit, self._credited_ns = credit - count * self._cost, block.complete_ns
+            self._skipped = None
+        elif self._has_typed:
+            self._skipped = self._last_of(result, None)
+
+    def _last_of(self, result: ResultBlock, data: Bytes | None) -> Latest:
+        return result, tuple(result.parts), self._results, self._ordinal - 1, data
+
+    def _input(self, result: ResultBlock, at: int) -> Bytes:
+        assert result.block.data is not None
+        return result.block.data[at * self._record_bytes :][: self._input_bytes].copy()
+
+    def _copy(self, result: ResultBlock, at: int) -> Preview:
+        block = result.block
+        whole = tuple(
+            None if info.is_raw else part[at].view(info.dtype).copy()
+            for info, part in zip(self._results, result.parts, strict=True)
+        )
+        return Preview(
+            block.record + at,
+            self._input(result, at),
+            whole,
+            time_ns=block.begin_ns + (block.complete_ns - block.begin_ns) * (at + 1) // block.count,
+            ordinal=self._ordinal - block.count + at,
+            shapes=self._shapes,
+        )
+
+    def _catch_up(self) -> None:
+        """After a burst, the plots must show its last record."""
+        if self._skipped and (preview := self._reducer.reduce(self._skipped)):
+            self._previews.append(preview)
+        self._skipped = None
+
+    def _summarise(self) -> None:
+        for at, rows in self._scalars.items():
+            if rows:
+                values = np.concatenate(rows).view(self._results[at].dtype)
+                values = np.abs(values) if values.dtype.kind == "c" else values
+                with np.errstate(all="ignore"):
+                    summary = Summary(at, len(values), values.mean(0, float), values.min(0), values.max(0))
+                self._summaries[at] = self._summaries[at].joined(summary) if at in self._summaries else summary
+                rows.clear()
 
     def add_to(self, report: Report) -> Report:
-        previews, self._previews = tuple(self._previews), []
-        self._credit = min(_BURST, self._credit + (report.time_ns - report.since_ns) * _PER_NS)
-        return replace(report, previews=previews)
+        if not self._previews and self._skipped and report.since_ns > report.totals.processed_at_ns:
+            self._catch_up()
+        made, self._previews = [*self._reducer.take(), *self._previews], []
+        previews = [one for one in made if not one.is_repeat]
+        self._summarise()
+        if previews and self._summaries:
+            previews[-1] = replace(previews[-1], summaries=tuple(self._summaries.values()))
+            self._summaries = {}
+        return replace(report, previews=(*previews, *(one for one in made if one.is_repeat)))
+
+    def close(self, produced: int) -> None:
+        self._reducer.close()
+        self._catch_up()

@@ -12,7 +12,7 @@ _REPORT_BYTES = 40_000  # its histograms
 def _size(message: Message) -> int:
     if not isinstance(message, Report):
         return 0
-    previews = sum(one.data.nbytes + (0 if one.spectra is None else one.spectra.nbytes) for one in message.previews)
+    previews = sum(one.nbytes for one in message.previews)
     return _REPORT_BYTES + previews + sum(one.nbytes for one in message.tables)
 
 

@@ -15,4 +15,5 @@ def test_its_theme_choices_and_panel_sizes_are_kept(open_window, tmp_path, qapp)
     monitor = window.monitor
     assert window.theme_name == "light" and window.beep.isChecked() and monitor.panel.view.shows_buffers
     assert window.height() == 700
-    assert monitor.panel.height() / (monitor.panel.height() + monitor.trends.height()) == pytest.approx(0.675, abs=0.03)
+    assert monitor.docks["timeline"].height() / monitor.height() == pytest.approx(0.675, abs=0.03)
+    assert monitor.docks["tuning"].width() == pytest.approx(286, abs=4)

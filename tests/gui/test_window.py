@@ -50,7 +50,7 @@ def test_an_operator_sees_an_overrun_cures_it_and_acknowledges_it(open_window, q
     events.itemClicked.emit(events.findItems("OVERRUN", Qt.MatchFlag.MatchContains)[-1])
     view = window.monitor.panel.view
     assert not view.follows and view.start_ns < history(window).episodes.all[0].start_ns < view.end_ns
-    assert window.monitor.signal.image.image.shape[0] > 3
+    assert len(window.monitor.data.viewers[0].snapshot.previews) > 3
 
 
 def test_typed_values_and_refusals(open_window, qtbot, wait):
@@ -239,7 +239,10 @@ def test_reloading_forgets_the_value_of_a_parameter_that_is_gone(open_window, wa
     (tmp_path / "own.toml").write_text(text.replace("level", "threshold_with_a_very_long_name_indeed"))
     window.tuning.reload.click()
     wait(lambda: list(window.tuning.parameters) == ["threshold_with_a_very_long_name_indeed"])
-    assert running(window).param == () and window.tuning.minimumSizeHint().width() <= window.controls.width()
+    assert (
+        running(window).param == ()
+        and window.tuning.minimumSizeHint().width() <= window.monitor.docks["tuning"].width()
+    )
 
 
 def test_a_trigger_with_no_folder_freezes_the_view(open_window, wait):
@@ -253,10 +256,10 @@ def test_the_layout_is_remembered(open_window, tmp_path):
     first = open_window(memory, running=False)
     first.set_theme("light")
     first.beep.setChecked(True)
-    first.sidebar.setSizes([1, 0])
+    first.monitor.docks["advice"].close()
     first.close()
     second = open_window(memory, running=False)
-    assert (second.theme_name, second.beep.isChecked(), second.sidebar.sizes()[1]) == ("light", True, 0)
+    assert (second.theme_name, second.beep.isChecked(), second.advice.isVisible()) == ("light", True, False)
 
 
 def test_it_fits_a_small_screen_and_every_control_explains_itself(open_window):

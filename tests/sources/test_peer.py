@@ -87,7 +87,7 @@ def test_previews_hold_the_devices_spectra_and_no_input(start, until):
     session.add_tap(lambda message: previews.extend(getattr(message, "previews", ())))
     until(session, lambda: previews)
     assert previews[0].data.size == 0
-    assert previews[0].spectra[0].argmax() == round(0.05 * 1024)
+    assert previews[0].whole[0].argmax() == round(0.05 * 1024)
 
 
 @pytest.mark.parametrize(

@@ -1,103 +1,112 @@
-"""The data itself, as the window shows it: the latest waveform, and recent spectra."""
+"""The data itself, as the window shows it: recent previews, and the course of each scalar."""
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.analysis.history.subjects import Subject, subjects_of
 from qmon.model.messages import Setup
-from qmon.model.preview import Preview
+from qmon.model.preview import Preview, Summary, without_images
+from qmon.model.tiles import Crop
 
-WATERFALL_ROWS = 200
-_WATERFALL_BINS = 1024
+KEPT_PREVIEWS = 600
 _KEPT_BYTES = 32 << 20
-_WAVEFORM_FRAMES = 2048
-_RANGE_DB = 200
+_KEPT_REPEATS = 4
+_TREND_POINTS = 4096
 
 Values = NDArray[np.float64]
+Point = tuple[int, Summary]  # with its time
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The data as it stood at one moment, which a frozen plot keeps."""
+
+    subjects: tuple[Subject, ...] = ()
+    previews: tuple[Preview, ...] = ()  # the newest last
+    trends: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # by result
+    repeats: tuple[Preview, ...] = ()
+
+    @property
+    def latest(self) -> Preview:
+        """With the details that have come for it since."""
+        preview = self.previews[-1]
+        later = (tile for one in reversed(self.repeats) if one.record == preview.record for tile in one.details)
+        return replace(preview, details=(*later, *preview.details))
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    record: int
+    """One channel of the latest record."""
+
     waveform: NDArray[Any]  # complex for I/Q
     frequencies: Values  # in Hz, or in cycles a sample where the sample rate is unknown
     spectrum_db: Values
-    waterfall_db: Values  # a row for each record, the newest last
     from_device: bool  # or computed here from the start of the record
 
 
 class Signal:
     def __init__(self) -> None:
         self.version = 0
-        self._previews: deque[Preview] = deque()
         self._setup: Setup | None = None
-        self._rows: dict[tuple[int, int], Values] = {}
+        self._subjects: tuple[Subject, ...] = ()
+        self._previews: deque[Preview] = deque()
+        self._repeats: deque[Preview] = deque(maxlen=_KEPT_REPEATS)
+        self._trends: dict[int, list[Point]] = {}
 
     def add(self, previews: Iterable[Preview], setup: Setup) -> None:
-        for preview in previews:
-            old = self._setup
-            if old and (old.settings.fft_size, old.plan.gives_spectra) != (
-                setup.settings.fft_size,
-                setup.plan.gives_spectra,
-            ):
+        if setup is not self._setup:
+            self._setup, self.version = setup, self.version + 1
+            if (subjects := subjects_of(setup)) != self._subjects:
+                self._subjects, self._trends = subjects, {}
                 self._previews.clear()
-            # A report can straddle a change, and then holds previews of the old shape.
-            if _fits(preview, setup):
-                self._previews.append(preview)
-                self._setup, self.version = setup, self.version + 1
-            nbytes = preview.data.nbytes + (0 if preview.spectra is None else preview.spectra.nbytes)
-            while len(self._previews) > max(1, min(WATERFALL_ROWS, _KEPT_BYTES // nbytes)):
-                self._previews.popleft()
+        for preview in previews:
+            if all(subject.fits(preview) for subject in self._subjects):
+                self._add(preview, setup)
+                self.version += 1
+
+    def _add(self, preview: Preview, setup: Setup) -> None:
+        if preview.is_repeat:
+            self._repeats.append(preview)
+        for summary in preview.summaries:
+            self._add_point(preview.time_ns or 0, summary)
+        if self._previews and preview.record <= self._previews[-1].record:
+            return
+        if preview.time_ns is None:  # in a recording of format 1
+            time_ns = round(preview.record / setup.batch * setup.period_ns)
+            preview = replace(preview, time_ns=time_ns, ordinal=preview.record)
+        if self._previews and preview.overviews:  # only the latest image is ever drawn
+            self._previews[-1] = without_images(self._previews[-1])
+        most = min(KEPT_PREVIEWS, _KEPT_BYTES // max(1, self._previews[-1].nbytes)) if self._previews else 1
+        self._previews.append(preview)
+        while len(self._previews) > max(1, most):
+            self._previews.popleft()
+
+    def _add_point(self, time_ns: int, summary: Summary) -> None:
+        points = self._trends.setdefault(summary.result, [])
+        points.append((time_ns, summary))
+        if len(points) >= _TREND_POINTS:  # the older half gives up half of its points
+            half = _TREND_POINTS // 2
+            pairs = zip(points[:half:2], points[1:half:2], strict=True)
+            points[:half] = [(end_ns, earlier.joined(later)) for (_, earlier), (end_ns, later) in pairs]
+
+    def snapshot(self) -> Snapshot:
+        trends = {result: tuple(points) for result, points in self._trends.items()}
+        return Snapshot(self._subjects, tuple(self._previews), trends, tuple(self._repeats))
 
     def picture(self, channel: int) -> Picture | None:
-        if (setup := self._setup) is None or not self._previews:
+        spectrum = next((one for one in self._subjects if one.is_spectrum), None)
+        if spectrum is None or not self._previews:
             return None
-        source, last = setup.source, self._previews[-1]
-        channel, iq = min(channel, source.format.channels - 1), source.format.components == 2
-        keys = [(preview.record, channel) for preview in self._previews]
-        self._rows = {
-            key: self._rows[key] if key in self._rows else _narrowed(_spectrum_db(preview, setup, channel))
-            for key, preview in zip(keys, self._previews, strict=True)
-        }
-        spectrum_db = _spectrum_db(last, setup, channel)
-        points = len(spectrum_db) if iq else max(1, 2 * (len(spectrum_db) - 1))
-        frequencies = (np.arange(len(spectrum_db)) - iq * (points // 2)) / points * (source.sample_rate or 1)
-        if source.sample_rate and iq:
-            frequencies += source.centre_frequency or 0
-        waveform = source.format.decode(last.data[: _WAVEFORM_FRAMES * source.format.frame_bytes])[:, channel]
-        waterfall_db = np.array(list(self._rows.values()))
-        return Picture(last.record, waveform, frequencies, spectrum_db, waterfall_db, last.spectra is not None)
-
-
-def _fits(preview: Preview, setup: Setup) -> bool:
-    size, form = setup.settings.fft_size, setup.source.format
-    if preview.spectra is None:
-        return not setup.plan.gives_spectra and len(preview.data) >= min(setup.record_bytes, size * form.frame_bytes)
-    return setup.plan.gives_spectra and preview.spectra.shape[1] == (size if form.components == 2 else size // 2 + 1)
-
-
-def _spectrum_db(preview: Preview, setup: Setup, channel: int) -> Values:
-    form, iq = setup.source.format, setup.source.format.components == 2
-    power = None if preview.spectra is None else preview.spectra[channel].astype(np.float64)
-    # The power of very small or large floating-point samples does not fit into the device's float32.
-    if power is None or (len(preview.data) and not 1e-30 < power.max() < np.inf):
-        samples = np.nan_to_num(form.decode(preview.data[: setup.settings.fft_size * form.frame_bytes])[:, channel])
-        window = np.hanning(len(samples) + 1)[:-1] if len(samples) > 2 else np.ones(len(samples))
-        scale = max(float(np.abs(samples).max()), 1e-300)
-        power = np.abs((np.fft.fft if iq else np.fft.rfft)(samples / scale * window / window.sum())) ** 2
-        power[1:-1] *= 1 if iq else 2
-        offset_db = 20 * np.log10(scale) if power.any() else 0
-    else:
-        offset_db = 0
-    floor = (power.max() or 1) * 10 ** (-_RANGE_DB / 10)
-    decibels: Values = 10 * np.log10(np.maximum(np.fft.fftshift(power) if iq else power, floor)) + offset_db
-    return decibels
-
-
-def _narrowed(spectrum_db: Values) -> Values:
-    """Keeps the peaks, so that no narrow line drops out of the waterfall."""
-    return np.maximum.reduceat(spectrum_db, np.arange(0, len(spectrum_db), max(1, len(spectrum_db) // _WATERFALL_BINS)))
+        tile = spectrum.line(self._previews[-1], Crop(spectrum.result, channel))
+        waveform = next((one for one in self._subjects if one.origin == "input"), None)
+        inputs = (waveform.line(one, Crop(0, channel)) for one in reversed(self._previews) if waveform)
+        samples = next((one.values[0] for one in inputs if one), np.empty(0))
+        if tile is None:
+            return None
+        frequencies = spectrum.scales[-1].value(np.arange(tile.values.shape[1]) * tile.step[1])
+        return Picture(samples, frequencies, spectrum.displayed(tile.values[0]), spectrum.origin == "device")

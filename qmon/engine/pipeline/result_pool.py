@@ -41,6 +41,7 @@ class ResultPool:
         self._lent: deque[ResultBlock] = deque()
         self._most_lent = setup.workspaces + _OUTPUT_BLOCKS
         self._position = 0
+        self._reused_below = [0]  # shared with the blocks
         self._pieces: list[list[Bytes]] = []  # each with the rows of each download
         records = pool_blocks(setup) * setup.block_records
         self._capacity = self._piece_records = records
@@ -68,8 +69,9 @@ class ResultPool:
         parts = (
             [rows[first : first + records] for rows in self._pieces[piece]] if self._pieces else self.scratch(records)
         )
-        self._lent.append(result := ResultBlock(block, parts, self._position))
+        self._lent.append(result := ResultBlock(block, parts, self._position, reused_below=self._reused_below))
         self._position += records if self._varies else self._block_records
+        self._reused_below[0] = self._position - self._capacity
         return result
 
     def scratch(self, records: int) -> list[Bytes]:

@@ -15,6 +15,7 @@ from qmon.analysis.status import Status
 from qmon.analysis.summary import Summary
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import DeviceInfo, Finished, Message, Report, RunEvent, RunRequest, Setup, Totals
+from qmon.model.preview import Viewport
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows, Times
 
@@ -112,7 +113,7 @@ class Poll:
     is_window: bool = False
     is_remote: bool = False  # then it gets less detail at a time
     detail_ns: tuple[int, int] | None = None  # a stretch whose rows it lacks
-    viewport: Any = None  # what it can show of the previews
+    viewport: Viewport = field(default_factory=Viewport)  # what its plots show
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,11 @@ from typing import Any
 
 from qmon.model.errors import QmonError
 from qmon.model.messages import Message, Report
+from qmon.model.viewports import Viewports
 from qmon.station.link.backlog import take_backlog, take_excerpt, take_latest
 from qmon.station.link.channel import Channel
 from qmon.station.link.local import Listener, LocalFrames
+from qmon.station.link.previews import for_window, is_viewport
 from qmon.station.link.protocol import (
     GREETING,
     MAX_COMMANDS,
@@ -41,16 +43,8 @@ def _is_poll(poll: Any) -> bool:
     match poll:
         case Poll(commands=tuple(commands), detail_ns=None | (int(), int())):
             pairs = (isinstance(one, tuple) and len(one) == 2 for one in commands)
-            return len(commands) <= MAX_COMMANDS and all(pairs)
+            return len(commands) <= MAX_COMMANDS and all(pairs) and is_viewport(poll.viewport)
     return False
-
-
-def _with_latest_previews(messages: list[Message]) -> tuple[Message, ...]:
-    shown = [one for one in messages if isinstance(one, Report) and one.previews][-1:]
-    return tuple(
-        replace(one, previews=()) if isinstance(one, Report) and shown and one is not shown[0] else one
-        for one in messages
-    )
 
 
 class Client:
@@ -95,6 +89,7 @@ class Server:
         self._clients: list[Client] = []
         self._run, self._with_previews = station.run, Report()
         self._had_window = False
+        self._viewports = Viewports(())  # as the engine knows them
         self._refreshed_s = time.monotonic()
         self._launcher = self._admit(launcher) if launcher else None
         self._acceptor = Thread(target=self._accept, name="qmon listener", daemon=True)
@@ -126,8 +121,10 @@ class Server:
         polled = self._obey()
         if self._run != station.run:
             self._run, self._with_previews = station.run, Report()
+            self._viewports = Viewports(())
             for client in self._clients:
                 client.mailbox = None
+        self._tell_viewports()
         if not (station.single_run or self._windows() or (self._had_window and station.outlives_windows)):
             station.end()
         if self._listener and station.ended:
@@ -138,6 +135,15 @@ class Server:
         for client in polled:
             client.updates.put(self._update(client))
         return messages
+
+    def _tell_viewports(self) -> None:
+        session, polls = self._station.session, (client.poll for client in self._clients)
+        viewports = Viewports(
+            tuple(poll.viewport for poll in polls if poll.wanted == "history" and poll.viewport.crops)
+        )
+        if viewports != self._viewports and session.running and session.history.setup:
+            self._viewports = viewports
+            session.send(viewports)
 
     def _post(self, messages: list[Message]) -> None:
         for message in messages:
@@ -189,7 +195,7 @@ class Server:
             update = replace(update, backlog=backlog, excerpt=take_latest(history, _FIRST_ROWS[far]))
         else:
             excerpt = take_excerpt(history, *poll.detail_ns, _EXCERPT_ROWS[far]) if poll.detail_ns else None
-            messages = _with_latest_previews(list(iter(client.mailbox.get, None)))
+            messages = for_window(list(iter(client.mailbox.get, None)), poll.viewport)
             update = replace(update, messages=messages, excerpt=excerpt)
         if (findings := self._station.findings()) != client.findings:
             update, client.findings = replace(update, findings=findings), findings

@@ -65,7 +65,9 @@ FIELDS = {
     "Ledger": "produced processed dropped overwritten aborted in_flight",
     "PacketCounts": "received discarded socket_dropped unplaced",
     # The signal
-    "Preview": "record data spectra",
+    "Preview": "record data whole overviews summaries time_ns ordinal shapes",
+    "Tile": "result values plane first step lows is_sampled",
+    "Summary": "result records means lows highs",
     # The analysis
     "Findings": "time_ns current overall episodes upstream busy_ns overlapped_ns",
     "Assessment": "bottleneck advice sustained outlook",
@@ -78,6 +80,8 @@ FIELDS = {
 NOT_STORED = {
     "Plan": "ready_code constants notices files",
     "Report": "since_ns oldest_used commands fills spans losses previews detailed",  # the rows have tables of their own
+    "Preview": "details is_repeat",  # these and a tile's were made for one window
+    "Tile": "saturated saturated_count crop",
 }
 
 # Any integer type will do for a column. Write one that older recordings lack as `name=value`, with its value there.
@@ -112,7 +116,7 @@ def _preview(stored: Any) -> Any:
     return {
         "record": record,
         "data": ["|u1", [-1], data],
-        "spectra": ["<f4", [channels, -1], spectra] if channels else None,
+        "whole": [["<f4", [-1], spectra]] if channels else [],
     }
 
 

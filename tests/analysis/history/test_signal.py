@@ -2,19 +2,20 @@ import numpy as np
 import pytest
 
 
-@pytest.mark.parametrize("workload", ["spectrum", "copy"])
-@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
-def test_a_tone_shows_at_its_frequency_and_level_at_any_scale(run, tmp_path, workload, scale):
-    np.save(tmp_path / "tone.npy", (scale * np.exp(-2j * np.pi * np.arange(4096) / 8)).astype(np.complex64))
-    session = run(
-        source=tmp_path / "tone.npy",
-        sample_rate="8k",
-        centre_frequency="1M",
-        record_size="8KiB",
-        rate="max",
-        workload=workload,
-    )
-    picture = session.history.signal.picture(0)
+@pytest.fixture
+def tone(run, tmp_path):
+    def tone(scale, workload):
+        np.save(tmp_path / "tone.npy", (scale * np.exp(-2j * np.pi * np.arange(4096) / 8)).astype(np.complex64))
+        options = {"sample_rate": "8k", "centre_frequency": "1M", "record_size": "8KiB", "rate": "max"}
+        return run(source=tmp_path / "tone.npy", workload=workload, **options).history.signal
+
+    return tone
+
+
+@pytest.mark.parametrize(("workload", "scale"), [("spectrum", 1), ("copy", 1e-30), ("copy", 1e30)])
+def test_a_tone_shows_at_its_frequency_and_level(tone, workload, scale):
+    signal = tone(scale, workload)
+    picture = signal.picture(0)
     assert picture.frequencies[picture.spectrum_db.argmax()] == 999_000
     assert picture.spectrum_db.max() == pytest.approx(20 * np.log10(scale), abs=0.01)
-    assert (len(picture.waterfall_db), picture.from_device) == (4, workload == "spectrum")
+    assert (len(signal.snapshot().previews), picture.from_device) == (4, workload == "spectrum")

@@ -139,7 +139,7 @@ def test_a_damaged_file_is_played_or_refused(played, tmp_path, name, data):
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_very_small_and_large_values_give_the_right_picture(run, peak_hz, tmp_path, scale):
     path = save(tmp_path / "a.npy", scale * np.sin(2 * np.pi / 8 * np.arange(8192)))
-    session = run(source=path, sample_rate=8000, rate="max")
+    session = run(source=path, sample_rate=8000, rate="max", workload="copy")  # the host FFT has doubles
     assert peak_hz(session) == 1000
     assert session.history.signal.picture(0).spectrum_db.max() == pytest.approx(20 * np.log10(scale) - 3.01, abs=0.01)
 

@@ -1,0 +1,129 @@
+"""What is worked out from successive lines: their average, their maximum, their peaks and a waterfall."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qmon.analysis.history.subjects import Subject
+from qmon.model.preview import Preview
+from qmon.model.tiles import Array, Crop, Tile
+
+_COVERED_PREVIEWS = 40
+_GAP_FACTOR = 4  # of the usual time between previews
+_SPANS_S = [step * 10**power for power in range(6) for step in (1, 2, 5)]
+
+
+class Coverage:
+    """Which share of the good records a plot has shown of late."""
+
+    def __init__(self) -> None:
+        self._ordinals = deque([-1], maxlen=_COVERED_PREVIEWS)
+
+    def add(self, preview: Preview) -> None:
+        if (ordinal := preview.ordinal or 0) > self._ordinals[-1]:
+            self._ordinals.append(ordinal)
+
+    def __str__(self) -> str:
+        return coverage(self._ordinals[-1] - self._ordinals[0], len(self._ordinals) - 1)
+
+
+def coverage(records: int, shown: int) -> str:
+    if records <= shown:
+        return "every record"
+    if records < 2 * shown:
+        return f"a sample, {100 * shown // records}% of records"
+    return f"a sample, 1 record in {float(f'{records / shown:.2g}'):,.0f}"
+
+
+def same_points(one: Tile, other: Tile) -> bool:
+    return (one.plane, one.first, one.step, one.values.shape) == (
+        other.plane,
+        other.first,
+        other.step,
+        other.values.shape,
+    )
+
+
+class Accumulator:
+    """A running average and a maximum. Both begin again when the line is made of other points."""
+
+    def __init__(self, length: int = 1) -> None:
+        self.length = length
+        self.count = 0
+        self.average: Tile | None = None
+        self.maximum: Tile | None = None
+
+    def add(self, line: Tile) -> None:
+        kind = np.result_type(line.values, np.float64)
+        line = replace(
+            line, values=line.values.astype(kind), lows=None if line.lows is None else line.lows.astype(kind)
+        )
+        if self.average is None or self.maximum is None or not same_points(self.average, line):
+            self.average, self.maximum, self.count = line, replace(line, lows=None), 1
+            return
+        self.count += 1
+        before = self.average
+        lows = None if line.lows is None or before.lows is None else self._blend(before.lows, line.lows)
+        self.average = replace(line, values=self._blend(before.values, line.values), lows=lows)
+        self.maximum = replace(self.maximum, values=np.fmax(self.maximum.values, line.values))
+
+    def _blend(self, old: Array, new: Array) -> Array:
+        if self.length == 1:
+            return new
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(old), old + (new - old) / min(self.count, self.length), new)
+
+
+def peaks(values: Array, most: int, apart: int) -> list[int]:
+    """The highest local maxima, none within `apart` points of a higher one."""
+    padded = np.concatenate([[-np.inf], np.where(np.isfinite(values), values, -np.inf), [-np.inf]])
+    tops = np.flatnonzero((padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:]))
+    found: list[int] = []
+    while len(tops) and len(found) < most:
+        found.append(int(tops[values[tops].argmax()]))
+        tops = tops[np.abs(tops - found[-1]) > apart]
+    return found
+
+
+class Waterfall:
+    """Lines against time. Where several values share a pixel it shows the highest, so that no burst drops out."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._crop: Crop | None = None
+        self._rows: dict[int, Array] = {}  # by record
+
+    def columns(self, crop: Crop) -> Array:
+        """The index at which each column begins, and the end."""
+        step = max(1, -(-(crop.end[1] - crop.first[1]) // crop.pixels[1]))
+        return np.arange(crop.first[1] - crop.first[1] % step, crop.end[1] + step, step)
+
+    def _row(self, preview: Preview, crop: Crop, edges: Array) -> Array:
+        details = tuple(one for one in preview.details if one.crop and replace(one.crop, record=None) == crop)
+        row = np.full(len(edges) - 1, np.nan, np.float32)
+        if line := self._subject.line(replace(preview, details=details), crop):
+            at = (edges - line.first[1]) // line.step[1]
+            inside = (at[:-1] >= 0) & (at[:-1] < line.values.shape[1])
+            values = line.values[0, : max(at[-1], at[-2] + 1)]
+            row[inside] = self._subject.displayed(np.maximum.reduceat(values, at[:-1][inside]))
+        return row
+
+    def image(self, previews: Sequence[Preview], crop: Crop, height: int) -> tuple[Array, float]:
+        """Rows from the oldest to the newest, NaN where nothing was seen, and the seconds that they span."""
+        if (crop := replace(crop, record=None)) != self._crop:
+            self._crop, self._rows = crop, {}
+        edges, known = self.columns(crop), self._rows
+        self._rows = {
+            one.record: known[one.record] if one.record in known else self._row(one, crop, edges) for one in previews
+        }
+        times_s = np.array([one.time_ns or 0 for one in previews]) / 1e9
+        span_s = next((one for one in _SPANS_S if one >= 0.8 * (times_s[-1] - times_s[0])), _SPANS_S[-1])
+        row_s = span_s / height
+        starts_s = (times_s[-1] // row_s - np.arange(height)[::-1]) * row_s
+        firsts = np.minimum(np.searchsorted(times_s, starts_s), len(times_s) - 1)
+        image = np.fmax.reduceat(np.array(list(self._rows.values())), firsts, axis=0)
+        usual_s = float(np.median(np.diff(times_s))) if len(times_s) > 1 else 0.0
+        image[times_s[firsts] - starts_s > row_s + usual_s * np.where(firsts, _GAP_FACTOR, 1)] = np.nan
+        return image, span_s

@@ -1,0 +1,170 @@
+"""What there is to plot in a run: its typed results, its input, and a spectrum of that where it has no result."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from qmon.model import tiles
+from qmon.model.arrays import ArrayInfo, Axis, power_spectra
+from qmon.model.messages import Setup
+from qmon.model.preview import WHOLE_BYTES, Preview
+from qmon.model.samples import SampleFormat
+from qmon.model.tiles import Array, Crop, Kind, Tile
+
+_SATURATED_SHARE = 0.95  # a dark frame has been taken off a corrected pixel
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """From an index along a drawn axis to real units."""
+
+    name: str = ""
+    unit: str = ""
+    start: float = 0.0
+    step: float = 1.0
+    size: int = 1
+
+    @classmethod
+    def of(cls, axis: Axis) -> "Scale":
+        start = axis.start - axis.step * (axis.size // 2) * axis.wraps
+        return cls(axis.name, axis.unit, start, axis.step or 1.0, axis.size)
+
+    def value(self, index: Any) -> Any:
+        return self.start + self.step * index
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """What one panel draws."""
+
+    info: ArrayInfo
+    origin: Literal["device", "input", "host FFT"]
+    format: SampleFormat  # of the input
+    result: int = -1  # among the plan's, if it is the device's
+    fft_size: int = 0  # where that setting shapes it
+
+    @property
+    def kind(self) -> Kind:
+        return tiles.kind_of(self.info)
+
+    @property
+    def is_spectrum(self) -> bool:
+        return tiles.is_spectrum(self.info)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the engine must cut it down."""
+        return self.origin == "device" and self.kind != "scalars" and self.info.nbytes > WHOLE_BYTES
+
+    @property
+    def planes(self) -> int:
+        return tiles.plane_count(self.info)
+
+    @property
+    def plane_name(self) -> str:
+        drawn = tiles.drawn_axes(self.info)
+        names = [axis.name for at, axis in enumerate(self.info.axes) if at not in drawn and axis.size > 1]
+        return names[0] if len(names) == 1 else "plane"
+
+    @property
+    def scales(self) -> list[Scale]:
+        return [Scale.of(self.info.axes[at]) for at in tiles.drawn_axes(self.info)]
+
+    @property
+    def db_per_decade(self) -> int:
+        """0 where the values are shown as they are."""
+        return 10 if self.info.is_power else 20 if self.is_spectrum and self.info.dtype.startswith("complex") else 0
+
+    @property
+    def unit(self) -> str:
+        return ("dBFS" if self.info.unit == "FS²" else "dB") if self.db_per_decade else self.info.unit
+
+    @property
+    def saturation(self) -> float | None:
+        """Nearly the most that the input can hold, for a result in its counts."""
+        component = self.format.component
+        if self.info.unit != "counts" or component.kind == "f":
+            return None
+        return float(round(_SATURATED_SHARE * np.iinfo(component).max))
+
+    def displayed(self, values: Array) -> Array:
+        """In `unit`."""
+        with np.errstate(all="ignore"):
+            return self.db_per_decade * np.log10(values, dtype=float) if self.db_per_decade else values
+
+    def fits(self, preview: Preview) -> bool:
+        if self.origin != "device":
+            return len(preview.data) % self.format.frame_bytes == 0
+        if preview.shapes is not None:
+            return preview.shapes[self.result : self.result + 1] == (self.info.shape,)
+        return any(one is not None and one.size == self.info.size for one in preview.whole)
+
+    def whole(self, preview: Preview, plane: int) -> Tile | None:
+        """At full resolution, if the preview has that."""
+        if self.origin == "device":
+            if (array := preview.whole[self.result]) is not None:
+                return tiles.whole_tile(self.result, self.info, array, plane)
+            uncut = (one for one in preview.details if one.crop is None and one.result == self.result)
+            return next((one for one in uncut if self.kind != "image" or one.plane == plane), None)
+        form, frames = self.format, self.fft_size or self.info.shape[-1]
+        data = preview.data.reshape(-1, form.channels, form.frame_bytes // form.channels)[:frames, plane]
+        if not len(data):
+            return None
+        samples = SampleFormat(form.dtype).decode(data.flatten())[:, 0]
+        return Tile(self.result, (_power(samples, frames) if self.fft_size else samples)[None], plane)
+
+    def line(self, preview: Preview, crop: Crop) -> Tile | None:
+        """The finest that the preview has of the crop's line."""
+        tile = self.whole(preview, crop.plane) or self.detail(preview, crop) or self.overview(preview, 0)
+        if tile is None:
+            return None
+        row = slice(crop.plane - tile.plane, crop.plane - tile.plane + 1)
+        lows = None if tile.lows is None else tile.lows[row]
+        return Tile(self.result, tile.values[row], crop.plane, tile.first, tile.step, lows, crop=tile.crop)
+
+    def detail(self, preview: Preview, crop: Crop) -> Tile | None:
+        """The one for that crop, or else the one from before the plot was zoomed or frozen."""
+        tiles = [one for one in preview.details if (one.result, one.plane) == (self.result, crop.plane)]
+        return next((one for one in tiles if one.crop == crop), tiles[0] if tiles else None)
+
+    def overview(self, preview: Preview, plane: int) -> Tile | None:
+        return next((one for one in preview.overviews if (one.result, one.plane) == (self.result, plane)), None)
+
+
+def _power(samples: Array, points: int) -> Array:
+    """As the workload `spectrum` defines it, in double precision. Too few samples are padded with zeros."""
+    window = np.hanning(len(samples) + 1)[:-1] if len(samples) > 2 else np.ones(len(samples))
+    with np.errstate(all="ignore"):
+        weighted = samples * (window / window.sum())
+        if np.iscomplexobj(samples):
+            return np.fft.fftshift(np.abs(np.fft.fft(weighted, points)) ** 2)
+        power: Array = np.abs(np.fft.rfft(weighted, points)) ** 2
+        power[1 : (points + 1) // 2] *= 2
+    return power
+
+
+def subjects_of(setup: Setup) -> tuple[Subject, ...]:
+    """Images and spectra come first."""
+    source, plan, fft_size = setup.source, setup.plan, setup.settings.fft_size
+    form, results = source.format, plan.results
+    if plan.gives_spectra and not results:  # in a recording of format 1
+        results = (power_spectra("spectrum", source, fft_size),)
+    typed = [
+        Subject(info, "device", form, at, fft_size * ("fft_size" in plan.uses and tiles.is_spectrum(info)))
+        for at, info in enumerate(results)
+        if not info.is_raw
+    ]
+    subjects = sorted(typed, key=lambda one: not (one.kind == "image" or one.is_spectrum))
+    frames = setup.record_bytes // form.frame_bytes
+    if source.peer or frames < 2:
+        return tuple(subjects)
+    if not typed:
+        points = min(frames, fft_size)
+        subjects.append(Subject(power_spectra("Host FFT", source, points), "host FFT", form, fft_size=points))
+    samples = min(frames, source.shape[-1] if source.shape and source.shape[-1] > 1 else 2048)
+    rate = source.sample_rate
+    time = Axis("time", samples, "s", step=1 / rate) if rate and not source.shape else Axis("sample", samples)
+    dtype, unit = "complex128" if form.components == 2 else "float64", "" if form.component.kind == "f" else "FS"
+    waveform = ArrayInfo("Input", dtype, (Axis("channel", form.channels), time), unit)
+    return (*subjects, Subject(waveform, "input", form))

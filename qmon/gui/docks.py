@@ -1,0 +1,216 @@
+"""Panels that dock, float and close, and the layout that is remembered."""
+
+from PySide6.QtCore import QByteArray, QDataStream, QSettings, QSize, Qt, Signal
+from PySide6.QtGui import QCloseEvent, QShowEvent
+from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QMenu, QScrollArea, QTabWidget, QWidget
+
+LAYOUT_VERSION = 2
+DATA = "data"
+# The first layout, as columns of groups of tabs.
+_SETTINGS, _ADVICE = ("tuning", "experiments", "tables"), ("advice",)
+_TIMELINE, _COURSE = ("timeline",), ("trends", "events", "waits")
+_SIDEBAR_CHARACTERS = 37
+_DATA_SHARE = 0.47  # of the width beside the sidebar
+_TOP_SHARES = (0.7, 0.62)  # of the height, in the sidebar and in the middle
+
+_ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
+
+
+class Scrolling(QScrollArea):
+    """It scrolls only up and down, and is never so narrow that its bar would cover anything."""
+
+    def __init__(self, content: QWidget) -> None:
+        super().__init__(widgetResizable=True)
+        self._content = content
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setWidget(content)
+
+    def minimumSizeHint(self) -> QSize:
+        width = self._content.minimumSizeHint().width() + self.verticalScrollBar().sizeHint().width()
+        return QSize(width, super().minimumSizeHint().height())
+
+
+class Dock(QDockWidget):
+    shown = Signal()  # it has come on screen, or left it
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name.capitalize())
+        self.setObjectName(name)
+        self.is_wanted = True  # the operator has not closed it
+        self.is_available = True  # what is being watched has something for it
+        self._is_in_front = True
+        self.visibilityChanged.connect(self._note_visibility)
+
+    @property
+    def is_on_screen(self) -> bool:
+        """Qt counts a tab that lies behind another as visible."""
+        return self._is_in_front and self.isVisible() and not self.window().isMinimized()
+
+    def _note_visibility(self, visible: bool) -> None:
+        self._is_in_front = visible
+        self.shown.emit()
+
+    def set_wanted(self, wanted: bool) -> None:
+        self.is_wanted = wanted
+        self.setVisible(wanted and self.is_available)
+
+    def bring_forward(self) -> None:
+        self.set_wanted(True)
+        self.raise_()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.is_wanted = False
+        super().closeEvent(event)
+
+
+class DockArea(QMainWindow):
+    """It has no central widget, so every panel can move."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setWindowFlags(Qt.WindowType.Widget)
+        self.setDockOptions(self.DockOption.AllowNestedDocks | self.DockOption.AllowTabbedDocks)
+        self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.South)
+        self.setDocumentMode(True)
+        self.docks: dict[str, Dock] = {}
+        self._closed: set[str] = set()  # as remembered, also of panels that this run has not needed
+        self._old_sizes: dict[str, list[int]] = {}
+        self._is_arranged = self._needs_sizes = False
+
+    def add_panel(self, name: str, widget: QWidget | None = None) -> Dock:
+        """One that comes after `reset` is a further tab of data, unless its place is remembered."""
+        dock = self.docks[name] = Dock(name)
+        if widget is not None:
+            dock.setWidget(widget)
+        dock.setParent(self)
+        if self._is_arranged:
+            if not self.restoreDockWidget(dock):
+                self._add_tab(dock)
+            dock.set_wanted(name not in self._closed)
+        return dock
+
+    def _add_tab(self, dock: Dock) -> None:
+        data = [one for name, one in self.docks.items() if name.startswith(DATA) and one is not dock]
+        docked = [one for one in data if not one.isFloating()]
+        front = next((one for one in docked if one.is_on_screen), docked[0] if docked else None)
+        self.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, dock)
+        if front:
+            self.tabifyDockWidget(front, dock)
+            dock.show()
+            front.raise_()
+
+    def set_available(self, name: str, available: bool) -> None:
+        if (dock := self.docks[name]).is_available != available:
+            dock.is_available = available
+            front = [one for one in self.docks.values() if one.is_on_screen and one is not dock]
+            dock.set_wanted(dock.is_wanted)
+            for one in front:
+                one.raise_()
+
+    def _groups(self) -> list[list[Dock]]:
+        data = tuple(name for name in self.docks if name.startswith(DATA))
+        groups = (_SETTINGS, _TIMELINE, data, _ADVICE, _COURSE)
+        return [[self.docks[name] for name in group if name in self.docks] for group in groups]
+
+    def reset(self) -> None:
+        """Every panel comes back, to where it first was."""
+        groups = self._groups()
+        for dock in self.docks.values():
+            dock.setFloating(False)
+            self.removeDockWidget(dock)
+        settings, timeline, data, advice, course = (group[0] for group in groups)
+        self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, settings)
+        for first, second, direction in (
+            (settings, timeline, _ACROSS),
+            (timeline, data, _ACROSS),
+            (settings, advice, _DOWN),
+            (timeline, course, _DOWN),
+        ):
+            self.splitDockWidget(first, second, direction)
+        for first, *others in groups:
+            for other in others:
+                self.tabifyDockWidget(first, other)
+        for dock in self.docks.values():
+            dock.set_wanted(True)
+        for first, *_ in groups:
+            first.raise_()
+        self._closed, self._old_sizes = set(), {}
+        self._is_arranged = self._needs_sizes = True
+        if self.isVisible():
+            self._share_room()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if self._needs_sizes:
+            self._share_room()
+
+    def _share_room(self) -> None:
+        self._needs_sizes = False
+        settings, timeline, data, advice, course = (group[0] for group in self._groups())
+        old = self._old_sizes
+        sidebar = old.get("page", [0])[0] or self.fontMetrics().horizontalAdvance("x" * _SIDEBAR_CHARACTERS)
+        rest = self.width() - sidebar
+        plots = round(rest * max(_DATA_SHARE, 1 - _first_share(old.get("top"), 1)))
+        self.resizeDocks([settings, timeline, data], [sidebar, rest - plots, plots], _ACROSS)
+        for pair, name, share in zip(
+            ((settings, advice), (timeline, course)), ("sidebar", "rows"), _TOP_SHARES, strict=True
+        ):
+            top = round(self.height() * _first_share(old.get(name), share))
+            self.resizeDocks(list(pair), [top, self.height() - top], _DOWN)
+
+    def hide_floating(self) -> None:
+        for dock in self.docks.values():
+            if dock.isFloating():
+                dock.hide()
+
+    def fill_menu(self, menu: QMenu) -> None:
+        menu.clear()
+        for dock in self.docks.values():
+            if dock.is_available:
+                action = menu.addAction(dock.windowTitle())
+                action.setCheckable(True)
+                action.setChecked(dock.is_wanted)
+                action.triggered.connect(lambda on, dock=dock: dock.bring_forward() if on else dock.set_wanted(False))
+
+    def createPopupMenu(self) -> QMenu:
+        self.fill_menu(menu := QMenu(self))
+        menu.addSeparator()
+        menu.addAction("Reset the panels", self.reset)
+        return menu
+
+    def remember(self, memory: QSettings) -> None:
+        closed = (self._closed - self.docks.keys()) | {name for name, one in self.docks.items() if not one.is_wanted}
+        if not self._needs_sizes:  # or it was never shown
+            memory.setValue("panels", self.saveState(LAYOUT_VERSION))
+        memory.setValue("closed", ",".join(sorted(closed)))
+
+    def recall(self, memory: QSettings) -> None:
+        if isinstance(state := memory.value("panels"), QByteArray) and self.restoreState(state, LAYOUT_VERSION):
+            self._needs_sizes = False
+            self._closed = set(str(memory.value("closed", "")).split(","))
+        else:
+            self._recall_splitters(memory)
+        for name, dock in self.docks.items():
+            dock.set_wanted(name not in self._closed)
+
+    def _recall_splitters(self, memory: QSettings) -> None:
+        """Version 1 had fixed panels between splitters. Their sizes carry over, and a collapsed panel is closed."""
+        halves = {
+            "page": (_SETTINGS + _ADVICE, ()),
+            "sidebar": (_SETTINGS, _ADVICE),
+            "rows": ((*_TIMELINE, DATA), _COURSE),
+            "top": (_TIMELINE, (DATA,)),
+            "bottom": (_COURSE[:1], _COURSE[1:]),
+        }
+        for name, parts in halves.items():
+            if isinstance(state := memory.value(name), QByteArray):
+                stream = QDataStream(state)
+                marker, _, count, *sizes = (stream.readInt32() for _ in range(5))
+                if (marker, count) == (0xFF, 2) and min(sizes) >= 0 and any(sizes):
+                    self._old_sizes[name] = sizes
+                    self._closed.update(*(panels for panels, size in zip(parts, sizes, strict=True) if not size))
+
+
+def _first_share(sizes: list[int] | None, otherwise: float) -> float:
+    return sizes[0] / sum(sizes) if sizes and all(sizes) else otherwise

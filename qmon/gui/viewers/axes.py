@@ -1,0 +1,127 @@
+"""Plots whose items are placed by index, with axes and readouts in real units.
+
+A view can hold neither a range of 1e-30 nor a few hertz about a gigahertz, so it is never given one.
+"""
+
+import math
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QFont
+
+from qmon.analysis.history.subjects import Scale
+from qmon.gui.theme import Theme
+from qmon.gui.widgets import sized
+
+_PREFIXES = dict(zip(range(-12, 13, 3), ("p", "n", "µ", "m", "", "k", "M", "G", "T"), strict=True))
+_PREFIXED_UNITS = ("Hz", "s", "m", "V", "A", "W")
+_TICK_ROOM_PX = {"bottom": 70, "left": 32, "right": 32}
+
+
+def prefixed(scale: Scale) -> tuple[float, str]:
+    """The factor and the unit in which a scale reads best."""
+    largest = max(abs(scale.start), abs(scale.value(scale.size - 1)))
+    if scale.unit not in _PREFIXED_UNITS or not largest:
+        return 1.0, scale.unit
+    power = min(12, max(-12, 3 * math.floor(math.log10(largest) / 3)))
+    return 10.0**power, _PREFIXES[power] + scale.unit
+
+
+def position_text(scale: Scale, index: float) -> str:
+    """With enough digits to tell it from its neighbours."""
+    factor, unit = prefixed(scale)
+    step = abs(scale.step / factor)
+    digits = 0 if step.is_integer() and not unit else max(0, 1 - math.floor(math.log10(step)))
+    return f"{scale.value(index) / factor:,.{digits}f} {unit}".strip()
+
+
+def value_text(value: Any, unit: str) -> str:
+    text = f"{value:.1f}" if unit.startswith("dB") else f"{value:,}" if isinstance(value, int) else f"{value:,.6g}"
+    return f"{text} {unit}".strip()
+
+
+class UnitAxis(pg.AxisItem):  # type: ignore[misc]
+    def __init__(self, side: str, font: QFont) -> None:
+        self._start, self._step, self._words = 0.0, 1.0, ""
+        super().__init__(side)
+        self.enableAutoSIPrefix(False)
+        self.setStyle(tickFont=sized(font, 0.9), tickLength=3, tickTextOffset=2)
+        self.label.setFont(sized(font, 0.9))
+
+    def set_scale(self, scale: Scale) -> None:
+        factor, unit = prefixed(scale)
+        words = scale.name[:1].upper() + scale.name[1:] + (f" ({unit})" if unit else "")
+        if (scale.start / factor, scale.step / factor, words) != (self._start, self._step, self._words):
+            self._start, self._step, self._words = scale.start / factor, scale.step / factor, words
+            self.setLabel(words)
+            self.picture = None
+            self.update()
+
+    def labelString(self) -> str:
+        """The words come from a workload's file, and stay text."""
+        return self._words.replace("&", "&amp;").replace("<", "&lt;")
+
+    def set_theme(self, theme: Theme) -> None:
+        self.setPen(theme.line)
+        self.setTextPen(theme.faint)
+        self.label.setDefaultTextColor(pg.mkColor(theme.faint))
+
+    def tickValues(self, low: float, high: float, size: float) -> list[tuple[float, list[float]]]:
+        low, high = sorted((self._start + self._step * low, self._start + self._step * high))
+        least = (high - low) * _TICK_ROOM_PX[self.orientation] / max(1.0, size)
+        if not 0 < least < math.inf:
+            return []
+        decade = 10.0 ** math.floor(math.log10(least))
+        spacing = next(decade * one for one in (1, 2, 5, 10) if decade * one >= least * 0.999)
+        ticks = range(math.ceil(low / spacing), math.floor(high / spacing) + 1)
+        return [(spacing, [(tick * spacing - self._start) / self._step for tick in ticks])]
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        reals = [round((self._start + self._step * value) / spacing) * spacing for value in values]
+        if not 1e-4 <= spacing < 1e5 and self.orientation != "bottom":
+            return [f"{real:.3g}".replace("e+0", "e").replace("e-0", "e-") for real in reals]
+        return [f"{real:.10g}" for real in reals]
+
+
+class ZoomBox(pg.ViewBox):  # type: ignore[misc]
+    double_clicked = Signal()
+    clicked = Signal(float, float)
+
+    def __init__(self) -> None:
+        super().__init__(enableMenu=False, defaultPadding=0)
+        self.disableAutoRange()
+
+    def mouseClickEvent(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            event.accept()
+            if event.double():
+                self.double_clicked.emit()
+            else:
+                point = self.mapSceneToView(event.scenePos())
+                self.clicked.emit(point.x(), point.y())
+
+
+class Plot(pg.PlotItem):  # type: ignore[misc]
+    def __init__(self, font: QFont, zooms: tuple[bool, bool] = (False, False)) -> None:
+        across, up = UnitAxis("bottom", font), UnitAxis("left", font)
+        super().__init__(viewBox=ZoomBox(), axisItems={"bottom": across, "left": up}, enableMenu=False)
+        self.across, self.up = across, up
+        self.up.setWidth(58)
+        self.vb.setMouseEnabled(*zooms)
+        self.hideButtons()
+
+    def set_theme(self, theme: Theme) -> None:
+        self.across.set_theme(theme)
+        self.up.set_theme(theme)
+
+    def show_range(self, axis: int, low: float, high: float) -> None:
+        """Axes are costly to lay out, so an unchanged range is not set again."""
+        if self.vb.viewRange()[axis] != [low, high]:
+            self.vb.setRange(**{("xRange", "yRange")[axis]: (low, high)}, padding=0)
+
+    def indices(self, axis: int, size: int) -> tuple[int, int]:
+        """The first and the end of those in view."""
+        low, high = self.vb.viewRange()[axis]
+        first = min(size - 1, max(0, math.floor(low)))
+        return first, max(first + 1, min(size, math.ceil(high) + 1))

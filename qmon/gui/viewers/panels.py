@@ -1,0 +1,161 @@
+"""A panel for each thing that there is to plot."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtWidgets import QWidget
+
+from qmon.analysis.history.history import History
+from qmon.analysis.history.signal import Signal as SignalHistory
+from qmon.analysis.history.signal import Snapshot
+from qmon.analysis.history.subjects import Subject
+from qmon.gui.docks import DATA, Dock, DockArea
+from qmon.gui.theme import Theme
+from qmon.gui.widgets import label
+from qmon.model.preview import Viewport
+
+if TYPE_CHECKING:
+    from qmon.gui.viewers.base import Viewer
+
+_ASK_MS = 30
+
+
+def _viewer_for(subject: Subject) -> "Viewer":
+    """They are imported when first needed, which keeps the window's start quick."""
+    from qmon.gui.viewers.image import ImageViewer
+    from qmon.gui.viewers.lines import LineViewer
+    from qmon.gui.viewers.scalars import ScalarViewer
+
+    kinds: dict[str, Callable[[Subject], Viewer]] = {"image": ImageViewer, "lines": LineViewer, "scalars": ScalarViewer}
+    return kinds[subject.kind](subject)
+
+
+def _family(subject: Subject) -> tuple[object, ...]:
+    """A viewer, with all that the operator has set in it, serves on while these stay the same."""
+    info = subject.info
+    return info.name, info.dtype, info.unit, subject.origin, subject.kind, subject.planes, bool(subject.fft_size)
+
+
+class DataPanels(QObject):
+    viewport_changed = Signal(object)
+    edited = Signal(str, str)
+    refused = Signal(str)
+    saved = Signal(object)  # a viewer whose picture is wanted
+    copied = Signal(object)
+
+    def __init__(self, area: DockArea, theme: Theme) -> None:
+        super().__init__(area)
+        self.viewers: list[Viewer] = []
+        self.viewport = Viewport()
+        self._area, self._theme = area, theme
+        self._docks: list[Dock] = []
+        self._signal: SignalHistory | None = None
+        self._version = -1
+        self._is_held = False
+        self._snapshot, self._frozen = Snapshot(), False
+        self._asking = QTimer(self, singleShot=True, interval=_ASK_MS)
+        self._asking.timeout.connect(self._ask)
+        self._show_nothing("The results are drawn here once a run has started.")
+
+    def _dock(self, at: int) -> Dock:
+        while len(self._docks) <= at:
+            name = f"{DATA} {len(self._docks) + 1}" if self._docks else DATA
+            self._docks.append(dock := self._area.add_panel(name))
+            dock.shown.connect(self._show)
+            dock.shown.connect(self._ask_soon)
+        return self._docks[at]
+
+    def _fill(self, at: int, title: str, widget: QWidget) -> None:
+        dock = self._dock(at)
+        if (old := dock.widget()) is not None:
+            old.hide()
+            old.deleteLater()
+        dock.setWidget(widget)
+        dock.setWindowTitle(title.replace("&", "&&"))
+        widget.show()
+
+    def _show_nothing(self, why: str) -> None:
+        words = label(why, faint=True, wraps=True)
+        words.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._fill(0, "Data", words)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        for viewer in self.viewers:
+            viewer.set_theme(theme)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The plots keep still while a dialog is open, so that a picture is what the operator saw."""
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+
+    def refresh(self, history: History, frozen: bool, at_once: bool = False) -> None:
+        if self._is_held:
+            return
+        signal = history.signal
+        if is_other := signal is not self._signal:
+            self._signal, self._snapshot = signal, Snapshot()
+        if is_other or signal.version != self._version or frozen != self._frozen:
+            self._version, snapshot = signal.version, signal.snapshot()
+            if frozen and self._snapshot.previews:
+                snapshot = replace(self._snapshot, repeats=snapshot.repeats)
+            if is_other or snapshot.subjects != self._snapshot.subjects:
+                self._arrange(snapshot.subjects, history)
+            self._snapshot = snapshot
+        if frozen != self._frozen:
+            self._frozen = frozen
+            self._ask_soon()
+        self._show(at_once)
+
+    def _arrange(self, subjects: tuple[Subject, ...], history: History) -> None:
+        if not subjects and history.setup is None and history.observed is None and self.viewers:
+            for viewer in self.viewers:  # a run is starting, most likely of the same workload
+                viewer.show_snapshot(Snapshot(), False, True)
+            return
+        old, self.viewers = self.viewers, []
+        for at, subject in enumerate(subjects):
+            if at < len(old) and _family(old[at].subject) == _family(subject):
+                self.viewers.append(old[at])
+                old[at].set_subject(subject)
+            else:
+                self.viewers.append(self._make(subject))
+                self._fill(at, subject.info.name[:1].upper() + subject.info.name[1:], self.viewers[-1])
+        if not subjects and history.setup:
+            self._show_nothing("There is nothing to draw: the input is not on the host, and no result has a type.")
+        for at, dock in enumerate(self._docks):
+            self._area.set_available(dock.objectName(), at < len(subjects) or not (at or history.observed))
+        self._ask_soon()
+
+    def _make(self, subject: Subject) -> "Viewer":
+        viewer = _viewer_for(subject)
+        viewer.set_theme(self._theme)
+        viewer.crop_changed.connect(self._ask_soon)
+        viewer.edited.connect(self.edited)
+        viewer.refused.connect(self.refused)
+        viewer.saved.connect(lambda: self.saved.emit(viewer))
+        viewer.copied.connect(lambda: self.copied.emit(viewer))
+        return viewer
+
+    def _on_screen(self) -> list["Viewer"]:
+        return [viewer for viewer, dock in zip(self.viewers, self._docks, strict=False) if dock.is_on_screen]
+
+    def _show(self, at_once: bool = True) -> None:
+        for viewer in self._on_screen():
+            viewer.show_snapshot(self._snapshot, self._frozen, at_once)
+
+    def _ask_soon(self) -> None:
+        if not self._asking.isActive():
+            self._asking.start()
+
+    def _ask(self) -> None:
+        crops = (viewer.crop() for viewer in self._on_screen() if viewer.subject.is_large)
+        if (viewport := Viewport(tuple(filter(None, crops)))) != self.viewport:
+            self.viewport = viewport
+            self.viewport_changed.emit(viewport)

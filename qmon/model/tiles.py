@@ -1,0 +1,162 @@
+"""Cutting a result down to what a screen can show. NumPy does the work, and releases the interpreter lock for it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.arrays import ArrayInfo
+
+MAX_PIXELS = 4096  # along one side of a plot
+_LISTS = ("channel", "region")
+_MOST_SCALARS = 64  # any more are drawn as a line
+
+Array = NDArray[Any]
+Pair = tuple[int, int]  # rows, then columns
+Kind = Literal["scalars", "lines", "image"]
+
+
+@dataclass(frozen=True, slots=True)
+class Crop:
+    """The part of a result that one plot shows, and the room that it has."""
+
+    result: int  # among the plan's
+    plane: int = 0  # which line or image, where the result has several
+    first: Pair = (0, 0)
+    end: Pair = (1 << 31, 1 << 31)
+    pixels: Pair = (256, 256)
+    saturation: float | None = None  # pixels at or above it are marked
+    record: int | None = None  # of a frozen plot; otherwise the latest
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """Part of an image, or of some lines, with one value for each `step` of the result's.
+
+    An image's value is the mean of those, unless `is_sampled`. A line has a row, and keeps their highest and lowest.
+    """
+
+    result: int
+    values: Array
+    plane: int = 0  # of the image, or of the first line
+    first: Pair = (0, 0)
+    step: Pair = (1, 1)
+    lows: Array | None = None
+    is_sampled: bool = False  # each value is the first pixel of its step
+    saturated: Array | None = None  # where any pixel of a step is
+    saturated_count: int = 0
+    crop: Crop | None = None  # what it was cut for
+
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in (self.values, self.lows, self.saturated) if one is not None)
+
+
+def drawn_axes(info: ArrayInfo) -> list[int]:
+    """The axes that a plot spans. The others list its planes."""
+    long = [at for at, axis in enumerate(info.axes) if axis.size > 1]
+    drawn = [at for at in long if info.axes[at].name not in _LISTS][-2:]
+    return long[-1:] if not drawn and info.size > _MOST_SCALARS else drawn
+
+
+def kind_of(info: ArrayInfo) -> Kind:
+    kinds: tuple[Kind, ...] = ("scalars", "lines", "image")
+    return kinds[len(drawn_axes(info))]
+
+
+def plane_count(info: ArrayInfo) -> int:
+    return info.size // math.prod(info.shape[at] for at in drawn_axes(info))
+
+
+def is_spectrum(info: ArrayInfo) -> bool:
+    return kind_of(info) == "lines" and (info.is_power or info.axes[drawn_axes(info)[0]].name == "frequency")
+
+
+def whole_tile(result: int, info: ArrayInfo, array: Array, plane: int = 0) -> Tile:
+    """One image of a record's result, or all its lines, with each axis in rising order."""
+    drawn = drawn_axes(info)
+    array = np.moveaxis(array.reshape(info.shape), drawn, range(-len(drawn), 0))
+    if is_image := len(drawn) == 2:
+        array = array[np.unravel_index(plane, array.shape[:-2])]
+    else:
+        array = array.reshape(plane_count(info), -1)
+    if wrapped := [at - len(drawn) for at, axis in enumerate(drawn) if info.axes[axis].wraps]:
+        array = np.fft.fftshift(array, wrapped)
+    if array.dtype.kind == "c" and (is_image or is_spectrum(info)):
+        array = np.abs(array)
+    return Tile(result, array, plane if is_image else 0)
+
+
+def _span(tile: Tile, crop: Crop, axis: int) -> tuple[int, int, int]:
+    """The first index, the end and the step. Steps start at multiples, so that a picture is steady while it pans."""
+    size = tile.values.shape[axis]
+    first = min(max(0, crop.first[axis]), size - 1)
+    end = max(first + 1, min(size, crop.end[axis]))
+    step = -(-(end - first) // min(MAX_PIXELS, max(1, crop.pixels[axis])))
+    return first - first % step, min(size, end + -end % step), step
+
+
+def _fold(values: Array, step: int, how: np.ufunc, dtype: Any) -> Array:
+    """Joins each `step` rows into one. This is several times faster than `reduceat`."""
+    whole = len(values) - len(values) % step
+    folded = np.empty((-(-len(values) // step), values.shape[1]), dtype)
+    how.reduce(values[:whole].reshape(-1, step, values.shape[1]), axis=1, dtype=dtype, out=folded[: whole // step])
+    if whole < len(values):
+        how.reduce(values[whole:], axis=0, dtype=dtype, out=folded[-1])
+    return folded
+
+
+def _bin(values: Array, step: Pair, how: np.ufunc, dtype: Any) -> Array:
+    rows = _fold(values, step[0], how, dtype)
+    binned = rows[:, :: step[1]].copy()
+    for at in range(1, min(step[1], rows.shape[1])):
+        more = rows[:, at :: step[1]]
+        how(binned[:, : more.shape[1]], more, out=binned[:, : more.shape[1]])
+    return binned
+
+
+def _mean(values: Array, step: Pair) -> Array:
+    means = _bin(values, step, np.add, np.result_type(values, np.float32))
+    means /= step[0] * step[1]
+    means[-1] *= step[0] / (values.shape[0] % step[0] or step[0])
+    means[:, -1] *= step[1] / (values.shape[1] % step[1] or step[1])
+    return means
+
+
+def cut_image(whole: Tile, crop: Crop, samples: bool = False) -> Tile:
+    """With `samples` it reads only the pixels that it keeps, which is quicker but can miss a small feature."""
+    (top, bottom, down), (left, right, across) = _span(whole, crop, 0), _span(whole, crop, 1)
+    part, step = whole.values[top:bottom, left:right], (down, across)
+    is_exact = step == (1, 1)
+    with np.errstate(all="ignore"):
+        values = part[::down, ::across].copy() if samples or is_exact else _mean(part, step)
+    tile = replace(whole, values=values, first=(top, left), step=step, is_sampled=samples and not is_exact, crop=crop)
+    if crop.saturation is None:
+        return tile
+    saturated = (values if samples else part) >= crop.saturation
+    if not (count := int(np.count_nonzero(saturated))):
+        return tile
+    marks = saturated if samples or is_exact else _bin(saturated, step, np.logical_or, bool)
+    return replace(tile, saturated=marks, saturated_count=count)
+
+
+def _extremes(lines: Array, step: int, how: np.ufunc) -> Array:
+    """Of I and Q apart."""
+    if lines.dtype.kind == "c":
+        extremes = _extremes(lines.real, step, how).astype(lines.dtype)
+        extremes.imag = _extremes(lines.imag, step, how)
+        return extremes
+    result: Array = how.reduceat(lines, np.arange(0, lines.shape[1], step), axis=1)
+    return result
+
+
+def cut_lines(whole: Tile, crop: Crop, count: int = 1) -> Tile:
+    """That many lines from the crop's plane on. No peak drops out, however narrow."""
+    left, right, step = _span(whole, crop, 1)
+    part = whole.values[crop.plane - whole.plane :][:count, left:right]
+    if step == 1:
+        return Tile(whole.result, part.copy(), crop.plane, (0, left), crop=crop)
+    highs, lows = _extremes(part, step, np.maximum), _extremes(part, step, np.minimum)
+    return Tile(whole.result, highs, crop.plane, (0, left), (1, step), lows, crop=crop)

@@ -1,0 +1,181 @@
+"""Screen-sized previews of large results, made beside the scheduling thread."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+from threading import Event, Thread
+
+import numpy as np
+
+from qmon.model.arrays import ArrayInfo
+from qmon.model.preview import WHOLE_BYTES, Preview
+from qmon.model.samples import Bytes
+from qmon.model.sink import ResultBlock
+from qmon.model.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
+
+_TURN_S = 0.025
+_UNWATCHED_S = 0.5
+_HURRY_S = 2
+_OVERVIEW_PIXELS = (192, 192)
+_OVERVIEW_POINTS = (16, 2048)  # of a line: the least and the most
+_OVERVIEW_VALUES = 32768
+_KEPT_RECORDS = 8  # a Freeze takes a few records' time to get here
+_KEPT_BYTES = 128 << 20
+_FINAL_BYTES = 64 << 20
+
+# A block, its memory, what that holds, and its last record's ordinal and input. Made for every block, so a plain tuple.
+Latest = tuple[ResultBlock, tuple[Bytes, ...], tuple[ArrayInfo, ...], int, Bytes | None]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Record:
+    preview: Preview
+    results: tuple[ArrayInfo, ...]
+    arrays: dict[int, Array]  # copies of its large results
+
+    def has(self, crop: Crop) -> bool:
+        """Not if the crop was meant for another workload."""
+        return crop.result in self.arrays and 0 <= crop.plane < plane_count(self.results[crop.result])
+
+    def _cut(self, crop: Crop, samples: bool) -> Tile:
+        info = self.results[crop.result]
+        whole = whole_tile(crop.result, info, self.arrays[crop.result], crop.plane)
+        return cut_image(whole, crop, samples) if kind_of(info) == "image" else cut_lines(whole, crop)
+
+    def details(self, crops: list[Crop], samples: bool = False) -> tuple[Tile, ...]:
+        return tuple(self._cut(crop, samples) for crop in crops if self.has(crop))
+
+
+def _overview(result: int, info: ArrayInfo, array: Array, plane: int) -> Tile:
+    whole = whole_tile(result, info, array, plane)
+    if kind_of(info) == "image":
+        return replace(cut_image(whole, Crop(result, pixels=_OVERVIEW_PIXELS), samples=True), crop=None)
+    points = int(np.clip(_OVERVIEW_VALUES // len(whole.values), *_OVERVIEW_POINTS))
+    return replace(cut_lines(whole, Crop(result, pixels=(1, points)), len(whole.values)), crop=None)
+
+
+class Reducer:
+    """Its thread takes the latest result whenever it is ready for one, and is busy for at most half of the time.
+
+    It never holds a block, so it cannot keep a chain from starting. It copies from the pool, and throws the copy away
+    if that memory has been lent again meanwhile. For a while after that it only samples, which takes less time.
+    """
+
+    def __init__(self) -> None:
+        self.latest: Latest | None = None  # both are set by the scheduling thread
+        self.crops: tuple[Crop, ...] = ()
+        self._done: Latest | None = None
+        self._made: deque[Preview] = deque()
+        self._kept: deque[_Record] = deque()
+        self._frozen: dict[int, _Record] = {}
+        self._answered: set[Crop] = set()
+        self._spare: dict[int, Array] = {}  # used again, since freeing a large array holds the interpreter lock
+        self._hurries_until_s = 0.0
+        self._closing = Event()
+        self._thread: Thread | None = None
+
+    def start(self) -> None:
+        if self._thread is None:
+            self._thread = Thread(target=self._work, name="qmon previews", daemon=True)
+            self._thread.start()
+
+    def take(self) -> list[Preview]:
+        return [self._made.popleft() for _ in range(len(self._made))]
+
+    def _work(self) -> None:
+        rest_s = due_s = 0.0
+        while not self._closing.wait(rest_s):
+            began_s, began_cpu_s = time.monotonic(), time.thread_time()
+            if (self.crops or began_s >= due_s) and self.turn():
+                due_s = began_s + _UNWATCHED_S
+            rest_s = max(_TURN_S - (time.monotonic() - began_s), time.thread_time() - began_cpu_s, 0.001)
+
+    def turn(self) -> bool:
+        """Returns whether there was a new record to show."""
+        self._answer_frozen()
+        if (latest := self.latest) is None or latest is self._done:
+            return False
+        self._done = latest
+        if preview := self.reduce(latest):
+            self._made.append(preview)
+        return preview is not None
+
+    def reduce(self, latest: Latest) -> Preview | None:
+        """None if the pool needed the memory first."""
+        result, parts, results, ordinal, data = latest
+        block, crops = result.block, self.crops
+        arrays = {at: parts[at][-1].view(info.dtype) for at, info in enumerate(results) if not info.is_raw}
+        large = {
+            at: one for at, one in arrays.items() if one.nbytes > WHOLE_BYTES and kind_of(results[at]) != "scalars"
+        }
+        preview = Preview(
+            block.record + block.count - 1,
+            np.empty(0, np.uint8) if data is None else data,
+            tuple(arrays[at].copy() if at in arrays and at not in large else None for at in range(len(results))),
+            time_ns=block.complete_ns,
+            ordinal=ordinal,
+            shapes=tuple(info.shape for info in results),
+        )
+        has_time = time.monotonic() >= self._hurries_until_s
+        copies = bool(large) and (self._closing.is_set() or (has_time and bool(crops)))
+        record = _Record(preview, results, self._copy(large) if copies else large)
+        if not copies:
+            record = self._with_tiles(record, crops, samples=True)
+        if not result.is_intact:
+            self._hurries_until_s = time.monotonic() + _HURRY_S
+            self._spare = record.arrays if copies else self._spare
+            return None
+        if copies:
+            self._keep(record := self._with_tiles(record, crops, samples=False))
+        return record.preview
+
+    def _copy(self, large: dict[int, Array]) -> dict[int, Array]:
+        spare, self._spare = self._spare, {}
+        for at, array in large.items():
+            if at not in spare or (spare[at].shape, spare[at].dtype) != (array.shape, array.dtype):
+                spare[at] = np.empty_like(array)
+            np.copyto(spare[at], array)
+        return {at: spare[at] for at in large}
+
+    def _with_tiles(self, record: _Record, crops: tuple[Crop, ...], samples: bool) -> _Record:
+        overviews = []
+        for at, array in record.arrays.items():
+            info = record.results[at]
+            planes = {crop.plane for crop in crops if crop.result == at and record.has(crop)}
+            for plane in planes if planes and kind_of(info) == "image" else {0}:
+                overviews.append(_overview(at, info, array, plane))
+        details = record.details([crop for crop in crops if crop.record is None], samples)
+        return replace(record, preview=replace(record.preview, overviews=tuple(overviews), details=details))
+
+    def _keep(self, record: _Record) -> None:
+        self._kept.append(record)
+        nbytes = sum(array.nbytes for array in record.arrays.values())
+        while len(self._kept) > max(1, min(_KEPT_RECORDS, _KEPT_BYTES // nbytes)):
+            if (oldest := self._kept.popleft()).preview.record not in self._frozen:
+                self._spare = oldest.arrays
+
+    def _answer_frozen(self) -> None:
+        """A frozen plot can be zoomed too, so its record is kept for as long as it asks for that."""
+        crops = [crop for crop in self.crops if crop.record is not None]
+        known = {one.preview.record: one for one in self._kept} | self._frozen
+        self._frozen = {crop.record: known[crop.record] for crop in crops if crop.record in known}
+        for number, record in self._frozen.items():
+            if details := record.details([one for one in crops if one.record == number and one not in self._answered]):
+                self._made.append(replace(record.preview, details=details, is_repeat=True))
+        self._answered = set(crops)
+
+    def close(self) -> None:
+        """The last record is sent whole, since nobody will be left to cut it for a zoom."""
+        if self._thread is None:
+            return
+        self._closing.set()
+        self._thread.join()
+        self._done = None  # it may have been sampled only
+        self.turn()
+        for record in dict.fromkeys([*self._frozen.values(), *list(self._kept)[-1:]]):
+            crops = [crop for crop in self.crops if record.has(crop)] or [Crop(min(record.arrays))]
+            planes = {(crop.result, crop.plane) for crop in crops}
+            tiles = tuple(whole_tile(at, record.results[at], record.arrays[at], plane) for at, plane in planes)
+            if sum(tile.nbytes for tile in tiles) <= _FINAL_BYTES:
+                self._made.append(replace(record.preview, details=tiles, is_repeat=True))
+        self.latest = self._done = None
