@@ -8,8 +8,7 @@ import pyopencl as cl
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.capture import Capture
 from qmon.engine.pipeline.tables import Edit, GivenTable
-from qmon.engine.reconfigurer import Reconfigurer
-from qmon.model.steps import Steps, in_background
+from qmon.engine.reconfigurer import Reconfigurer, in_background
 from qmon.engine.scheduler import Scheduler
 from qmon.model.arrays import Table
 from qmon.model.errors import BadInput, suggest
@@ -26,6 +25,7 @@ from qmon.model.processing import (
     TableValues,
 )
 from qmon.model.sink import Sink
+from qmon.model.steps import Steps
 from qmon.model.units import counted
 
 

@@ -6,7 +6,7 @@ import zlib
 from contextlib import suppress
 from threading import Lock
 
-_FILLER = bytes(8 << 10)  # zlib frees the interpreter lock for more than 5 KiB
+_FILLER = bytes(20 << 10)  # zlib frees the interpreter lock for more than 5 KiB
 
 
 def yield_interpreter() -> None:

@@ -21,6 +21,7 @@ BATCH = 500
 IN_ORDER: Integers = np.arange(BATCH, dtype=np.int64)
 _HEAD_BYTES = 32  # more than any header
 _TAIL_BYTES = (1 << 16) + 64  # more than any packet; not a power of two, or all tails would share a line of the cache
+_JUMBO_BYTES = 9000
 _SO_RXQ_OVFL = 40
 
 # Linux's struct iovec, struct mmsghdr, and the struct cmsghdr of SO_RXQ_OVFL.
@@ -56,6 +57,7 @@ class Batch:
         self.slots = IN_ORDER
         # Mapped, so that only the pages that packets reach take memory.
         self.tails: Bytes = np.frombuffer(mmap.mmap(-1, BATCH * _TAIL_BYTES), np.uint8).reshape(BATCH, -1)
+        self.tails[:, :_JUMBO_BYTES] = 0  # or the first packets would wait for the page faults
         self.lengths: NDArray[np.uint32] = np.zeros(BATCH, np.uint32)
         self.drops: NDArray[np.uint32] | None = None  # the socket's count of drops when each packet came
         self._scratch = memoryview(bytearray(_TAIL_BYTES))
