@@ -94,7 +94,7 @@ def open_source(settings: Settings) -> CardSource:
     except (Exception, SystemExit) as error:
         raise card_failure(name, error) from None
     source = CardSource(name, card)
-    source.files = (Path(module.__file__),) if module.__file__ else ()
+    source.files = (Path(file),) if (file := getattr(module, "__file__", None)) else ()
     try:
         dtype, channels, sample_rate, centre_frequency = (_declared(card, one) for one in _DECLARED)
         form = SampleFormat(dtype or settings.dtype or "i16", channels or settings.channels or 1)
