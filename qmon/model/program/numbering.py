@@ -1,5 +1,7 @@
 """Giving each command of another program the number of the record, or turn of its cycle, that it belongs to."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from qmon.model.program.cycle import Cycle, find_cycle
@@ -7,12 +9,22 @@ from qmon.model.trace import NONE, Rows, Stage, Times
 
 _SAMPLE = 1 << 15  # commands
 _RECENT_NS = 2_000_000_000
+_ALIKE = 0.9
 
 
 def called_ns(commands: Rows) -> Times:
     """When the program asked for each command, as nearly as the trace tells."""
     earliest_ns = np.where(commands["queued"] != NONE, commands["queued"], commands["start"])
     return np.where(commands["call_start"] != NONE, commands["call_start"], earliest_ns)
+
+
+def _parts_to_search(symbols: Times, queues: Times, times_ns: Times) -> Iterator[slice | Times]:
+    for first in sorted({0, len(symbols) // 2, int(np.argmax(times_ns >= times_ns[-1] - _RECENT_NS))}):
+        yield slice(first, None)
+    # Threads that do the same work, each on its own queue, have a cycle each and none together.
+    busiest = np.flatnonzero(queues == np.bincount(queues).argmax())
+    if len(busiest) < len(symbols) and np.isin(symbols, symbols[busiest]).mean() > _ALIKE:
+        yield busiest
 
 
 class Numbering:
@@ -22,7 +34,7 @@ class Numbering:
         self.cycle: Cycle | None = None
         self._names: dict[tuple[str, str], int] = {}
         self._symbols = np.empty(0, np.int64)  # by stage
-        self._sample = np.empty((3, 0), np.int64)  # the latest commands' symbols, and when their calls began and ended
+        self._sample = np.empty((4, 0), np.int64)  # the latest commands' symbols, queues, and calls' starts and ends
         self._count = self._record = 0  # of the commands, and of the records begun
         # The record that each queue began last, and the count of commands at that time. NONE stands for any queue.
         self._begun: dict[int, tuple[int, int]] = {}
@@ -31,18 +43,18 @@ class Numbering:
         new = [self._names.setdefault((one.name, one.kind), len(self._names)) for one in stages[len(self._symbols) :]]
         self._symbols = np.append(self._symbols, np.array(new, np.int64))
         times_ns = called_ns(commands)
-        columns = [self._symbols[commands["stage"]], times_ns, np.maximum(times_ns, commands["call_end"])]
+        columns = [self._symbols[commands["stage"]], commands["queue"], times_ns, np.maximum(times_ns, commands["call_end"])]
         return np.hstack([self._sample, columns])
 
     def look_for_cycle(self, coming: Rows, stages: tuple[Stage, ...]) -> bool:
         """Among the latest commands and those still to be numbered. Returns whether there is a new cycle."""
-        symbols, times_ns, returned_ns = self._describe(coming, stages)[:, -_SAMPLE:]
+        symbols, queues, times_ns, returned_ns = self._describe(coming, stages)[:, -_SAMPLE:]
         if not len(symbols):
             return False
         pauses_ns = np.append(0, times_ns[1:] - returned_ns[:-1])
         kinds = np.array([kind for _, kind in self._names])
-        for first in sorted({0, len(symbols) // 2, int(np.argmax(times_ns >= times_ns[-1] - _RECENT_NS))}):
-            if found := find_cycle(symbols[first:], pauses_ns[first:], kinds == "kernel", kinds == "upload"):
+        for part in _parts_to_search(symbols, queues, times_ns):
+            if found := find_cycle(symbols[part], pauses_ns[part], kinds == "kernel", kinds == "upload"):
                 if self.cycle and found.matches(self.cycle):
                     return False
                 self.cycle, self._begun = found, {}

@@ -79,3 +79,11 @@ def test_a_stall_shows_as_latency_against_the_instruments_schedule():
     latency_ms = (fills["end"] - fills["complete"]) / MS
     assert latency_ms[59:64] == pytest.approx([0, 25, 15, 5, 0], abs=0.1)
     assert records.count_into(Totals()).deadline_used.maximum == pytest.approx(0.5, abs=0.01)
+
+
+def test_threads_with_a_queue_each_may_call_in_any_order():
+    queues = np.random.default_rng(0).permutation(np.repeat(range(3), 900))
+    turns = [iter("WaR" * 300) for _ in range(3)]
+    rows = commands("".join(next(turns[queue]) for queue in queues))
+    rows["queue"] = queues
+    assert len(through(rows)[2]) == 900
