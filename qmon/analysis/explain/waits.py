@@ -216,7 +216,9 @@ def _idle(piece: Slice, busy: Track, host: _Host, marks: Times, known: NDArray[n
     cuts = np.hstack([starts_ns, cuts, ends_ns])
     by_host = host.cause(cuts[:, 2], cuts[:, 3], Cause.NOT_ENQUEUED)
     by_host = np.where(np.append(known, False)[ender], by_host, Cause.UNEXPLAINED)
-    rest = host.cause(cuts[:, 3], cuts[:, 4], Cause.UNEXPLAINED)
+    sees_every_call = piece.program is not None and piece.program.missed == 0
+    rest = np.where((ender == NONE) & sees_every_call, Cause.NOT_ENQUEUED, Cause.UNEXPLAINED)
+    rest = host.cause(cuts[:, 3], cuts[:, 4], rest)
     rest = np.where(np.append(host.hands_over, False)[ender], Cause.SHARING, rest)
     causes = np.stack(np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, by_host, rest, Cause.LAUNCH), axis=1)
     gap, part = np.nonzero(np.diff(cuts) > 0)

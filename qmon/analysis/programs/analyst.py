@@ -81,14 +81,18 @@ class ProgramAnalyst:
         return sample
 
     def current(self, detail: Detail) -> Assessment:
-        """Does not wait for the replays, which run on a thread."""
+        """The replays run on a thread, except for quick ones when the trace has just been opened."""
         history = self._history
         if self._coming and self._coming.done():
             self._latest, self._coming = self._coming.result(), None
         sampled_ns, ended = self._state or (-_REFRESH_NS, False)
         if not self._coming and (history.now_ns - sampled_ns >= self._refresh_ns or ended != bool(history.finished)):
-            self._coming = Future()
-            Thread(target=_assess_into, args=(self._coming, self._take_sample(detail)), name="qmon advice").start()
+            is_first, sample = self._state is None, self._take_sample(detail)
+            if is_first and (sample is None or len(sample[1]) < 2 * _USUAL_COMMANDS):
+                self._latest = _assess(sample)
+            else:
+                self._coming = Future()
+                Thread(target=_assess_into, args=(self._coming, sample), name="qmon advice").start()
         return self._latest
 
     def overall(self, detail: Detail) -> Assessment:

@@ -147,6 +147,7 @@ class Painting:
         scene, area = self._scene, self._area
         queues = [lane for lane in scene.lanes.values() if lane.kind == "queue"]
         gaps = [bar for bar in scene.bars if bar.kind == "idle" and bar.label != Cause.NO_RECORD.label]
+        gaps = [bar for bar in gaps if bar.rect.width() > 1]
         if queues and gaps:
             pixels = np.zeros(len(scene.edges_ns) - 1, np.uint32)
             for bar in gaps:

@@ -256,6 +256,9 @@ class Scene:
             self._bar(
                 ("idle", 0), start_ns, end_ns, colour=looks[cause][1], label=looks[cause][0], kind="idle", row=idle
             )
+            if (width_px := (end_ns - start_ns) * self._px_per_ns) < 1 and self.bars and self.bars[-1].row is idle:
+                rect = self.bars[-1].rect  # it is drawn a pixel wide, so its height must tell how little it is
+                rect.setTop(rect.bottom() - max(_NARROW_PX, rect.height() * width_px))
         self.legend |= {f"idle: {label}": fill for label, fill in looks.values()}
 
     def _add_commands(self, commands: Rows) -> None:

@@ -23,6 +23,10 @@ class Cycle:
     def matches(self, other: "Cycle") -> bool:
         return np.array_equal(np.sort(self.symbols), np.sort(other.symbols))
 
+    def is_multiple_of(self, other: "Cycle") -> bool:
+        times = len(self.symbols) // len(other.symbols)
+        return times > 1 and np.array_equal(np.sort(self.symbols), np.sort(np.tile(other.symbols, times)))
+
     def beginnings(self, symbols: Times) -> Times:
         found = np.flatnonzero(symbols == self.mark[-1])
         for back in range(1, len(self.mark)):

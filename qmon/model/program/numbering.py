@@ -1,10 +1,8 @@
 """Giving each command of another program the number of the record, or turn of its cycle, that it belongs to."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from qmon.model.program.cycle import Cycle, find_cycle
+from qmon.model.program.cycle import Cycle, Flags, find_cycle
 from qmon.model.trace import NONE, Rows, Stage, Times
 
 _SAMPLE = 1 << 15  # commands
@@ -18,13 +16,18 @@ def called_ns(commands: Rows) -> Times:
     return np.where(commands["call_start"] != NONE, commands["call_start"], earliest_ns)
 
 
-def _parts_to_search(symbols: Times, queues: Times, times_ns: Times) -> Iterator[slice | Times]:
-    for first in sorted({0, len(symbols) // 2, int(np.argmax(times_ns >= times_ns[-1] - _RECENT_NS))}):
-        yield slice(first, None)
-    # Threads that do the same work, each on its own queue, have a cycle each and none together.
-    busiest = np.flatnonzero(queues == np.bincount(queues).argmax())
-    if len(busiest) < len(symbols) and np.isin(symbols, symbols[busiest]).mean() > _ALIKE:
-        yield busiest
+def _search(sample: Times, is_kernel: Flags, is_upload: Flags) -> Cycle | None:
+    symbols, queues, times_ns, returned_ns = sample
+    pauses_ns = np.append(0, times_ns[1:] - returned_ns[:-1])
+    firsts = sorted({0, len(symbols) // 2, int(np.argmax(times_ns >= times_ns[-1] - _RECENT_NS))})
+    tried = (find_cycle(symbols[first:], pauses_ns[first:], is_kernel, is_upload) for first in firsts)
+    overall = next(filter(None, tried), None)
+    # Queues that each do all of the work have a cycle each. Together they may have a multiple of it, or none.
+    busiest = queues == np.bincount(queues).argmax()
+    if busiest.all() or np.isin(symbols, symbols[busiest]).mean() < _ALIKE:
+        return overall
+    own = find_cycle(symbols[busiest], pauses_ns[busiest], is_kernel, is_upload)
+    return own if own and (overall is None or overall.is_multiple_of(own)) else overall
 
 
 class Numbering:
@@ -48,18 +51,13 @@ class Numbering:
 
     def look_for_cycle(self, coming: Rows, stages: tuple[Stage, ...]) -> bool:
         """Among the latest commands and those still to be numbered. Returns whether there is a new cycle."""
-        symbols, queues, times_ns, returned_ns = self._describe(coming, stages)[:, -_SAMPLE:]
-        if not len(symbols):
-            return False
-        pauses_ns = np.append(0, times_ns[1:] - returned_ns[:-1])
+        sample = self._describe(coming, stages)[:, -_SAMPLE:]
         kinds = np.array([kind for _, kind in self._names])
-        for part in _parts_to_search(symbols, queues, times_ns):
-            if found := find_cycle(symbols[part], pauses_ns[part], kinds == "kernel", kinds == "upload"):
-                if self.cycle and found.matches(self.cycle):
-                    return False
-                self.cycle, self._begun = found, {}
-                return True
-        return False
+        found = _search(sample, kinds == "kernel", kinds == "upload") if sample.size else None
+        if found is None or (self.cycle and found.matches(self.cycle)):
+            return False
+        self.cycle, self._begun = found, {}
+        return True
 
     def number(self, commands: Rows, stages: tuple[Stage, ...]) -> None:
         """A command belongs to the record that its queue began last, or else to the last that any queue began."""

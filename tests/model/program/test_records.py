@@ -87,3 +87,9 @@ def test_threads_with_a_queue_each_may_call_in_any_order():
     rows = commands("".join(next(turns[queue]) for queue in queues))
     rows["queue"] = queues
     assert len(through(rows)[2]) == 900
+
+
+def test_two_queues_in_step_make_two_records_a_turn():
+    rows = commands("WWaaRR" * 100)
+    rows["queue"] = np.arange(600) % 2
+    assert len(through(rows)[2]) == 200
