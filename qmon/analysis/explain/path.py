@@ -64,6 +64,12 @@ def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
         return []
     path = [int(mine[np.argmax(commands["end"][mine])])]
     while (earlier := int(waits.dependency[path[0]])) not in (NONE, *path):
+        if piece.stages[commands["stage"][path[0]]].follows and commands["record"][earlier] != record:
+            # The wait for the state is one leg. The path goes on through the record's own stages.
+            own = mine[np.isin(commands["stage"][mine], piece.stages[commands["stage"][path[0]]].after)]
+            if not len(own):
+                break
+            earlier = int(own[commands["end"][own].argmax()])
         path.insert(0, earlier)
     legs: list[Leg] = []
     now_ns = int(

@@ -114,8 +114,22 @@ def _dependencies(piece: Slice) -> Times:
     earlier, first_key = after[commands["stage"]], commands["record"] * count
     found, real = np.full(earlier.shape, NONE), earlier != NONE
     found[real] = find(first_key + commands["stage"], (first_key[:, None] + earlier)[real])
+    if any(stage.follows for stage in piece.stages):
+        found = np.hstack([found, _followed(piece)])
     latest: Times = found[np.arange(len(found)), _at(commands["end"], found).argmax(axis=1)]
     return latest
+
+
+def _followed(piece: Slice) -> Times:
+    """For each command, those of the chain before its own that had its state last."""
+    commands, count = piece.commands, len(piece.stages)
+    follows = np.full((count, max(len(stage.follows) for stage in piece.stages)), NONE)
+    for at, stage in enumerate(piece.stages):
+        follows[at, : len(stage.follows)] = stage.follows
+    records, chain = np.unique(commands["record"], return_inverse=True)
+    earlier = follows[commands["stage"]]
+    keys = np.where((earlier != NONE) & (chain > 0)[:, None], records[chain - 1, None] * count + earlier, NONE)
+    return find(commands["record"] * count + commands["stage"], keys.ravel()).reshape(keys.shape)
 
 
 def _linked(piece: Slice, ahead: Times) -> Times:

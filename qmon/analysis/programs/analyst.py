@@ -80,6 +80,10 @@ class ProgramAnalyst:
         self._refresh_ns = max(_REFRESH_NS, _REFRESH_NS_A_COMMAND * len(sample[1]) if sample else 0)
         return sample
 
+    @property
+    def has_news(self) -> bool:
+        return self._coming is not None and self._coming.done()
+
     def current(self, detail: Detail) -> Assessment:
         """The replays run on a thread, except for quick ones when the trace has just been opened."""
         history = self._history

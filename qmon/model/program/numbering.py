@@ -46,7 +46,12 @@ class Numbering:
         new = [self._names.setdefault((one.name, one.kind), len(self._names)) for one in stages[len(self._symbols) :]]
         self._symbols = np.append(self._symbols, np.array(new, np.int64))
         times_ns = called_ns(commands)
-        columns = [self._symbols[commands["stage"]], commands["queue"], times_ns, np.maximum(times_ns, commands["call_end"])]
+        columns = [
+            self._symbols[commands["stage"]],
+            commands["queue"],
+            times_ns,
+            np.maximum(times_ns, commands["call_end"]),
+        ]
         return np.hstack([self._sample, columns])
 
     def look_for_cycle(self, coming: Rows, stages: tuple[Stage, ...]) -> bool:

@@ -92,4 +92,4 @@ class ForeignTrace(ProgramView):
             if not piece:
                 time.sleep(min(left_s, _POLL_S))
         messages, self._untold = self._untold, []
-        return messages
+        return messages + self.advice_news()

@@ -56,7 +56,7 @@ class LargeTrace(ProgramView):
                 message = Finished("error", Failure(f"The trace's reader ended with {ending}. Free some memory."))
             self.history.add(message)
             messages.append(message)
-        return messages
+        return messages + self.advice_news()
 
     def close(self) -> None:
         self._pipe.close()

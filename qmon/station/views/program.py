@@ -5,6 +5,7 @@ from functools import cached_property
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.programs.analyst import ProgramAnalyst
 from qmon.analysis.summary import Summary, summarise
+from qmon.model.messages import Message
 from qmon.station.views.playback import Playback
 from qmon.station.views.run_view import RunView
 
@@ -15,6 +16,13 @@ class ProgramView(RunView):
     @cached_property
     def _program_analyst(self) -> ProgramAnalyst:
         return ProgramAnalyst(self.history)
+
+    def advice_news(self) -> list[Message]:
+        """Advice may be ready after a trace's last message, and a window looks at it only when a message comes."""
+        if not (self.history.observed and self._program_analyst.has_news):
+            return []
+        self._program_analyst.current(self.detail)
+        return [self.history.observed]
 
     @property
     def assessment(self) -> Assessment:
@@ -28,3 +36,6 @@ class ProgramView(RunView):
 
 class Recording(ProgramView, Playback):
     """Of one of qmon's runs, of a watched program, or from the tracer."""
+
+    def pump(self, timeout_s: float = 0) -> list[Message]:
+        return super().pump(timeout_s) + self.advice_news()

@@ -10,7 +10,7 @@ from qmon.analysis.explain.path import critical_path
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.intervals import Track
 from qmon.model.trace import NONE, Activity
-from tests.analysis.constructed import DOWNLOAD, KERNEL, UPLOAD, US, Rig, Run, command, fill, piece, span
+from tests.analysis.constructed import DOWNLOAD, KERNEL, STAGES, UPLOAD, US, Rig, Run, command, fill, piece, span
 
 
 def named(by_cause_ns):
@@ -202,3 +202,19 @@ def test_under_an_automatic_batch_a_chain_waits_from_its_first_record():
     assert wait(trace, 0) == {"NOT_ENQUEUED": 980, "LAUNCH": 20}
     assert critical_path(trace, explain(trace), 0)[0].start_ns == 100 * US
     assert idle(replace(trace, gathers=False)) == {"NO_RECORD": 1000, "NOT_ENQUEUED": 80, "LAUNCH": 20}
+
+
+def test_a_kernel_with_state_depends_on_that_of_the_chain_before():
+    stages = STAGES[0], replace(STAGES[1], follows=(KERNEL,)), STAGES[2]
+    commands = [
+        command(0, KERNEL, 0, 500, call=0),
+        command(1, UPLOAD, 100, 200, call=100, queue=1),
+        command(1, KERNEL, 500, 900, call=100, queue=1),
+    ]
+    trace = piece(0, 900, commands, [fill(0, 0, 0, 500), fill(1, 0, 100, 900)], stages=stages)
+    assert wait(trace, 2) == {"DEPENDENCY": 400}
+    assert [(leg.text, leg.length_ns // US) for leg in critical_path(trace, explain(trace), 1)] == [
+        ("upload running", 100),
+        ("kernel waiting: dependency", 300),
+        ("kernel running", 400),
+    ]
