@@ -133,7 +133,10 @@ def _numbered(plan: Plan, before: Setup | None) -> tuple[tuple[Stage, ...], int]
     """The run's stages with this plan's among them, and where those begin."""
     known = before.stages if before else ()
     for first in range(len(known) + 1):
-        stages = tuple(Stage(step.name, step.kind, tuple(first + at for at in step.after)) for step in plan.steps)
+        stages = tuple(
+            Stage(step.name, step.kind, *(tuple(first + at for at in some) for some in (step.after, step.follows)))
+            for step in plan.steps
+        )
         if known[first : first + len(stages)] == stages:
             return known, first
     if len(known) + len(stages) > _MAX_RUN_STAGES:

@@ -21,6 +21,7 @@ class SourceKind:
 SIMULATOR = SourceKind("sim", "Simulated digitiser", "sim")
 PIPE = SourceKind("processes.pipe", "Standard input or a named pipe", "-", prefixes=("\\\\.\\pipe\\",))
 FILE = SourceKind("files.formats", "A file", "capture.wav")
+SIMULATED_PEER = SourceKind("peer_sim", "Simulated peer-to-peer card", "sim:peer", prefixes=("sim:",))
 KINDS = (
     SIMULATOR,
     FILE,
@@ -39,13 +40,18 @@ KINDS = (
     SourceKind("instruments.micromanager", "Micro-Manager camera", "mm:demo", ("mm:",), "source-options=exposure=10ms"),
     SourceKind("instruments.gentl", "GenICam camera", "gentl:demo", prefixes=("gentl:",)),
     SourceKind("instruments.plugin", "A digitiser's plug-in", "py:qmon.mock_card:MockCard", prefixes=("py:",)),
-    SourceKind("peer_sim", "Simulated peer-to-peer card", "sim:peer", prefixes=("sim:",)),
+    SourceKind("simulated.camera", "Simulated camera", "sim:camera", prefixes=("sim:camera",)),
+    SourceKind("simulated.oct", "Simulated OCT system", "sim:oct", prefixes=("sim:oct",)),
+    SourceKind("simulated.radio", "Simulated radio", "sim:radio", prefixes=("sim:radio",)),
+    SIMULATED_PEER,
 )
 
 
 def kind_of(name: str) -> SourceKind:
     if name == "sim":
         return SIMULATOR
+    if name.startswith("sim:"):
+        return next((kind for kind in KINDS if kind.example == name), SIMULATED_PEER)
     if kind := next((kind for kind in KINDS if name.startswith(kind.prefixes)), None):
         return kind
     if "://" in name:

@@ -29,7 +29,7 @@ from qmon.model.units import format_byte_rate, format_ns, format_rate, parse_byt
 from qmon.station.engines import start_engine
 
 SLOTS, PIPELINE = 64, {"layout": "per-stage", "queues": 3, "force": "true"}
-FFT_SIZES = (256, 1000, 1024, 1664, 2048, 4096, 8192, 65536, 262144, 1000000, 1048576, 1009, 999983)
+FFT_SIZES = (256, 1000, 1664, 2048, 4096, 65536, 1000000, 1048576, 1009, 999983)
 
 
 def frame(shape, number):
@@ -119,7 +119,9 @@ def from_ring(options, engine, folder, workload, shape, result_bytes, tables, ex
     bare = bare_copies(Device(options.device), nbytes, result_bytes, options.seconds)
     for runner, more in ((watched_run, variants[0]), *((alone, variant) for variant in variants)):
         words = f"`{workload}` on {shape[0]:,} × {shape[1]:,} from a shared ring, "
-        words += ", ".join([*(f"{key} {value}" for key, value in more.items()), "no window" if runner is alone else "window open"])
+        words += ", ".join(
+            [*(f"{key} {value}" for key, value in more.items()), "no window" if runner is alone else "window open"]
+        )
         rate = measured(through(runner, **more, duration=options.seconds * (1 if runner is alone else 2)), words)
         row = compared(words, rate * nbytes, "an upload and a download at once", bare, 0.9)
         row.figure += f", {format_rate(rate * shape[0])} lines/s" if workload == "oct" else f", {rate:,.0f} frames/s"

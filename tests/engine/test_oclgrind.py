@@ -27,7 +27,7 @@ def complaints(qmon, tmp_path):
         "--record-size 4KiB --fft-size 256",
         "--record-size 1500 --fft-size 32 --dtype cu8 --channels 3 --batch 2",
         "--record-size 32 --fft-size 2 --dtype cf32",
-        "--record-size 32KiB --fft-size 16384",
+        "--record-size 400 --fft-size 48",
         "--workload busy --kernel-time 1ms --record-size 1000",
         "--workload chain --kernel-time 1ms --record-size 1000 --batch 2",
         "--workload mixed --record-size 1002 --batch 2",

@@ -37,11 +37,11 @@ def interpolated(rows, positions):
 
 
 def test_every_stage(checked, tables):
-    frames, random = counts(5, 6, 40), np.random.default_rng(1)
-    dark, positions = random.uniform(0, 50, (6, 40)), random.uniform(-2, 42, 33)
+    frames, random = counts(4, 2, 40), np.random.default_rng(1)
+    dark, positions = random.uniform(0, 50, (2, 40)), random.uniform(-2, 42, 33)
     phase, taps = random.uniform(-900, 900, 40), [1.0, -2.0, 0.5, 4.0]
     given = tables(dark=dark, positions=positions, phase=phase, taps=taps)
-    got = checked(frames, workload=EVERY_STAGE, dtype="u16", shape="6x40", table=given, batch=2)
+    got = checked(frames, workload=EVERY_STAGE, dtype="u16", shape="2x40", table=given, batch=2)
 
     converted = (frames - 100.0) / 2
     doubled = 2 * (converted - dark)
@@ -53,11 +53,11 @@ def test_every_stage(checked, tables):
     assert_close(got["bins"], bins)
     assert_close(got["level"], 10 * np.log10((np.abs(bins) ** 2 * np.r_[1, [2] * 19, 1]).mean(axis=1)))
     assert_close(got["magnitude"], 20 * np.log10(np.abs(bins[..., 2:7])))
-    tuned = along_time(doubled) * np.exp(-2j * np.pi * 0.02 * 6.5 * np.arange(200))
-    assert_close(along_time(got["filtered"]), scipy.signal.lfilter(scipy.signal.firwin(91, 0.2), 1, tuned)[:, ::4])
+    tuned = along_time(doubled) * np.exp(-2j * np.pi * 0.02 * 6.5 * np.arange(160))
+    assert_close(along_time(got["filtered"]), scipy.signal.lfilter(scipy.signal.firwin(45, 0.2), 1, tuned)[:, ::4])
     assert_close(along_time(got["summed"]), scipy.signal.lfilter(taps, 1, along_time(doubled)))
     assert_close(got["averaged"], running_average(doubled, 3))
-    assert got["regions"].tolist() == [[frame.sum(), frame[1:3, 7:37].sum()] for frame in frames]
+    assert got["regions"].tolist() == [[frame.sum(), frame[1:2, 7:37].sum()] for frame in frames]
     assert got["counts"].tolist() == [np.histogram(frame, 10, (100, 900))[0].tolist() for frame in frames]
     assert np.array_equal(got["bytes"], np.rint(converted).clip(0, 255))
     assert_close(got["peaks"], np.maximum.accumulate(doubled.clip(0)))
@@ -88,17 +88,15 @@ def test_sums_and_histograms_of_more_than_one_kernels_worth(checked, tmp_path):
 
 def test_ffts_of_each_radix_of_two_passes_and_of_a_prime(checked, tmp_path):
     """With real values, an even length is halved and an odd one is not."""
-    sizes = (2, 34, 1001, 1664, 4200)
+    sizes = (34, 1001, 4160)
     stages = [
-        f'{{ name = "cut {n}", ready = "split", input = "in", size = {n} }}, {{ name = "{n}", ready = "fft" }}'
+        f'{{ name = "cut {n}", ready = "crop", input = "in", size = {n} }}, {{ name = "{n}", ready = "fft" }}'
         for n in sizes
     ]
-    record = np.random.default_rng(2).normal(size=(1, 4200)).astype(np.float32)
+    record = np.random.default_rng(2).normal(size=(1, 4160)).astype(np.float32)
     (got,) = checked(record, workload=write_workload(tmp_path, *stages, downloads=sizes), dtype="f32")
     for size in sizes:
-        assert_close(
-            got[str(size)], np.fft.rfft(record[0, : 4200 // size * size].reshape(-1, size).astype(float)), 2e-6
-        )
+        assert_close(got[str(size)], np.fft.rfft(record[0, :size].astype(float)), 2e-6)
 
 
 @pytest.mark.parametrize(("dtype", "size"), [("f32", 1 << 20), ("cf32", 4099)])

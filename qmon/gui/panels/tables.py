@@ -53,7 +53,13 @@ class TableRow(QWidget):
         origin = Path(dict(controller.settings.table).get(self._name, "")).name
         if running and status is not None:
             origin = status.origins.get(self._name, "")
-        text = f"From {origin}" if origin else "0, 1, 2… by default" if default == "index" else f"All {default:g} by default"
+        text = (
+            f"From {origin}"
+            if origin
+            else "0, 1, 2… by default"
+            if default == "index"
+            else f"All {default:g} by default"
+        )
         self.origin.setText("Capturing…" if is_capturing else text)
         self.load.setEnabled(controller.may_control)
         self.clear.setEnabled(controller.may_control and bool(origin or is_capturing))
@@ -109,9 +115,13 @@ class TablesPanel(QWidget):
         self._tables: tuple[Table, ...] = ()
         self.rows: dict[str, TableRow] = {}
         self._box = column(spacing=12)
-        self._nothing = label("This workload has no tables, and keeps no state with these settings.", faint=True, wraps=True)
+        self._nothing = label(
+            "This workload has no tables, and keeps no state with these settings.", faint=True, wraps=True
+        )
         self.reset = button("Reset state", "Averages and filters begin again with the next record.", self._reset)
-        self.setLayout(column(scrolling(holding(column(self._nothing, self.reset, self._box, None, margin=6, spacing=12)))))
+        self.setLayout(
+            column(scrolling(holding(column(self._nothing, self.reset, self._box, None, margin=6, spacing=12))))
+        )
         controller.changed.connect(self.refresh)
         controller.replaced.connect(self.refresh)
         controller.heard.connect(self._hear)
@@ -119,7 +129,9 @@ class TablesPanel(QWidget):
 
     def refresh(self) -> None:
         controller, history = self._controller, self._controller.watched.history
-        tables, has_state = (history.setup.plan.tables, bool(history.setup.plan.state)) if history.setup else ((), False)
+        tables, has_state = (
+            (history.setup.plan.tables, bool(history.setup.plan.state)) if history.setup else ((), False)
+        )
         if tables != self._tables:
             clear(self._box)
             self._tables, self.rows = tables, {table.array.name: TableRow(table, controller) for table in tables}
