@@ -23,7 +23,6 @@ from qmon.station.link import local
 from qmon.station.link.client import Address
 from qmon.station.views.attached import StationView
 from qmon.station.views.opening import open_trace
-from qmon.station.views.run_view import RunView
 from qmon.storage.files import claim
 from qmon.storage.presets import find_preset
 
@@ -84,7 +83,7 @@ def gui(
     _check_display(screenshot)
     others = [] if screenshot else _running_stations()
     # A plain start must not set a simulator loose on the device of a run that was left going.
-    starts = not others or bool(given or preset or settings != Settings())
+    starts = not others or bool(given or preset or as_json or settings != Settings())
     with interrupts() as received, ExitStack() as stack:
         # The station loads its driver and builds its kernels while this process loads Qt.
         launch = stack.enter_context(closing(Launch(settings))) if starts else None
@@ -97,7 +96,8 @@ def gui(
             window.controller.tick()
             window.show_others(others, instead=not starts)
         app.run_window(window, received, screenshot)
-    _finish(window.controller.last_station or window.controller.watched, as_json)
+    if window.controller.launched:
+        _finish(window.controller.launched, as_json)
 
 
 def _running_stations() -> list[str]:
@@ -117,18 +117,18 @@ def _answering(station: StationView) -> StationView:
     return station
 
 
-def _finish(watched: RunView, as_json: bool) -> NoReturn:
+def _finish(watched: StationView, as_json: bool) -> NoReturn:
     summary, finished = watched.summary(), watched.history.finished
     if as_json:
         print_json(summary)
-    if not isinstance(watched, StationView):
-        raise typer.Exit
     failure = watched.state.alarm if watched.state else None
     if failure:
         say(failure)
     if watched.running:
         say(f"{watched.address} keeps running. See it with qmon attach {watched.address}, and end it with qmon stop.")
-    exit_after_run(summary, finished.error if finished else None, failure)
+    # While the window showed something else, it heard only the summary.
+    error = finished.error if finished else Failure(summary["error"]) if summary["error"] else None
+    exit_after_run(summary, error, failure)
 
 
 def attach(

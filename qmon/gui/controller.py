@@ -61,6 +61,7 @@ class Controller(QObject):
         self.watched: RunView = StaticView(History())
         self.station: StationView | None = None
         self.last_station: StationView | None = None  # it runs on while a file is shown
+        self.launched: StationView | None = None  # the last that this window started
         self.visits = Visits(choose)
         self.may_control = True
         self.experimenting = False  # an experiment has the device, so no run may start
@@ -107,6 +108,7 @@ class Controller(QObject):
             self.visits.add(station)
             station.link.want(wanted="history", viewport=self._viewport)
             self.last_station = station
+            self.launched = station if station.launch else self.launched
             self._replace(station, station, None)
 
     def attach(self, address: Address) -> None:

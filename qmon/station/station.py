@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qmon.analysis.status import status, unanswered
+from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import (
     Changed,
@@ -170,6 +171,8 @@ class Station:
                 reply(Answer(text=text))
         except QmonError as error:
             reply(Answer(error))
+        except Exception as error:  # no command may end the run by accident
+            reply(Answer(unexpected("The command", error)))
 
     def _carry_out(self, command: object, reply: Reply) -> str | None:
         """Returns the words of the answer, or None if that must wait."""

@@ -26,7 +26,7 @@ from qmon.station.views.attached import StationView
 
 _REFRESH_MS = 250
 _COLUMNS = {
-    "State": 12, "Station": 18, "Source": 24, "Device": 20, "Throughput": 11, "Headroom": 10, "Lost": 9,
+    "State": 12, "Station": 18, "Source": 28, "Device": 20, "Throughput": 11, "Headroom": 10, "Lost": 9,
     "Last minute": 20, "Reason": 10,
 }  # fmt: skip
 _FIGURES = ("Throughput", "Headroom", "Lost")

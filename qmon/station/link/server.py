@@ -41,7 +41,9 @@ _CLOSE_S = 2
 
 def _is_poll(poll: Any) -> bool:
     match poll:
-        case Poll(commands=tuple(commands), detail_ns=None | (int(), int())):
+        case Poll(
+            wanted=str(), commands=tuple(commands), is_window=bool(), is_remote=bool(), detail_ns=None | (int(), int())
+        ):
             pairs = (isinstance(one, tuple) and len(one) == 2 for one in commands)
             return len(commands) <= MAX_COMMANDS and all(pairs) and is_viewport(poll.viewport)
     return False
@@ -187,7 +189,7 @@ class Server:
         return update
 
     def _with_history(self, client: Client, update: Update) -> Update:
-        history, poll, far = self._station.session.history, client.poll, bool(client.poll.is_remote)
+        history, poll, far = self._station.session.history, client.poll, client.poll.is_remote
         client.behind = 0
         if client.mailbox is None:
             client.mailbox, client.findings = Mailbox(_MAILBOX_BYTES[far]), None

@@ -19,6 +19,9 @@ _MAX_CPU_SHARE = 0.02  # of a core: a machine with very many processes is sample
 _SHORTEST_S = 0.2  # processes' times count in ticks of 10 ms
 _KEPT_SAMPLES = 120
 _CLOSE_S = 2
+# A bad night's notices must not push the operator's notes out of the log.
+_FREE_NOTICES = 50
+_NOTICE_INTERVAL_S = 300
 
 
 class Witness:
@@ -29,6 +32,7 @@ class Witness:
         self._history, self._tell, self._engine_pid = history, tell, engine_pid
         self.samples: deque[Sample] = deque(maxlen=_KEPT_SAMPLES)
         self._judged_s = 0.0
+        self._notices = 0
         self._told: dict[int, set[str]] = {}  # by the start of an episode
         self._closing = Event()
         self._thread: Thread | None = None
@@ -71,7 +75,9 @@ class Witness:
             during = [one for one in samples if one.end_s >= start_s and one.start_s <= end_s]
             before = next((one for one in reversed(samples) if one.end_s < start_s), None)
             told = self._told[episode.start_ns]
-            if news := {kind: words for kind, words in evidence(during, before).items() if kind not in told}:
+            news = {kind: words for kind, words in evidence(during, before).items() if kind not in told}
+            if news and self._notices < _FREE_NOTICES + history.now_ns / 1e9 / _NOTICE_INTERVAL_S:
+                self._notices += 1
                 told.update(news)
                 self._tell(
                     Notice(

@@ -109,7 +109,7 @@ class StationView(RunView):
         if self.launch and self.link.gone:
             return now
         if (stale := self.link.stale) and not self.ended and (state or not self.launch):
-            return Status(State.STALE, stale + " Trying again." * (self.launch is None), lost=now.lost)
+            return Status(State.STALE, stale + " Trying again." * bool(self.link.error), lost=now.lost)
         if state is None and self.launch is None:
             return Status(State.STALE, f"Connecting to {self.address}.")
         return unanswered(now, state.silent_s) if state and state.silent_s else now
