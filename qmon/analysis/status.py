@@ -129,7 +129,11 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
 
 def _starting(history: History) -> str:
     """The engine may have said what it waits for."""
-    return history.log[-1].text if history.log and history.log[-1].kind == "notice" else "Building kernels."
+    return (
+        history.log[-1].text
+        if history.log and history.log[-1].kind == "notice"
+        else "Opening the source and building kernels."
+    )
 
 
 def describe_upstream(totals: Totals, since: Totals) -> str:

@@ -85,14 +85,17 @@ def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
         yield find_option(key).name, value
 
 
-def _from_here(settings: Settings, names: set[str]) -> Settings:
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _from_here(settings: Settings, present: Settings, names: set[str]) -> Settings:
     """A path counts from this folder, which need not be the station's."""
     paths = {"trigger_folder"} | (set() if settings.workload in BUILT_IN else {"workload"})
-    values: dict[str, Any] = {
-        name: str(Path(value).expanduser().absolute()) for name in names & paths if (value := getattr(settings, name))
-    }
+    values: dict[str, Any] = {name: _absolute(value) for name in names & paths if (value := getattr(settings, name))}
     if "table" in names:
-        values["table"] = tuple((key, str(Path(path).expanduser().absolute())) for key, path in settings.table)
+        kept = set(present.table)  # those count from the station's folder
+        values["table"] = tuple(pair if pair in kept else (pair[0], _absolute(pair[1])) for pair in settings.table)
     return replace(settings, **values)
 
 
@@ -108,10 +111,12 @@ def set_options(
         present = settings = station.look()[0].settings
         for key, text in sorted(pairs, key=lambda pair: pair[0] != "workload"):
             settings = settings.with_text(key, text)
-            if key == "workload" and settings.workload != present.workload:  # its parameters were the last one's
-                settings = replace(settings, param=())
+            if (
+                key == "workload" and settings.workload != present.workload
+            ):  # its parameters and tables were the last one's
+                settings = replace(settings, param=(), table=())
         if not address.host:
-            settings = _from_here(settings, names)
+            settings = _from_here(settings, present, names)
         station.call(
             protocol.SetOptions({key: getattr(settings, key) for key in names | {*settings.differences(present)}})
         )

@@ -304,7 +304,7 @@ class Controller(QObject):
             self.changed.emit()
             return
         self.failed.emit(self._alarm)
-        self.apply(replace(settings, param=()) if settings.workload != self.settings.workload else settings)
+        self.apply(replace(settings, param=(), table=()) if settings.workload != self.settings.workload else settings)
 
     def apply(self, settings: Settings, reload: bool = False) -> None:
         """A running acquisition takes these up, or starts anew if it cannot."""

@@ -217,6 +217,9 @@ class Session(RunView):
     def _note(self, message: Message) -> None:
         if isinstance(message, Changed):
             self.analyst.update(closing=True)
+            # Loading or capturing a table changes its setting, which nobody here has asked for.
+            if self.history.setup and self.settings.table == self.history.setup.settings.table:
+                self.settings = replace(self.settings, table=message.setup.settings.table)
         self.history.add(message)
         if isinstance(message, Refused | Changed) and self.history.setup:
             asked = message.settings if isinstance(message, Refused) else message.setup.settings

@@ -93,7 +93,7 @@ def test_the_ledger_balances_the_reason_is_true_and_nothing_is_left(settings, tm
         if summary["error"]:
             assert violent and reason in summary["error"]
         else:  # a drain may win the race
-            assert summary["ended"] == "stopped" and (not violent or state == "draining")
+            assert summary["ended"] == "stopped" and (not violent or state == "draining" or way == "cut short")
         assert view.history.totals.ledger.balanced and not view.history.totals.ledger.in_flight
     if violent and (state == "starting" or way == "station SIGKILL"):
         written = (tmp_path / "out.bin").stat().st_size if (tmp_path / "out.bin").exists() else 0

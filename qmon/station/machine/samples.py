@@ -1,5 +1,6 @@
 """Cheap readings of the machine. What a system does not offer is None."""
 
+import mmap
 import os
 import time
 from collections.abc import Iterable
@@ -58,7 +59,7 @@ def _core_wait_s(pid: int) -> float | None:
 def _swapped_bytes() -> float | None:
     with suppress(OSError, ValueError):
         counts = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
-        return (int(counts.get("pswpin", 0)) + int(counts.get("pswpout", 0))) * os.sysconf("SC_PAGE_SIZE")
+        return (int(counts.get("pswpin", 0)) + int(counts.get("pswpout", 0))) * mmap.PAGESIZE
     return None
 
 
