@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 from threading import Thread
+from typing import Any
 
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
@@ -23,17 +23,13 @@ _LINGER_S = 30
 _EXIT_S = 10
 
 
-def _log_path(name: str) -> Path:
-    return local.folder() / f"{name}.log"
-
-
 class Launch(LocalFrames):
     """A new station, and the first connection to it. With `engine=thread` it lives in this process, and is unlisted."""
 
     def __init__(self, settings: Settings) -> None:
         self.name = local.check_name(settings.name or local.new_name())
         self._process: subprocess.Popen[bytes] | None = None
-        log = None if settings.engine == "thread" else _log_path(self.name)
+        log = None if settings.engine == "thread" else local.log_path(self.name)
         ours, theirs = multiprocessing.Pipe()
         super().__init__(ours)
         if log is None:
@@ -60,7 +56,7 @@ class Launch(LocalFrames):
         self._life.join(1)
         if not (self._process and self._process.returncode):
             return super().why_broken()
-        log = _log_path(self.name)
+        log = local.log_path(self.name)
         said = f" What it printed is in {log}" if log.exists() and log.stat().st_size else ""
         return f"The station died ({describe_exit(self._process.returncode)}).{said}"
 
@@ -95,7 +91,17 @@ def _serve(launcher: LocalFrames, settings: Settings, name: str, next_signal: Ca
                 station.end()
                 signals += number in (signal.SIGINT, signal.SIGTERM)
                 station.stop(drains=signals < 2)
+        if listener and not server.has_audience:
+            _log_bad_news(station.session.summary())
         server.linger(_LINGER_S)
+
+
+def _log_bad_news(summary: dict[str, Any]) -> None:
+    """No one is there to be told of a failure or a loss."""
+    from qmon.analysis.summary import in_words, lost_anything
+
+    if summary["error"] or lost_anything(summary):
+        print(*(f"{label}: {text}" for label, text in in_words(summary)), *summary["notices"], sep="\n", flush=True)
 
 
 def main(handle: int) -> None:
@@ -111,5 +117,5 @@ def main(handle: int) -> None:
     except Exception as error:
         sys.exit(str(unexpected("The station", error)))
     with suppress(OSError, QmonError):
-        if not (log := _log_path(name)).stat().st_size and name not in local.names():
+        if not (log := local.log_path(name)).stat().st_size and name not in local.names():
             log.unlink()

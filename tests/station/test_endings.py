@@ -11,6 +11,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from qmon.model.errors import BadInput
 from qmon.station.engines import own_command
 from qmon.station.link import local, protocol
 from qmon.station.link.client import Address, Caller
@@ -166,3 +167,17 @@ def test_a_windows_failed_recording_ends_as_a_runs_does(qmon, tmp_path):
     options = ("--workload=copy", "--record-size=64", "--rate=max", "--duration=2", "--record=a.qmon", "--json")
     done = qmon("gui", *options, "--screenshot=s.pdf", preexec_fn=limit)
     assert done.returncode == 1 and "recording has stopped" in done.stderr and done.json["records"]["processed"]
+
+
+def test_a_failure_that_no_window_saw_is_left_in_a_log(settings):
+    with closing(StationView.start(settings(name="lonely", workload="copy"))) as view:
+        eventually(lambda: view.history.setup, view)
+        answer_to(view, protocol.KeepRunning())
+        station = psutil.Process(view.state.pid)
+    with closing(Caller(view.address)) as caller:
+        eventually(lambda: caller.look()[0].windows == 0)
+    station.children()[0].kill()
+    eventually(lambda: has_gone(station))
+    with pytest.raises(BadInput, match="left a log in"):
+        local.connect("lonely")
+    assert "The engine died" in local.log_path("lonely").read_text()

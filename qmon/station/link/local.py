@@ -137,6 +137,11 @@ def new_name() -> str:
     return f"run-{secrets.token_hex(3)}"
 
 
+def log_path(name: str) -> Path:
+    """Of a station that was started by a window. It outlasts the station, unless it is empty."""
+    return folder() / f"{name}.log"
+
+
 def names() -> list[str]:
     place = folder()
     for entry in place.glob(f"*{_ENTRY}"):
@@ -151,6 +156,8 @@ def connect(name: str) -> LocalFrames:
     except (OSError, ValueError):
         others = [one for one in names() if one != name]
         cure = suggest(name, others) if others else "No other is running."
+        if (log := log_path(name)).exists():
+            cure = f"It has ended, and left a log in {log}"
         raise BadInput(f"There is no station {name}. {cure}") from None
 
 

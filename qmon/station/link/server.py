@@ -112,6 +112,11 @@ class Server:
                 with closing(Channel(frames)) as channel, suppress(OSError):
                     channel.send(QmonError(f"The station has {MAX_CLIENTS} clients, which is its limit. Close one."))
 
+    @property
+    def has_audience(self) -> bool:
+        """Whether a client will hear how the run has ended."""
+        return any(one.poll.wanted in ("history", "summary") for one in self._clients)
+
     def _windows(self) -> list[Client]:
         return [one for one in self._clients if one.poll.is_window or one is self._launcher]
 
