@@ -146,7 +146,7 @@ def describe_upstream(totals: Totals, since: Totals) -> str:
     if lost := packets.unplaced - earlier.unplaced:
         return f"{counted(lost, 'packet')} discarded for want of a usable header or number."
     if holed := totals.holed - since.holed:
-        return f"Data is missing from {counted(holed, 'record')}."
+        return f"Data is missing in or just before {counted(holed, 'record')}."
     return ""
 
 

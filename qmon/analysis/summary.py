@@ -116,7 +116,7 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         full = f", {count:,} lost in this host's socket buffer" if (count := packets["socket_dropped"]) else ""
         rows.append(("Packets", f"{packets['received']:,} received, {packets['discarded']:,} discarded{full}"))
     if summary["holed_records"]:
-        rows.append(("Holes", f"Data is missing from {counted(summary['holed_records'], 'record')}."))
+        rows.append(("Holes", f"Data is missing in or just before {counted(summary['holed_records'], 'record')}."))
     if summary["ended"] and (unwritten := summary.get("unwritten_records")):
         rows.append(("Unwritten", f"The output lacks {counted(unwritten, 'processed record')}."))
     if unsaved := summary.get("unsaved_records"):

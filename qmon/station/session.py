@@ -179,6 +179,8 @@ class Session(RunView):
         setup = self.history.setup
         if not self.stopping:
             self.stopping = True
+            if setup is None:
+                self._silent_s = 0  # it may have waited for its source for hours
             self.engine.send(Stop())
         elif self._kill_at_s is None and setup and (setup.settings.output or current_saving(self.history)):
             self._kill_at_s = self._clock() + _ABANDON_S
