@@ -311,7 +311,21 @@ class RingFile:
         # A mapping keeps the file open, and so would keep its locks. The guard goes last.
         for byte in sorted(self._locks, reverse=True):
             self.unlock(byte)
+        _writers_files.discard(self)
         os.close(self.descriptor)
+
+
+_writers_files: set[RingFile] = set()
+
+
+def _close_inherited_files() -> None:
+    """Or a forked child, such as a worker of `multiprocessing`, would keep a killed writer's lock and block the next."""
+    while _writers_files:
+        os.close(_writers_files.pop().descriptor)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited_files)
 
 
 class Writer:
@@ -338,7 +352,9 @@ class Writer:
         memory = None
         while memory is None:
             with RingFile.joining(path_of(name), WRITER_LOCK) as file:
-                memory = _take_over(file, layout) if file.description() else file.create(layout)
+                # A forked child inherits the mapping, so that comes from an open file which holds no lock.
+                with contextlib.closing(RingFile(file.path)) as unlocked:
+                    memory = _take_over(unlocked, layout) if file.description() else unlocked.create(layout)
                 if memory is None:
                     file.remove()
                 else:
@@ -348,6 +364,7 @@ class Writer:
             if memory is None:
                 file.close()
         self._file = file
+        _writers_files.add(file)
         self._slots = int(slots)
         self._records = np.ndarray((slots, record_bytes), np.uint8, memory, layout.records_offset)
         self._published = self._words[PUBLISHED]
@@ -366,6 +383,8 @@ class Writer:
     def wait_for_reader(self, timeout_s: float | None = None) -> bool:
         """Wait until qmon is ready for records, and return whether it is. With no timeout, wait for ever."""
         self._check_open()
+        if self._file not in _writers_files:
+            raise RuntimeError("wait_for_reader() works only in the process that made the Writer")
         end_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
         while not self._file.is_held(READY_LOCK):
             if time.monotonic() >= end_s:

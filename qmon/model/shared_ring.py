@@ -21,6 +21,7 @@ class Span:
     published_ns: NDArray[np.int64]
     dropped: int = 0  # by the writer, because the ring was full
     after_gap: bool = False  # the stream broke off for some other reason, such as a restart of the writer
+    gap_is_excused: bool = False  # only by drops from before qmon came, which are no loss
 
     @property
     def count(self) -> int:

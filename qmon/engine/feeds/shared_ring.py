@@ -1,6 +1,7 @@
 """A ring in shared memory, whose slots are uploaded from where their writer filled them."""
 
 import os
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +17,7 @@ from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.pipeline.build import Build
 from qmon.engine.waiting import Doorbell
 from qmon.model.errors import BadInput
-from qmon.model.messages import Setup
+from qmon.model.messages import Setup, Totals
 from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.live import Arrival, Intake
@@ -82,6 +83,8 @@ class SharedRingProducer(LiveProducer):
         self._coming: deque[tuple[Arrival, list[Future[None]]]] = deque()  # each with the copies that it waits for
         self._position: int | None = None  # of the next record, once the ring has been started
         self._last_ns = 0  # when the last record was published or dropped
+        self._taken = 0  # records, leaving out the dropped
+        self._before_excused_gaps: list[int] = []  # how many had been taken before each
         self._ended = False
         self._pre_armed = False
 
@@ -170,6 +173,9 @@ class SharedRingProducer(LiveProducer):
             if span.after_gap:
                 arrival.holed = (self._record,)
                 self.instrument.pace.restart()
+            if span.gap_is_excused:
+                self._before_excused_gaps.append(self._taken)
+            self._taken += count
             start = span.position % self.source.slots * self.record_bytes
             self._queue(arrival, self._mirror.copy(start, start + count * self.record_bytes) if self._mirror else [])
             self._position = span.position + count
@@ -187,6 +193,11 @@ class SharedRingProducer(LiveProducer):
     def release(self, block: Block) -> None:
         super().release(block)
         self.source.release(self._arena.freed)
+
+    def add_to(self, totals: Totals) -> Totals:
+        """A result file marks every gap, but one from before qmon came is no loss."""
+        excused = bisect_left(self._before_excused_gaps, totals.ledger.processed)
+        return replace(totals, holed=totals.holed - excused) if excused else totals
 
     def close(self) -> None:
         self._polled.receive = None

@@ -17,7 +17,7 @@ from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.shared_ring import RingReplaced, SharedRing, Span
 from qmon.model.source import SourceInfo
-from qmon.model.units import format_bytes
+from qmon.model.units import counted, format_bytes
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
 
@@ -43,7 +43,8 @@ class RingReader(SharedRing):
         self._barrier = ring.Barrier()
         self._mapped = self._closed = False
         self._file = self._join()
-        if not self._mapped:
+        self._came_first = not self._mapped  # then the run is meant to hold all that the writer sends
+        if self._came_first:
             self.tell(f"Waiting for a program to write to {self._name}.")
 
     def _join(self) -> ring.RingFile:
@@ -79,7 +80,7 @@ class RingReader(SharedRing):
         layout, memory = self._checked(file)
         self._words = memory.cast("Q")
         self._position = self._released = self._words[ring.RELEASED]
-        if not 0 <= self._words[ring.PUBLISHED] - self._position <= layout.slots:
+        if not 0 <= self._words[ring.PUBLISHED] - self._position <= layout.slots or self._words[ring.CLOSED] > 1:
             raise BadInput(self._refusal("its counters disagree"))
         self._layout, self._description, self._header = layout, file.description(), memory[: ring.DESCRIPTION_BYTES]
         self._labels = np.ndarray((layout.slots, ring.LABEL_WORDS), np.int64, memory, 8 * ring.LABELS)
@@ -121,27 +122,30 @@ class RingReader(SharedRing):
         # The ring counts its drops from its creation, and so do these.
         self._drops_at_start = self._words[ring.DROPPED]
         self._drops_seen = 0
-        self._drops_excused: int | None = None  # all of them, until qmon is ready
+        self._early_drops: int | None = None  # known once qmon is ready
         self._writer: int | None = None  # of the last record
         self._gap_pending = self._writer_is_gone = False
         self._become_ready()
         return self._position
 
     def _become_ready(self) -> None:
-        """A writer that started first has filled the ring, and its drops are no overrun until qmon has made room."""
+        """A writer that did not wait has filled the ring, and qmon is not ready until it has made room."""
         if self._released < self._backlog_end and self._clock() < self._started_ns + _CATCH_UP_NS:
             return
-        self._drops_excused = self._words[ring.DROPPED]
+        self._early_drops = self._words[ring.DROPPED]
         self._file.lock(ring.READY_LOCK, timeout_s=1)
-        if self._drops_excused:
-            self.tell(
-                f"The writer of {self._name} dropped {self._drops_excused:,} record(s) before qmon was ready. "
-                "They are not counted as lost."
+        if self._early_drops:
+            verdict = (
+                "qmon builds its kernels once it knows the format, so have the writer call wait_for_reader first."
+                if self._came_first
+                else "That is no loss, since the writer started first."
             )
+            dropped = counted(self._early_drops, "record")
+            self.tell(f"The writer of {self._name} dropped {dropped} before qmon was ready. {verdict}")
 
     def take(self) -> list[Span]:
         self._check_header()
-        if self._drops_excused is None:
+        if self._early_drops is None:
             self._become_ready()
         if spans := self._read():
             self._writer_is_gone = False
@@ -217,14 +221,16 @@ class RingReader(SharedRing):
         if restarted:
             self.tell(f"A new writer fills {self._name}. The gap before its first record is marked.")
         after_gap = restarted or (self._gap_pending and self._writer is not None)
-        span = Span(self._position, labels[:, _CLAIMED], labels[:, _PUBLISHED], lost, after_gap)
+        is_excused = after_gap and not restarted
+        span = Span(self._position, labels[:, _CLAIMED], labels[:, _PUBLISHED], lost, after_gap, is_excused)
         self._position += len(labels)
         self._writer, self._gap_pending = writer, False
         return span
 
     def _count_drops(self, drops: int) -> int:
         """How many of the ring's first `drops` drops are new, and a loss."""
-        excused = drops if self._drops_excused is None else min(drops, self._drops_excused)
+        early = drops if self._early_drops is None else min(drops, self._early_drops)
+        excused = 0 if self._came_first else early
         self._gap_pending |= excused > self._drops_seen
         lost, self._drops_seen = drops - max(excused, self._drops_seen), drops
         return lost
@@ -233,7 +239,7 @@ class RingReader(SharedRing):
         self._check_header()
         self._barrier()
         self._words[ring.RELEASED] = self._released = position
-        if self._drops_excused is None:
+        if self._early_drops is None:
             self._become_ready()
 
     def _check_header(self) -> None:
@@ -243,7 +249,7 @@ class RingReader(SharedRing):
             self._damaged("its file was cut short")
         if self._header != self._description:
             self._damaged("its header was overwritten")
-        if self._words[ring.RELEASED] != self._released:
+        if self._words[ring.RELEASED] != self._released or self._words[ring.CLOSED] > 1:
             self._damaged("its counters disagree")
 
     def _damaged(self, reason: str) -> NoReturn:

@@ -130,7 +130,21 @@ def test_a_writer_that_started_first_has_lost_nothing(copying, name, until, tmp_
         send(writer, [50, 51])
     session.wait()
     assert ledger(session).lost == 0 and "dropped 46" in notices(session)
+    assert session.history.totals.holed == 0
     assert_holds(tmp_path, range(6), [0, 1, 2, 3, 50, 51], holed=[4])
+
+
+def test_a_burst_while_a_waiting_run_builds_its_kernels_is_in_the_ledger(copying, name, until, tmp_path):
+    session = copying()
+    until(session, lambda: "Waiting for a program" in notices(session))
+    engine = psutil.Process(session.engine.process.pid)
+    with Writer(name, 1000, 4) as writer:
+        engine.suspend()
+        kept = send(writer, range(50))
+        engine.resume()
+    session.wait()
+    assert (ledger(session).produced, ledger(session).dropped) == (50, 46)
+    assert_holds(tmp_path, kept)
 
 
 def test_a_killed_writer_is_followed_by_the_next_until_the_format_changes(copying, name, until, tmp_path):
@@ -146,6 +160,7 @@ def test_a_killed_writer_is_followed_by_the_next_until_the_format_changes(copyin
     with Writer(name, 2000, 8):
         session.wait()
     assert "another format" in str(session.history.finished.error) and ledger(session).lost == 0
+    assert session.history.totals.holed == 1
     assert_holds(tmp_path, [0, 1], holed=[1])
 
 

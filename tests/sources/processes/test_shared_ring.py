@@ -200,6 +200,14 @@ def test_drops_before_qmon_was_ready_are_no_loss(writer, reader):
     assert "dropped 7 record" in source.news()[0]
 
 
+def test_early_drops_are_a_loss_if_qmon_was_there_first(writer, reader):
+    source = reader()
+    assert send(first := writer(), *range(6)) == 2
+    assert source.begin().story() == [0, 1, 2, 3, "lost", "lost"]
+    send(first, 6)
+    assert source.story() == [6] and "call wait_for_reader" in source.news()[-1]
+
+
 def test_a_reader_that_cannot_catch_up_is_not_excused_for_long(writer, reader):
     send(first := writer(), *range(4))
     source = reader().begin()
@@ -300,6 +308,21 @@ def test_what_a_killed_writer_left_blocks_neither_side(writer, reader):
         fresh.close()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot fork")
+def test_the_forked_child_of_a_killed_writer_does_not_block_the_next(writer, reader, name):
+    code = (
+        f"import os, sys; from qmon.ring import Writer; ring = Writer({name!r}, 64, 4)\n"
+        "if os.fork(): os._exit(0)\n"
+        "ring.claim()[:] = 1; ring.publish(); print(flush=True); sys.stdin.read()"
+    )
+    source = reader()
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as killed:
+        killed.stdout.readline()
+        killed.wait()
+        send(writer(), 2)
+        assert source.begin().story() == [1, "gap", 2]
+
+
 def test_a_second_writer_or_reader_is_refused_and_harms_nothing(writer, reader):
     first, source = writer(), reader().begin()
     with pytest.raises(FileExistsError):
@@ -338,7 +361,7 @@ def test_a_damaged_ring_with_no_writer_is_refused_only_once(reader, name):
 @pytest.mark.parametrize(
     "word, value",
     [(2, 1), (ring.PUBLISHED, 0), (ring.PUBLISHED, 5), (ring.PUBLISHED, 1 << 63), (ring.DROPPED, 1 << 60),
-     (ring.RELEASED, 0), (ring.LABELS + 2 * ring.LABEL_WORDS, 77)],
+     (ring.RELEASED, 0), (ring.CLOSED, 64), (ring.LABELS + 2 * ring.LABEL_WORDS, 77)],
 )  # fmt: skip
 def test_damage_during_a_run_ends_it(reader, name, word, value):
     first = InPython(name, 64, 4)
