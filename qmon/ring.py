@@ -319,7 +319,7 @@ _writers_files: set[RingFile] = set()
 
 
 def _close_inherited_files() -> None:
-    """Or a forked child, such as a worker of `multiprocessing`, would keep a killed writer's lock and block the next."""
+    """Or a forked child, such as a `multiprocessing` worker, would keep a killed writer's lock and block the next."""
     while _writers_files:
         os.close(_writers_files.pop().descriptor)
 

@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import h5py
@@ -12,6 +13,7 @@ from qmon.model.messages import Totals
 from qmon.model.ring.buffers import Block, Ledger
 from qmon.model.settings import Settings
 from qmon.model.sink import ResultBlock
+from qmon.results.formats.disk import DiskFile, Vanished, as_bytes
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
@@ -102,19 +104,33 @@ def test_an_old_list_of_gaps_is_replaced_only_with_consent_and_never_if_it_is_th
 
 
 @needs_unix
-@pytest.mark.parametrize(("name", "what"), [("o.h5", "deleted"), ("o.bin", "replaced")])
+@pytest.mark.parametrize(
+    ("name", "what"), [("o.h5", "deleted"), ("o.bin", "replaced"), ("o.bin", "overwritten"), ("o.h5", "overwritten")]
+)
 def test_an_output_that_is_taken_away_ends_the_run(start, until, tmp_path, name, what):
     session = start(output=(path := tmp_path / name), rate=100, record_size=4096)
     until(session, lambda: session.history.totals.ledger.processed)
     if what == "deleted":
         path.unlink()
+    elif what == "overwritten":
+        path.write_text("mine")
     else:
         (tmp_path / "other").write_text("mine")
         (tmp_path / "other").replace(path)
     session.wait()
     assert f"{path} was {what}" in str(session.history.finished.error)
     assert session.history.totals.unwritten == session.history.totals.ledger.processed
-    assert what == "deleted" or path.read_text() == "mine"
+    assert what != "replaced" or path.read_text() == "mine"
+
+
+def test_a_write_does_not_hide_that_the_file_was_emptied(tmp_path):
+    with closing(DiskFile(path := tmp_path / "o.bin")) as file:
+        file.append([as_bytes(b"one")])
+        path.write_bytes(b"")
+        for change in (lambda: file.append([as_bytes(b"two")]), lambda: file.resize(3), file.check):
+            with pytest.raises(Vanished, match="overwritten"):
+                change()
+    assert path.read_bytes() == b""
 
 
 @needs_unix

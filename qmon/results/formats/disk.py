@@ -83,6 +83,8 @@ class DiskFile:
     def write_at(self, offset: int, buffers: Buffers) -> None:
         """A kill can cut a write short only where a page of the file ends."""
         end = offset + sum([buffer.nbytes for buffer in buffers])
+        if end >= self.size:
+            self._check_size()
         while offset < end:
             written = self._write_some(offset, buffers[:_MOST_BUFFERS])
             offset += written
@@ -94,8 +96,14 @@ class DiskFile:
         self.write_at(self.size, buffers)
 
     def resize(self, nbytes: int) -> None:
+        self._check_size()
         self._file.truncate(nbytes)
         self.size = nbytes
+
+    def _check_size(self) -> None:
+        """Comes before any change of the size, which would hide that another program has emptied the file."""
+        if self.is_regular and os.lseek(self._descriptor, 0, os.SEEK_END) != self.size:
+            raise Vanished(0, "overwritten", str(self.path))
 
     def check(self) -> None:
         """Raises Vanished unless its name still leads to all that was written."""
@@ -108,8 +116,7 @@ class DiskFile:
             raise Vanished(0, "deleted or moved", str(self.path)) from None
         if not os.path.samestat(own, named):
             raise Vanished(0, "replaced", str(self.path))
-        if own.st_size != self.size:
-            raise Vanished(0, "overwritten", str(self.path))
+        self._check_size()
 
     def close(self) -> None:
         self._file.close()

@@ -202,7 +202,8 @@ def test_drops_before_qmon_was_ready_are_no_loss(writer, reader):
 
 def test_early_drops_are_a_loss_if_qmon_was_there_first(writer, reader):
     source = reader()
-    assert send(first := writer(), *range(6)) == 2
+    first = writer()
+    assert send(first, *range(6)) == 2
     assert source.begin().story() == [0, 1, 2, 3, "lost", "lost"]
     send(first, 6)
     assert source.story() == [6] and "call wait_for_reader" in source.news()[-1]
