@@ -67,7 +67,7 @@ class SpeadStream(StreamAssembler):
         self._next: int | None = None  # the number of the heap to play next
         self._early: dict[int, _Heap] = {}
         self._old: list[_Heap] = []
-        self._has_asked = self._has_begun = self._has_ended = False
+        self._has_said_waiting = self._has_asked = self._has_begun = self._has_ended = False
         self._same_gaps = (0, 0)  # a gap, and how often in a row it came
         self._kept = self._unplaced_bytes = self._skipped_bytes = self._other_heaps = 0
         self._dropped_before, self._recount_s = 0, 0.0
@@ -113,7 +113,13 @@ class SpeadStream(StreamAssembler):
             return super().news()
         if self._skipped_bytes and not self._has_asked:
             self._has_asked = True
-            return [f"Heaps come from {self._settings.source}, but no descriptor of an array yet. Have it send those."]
+            return [
+                f"Heaps arrive at {self._settings.source}, but none has described an array yet. "
+                "Have the sender send its descriptors again."
+            ]
+        if not self._has_said_waiting and not self._has_asked:
+            self._has_said_waiting = True
+            return [f"Waiting for an array and its descriptor at {self._settings.source}."]
         return []
 
     def _describe(self, item: SampleItem, values: dict[int, Bytes]) -> SourceInfo:

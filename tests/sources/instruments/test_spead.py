@@ -86,6 +86,12 @@ def test_the_descriptor_gives_shape_and_type(link, shape, kind, options, expecte
     assert (stream.lost_upstream, stream.packets.received) == (0, sender.sent)
 
 
+def test_it_says_once_what_it_waits_for(link):
+    stream, _ = link()
+    assert not stream.wait_until_ready(0)
+    assert "Waiting for an array" in stream.news()[0] and not stream.news()
+
+
 def test_lost_and_incomplete_heaps_are_counted_and_keep_their_place(link):
     stream, sender = link()
     sender.heaps(1)  # before the descriptors
