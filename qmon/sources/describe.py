@@ -7,6 +7,7 @@ from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source import SourceInfo
+from qmon.model.units import counted
 
 MAX_RECORD_BYTES = 1 << 30
 
@@ -21,7 +22,8 @@ def describe(
     if own and settings.dtype == f"c{own.dtype}" and own.channels % 2 == 0:
         form = SampleFormat(settings.dtype, own.channels // 2)  # I/Q is often saved as a stereo file
     if settings.dtype not in (None, form.dtype) or settings.channels not in (None, form.channels):
-        notices += (f"{name} holds {form.dtype} with {form.channels} channel(s), so dtype and channels are ignored.",)
+        holds = f"{name} holds {form.dtype} with {counted(form.channels, 'channel')}"
+        notices += (f"{holds}, so dtype and channels are ignored.",)
     if form.channels > MAX_CHANNELS:
         raise BadInput(
             f"{name} has {form.channels:,} channels, and the limit is {MAX_CHANNELS}. Store frames by channels."

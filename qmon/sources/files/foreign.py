@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from qmon.model.samples import MAX_CHANNELS
+
 
 @dataclass(frozen=True, slots=True)
 class Foreign:
@@ -27,11 +29,6 @@ _PICTURE = "Save it as TIFF or .npy."
 _VIDEO = "Pipe it in: `ffmpeg -i FILE -f rawvideo -pix_fmt gray - | qmon --source - --dtype u8 --shape ROWSxCOLUMNS`."
 _SCOPE = "Save the waveform as CSV, MATLAB or HDF5."
 _NOT_SAMPLES = "Name a file of samples."
-_BASEBAND = (
-    "Pipe it in with the package baseband: `python -c \"import sys, baseband; f = baseband.open(sys.argv[1], 'rs'); "
-    '[sys.stdout.buffer.write(f.read(min(65536, f.shape[0] - at)).tobytes()) for at in range(0, f.shape[0], 65536)]" '
-    "FILE | qmon --source - --dtype {dtype} --channels {channels}`."
-)
 
 
 def _piped(program: str) -> str:
@@ -56,6 +53,10 @@ _KNOWN = [
     (rb"ID3[\x02-\x04]\x00", ".mp3", "an MP3 file", _SOUND),
     (rb"FORM....AIF[FC]", ".aif .aiff", "an AIFF file", _SOUND),
     (rb"\.snd\x00\x00|caff\x00\x01", ".au .caf", "an AU or CAF sound file", _SOUND),
+    (rb"\.SoX|XoS\.", ".sox", "a sound file in SoX's own format", _SOUND),
+    (rb"NIST_1A\n", ".sph", "a NIST SPHERE sound file", _SOUND),
+    (rb"Creative Voice File\x1a", ".voc", "a Creative Voice file", _SOUND),
+    (rb"\x64\xa3[\x01-\x04]\0.{4}(.\0{3}|\0{3}.)", ".ircam", "an IRCAM sound file", _SOUND),
     (rb"\x89PNG\r\n", ".png", "a PNG picture", _PICTURE),
     (rb"\xff\xd8\xff[\xe0-\xef]..(JFIF|Exif|Adobe)|\xff\xd8\xff\xdb\x00", ".jpg .jpeg", "a JPEG picture", _PICTURE),
     (rb"GIF8[79]a", ".gif", "a GIF picture", _PICTURE),
@@ -97,8 +98,23 @@ _KNOWN = [
     (rb"\xff\xfe([\t\n\r -~\xb5]\x00){16}|\xfe\xff(\x00[\t\n\r -~\xb5]){16}", "", "UTF-16 text", "Save it as UTF-8."),
     (None, ".sigmf-collection", "a SigMF collection", "Name the .sigmf-meta of one of its recordings."),
     (None, ".cl .json .md .py .toml", "source code or a document", _CONVERT),
-    (None, ".vdif", "a VDIF recording", _BASEBAND.format(dtype="f32", channels="N")),
+    (None, ".vdif", "a VDIF recording", "Its frames do not follow one another. Read it with baseband, and pipe it in."),
 ]  # fmt: skip
+
+
+def _frame_options(channels: int) -> str:
+    """A spectrum with more channels than a frame may have becomes a row of an image."""
+    return f"--channels {channels}" if channels <= MAX_CHANNELS else f"--channels 1 --shape 256x{channels}"
+
+
+def _through_baseband(dtype: str, channels: int, needs_rate: bool = False) -> str:
+    units, rate = (", astropy.units as u", ", sample_rate=RATE * u.Hz") if needs_rate else ("", "")
+    return (
+        f'Pipe it in with the package baseband: `python -c "import sys, baseband{units}; '
+        f"f = baseband.open(sys.argv[1], 'rs'{rate}); [sys.stdout.buffer.write(f.read(min(4096, f.shape[0] - at))"
+        f'.tobytes()) for at in range(0, f.shape[0], 4096)]" FILE | qmon --source - --dtype {dtype} '
+        f"{_frame_options(channels)}`."
+    ) + (" The file does not give its sample rate, so write that in place of RATE, in Hz." if needs_rate else "")
 
 
 def _after_header(header_bytes: int, dtype: str | None, channels: int, more: str = "") -> str:
@@ -106,7 +122,7 @@ def _after_header(header_bytes: int, dtype: str | None, channels: int, more: str
         return "Unpack its samples to 8 bits or more, and pipe them in: `... | qmon --source - --dtype TYPE`."
     return (
         f"Pipe in what follows its header: `tail -c +{header_bytes + 1} FILE | "
-        f"qmon --source - --dtype {dtype} --channels {channels}{more}`."
+        f"qmon --source - --dtype {dtype} {_frame_options(channels)}{more}`."
     )
 
 
@@ -117,17 +133,22 @@ def _dada(head: bytes) -> Foreign | None:
     dtype = {8: "i8", 16: "i16", 32: "f32"}.get(int(keys.get("NBIT", 8)))
     if dtype and keys.get("NDIM") == 2:
         dtype = f"c{dtype}"
-    rate = f" --sample-rate {1e6 / keys['TSAMP']:.12g}" if keys.get("TSAMP") else ""
     channels = int(keys.get("NPOL", 1) * keys.get("NCHAN", 1))
+    if keys.get("NCHAN", 1) > 1 and re.search(rb"(?m)^ORDER[ \t]+[^T\s]", head):  # time is not the slowest axis
+        return Foreign(
+            "a PSRDADA recording", "Put its samples in the order of time, as with baseband, and pipe them in."
+        )
+    rate = f" --sample-rate {1e6 / keys['TSAMP']:.12g}" if keys.get("TSAMP") and channels <= MAX_CHANNELS else ""
     return Foreign("a PSRDADA recording", _after_header(int(keys.get("HDR_SIZE", 4096)), dtype, channels, rate))
 
 
 def _filterbank(head: bytes) -> Foreign | None:
     if not head.startswith(b"\x0c\0\0\0HEADER_START"):
         return None
-    keys = {key: int.from_bytes(value, "little") for key, value in re.findall(rb"(?s)\0(nbits|nchans)(....)", head)}
+    found = re.findall(rb"(?s)\0(nbits|nchans|nifs)(....)", head)
+    keys = {key: int.from_bytes(value, "little") for key, value in found}
     dtype = {8: "u8", 16: "u16", 32: "f32"}.get(keys.get(b"nbits", 0))
-    shape = f" --shape 256x{keys.get(b'nchans', 1)}"
+    shape = f" --shape 256x{keys.get(b'nchans', 1) * keys.get(b'nifs', 1)}"
     return Foreign("a SIGPROC filterbank file", _after_header(head.find(b"HEADER_END") + 10, dtype, 1, shape))
 
 
@@ -136,7 +157,7 @@ def _guppi(head: bytes) -> Foreign | None:
         return None
     keys = {key: int(value) for key, value in re.findall(rb"(OBSNCHAN|NPOL) *= *'?(\d{1,9})", head)}
     channels = keys.get(b"OBSNCHAN", 1) * (2 if keys.get(b"NPOL", 1) > 2 else 1)
-    return Foreign("a GUPPI raw recording", _BASEBAND.format(dtype="cf32", channels=channels))
+    return Foreign("a GUPPI raw recording", _through_baseband("cf32", channels))
 
 
 def _vdif(head: bytes, path: Path) -> Foreign | None:
@@ -149,16 +170,23 @@ def _vdif(head: bytes, path: Path) -> Foreign | None:
         for index in range(count):
             file.seek(index * frame_bytes)
             headers.append(struct.unpack("<IIIHH", file.read(16)))
+        file.seek((path.stat().st_size // frame_bytes - 1) * frame_bytes)
+        last_second = int.from_bytes(file.read(4), "little") & 0x3FFFFFFF
     constants = {(number >> 24, size, station, kind >> 10) for _, number, size, station, kind in headers}
     places = [(second & 0x3FFFFFFF, number & 0xFFFFFF, kind & 0x3FF) for second, number, _, _, kind in headers]
+    threads = {thread for _, _, thread in places}
+    # Some recorders give each thread a clock of its own, so a frame is compared with the last of its thread.
+    steps = [pair for thread in threads for pair in pairwise(place for place in places if place[2] == thread)]
     steps_are_small = all(
         (now[0] == before[0] and abs(now[1] - before[1]) <= 1) or (now[0] == before[0] + 1 and now[1] == 0)
-        for before, now in pairwise(places)
+        for before, now in steps or pairwise(places)
     )
     if len(constants) > 1 or len(set(places)) < count or not steps_are_small:
         return None
-    channels = len({thread for _, _, thread in places}) << (head[11] & 0x1F)
-    return Foreign("a VDIF recording", _BASEBAND.format(dtype="cf32" if head[15] >> 7 else "f32", channels=channels))
+    # Headers with extended data of version 1 or 3 give the rate. Without them, baseband counts a second's frames.
+    has_rate = (not head[3] & 0x40 and head[19] in (1, 3)) or last_second > places[0][0]
+    cure = _through_baseband("cf32" if head[15] >> 7 else "f32", len(threads) << (head[11] & 0x1F), not has_rate)
+    return Foreign("a VDIF recording", cure)
 
 
 def foreign_by_content(path: Path, head: bytes) -> Foreign | None:

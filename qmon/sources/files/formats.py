@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import struct
 import zipfile
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -37,20 +38,23 @@ class FileFormat:
         return import_module(f"qmon.sources.files.{self.module}")
 
 
+_TABLE_OPTIONS = ("dataset", "transpose", "field")
 RAW = FileFormat("raw", "Raw samples", "raw", options=("offset",))
 SIGMF = FileFormat("sigmf", "SigMF recording", "sigmf", (".sigmf", ".sigmf-meta", ".sigmf-data"), options=())
-NPZ = FileFormat("npz", "NumPy archive", "arrays.npz", (".npz",))
-HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"))
+NPZ = FileFormat("npz", "NumPy archive", "arrays.npz", (".npz",), options=_TABLE_OPTIONS)
+HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"), options=_TABLE_OPTIONS)
 CSV = FileFormat("csv", "Table in text", "arrays.text", (".csv", ".tsv", ".txt"))
 _WAV_START = rb"(RIF[FX]|RF64)....WAVE|riff\x2e\x91"
 _MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"
+_MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian matrices, with the bytes of a value
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
+MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START)
 FORMATS = (
     FileFormat("wav", "WAV file", "wav", (".wav", ".wave", ".w64", ".rf64"), _WAV_START, ()),
-    FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose",)),
+    FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field")),
     NPZ,
     SIGMF,
-    FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START),
+    MATLAB,
     HDF5,
     FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf"), _TIFF_START),
     FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0"),
@@ -68,9 +72,22 @@ def _is_hdf5(path: Path) -> bool:
     return False
 
 
+def _is_matlab_4(path: Path, head: bytes) -> bool:
+    """Version 4, which PicoScope writes, has no signature. Its first matrix starts with five numbers and a name."""
+    kind, rows, columns, is_complex, name_bytes = struct.unpack("<5I", head[:20].ljust(20, b"\0"))
+    return (
+        kind in _MATLAB_4_TYPES
+        and is_complex <= 1
+        and bool(re.fullmatch(rb"[A-Za-z]\w{0,62}\0", head[20 : 20 + name_bytes]))
+        and 0 < rows * columns * _MATLAB_4_TYPES[kind] < path.stat().st_size
+    )
+
+
 def _archived(path: Path, head: bytes) -> FileFormat | None:
     names: list[str] = []
     if head.startswith(b"PK\3\4"):
+        # An archive that is cut short has lost its list of names, but starts with its first.
+        names = [head[30 : 30 + int.from_bytes(head[26:28], "little")].decode(errors="replace")]
         with contextlib.suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
             names = archive.namelist()
     if any(name.endswith(".sigmf-meta") for name in names) or (head[257:262] == b"ustar" and b".sigmf-" in head):
@@ -95,6 +112,8 @@ def _by_content(path: Path, head: bytes) -> FileFormat | None:
         return found
     if _is_hdf5(path):
         return HDF5
+    if _is_matlab_4(path, head):
+        return MATLAB
     if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', head) and b'"core:datatype"' in head:
         return SIGMF
     return _archived(path, head)
@@ -122,6 +141,11 @@ def identify(path: Path, settings: Settings) -> FileFormat:
         return RAW
     if foreign := foreign_by_suffix(path):
         raise BadInput(f"By its name, {foreign.refusal(path)}")
+    if by_suffix and not is_text and (by_suffix.start or by_suffix is HDF5):
+        raise BadInput(
+            f"{path.name} cannot be read, because its content is not what the suffix {path.suffix} suggests. "
+            "If it holds raw samples, give their dtype."
+        )
     # Unsigned 8-bit samples may well have no control characters, but then they have no line ends either.
     return by_suffix or (CSV if is_text and len(re.findall(rb"[!-~]\r?\n", head)) > 1 else RAW)
 
@@ -131,7 +155,7 @@ def _unused_options(settings: Settings, form: FileFormat) -> tuple[str, ...]:
     if "dataset" in known:  # a misspelt choice must not let another array play
         source_options(settings, *known)
     unused = [name for name, _ in settings.source_options if name not in known]
-    return (f"{form.title}: there is no option {', '.join(unused)[:200]}, so it is ignored.",) if unused else ()
+    return (f"This format has no option {', '.join(unused)[:200]}, so that is ignored.",) if unused else ()
 
 
 def open_source(settings: Settings) -> Replay:

@@ -49,7 +49,8 @@ class FileSampleFormat:
         if self.counts and self._name == "u32":
             return (f"{name} holds u32, which is played as i32. A pixel that is masked as 4,294,967,295 reads −1.",)
         played = _PLAYED_AS.get(self._name)
-        return (f"{name} holds {self._name}, which is played as {played}.",) if played else ()
+        shift = " Half of its range, 2,147,483,648, is subtracted from each value." if self._name == "u32" else ""
+        return (f"{name} holds {self._name}, which is played as {played}.{shift}",) if played else ()
 
     def convert(self, values: NDArray[Any], into: Bytes) -> None:
         components = np.ascontiguousarray(values).reshape(-1).view(self.component)

@@ -54,6 +54,15 @@ def cards(**keys):
     return "".join(f"{key:8}= {value:>20}".ljust(80) for key, value in keys.items()).encode()
 
 
+def vdif(places, extended=0, log2_channels=0):
+    """A frame for each second, frame number and thread."""
+    size = log2_channels << 24 | 132
+    return b"".join(
+        struct.pack("<8I", second, number, size, 7 << 26 | thread << 16, extended << 24, 0, 0, 0) + DATA[:1024]
+        for second, number, thread in places
+    )
+
+
 DADA = (
     b"HEADER DADA\nHDR_VERSION 1.0\nHDR_SIZE 4096\nNBIT 16\nNDIM 1\nNPOL 1\nNCHAN 1\nTSAMP 1\n".ljust(4096, b"\0")
     + DATA
@@ -63,13 +72,17 @@ FOREIGN = {
     "PSRDADA": DADA,
     "filterbank": FILTERBANK,
     "GUPPI": cards(BACKEND="'GUPPI'", OBSNCHAN=4, NPOL=4, BLOCSIZE=16384) + DATA,
-    "VDIF": b"".join(struct.pack("<8I", 9, n, 132, 7 << 26, 0, 0, 0, 0) + DATA[:1024] for n in range(4)),
+    "VDIF": vdif([(9, number, 0) for number in range(4)]),
     "File Meta Sink": b"\x09\x07\x02\x00\x04strt\x0b" + bytes(8) + b"\x09\x07\x02\x00\x07rx_rate\x04" + DATA,
     "zip archive": written(zipped),
     "gzip": gzip.compress(DATA),
     "bzip2": bz2.compress(DATA),
     "xz": lzma.compress(DATA),
     "FLAC": written(lambda file: soundfile.write(file, RAMP, 8000, format="FLAC")),
+    "SPHERE": written(lambda file: soundfile.write(file, RAMP, 8000, format="NIST")),
+    "Creative Voice": written(lambda file: soundfile.write(file, RAMP, 8000, format="VOC")),
+    "IRCAM": written(lambda file: soundfile.write(file, RAMP, 8000, format="IRCAM")),
+    "SoX": b".SoX" + DATA,
     "FITS": cards(SIMPLE="T") + DATA,
     "UTF-16": ("time,volts\r\n" + "1,2\r\n" * 9).encode("utf-16"),
 }
@@ -155,3 +168,41 @@ def test_a_damaged_file_is_played_or_refused(played, tmp_path, kind):
         (tmp_path / "a").write_bytes(content[: random.choice([len(whole), random.integers(1, len(whole))])])
         with contextlib.suppress(QmonError):
             assert played(tmp_path / "a")[0].frames > 0
+
+
+def test_an_archive_that_is_cut_short_keeps_its_true_name(played, tmp_path):
+    (tmp_path / "a").write_bytes(written(WRITERS["npz"])[:9000])
+    with pytest.raises(BadInput, match=r"a NumPy archive.*Check that it is whole"):
+        played(tmp_path / "a")
+
+
+def test_matlab_4_is_known_without_its_suffix(played, tmp_path):
+    pytest.importorskip("scipy.io").savemat(path := tmp_path / "a.bin", {"A": RAMP}, format="4")
+    assert played(path)[1].ravel().tolist() == RAMP.tolist()
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.wav", "a.h5"])
+def test_raw_samples_under_a_formats_suffix_are_told_the_cure(played, tmp_path, name):
+    (tmp_path / name).write_bytes(DATA)
+    with pytest.raises(BadInput, match="If it holds raw samples, give their dtype"):
+        played(tmp_path / name)
+    assert played(tmp_path / name, dtype="i16")[1].tobytes() == DATA
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (vdif([(9, 0, 0), (9, 1, 0)]), "sample_rate=RATE"),
+        (vdif([(9, 7, 0), (10, 0, 0)]), r"'rs'\)"),
+        (vdif([(9, 0, 0), (9, 1, 0)], extended=3), r"'rs'\)"),
+        (vdif([(900, 0, 1), (9, 0, 0), (900, 1, 1), (9, 1, 0)]), "--channels 2`"),
+        (vdif([(9, 0, 0), (9, 1, 0)], log2_channels=11), "--channels 1 --shape 256x2048"),
+        (DADA.replace(b"NCHAN 1\n", b"NCHAN 4\nORDER FT\n"), "in the order of time"),
+        (FILTERBANK.replace(b"\5\0\0\0nbits", b"\4\0\0\0nifs\4\0\0\0\5\0\0\0nbits"), "--shape 256x128"),
+    ],
+    ids=["no rate", "a new second", "a rate", "two clocks", "many channels", "by frequency", "polarisations"],
+)
+def test_the_recipe_follows_the_header(played, tmp_path, content, words):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(BadInput, match=words):
+        played(tmp_path / "a")

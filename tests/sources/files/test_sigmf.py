@@ -88,7 +88,7 @@ def test_bad_metadata_is_named(played, tmp_path, fields, words):
         played(save(tmp_path, **fields))
 
 
-anything = st.integers(0, 600) | st.integers() | st.floats() | st.text(max_size=4) | st.none()
+anything = st.integers(0, 600) | st.integers() | st.floats() | st.text("a1./ \0é", max_size=4) | st.none()
 places = st.lists(st.dictionaries(st.sampled_from(list(core(sample_start=0, header_bytes=0))), st.integers(0, 600)))
 
 

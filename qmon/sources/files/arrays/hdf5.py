@@ -16,7 +16,15 @@ from qmon.model.settings import Settings
 from qmon.sources.extras import import_extra
 from qmon.sources.files.arrays.hdf5_choice import Choice, choose_dataset
 from qmon.sources.files.arrays.hdf5_files import Hdf5Files, Missing, Node, locate
-from qmon.sources.files.arrays.stored import Box, StoredArray, as_number, listing, opening, reading, whole_in_order
+from qmon.sources.files.arrays.stored import (
+    Box,
+    StoredArray,
+    first_quantity,
+    listing,
+    opening,
+    reading,
+    whole_in_order,
+)
 from qmon.sources.files.positional import PositionalFile
 
 _ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # all that h5py makes of a bad file
@@ -50,6 +58,17 @@ def _chunks_written(node: Node, axis: int) -> tuple[int, bool]:
     whole = next(place for place in count() if counts[place] < math.prod(grid) // grid[axis])
     written = whole if is_doubtful else max(places, default=-1) + 1
     return min(dataset.shape[axis], step * written), whole < written
+
+
+def _external_bytes(dataset: h5py.Dataset) -> int:
+    """How much is there of a dataset that lies in raw files. The library would read zeros past the end of one."""
+    held = 0
+    for name, offset, size in dataset.external:
+        present = min(size, max(0, Path(name).stat().st_size - offset))
+        held += present
+        if present < size:
+            break
+    return held
 
 
 class _Datasets(StoredArray):
@@ -89,7 +108,13 @@ class _Datasets(StoredArray):
     def _check(self, node: Node, depth: int) -> None:
         """The library fills in zeros for each source of a virtual dataset that it cannot read, and says nothing."""
         _load_filters(self.name, node.item)
-        self.files += tuple(Path(name) for name, _, _ in node.item.external or ())
+        raw_files = [Path(name) for name, _, _ in node.item.external or ()]
+        if absent := [str(path) for path in raw_files if not path.is_file()]:
+            raise BadInput(
+                f"{self.name} keeps its values in {listing(absent)}, which is not found from this folder. "
+                "Start qmon in the folder where the file was written."
+            )
+        self.files += tuple(raw_files)
         if not node.item.is_virtual:
             return
         missing, short = [], []
@@ -105,8 +130,8 @@ class _Datasets(StoredArray):
                     file = self._files.open(path)
                     source = self._files.find(Node(file, file.root), mapping.dset_name)
             if not isinstance(source, Node) or not isinstance(source.item, h5py.Dataset):
-                absent = f"{mapping.file_name}:{mapping.dset_name}" if path else mapping.file_name
-                missing.append(source.target if isinstance(source, Missing) else absent)
+                target = f"{mapping.file_name}:{mapping.dset_name}" if path else mapping.file_name
+                missing.append(source.target if isinstance(source, Missing) else target)
             elif not self._holds_all(node, source, mapping):
                 short.append(source.file.path.name)
             else:
@@ -143,13 +168,16 @@ class _Datasets(StoredArray):
             return None
 
         def attribute_or_neighbour(name: str) -> Any:
-            if (value := attribute(name)) is None and isinstance(dataset.parent.get(name, getlink=True), h5py.HardLink):
-                neighbour = dataset.parent[name]
-                return neighbour[()] if isinstance(neighbour, h5py.Dataset) and neighbour.size == 1 else None
-            return value
+            quantity = name.removesuffix("_units")  # NeXus gives the unit in the neighbour's attribute `units`
+            link = dataset.parent.get(quantity, getlink=True)
+            if attribute(quantity) is not None or not isinstance(link, h5py.HardLink):
+                return attribute(name)
+            if not isinstance(neighbour := dataset.parent[quantity], h5py.Dataset) or neighbour.size != 1:
+                return None
+            return neighbour[()] if name == quantity else neighbour.attrs.get("units")
 
         self.note_axes(attribute_or_neighbour)
-        if stated := as_number(attribute("sample_rate"), 0.001, 1e12) or as_number(attribute("fs"), 0.001, 1e12):
+        if stated := first_quantity(attribute, ("sample_rate", "fs"), 0.001, 1e12):
             self.sample_rate, self.rate_is_inferred = stated, False
 
     def _node(self, index: int) -> Node:
@@ -179,6 +207,8 @@ class _Datasets(StoredArray):
                 has_gaps = sum(one.vspace.get_select_npoints() for one in dataset.virtual_sources()) < (
                     dataset.size // dataset.shape[axis] * written
                 )
+        elif dataset.external:
+            return whole_in_order(dataset.shape, axis, _external_bytes(dataset) // dataset.dtype.itemsize)
         elif dataset.chunks:
             written, has_gaps = _chunks_written(node, axis)
         elif (offset := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():

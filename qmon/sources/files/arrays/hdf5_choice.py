@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import h5py
-import numpy as np
 
 from qmon.model.errors import BadInput
+from qmon.sources.files.arrays.fields import numeric_fields
 from qmon.sources.files.arrays.hdf5_files import Hdf5Files, Missing, Node
-from qmon.sources.files.arrays.stored import choose, chosen, listing
+from qmon.sources.files.arrays.stored import as_text, choose_array_or_table, chosen, listing
 from qmon.sources.files.sample_format import is_sample_type
 
 _PART = re.compile(r"data_\d{6}")  # Dectris detectors link to each file of a series under such a name
@@ -24,9 +24,7 @@ class Choice:
 
 
 def _text(item: Any, attribute: str) -> str:
-    values = np.asarray(item.attrs.get(attribute, "")).reshape(-1)
-    value = values[0] if len(values) else ""
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return as_text(item.attrs.get(attribute))
 
 
 def _is_group(found: Node | Missing | None) -> bool:
@@ -42,6 +40,15 @@ def _is_numeric(found: Node | Missing | None) -> bool:
         return False
 
 
+def _table_size(found: Node | Missing) -> int:
+    if not (isinstance(found, Node) and isinstance(found.item, h5py.Dataset) and found.item.shape):
+        return 0
+    try:
+        return sum(numeric_fields(found.item.shape, found.item.dtype).values())
+    except TypeError:  # NumPy has no such type
+        return 0
+
+
 def _signal(files: Hdf5Files, path: str, group: Node) -> Choice | None:
     """What a group marks as its signal, by NeXus's rules of today and of before, or by detectors' habits."""
     members = {name: files.find(group, name) for name in group.item if isinstance(name, str)}
@@ -51,7 +58,7 @@ def _signal(files: Hdf5Files, path: str, group: Node) -> Choice | None:
     if _text(group.item, "NX_class") == "NXdata" or _USUAL_PLACE.fullmatch(path):
         marked.append("data")
     for name in marked:
-        if (found := members.get(name)) and (isinstance(found, Missing) or _is_numeric(found)):
+        if (found := members.get(name)) and (isinstance(found, Missing) or _is_numeric(found) or _table_size(found)):
             return Choice(f"{path}/{name}".lstrip("/"), [found])
     return Choice(path, series) if series and all(isinstance(x, Missing) or _is_numeric(x) for x in series) else None
 
@@ -108,5 +115,10 @@ def choose_dataset(files: Hdf5Files, root: Node, wanted: str | None) -> Choice:
                 f"{name} links to {listing(missing)}, which cannot be opened. Put that beside it, or choose with "
                 f"--source-options dataset=NAME from: {listing(sorted(sizes)) or 'nothing else'}."
             )
-    path, notices = choose(name, sizes, wanted, "dataset")
-    return Choice(path, [numeric[path]], notices)
+    tables = {
+        path: size
+        for path, one in everything.items()
+        if (size := _table_size(one)) and first_names[_identity(one)] == path
+    }
+    path, notices = choose_array_or_table(name, sizes, tables, wanted, "dataset")
+    return Choice(path, [everything[path]], notices)

@@ -32,7 +32,7 @@ def array_at(name: str, file: PositionalFile | UnpackedFile, offset: int, header
     if not is_fortran:
         return array
     array.order = array.order[::-1]
-    if sum(size > 1 for size in shape) < 3 or dtype.hasobject:
+    if sum(size > 1 for size in shape) < 3:
         return array
     with closing(array):  # each image is spread over the whole file
         check_fits_in_memory(name, math.prod(shape) * dtype.itemsize, "Save it after numpy.ascontiguousarray")
@@ -44,6 +44,8 @@ def array_at(name: str, file: PositionalFile | UnpackedFile, offset: int, header
 def open_array(path: Path, settings: Settings) -> StoredArray:
     with path.open("rb") as file:
         header, offset = read_header(path.name, file), file.tell()
+    if header[2].hasobject:
+        raise BadInput(f"{path.name} holds pickled Python objects. Save an array of numbers, such as int16 or float32.")
     array = array_at(path.name, PositionalFile(path), offset, header)
     if (rest := path.stat().st_size - offset - math.prod(header[0]) * header[2].itemsize) > 0:
         array.notices += (

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from qmon.model.settings import Settings
+from qmon.sources.files.arrays.fields import numeric_fields
 from qmon.sources.files.arrays.npy import Header, array_at, read_header
-from qmon.sources.files.arrays.stored import StoredArray, choose, opening
+from qmon.sources.files.arrays.stored import StoredArray, choose_array_or_table, opening
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.sample_format import is_sample_type
 
@@ -24,19 +25,22 @@ def _start_of(path: Path, member: zipfile.ZipInfo) -> int:
 def open_array(path: Path, settings: Settings) -> StoredArray:
     with opening(path.name, "a NumPy archive"), zipfile.ZipFile(path) as archive:
         headers: dict[str, tuple[Header, int]] = {}
-        scalars = {}
+        scalars, tables = {}, {}
         for member in archive.infolist():
             if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX"):
                 with archive.open(member) as file:
                     key, header = member.filename.removesuffix(".npy"), read_header(path.name, file)
-                    if is_sample_type(header[2]):
+                    if not header[2].hasobject and (fields := numeric_fields(header[0], header[2])):
+                        headers[key], tables[key] = (header, file.tell()), sum(fields.values())
+                    elif is_sample_type(header[2]):
                         headers[key] = (header, file.tell())
                         if math.prod(header[0]) == 1:
                             scalars[key] = np.frombuffer(file.read(header[2].itemsize), header[2])
-        sizes = {key: math.prod(header[0]) for key, (header, _) in headers.items()}
-        key, notices = choose(path.name, sizes, dict(settings.source_options).get("dataset"), "array")
+        sizes = {key: math.prod(header[0]) for key, (header, _) in headers.items() if key not in tables}
+        wanted = dict(settings.source_options).get("dataset")
+        key, notices = choose_array_or_table(path.name, sizes, tables, wanted, "array")
         name, member, (header, offset) = f"{path.name}:{key}", archive.getinfo(f"{key}.npy"), headers[key]
-        if offset + sizes[key] * header[2].itemsize > member.file_size:
+        if offset + math.prod(header[0]) * header[2].itemsize > member.file_size:
             raise ValueError(f"{key} is cut short")
         if member.compress_type == zipfile.ZIP_STORED:
             offset += _start_of(path, member)

@@ -11,6 +11,7 @@ from qmon.model.samples import MAX_CHANNELS, Bytes
 from qmon.model.settings import FLAG, Settings, parse_as
 from qmon.model.source import Replay, SourceInfo
 from qmon.sources.describe import describe, shape_text
+from qmon.sources.files.arrays.fields import select_fields
 from qmon.sources.files.arrays.stored import StoredArray
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
@@ -146,6 +147,6 @@ def play(array: StoredArray, settings: Settings) -> Replay:
     """Takes the array over. A plain array's file is all that its replay keeps, and closes."""
     with ExitStack() as stack:
         stack.callback(array.close)
-        source = _replay(array, settings)
+        source = _replay(select_fields(array, dict(settings.source_options).get("field")), settings)
         stack.pop_all()
     return source

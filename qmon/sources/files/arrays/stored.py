@@ -22,6 +22,8 @@ _DOMINANCE = 100
 TIME_NAME = re.compile(r"(?i)(.*[/.])?(t|time|times|timestamps?|time_?(s|axis|vector))")
 _RATES = ("sample_rate", "fs", "Fs", "samplerate", "SampleRate", "sampleRate", "sampling_rate", "samp_rate")
 _INTERVALS = ("Xspacing", "dt", "XInc", "XDelta", "Tinterval", "wf_increment", "sample_interval")
+_PREFIXED_UNIT = re.compile(r"([kMGmuµμnp])(?:Hz|Sa?/s|SPS|Sps|sps|s|sec)")
+PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
 _CENTRES = ("centre_frequency", "center_frequency", "center_freq", "InputCenter")
 
 
@@ -61,20 +63,28 @@ class StoredArray(ABC):
 
     def note_axes(self, look_up: Callable[[str], Any]) -> None:
         """Take the rate and the tuning from attributes or variables with their usual names."""
-        interval = _first_number(look_up, _INTERVALS, 1e-12, 1000)
-        self.sample_rate = _first_number(look_up, _RATES, 0.001, 1e12) or (interval and float(f"{1 / interval:.12g}"))
-        self.centre_frequency = _first_number(look_up, _CENTRES, 0.001, 1e12)
+        interval = first_quantity(look_up, _INTERVALS, 1e-12, 1000)
+        self.sample_rate = first_quantity(look_up, _RATES, 0.001, 1e12) or (interval and float(f"{1 / interval:.12g}"))
+        self.centre_frequency = first_quantity(look_up, _CENTRES, 0.001, 1e12)
 
 
-def _first_number(look_up: Callable[[str], Any], names: tuple[str, ...], low: float, high: float) -> float | None:
-    return next((value for name in names if (value := as_number(look_up(name), low, high)) is not None), None)
-
-
-def as_number(value: Any, low: float, high: float) -> float | None:
-    with contextlib.suppress(TypeError, ValueError):
-        if low <= (number := float(np.asarray(value).item())) <= high:
-            return number
+def first_quantity(look_up: Callable[[str], Any], names: tuple[str, ...], low: float, high: float) -> float | None:
+    """The first of these that lies in the range, in hertz or seconds. `NAME_units` may name another unit."""
+    for name in names:
+        with contextlib.suppress(TypeError, ValueError):
+            value = float(np.asarray(look_up(name)).item())
+            if unit := _PREFIXED_UNIT.fullmatch(as_text(look_up(f"{name}_units")) or as_text(look_up(f"{name}_unit"))):
+                value = float(f"{value * PREFIXES[unit[1]]:.12g}")
+            if low <= value <= high:
+                return value
     return None
+
+
+def as_text(value: Any) -> str:
+    """An attribute's text, which a file may hold as bytes or in an array."""
+    values = np.asarray("" if value is None else value).reshape(-1)
+    first = values[0] if len(values) else ""
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
 
 
 class LoadedArray(StoredArray):
@@ -142,6 +152,18 @@ def choose(file: str, sizes: Mapping[str, int], wanted: str | None, noun: str) -
     cause = f"has no {noun} {wanted[:80]!r}" if wanted else f"holds {len(names)} numeric {noun}s"
     shown = listing(sorted(names[:_LISTED]) + names[_LISTED:])
     raise BadInput(f"{file} {cause}. Choose with --source-options dataset=NAME from: {shown}.")
+
+
+def choose_array_or_table(
+    file: str, arrays: Mapping[str, int], tables: Mapping[str, int], wanted: str | None, noun: str
+) -> tuple[str, tuple[str, ...]]:
+    """A table beside an array is most often a log, so it plays unasked only if it is far larger."""
+    largest = max((size for name, size in arrays.items() if size > 1 and not TIME_NAME.fullmatch(name)), default=0)
+    rivals = {name: size for name, size in tables.items() if wanted or size >= _DOMINANCE * largest}
+    name, _ = choose(file, {**arrays, **rivals}, wanted, noun)
+    sizes = {**arrays, **tables}
+    names = sorted((one for one in sizes if sizes[one] > 1), key=lambda one: -sizes[one])
+    return name, () if wanted else chosen(file, name, names, noun)
 
 
 def chosen(file: str, name: str, names: list[str], noun: str) -> tuple[str, ...]:

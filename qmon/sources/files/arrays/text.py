@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.settings import Settings
-from qmon.sources.files.arrays.stored import LoadedArray, StoredArray, choose, listing, opening
+from qmon.model.units import counted
+from qmon.sources.files.arrays.stored import PREFIXES, LoadedArray, StoredArray, choose, listing, opening
 from qmon.sources.files.arrays.text_table import TextTable, number, read_table
 
-_SECONDS = {"": 1.0, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "\ufffd": 1e-6, "n": 1e-9, "p": 1e-12}
+_PREFIXES = PREFIXES | {"\ufffd": 1e-6}  # a µ that was not written as UTF-8
 _UNIT = re.compile(r"(?:^|[\[(_/ ])([muµμ\ufffdnp]?)(?:s|S|(?i:sec|seconds?))[\])]?$")
 _TIME = re.compile(r"(?i)(t|time\w*|zeit|temps|x-axis|x_value)\b")
 _INDEX = re.compile(r"(?i)(x|n|no|index|sequence|counter|samples?|points?)\b")
 _SIGNAL = re.compile(r"(?i)(ch|volt|ampl|[ivqy]\b|real|re\b)")
-_INTERVAL = re.compile(r"(?i)(sampl\w+ (interval|period)|x?increment|delta_x|tinc|hresolution)\b")
-_RATE = re.compile(r"(?i)#? *(sampl\w+[ _]?(rate|frequency)|fs)\b")
-_NOTED = re.compile(r"(?:\w+: *)?([-+\d.]+(?:[eE][-+]?\d+)?) *([kMGmunp]?)(?:Hz|Sa?/s|s)?")
-_PREFIXES = _SECONDS | {"k": 1e3, "M": 1e6, "G": 1e9}
+_INTERVAL = re.compile(r"(?i)[#;%]? *(sampl\w+[ _](interval|period)|x?increment|delta_x|tinc|hresolution)\b")
+_RATE = re.compile(r"(?i)[#;%]? *(sampl\w+[ _]?(rate|frequency)|fs)\b")
+_NOTED = re.compile(r"(?:\w+: *)?([-+\d.]+(?:[eE][-+]?\d+)?) *([kMGmuµμ\ufffdnp]?)(?:Hz|Sa?/s|s)?")
+_NOTED_UNIT = re.compile(r"(?:[(\[]| in |^)([kMGmuµμ\ufffdnp])(?:Hz|Sa?/s|SPS|s)\b")
 
 
 def _is_even(values: NDArray[np.float64]) -> bool:
@@ -40,7 +41,7 @@ def _unit_s(labels: list[str]) -> float | None:
     """How long a unit of this column is, if its labels say that it is time."""
     for label in labels:
         if match := _UNIT.search(label):
-            return _SECONDS[match[1]]
+            return _PREFIXES[match[1]]
     return 1.0 if any(map(_TIME.match, labels)) else None
 
 
@@ -48,10 +49,13 @@ def _noted(table: TextTable, key: re.Pattern[str]) -> float | None:
     """A setting's value: after its name in the same cell, in the next cell, or as Rigol writes it in the cell below."""
     for cells, next_cells in zip(table.remarks, [*table.remarks[1:], []], strict=True):
         for at, cell in enumerate(cells):
-            if key.match(cell):
-                for text in (re.split("[=:]", cell)[-1], *cells[at + 1 : at + 2], *next_cells[at : at + 1]):
+            if name := key.match(cell):
+                rest = re.split(r"[=:)\]]", cell[name.end() :])[-1]
+                # The unit may follow the value, the name, or the value's cell.
+                unit = _NOTED_UNIT.search(cell) or _NOTED_UNIT.match("".join(cells[at + 2 : at + 3]))
+                for text in (rest, *cells[at + 1 : at + 2], *next_cells[at : at + 1]):
                     if (match := _NOTED.fullmatch(text.strip())) and (value := number(match[1])) and value > 0:
-                        return value * _PREFIXES[match[2]]
+                        return value * _PREFIXES[match[2] or (unit[1] if unit else "")]
     return None
 
 
@@ -97,14 +101,14 @@ def _open(path: Path, settings: Settings, guess: bool) -> StoredArray:
     columns, notices = [column for column in range(count) if column not in axes], table.notices
     if wanted := dict(settings.source_options).get("dataset"):
         columns = [names.index(choose(path.name, dict.fromkeys(names, 2), wanted, "column")[0])]
-    elif guessed := [names[at] for at in axes if at not in _axis_columns(table, guess=False)]:
+    elif guessed := [f"column {at + 1}" for at in axes if at not in _axis_columns(table, guess=False)]:
         notices += (
-            f"In {path.name}, {listing(guessed)} rises evenly, so it is taken as the axis. "
-            f"Set channels to {count} to play it too.",
+            f"In {path.name}, what rises evenly is taken as the axis: {listing(guessed)}. "
+            f"Set channels to {count} to play every column.",
         )
     values = table.values[:, columns]
     if unusable := np.count_nonzero(~np.isfinite(values)):
-        notices += (f"{path.name} has {unusable:,} values that are infinite or not a number.",)
+        notices += (f"{path.name} has {counted(int(unusable), 'infinite or undefined value')}.",)
     array = LoadedArray(
         path.name, path, values[:, 0] if len(columns) == 1 else values[0] if len(values) == 1 else values
     )

@@ -3,7 +3,7 @@
 import csv
 import re
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput
+from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import listing
 
 MAX_TEXT_BYTES = 1 << 30
 _HEAD_LINES = 2000
 _BLOCK_LINES = 1 << 14
+_ALIKE_LINES = 20  # so many numbers of one length show a fixed format
 _UNIT_CELL = re.compile(r"(?i)[(\[].*[)\]]|.?[sva]|seconds?|volts?|amps?|ampere|sequence|counter|")
 _DECIMAL_COMMA = re.compile(r'\s*"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?\s*')
 
@@ -87,13 +89,28 @@ class _Reader:
         if not (patterns := Counter(filter(None, later))):
             raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
         self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
-        self.first = next(index for index in range(len(head)) if self._starts_table(index))
-        self._header, self._incomplete = self._split_above()
+        self._last = next(cells for cells in reversed(self.rows) if self._values(cells))
+        start = self._settings_end()
+        self.first = next(index for index in range(start, len(head)) if self._starts_table(index))
+        self._header, self._incomplete = self._split_above(start)
+        self._broken_line = ""
         self.left_out: list[tuple[int, str]] = []  # the number and text of each line since the last row of numbers
 
     def _values(self, cells: list[str]) -> list[float] | None:
         found = [number(cells[column]) if column < len(cells) else None for column in self.columns]
         return None if None in found else [value for value in found if value is not None]
+
+    def _settings_end(self) -> int:
+        """LabVIEW leaves the table's first column empty, and writes the names of its settings there. Their values lie
+        in the table's columns, and a line of words ends them."""
+        end = 0
+        for index, cells in enumerate(self.rows if self.columns[0] == 1 and not self._last[0] else []):
+            if self._values(cells) is not None:
+                if not cells[0]:
+                    break
+            elif cells and cells[0] and not self.is_partial(cells):
+                end = index
+        return end
 
     def _starts_table(self, index: int) -> bool:
         cells, later = self.rows[index], self.rows[index + 1 : index + 2]
@@ -101,9 +118,11 @@ class _Reader:
         is_numbered = index == 0 and len(cells) > 1 and cells == [str(column) for column in range(len(cells))]
         return self._values(cells) is not None and not (is_numbered and later and "." in "".join(later[0]))
 
-    def _split_above(self) -> tuple[list[list[str]], int]:
+    def _split_above(self, start: int) -> tuple[list[list[str]], int]:
         """The rows of the header, and how many rows of samples lie between it and the first that is complete."""
-        above = [cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[: self.first] if any(cells)]
+        above = [
+            cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[start : self.first] if any(cells)
+        ]
         header = [cells for cells in above if not self.is_partial(cells)]
         worded = [at for at, cells in enumerate(header) if not set(self.columns) & set(_numeric_columns(cells))]
         if worded and len(header[worded[-1]]) > self.columns[-1] and len(self.columns) > 1:
@@ -139,8 +158,7 @@ class _Reader:
             elif self.left_out:
                 line_number, line = self.left_out[0]
                 raise BadInput(
-                    f"Line {line_number:,} of {self._name} lacks a number in one of its {len(self.columns)} "
-                    f"column(s): {line[:80]!r}. Correct or delete that line."
+                    f"Line {line_number:,} of {self._name} lacks a number: {line[:80]!r}. Correct or delete that line."
                 )
             else:
                 rows.append(values)
@@ -152,24 +170,56 @@ class _Reader:
             yield self._block(block, first_line)
             first_line += len(block)
 
+    def whole_lines(self, lines: Iterable[str]) -> Iterator[str]:
+        """Leaves out a last line that breaks off inside a number, which would read as another number."""
+        before: deque[str] = deque(maxlen=_ALIKE_LINES)
+        for line in lines:
+            if not line.endswith("\n") and len(before) == _ALIKE_LINES:
+                lengths = {self._last_fraction(one) for one in before}
+                if (
+                    self._values(self._dialect.cells(line))
+                    and len(lengths) == 1
+                    and self._last_fraction(line) < lengths.pop()
+                ):
+                    self._broken_line = line
+                    return
+            before.append(line)
+            yield line
+
+    def _last_fraction(self, line: str) -> int:
+        """How many characters the row's last number has after its decimal point."""
+        return len("".join(self._dialect.cells(line)[self.columns[-1] :][:1]).partition(".")[2])
+
     def is_partial(self, cells: list[str]) -> bool:
         return self.columns[0] in _numeric_columns(cells)
+
+    def remarks(self) -> list[list[str]]:
+        """Where spaces separate the columns, they also lie within a setting, so its line is one cell."""
+        rows = self.rows[: self.first + 20]
+        return rows if self._dialect.delimiter else [[" ".join(cells)] for cells in rows]
 
     def notices(self) -> tuple[str, ...]:
         notices: tuple[str, ...] = ()
         if partial := self._incomplete:
-            notices += (f"{self._name} has {partial:,} incomplete row(s) above its table, which are left out.",)
+            notices += (f"{self._name} has {counted(partial, 'incomplete row')} above its table. Those are left out.",)
         if self.left_out:
             line_number, line = self.left_out[0]
             notices += (f"The table in {self._name} ends before line {line_number:,}: {line[:80]!r}.",)
-        last = next(cells for cells in reversed(self.rows) if self._values(cells))
-        if other := [f"{at + 1} ({cell[:30]!r})" for at, cell in enumerate(last) if cell and at not in self.columns]:
+        if self._broken_line:
+            notices += (
+                f"{self._name} is cut short inside a number. Its last line is left out: {self._broken_line[:80]!r}.",
+            )
+        if other := [
+            f"{at + 1} ({cell[:30]!r})" for at, cell in enumerate(self._last) if cell and at not in self.columns
+        ]:
             notices += (f"{self._name} has columns that are not numbers, which are left out: {listing(other)}.",)
         return notices
 
     @property
     def is_cut(self) -> bool:
-        return bool(self._incomplete) or any(self.is_partial(self._dialect.cells(line)) for _, line in self.left_out)
+        return bool(self._incomplete or self._broken_line) or any(
+            self.is_partial(self._dialect.cells(line)) for _, line in self.left_out
+        )
 
 
 def read_table(path: Path) -> TextTable:
@@ -178,6 +228,6 @@ def read_table(path: Path) -> TextTable:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = list(islice(file, _HEAD_LINES))
         reader = _Reader(path.name, head)
-        values: NDArray[Any] = np.concatenate(list(reader.blocks(chain(head, file))))
+        values: NDArray[Any] = np.concatenate(list(reader.blocks(reader.whole_lines(chain(head, file)))))
     labels = [reader.labels(column) for column in reader.columns]
-    return TextTable(values, labels, reader.rows[: reader.first + 20], reader.notices(), reader.is_cut)
+    return TextTable(values, labels, reader.remarks(), reader.notices(), reader.is_cut)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
+from qmon.model.units import counted
 from qmon.sources.describe import shape_text
 from qmon.sources.extras import import_extra
 from qmon.sources.files.arrays.stored import Box, PlainArray, StoredArray, choose, opening, reading
@@ -69,6 +70,12 @@ class _Pages(StoredArray):
         if axis == 0:
             return whole * self._per_page
         return self.shape[axis] if whole == len(self._pages) else 0
+
+    def shortfall(self, held: int, promised: int, noun: str) -> tuple[str, ...]:
+        if not self.is_damaged:
+            return super().shortfall(held, promised, noun)
+        # The directories that were lost would have said how many images there were.
+        return (f"{self.name} is cut short or damaged. qmon plays the {counted(held, 'image')} that it could find.",)
 
     def plain(self) -> tuple[PositionalFile, list[tuple[int, int]]] | None:
         is_native = np.dtype(self._file.byteorder + self.dtype.char) == self.dtype
@@ -154,11 +161,6 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
         array.image_channels, array.notices = pages[0].keyframe.shaped[-1], notices
         if _is_whole(pages[0]):
             array.read(tuple(slice(0, 1) for _ in array.shape))
-        if errors := [one.getMessage() for one in complaints if one.levelno >= logging.ERROR]:
-            array.is_damaged = True
-            array.notices += (
-                f"{path.name} is cut short or damaged ({errors[0].rpartition('> ')[2][:100]}). "
-                "The images that could be found are played.",
-            )
+        array.is_damaged = any(one.levelno >= logging.ERROR for one in complaints)
         stack.pop_all()
         return array

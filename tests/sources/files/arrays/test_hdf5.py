@@ -143,3 +143,25 @@ def test_the_sample_rate_of_a_strain_file(played, tmp_path, attribute, value, is
         file["quality/simple/DQmask"] = np.ones(2, "u4")
     info, _ = played(path)
     assert (info.name, info.sample_rate, info.rate_is_inferred) == ("a.h5:/strain/Strain", 4096, is_inferred)
+
+
+def test_values_in_a_raw_file_that_is_short_or_absent_are_not_played_as_zeros(played, tmp_path):
+    raw = tmp_path / "a.raw"
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=IMAGES, external=[(str(raw), 8, h5py.h5f.UNLIMITED)])
+    assert not assert_plays(played, path)
+    raw.write_bytes(raw.read_bytes()[:-1])
+    assert "5 of the 6 images" in assert_plays(played, path, IMAGES[:5])
+    raw.unlink()
+    with pytest.raises(BadInput, match=r"keeps its values in .*a\.raw"):
+        played(path)
+
+
+def test_a_rate_is_read_in_its_unit(played, tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.ones(999)).attrs.update(sample_rate=2.5, sample_rate_units="MHz")
+    assert played(path)[0].sample_rate == 2.5e6
+    with h5py.File(path, "w") as file:
+        file["data"] = np.ones(999)
+        file.create_dataset("dt", data=4).attrs["units"] = np.bytes_("ns")
+    assert played(path)[0].sample_rate == 250e6

@@ -5,6 +5,10 @@ from qmon.model.errors import BadInput
 
 VOLTS = np.random.default_rng(0).integers(-2000, 2000, (60, 2)) / 1000
 SIDE_NOTES = ["Record Length,6.000000e+01,", "Sample Interval,2.000000e-06,", "Source,CH1,", *[",,"] * 57]
+LABVIEW = (
+    "LabVIEW Measurement\t\nWriter_Version\t2\n***End_of_Header***\t\n\nChannels\t2\t\t\nSamples\t60\t60\t\n"
+    "X0\t0.0\t0.0\t\nDelta_X\t2.0E-6\t2.0E-6\t\n***End_of_Header***\t\t\t\nX_Value\tVoltage_0\tVoltage_1\tComment\n"
+)
 # What comes above the table, each row, and the channels. All have 500,000 samples a second.
 SCOPES = {
     "no header": ("", "{t:.6e},{a},{b}", 2),
@@ -19,6 +23,11 @@ SCOPES = {
     "tabs": ("Time [ms]\tI\tQ\n", "{ms:.3f}\t{a}\t{b}", 2),
     "spaces": ("# t a b\n", "  {t:.6f}   {a} {b}", 2),
     "pandas": (",time_s,a,b\n", '{n},"{t}","{a}","{b}"', 2),
+    "LabVIEW": (LABVIEW, "\t{a}\t{b}", 2),
+    "SoX": ("; Sample Rate 500000\n; Channels 2\n", "  {t:.6f} {a} {b}", 2),
+    "a unit in the name": ("Sample Rate (MHz),0.5\nCH1,CH2\n", "{a},{b}", 2),
+    "a unit in its own cell": ("Sample Interval,2,us\nCH1,CH2\n", "{a},{b}", 2),
+    "a remark among spaces": ("# sample rate = 500 kHz\n", "{a} {b}", 2),
     "only a noted rate": ("Sampling rate,500 kSa/s\nCH1,CH2\n", "{a},{b}", 2),
 }  # fmt: skip
 
@@ -75,3 +84,18 @@ def test_what_is_wrong_with_a_table_is_named(played, tmp_path):
     path.write_text("\n".join(lines[:20] + lines[30:]))
     info, _ = played(path)
     assert "not evenly spaced" in info.notices[0] and info.sample_rate is None
+
+
+def test_labviews_settings_are_not_taken_for_rows(played, tmp_path):
+    (tmp_path / "a.lvm").write_text(text(*SCOPES["LabVIEW"][:2]))
+    assert played(tmp_path / "a.lvm")[0].notices == ()
+
+
+def test_a_number_that_is_cut_short_is_not_played_as_another(played, tmp_path):
+    content, path = text("Time,a\n", "{t:.6e},{a:.4e}").rstrip(), tmp_path / "a.csv"
+    path.write_text(content)
+    info, values = played(path)
+    assert (len(values), info.notices) == (60, ())
+    path.write_text(content[:-4])
+    info, values = played(path)
+    assert values.tolist() == VOLTS[:59, :1].tolist() and "cut short inside a number" in info.notices[0]

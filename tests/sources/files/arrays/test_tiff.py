@@ -37,6 +37,7 @@ def test_a_stack_cut_short_plays_whole_images_and_says_so(played, tmp_path, way)
     info, values = played(path)
     is_listed_at_the_end = way in ({"ome": True}, {"metadata": None})
     assert "cut short" in info.notices[0] and len(values) / (32 * 48) in ((1,) if is_listed_at_the_end else (5, 6))
+    assert len(info.notices) == 1
     np.testing.assert_array_equal(values.ravel(), IMAGES.ravel()[: len(values)])
 
 
