@@ -213,7 +213,19 @@ class _Reader:
             f"{at + 1} ({cell[:30]!r})" for at, cell in enumerate(self._last) if cell and at not in self.columns
         ]:
             notices += (f"{self._name} has columns that are not numbers, which are left out: {listing(other)}.",)
+        if partly := [str(column + 1) for column in self._partly_filled()]:
+            notices += (
+                f"{self._name} has columns with numbers in only some rows, which are left out: {listing(partly)}.",
+            )
         return notices
+
+    def _partly_filled(self) -> list[int]:
+        """Such as a channel that is shorter than the others. A number that follows a name is a setting instead."""
+        found: set[int] = set()
+        for cells in self.rows[self.first :]:
+            numeric = _numeric_columns(cells) if self._values(cells) else ()
+            found.update(at for at in numeric if at == 0 or not cells[at - 1] or at - 1 in numeric)
+        return sorted(found - set(self.columns))
 
     @property
     def is_cut(self) -> bool:

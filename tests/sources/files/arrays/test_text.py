@@ -86,6 +86,13 @@ def test_what_is_wrong_with_a_table_is_named(played, tmp_path):
     assert "not evenly spaced" in info.notices[0] and info.sample_rate is None
 
 
+def test_a_short_column_is_not_left_out_in_silence(played, tmp_path):
+    (path := tmp_path / "a.csv").write_text("CH1,CH2\n" + "1.5,2.5\n" * 5 + "1.5,\n" * 50)
+    assert "in only some rows, which are left out: 2" in played(path)[0].notices[0]
+    path.write_text(text(*SCOPES["Tektronix TDS"][:2]))
+    assert not any("some rows" in notice for notice in played(path)[0].notices)
+
+
 def test_labviews_settings_are_not_taken_for_rows(played, tmp_path):
     (tmp_path / "a.lvm").write_text(text(*SCOPES["LabVIEW"][:2]))
     assert played(tmp_path / "a.lvm")[0].notices == ()
