@@ -32,7 +32,8 @@ class Growth:
         is_auto = setup.settings.buffers == AUTO
         if self._at_limit or not (is_auto or pace) or not setup.can_grow:
             return None
-        if is_auto and (latency_ns := self._stalls.see(report.fills, overran, report.time_ns)):
+        ring_share = report.occupied / setup.buffers
+        if is_auto and (latency_ns := self._stalls.see(report.fills, ring_share, overran, report.time_ns)):
             period_ns = pace.period_ns * setup.batch if pace else setup.period_ns
             self.needs = replace(self.needs, stall_ns=stall_to_survive(setup.buffers * period_ns, latency_ns))
             return f"{_STALL} held records up for {format_ns(latency_ns)}, more than half of the deadline."

@@ -16,6 +16,7 @@ from qmon.model.trace import NONE, Activity
 
 _STALL_NS = 1_000_000
 _CHORE_NS = 15_000  # for a report at a time, before the records have another turn
+_LONGEST_CHORE_NS = 200_000
 _LONGEST_NAP_NS = 1_000_000
 _SHORTEST_NAP_NS = 20_000
 _OVERSLEEP_NS = 80_000
@@ -41,7 +42,8 @@ class Loop:
         reconfigurer, collector = self._reconfigurer, self._collector
         advance, step, ring, epoch_ns = instrument.advance, scheduler.step, instrument.ring, collector.epoch_ns
         chores: Iterator[int] = self._reporter.chores()
-        report_ns, awake_ns, spins = REPORT_NS, NONE, self._may_spin()
+        chore_ns = busy_chore_ns = REPORT_NS  # when the next step of a report is due, if the host is idle or busy
+        awake_ns, spins = NONE, self._may_spin()
         while (early_ns := epoch_ns - perf_counter_ns()) > 0:
             sleep(max(0, early_ns - _LONGEST_NAP_NS) / 1e9)
         while True:
@@ -55,20 +57,24 @@ class Loop:
                 reconfigurer.step(now_ns)
             awake_ns = NONE
             worked = step(now_ns)
-            # A report waits a little for a moment when no record needs the host.
-            if now_ns >= report_ns + (REPORT_NS // 4 if worked else 0):
+            if now_ns >= (busy_chore_ns if worked else chore_ns):
                 start_ns = perf_counter_ns() - epoch_ns
-                until_ns = epoch_ns + start_ns + (_CHORE_NS if spins else _CHORE_NS * 8)
+                until_ns = epoch_ns + start_ns + (_CHORE_NS if spins else 8 * _CHORE_NS)
                 while not (report_ns := next(chores)) and perf_counter_ns() < until_ns:
                     pass
+                end_ns = perf_counter_ns() - epoch_ns
+                collector.span(Activity.REPORT, start_ns, end_ns)
+                # A report's steps are spread out, most of all while records need the host, so that no backlog forms.
+                step_ns = min(end_ns - start_ns, _LONGEST_CHORE_NS)
+                chore_ns = report_ns or end_ns + 3 * step_ns * spins
+                busy_chore_ns = report_ns or end_ns + (12 if spins else 2) * step_ns
                 if report_ns:
                     spins = self._may_spin()
-                collector.span(Activity.REPORT, start_ns, perf_counter_ns() - epoch_ns)
             elif not worked:
                 if not (scheduler.chains or ring.waiting or reconfigurer.busy) and instrument.exhausted(now_ns):
                     return
                 awake_ns = now_ns
-                if spins and not reconfigurer.busy:
+                if spins and not (reconfigurer.busy or scheduler.is_blocked):
                     yield_interpreter()
                 elif nap_ns := self._nap_ns(now_ns):
                     awake_ns += nap_ns
@@ -88,6 +94,6 @@ class Loop:
             # Look often at a young chain, so that the delay stays a small share of its time.
             age_ns = now_ns - max(chain.since_ns, self._collector.processed_at_ns)
             nap_ns = min(nap_ns, max(_SHORTEST_NAP_NS, age_ns // 16))
-        elif self._producer.instrument.ring.waiting:  # for a result block
+        elif self._producer.instrument.ring.waiting:  # for a result block; a file's readers ring the doorbell
             nap_ns //= 10
         return max(0, min(nap_ns, self._producer.instrument.next_event_ns(now_ns) - now_ns - _OVERSLEEP_NS))

@@ -1,5 +1,6 @@
 """Changing settings under a running instrument: build beside the old pipeline, drain, switch, free."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from qmon.engine.builder import PipelineSpec, build, specify
 from qmon.engine.feeds.producer import Producer
 from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device, Hung
+from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
@@ -48,6 +50,16 @@ def _why_results_differ(before: Settings, after: Settings, edit: Edit) -> str:
     names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param", "table")]
     reasons = [f"{OPTIONS[name].key} is {after.text(name) or 'empty'}" for name in names if not edit.tables]
     return "; ".join([*reasons, *edit.in_words()])
+
+
+def _free(old: list[Build]) -> None:
+    """Piece by piece, with pauses in which a stream's receiver can catch up. Shared pieces simply stay."""
+    pieces = list(old.pop().arena.pieces)
+    while pieces:
+        start_s = time.perf_counter()
+        pieces.pop()
+        if (took_s := time.perf_counter() - start_s) > 1e-3:
+            time.sleep(2 * took_s)
 
 
 class Reconfigurer:
@@ -175,7 +187,7 @@ class Reconfigurer:
             self._send(Notice(f"{words[0].upper()}{words[1:]}."))
         for text in setup.plan.notices if edit.reload or setup.plan.notices != old[0].setup.plan.notices else ():
             self._send(Notice(text))
-        yield from in_background(old.clear)
+        yield from in_background(lambda: _free(old))
 
     def _catch_up(self) -> Steps[None]:
         instrument, period_ns = self._producer.instrument, self._scheduler.build.setup.period_ns

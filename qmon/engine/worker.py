@@ -1,5 +1,7 @@
 """The engine's thread: it answers requests, one run after another, and every failure becomes a message."""
 
+import gc
+
 import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device, find_devices
@@ -21,6 +23,8 @@ class Worker:
                     self._list_devices()
                 case Start() | Examine():
                     self._finish(request)
+                    # Freeing pinned memory stops every thread for long, so none may be left for the next run to find.
+                    gc.collect()
 
     def _device(self, wanted: str | None) -> Device:
         """A context, and the kernels built in it, serve all runs in a row on one device."""

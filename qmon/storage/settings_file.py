@@ -1,6 +1,7 @@
 """Settings as a TOML file. Its keys are the names of the options."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,17 @@ from qmon.workloads.file import BUILT_IN
 VERSION = 1
 
 
-def _paths(settings: Settings) -> dict[str, Path]:
+def _with_paths(settings: Settings, change: Callable[[Path], str]) -> Settings:
     names = ["output", "record", "trigger_folder"]
     names += ["source"] * names_a_file(settings.source) + ["workload"] * (settings.workload not in BUILT_IN)
-    return {name: Path(value).expanduser() for name in names if (value := getattr(settings, name))}
+    changes: dict[str, Any] = {
+        name: change(Path(one).expanduser()) for name in names if (one := getattr(settings, name))
+    }
+    tables = []
+    for name, place in settings.table:
+        file, mark, dataset = place.partition("#")
+        tables.append((name, change(Path(file).expanduser()) + mark + dataset))
+    return replace(settings, table=tuple(tables), **changes)
 
 
 def _text(key: str, value: Any) -> str:
@@ -47,18 +55,18 @@ def load_settings(path: Path) -> Settings:
         settings = from_options(table)
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
-    changes: dict[str, Any] = {name: str(path.parent.absolute() / one) for name, one in _paths(settings).items()}
-    return replace(settings, **changes)
+    return _with_paths(settings, lambda one: str(path.parent.absolute() / one))
 
 
 def save_settings(settings: Settings, path: Path) -> None:
     """Consent to replace files is not saved: it was given for one run."""
     folder = Path(os.path.abspath(path.parent))  # noqa: PTH100
-    changes: dict[str, Any] = {}
-    for name, one in _paths(settings).items():
+
+    def relative(one: Path) -> str:
         whole = Path(os.path.abspath(one))  # noqa: PTH100
-        changes[name] = f"./{whole.relative_to(folder).as_posix()}" if whole.is_relative_to(folder) else str(whole)
-    options = replace(settings, **changes).as_options()
+        return f"./{whole.relative_to(folder).as_posix()}" if whole.is_relative_to(folder) else str(whole)
+
+    options = _with_paths(settings, relative).as_options()
     del options["force"]
     with replacing(path) as scratch:
         scratch.write_text(tomli_w.dumps({"version": VERSION, **options}), encoding="utf-8")

@@ -55,3 +55,10 @@ def test_a_wrong_file_gets_one_clear_message(tmp_path, content, message):
 def test_every_preset_runs(run, preset):
     for side in (preset.a, preset.b)[: 1 + bool(preset.a)]:
         assert run(**preset.options | side | {"records": 1}).history.totals.ledger.processed == 1
+
+
+def test_tables_move_with_their_folder(settings, tmp_path):
+    (tmp_path / "old").mkdir()
+    save_settings(settings(table=f"dark={tmp_path}/old/dark.h5#/frames/dark"), tmp_path / "old" / "lab.toml")
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert load_settings(moved / "lab.toml").table == (("dark", f"{moved / 'dark.h5'}#/frames/dark"),)

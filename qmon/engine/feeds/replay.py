@@ -19,8 +19,8 @@ from qmon.model.settings import Settings
 from qmon.model.source import Replay
 
 _AHEAD_BYTES = 32 << 20  # beyond the ring
-_READ_BYTES = 8 << 20
-_READS_AHEAD = 3  # for each thread, so that none has to sleep at full speed: waking takes as long as a read
+_READ_BYTES = 16 << 20
+_READS_AHEAD = 2  # for each thread, so that none has to sleep at full speed: waking takes as long as a read
 _THREAD_BYTES_PER_S = 1e9  # what one thread can be relied on to read from the system's cache
 _MOST_THREADS = 16
 _FIRST_READ_S = 1
@@ -30,7 +30,7 @@ def _threads(source: Replay, setup: Setup) -> int:
     if not source.parallel:
         return 1
     needed = min(_MOST_THREADS, (setup.rate or 0) * setup.record_bytes / _THREAD_BYTES_PER_S)
-    return max(2, min(math.ceil(needed), setup.record_bytes * setup.block_records >> 16, (os.cpu_count() or 1) - 1))
+    return max(2, min(math.ceil(needed), setup.record_bytes * setup.block_records >> 16, os.cpu_count() or 1))
 
 
 class ReadAhead:

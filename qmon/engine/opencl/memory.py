@@ -10,8 +10,8 @@ from qmon.model.ring.arena import Arena
 from qmon.model.samples import Bytes
 from qmon.model.units import format_bytes
 
-_GROUP_BYTES = 256 << 20
-_PIECE_BYTES = 1 << 30
+# Pinning and freeing hold up the driver, and freeing every thread, for about a millisecond a megabyte.
+_GROUP_BYTES = 64 << 20
 _PAGE_BYTES = 4096
 _DEVICE_SHARE = 0.8
 _HOST_SHARE = 0.5
@@ -34,7 +34,7 @@ def host_blocks(queue: cl.CommandQueue, nbytes: int, count: int, pinned: bool) -
 def new_arena(queue: cl.CommandQueue, record_bytes: int, records: int, block_records: int, pinned: bool) -> Arena:
     """Room for at least that many records, in as few pieces as allocations allow. Each piece holds whole blocks."""
     blocks = -(-records // block_records)
-    most = max(1, min(_PIECE_BYTES, queue.device.max_mem_alloc_size) // (record_bytes * block_records))
+    most = max(1, min(_GROUP_BYTES, queue.device.max_mem_alloc_size) // (record_bytes * block_records))
     pieces = -(-blocks // most)
     piece_records = -(-blocks // pieces) * block_records
     return Arena(host_blocks(queue, piece_records * record_bytes, pieces, pinned), piece_records, record_bytes)

@@ -53,8 +53,11 @@ class StallWatch:
         self._worst_ns = 0  # the latency of a stall that is not over yet
         self._troubled_ns = 0
 
-    def see(self, fills: Rows, overran: bool, now_ns: int) -> int | None:
-        """Given each report's rows. Once a stall is over, returns the latency that it caused."""
+    def see(self, fills: Rows, ring_share: float, overran: bool, now_ns: int) -> int | None:
+        """Given each report's rows and its fullest ring. Once a stall is over, returns the latency that it caused."""
+        if ring_share < _STALL_SHARE and not self._worst_ns:  # the usual case must cost the scheduler nothing
+            self._taken_ns = int(fills["end"][-1]) if len(fills) else self._taken_ns
+            return None
         fills = fills[(fills["outcome"] != Outcome.ABORTED) & (fills["deadline"] != NONE)]
         if len(fills):
             end_ns, deadline_ns = fills["end"], fills["deadline"]

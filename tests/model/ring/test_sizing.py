@@ -15,18 +15,19 @@ def stalls_seen(service_ns, policy="drop", buffers=101, seconds=4):
     """One record a millisecond and so a deadline of 100 ms, with a report every 30 ms."""
     ring, watch, rows, seen = Ring(buffers), StallWatch(), [], []
     instrument = PacedInstrument(ring, 1, policy, Schedule(1000))
-    now_ns = reported_ns = lost = 0
+    now_ns = reported_ns = lost = fullest = 0
     while now_ns < seconds * 1e9:
         instrument.advance(now_ns)
         if block := ring.next_ready(now_ns):
             instrument.advance(now_ns := now_ns + service_ns(block.record))
+            fullest = max(fullest, ring.occupied)
             outcome = Outcome.PROCESSED if ring.take(block) else Outcome.OVERWRITTEN
             rows.append((block.record, 1, 0, outcome, block.begin_ns, block.complete_ns, now_ns, block.deadline_ns))
         else:
             now_ns = instrument.next_event_ns(now_ns)
         if now_ns > reported_ns + 30 * MS:
-            seen.append(watch.see(to_rows(rows, FILL), ring.ledger.lost > lost, now_ns))
-            rows, reported_ns, lost = [], now_ns, ring.ledger.lost
+            seen.append(watch.see(to_rows(rows, FILL), fullest / buffers, ring.ledger.lost > lost, now_ns))
+            rows, fullest, reported_ns, lost = [], 0, now_ns, ring.ledger.lost
     return [round(one / MS) for one in seen if one], ring.ledger.lost
 
 
