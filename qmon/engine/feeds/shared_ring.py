@@ -158,6 +158,8 @@ class SharedRingProducer(LiveProducer):
             if not self._ended:
                 self._add(span)
         self._ended |= self._intake.stopping
+        if self._ended:  # withdraws a chain that is armed for a record which will never come
+            self._coming.append((Arrival(self._record, self._arena, None), []))
 
     def _add(self, span: Span) -> None:
         now_ns = self._intake.heard_ns = self._now_ns()

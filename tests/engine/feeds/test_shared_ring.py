@@ -178,6 +178,19 @@ def test_settings_change_with_no_record_lost(copying, name, until, tmp_path):
     assert_holds(tmp_path, range(30))
 
 
+@pytest.mark.parametrize("ended", ["stopped", "end of source"])
+def test_a_run_ends_while_a_chain_is_armed_for_a_silent_writer(copying, name, until, tmp_path, ended):
+    session = copying(submit="pre-armed")
+    with Writer(name, 1000, 4) as writer:
+        until(session, lambda: writer.wait_for_reader(0))
+        send(writer, range(2))
+        until(session, lambda: ledger(session).processed == 2)
+        (session.stop if ended == "stopped" else writer.close)()
+        until(session, lambda: not session.running)
+    assert session.history.finished.ended == ended
+    assert_holds(tmp_path, range(2))
+
+
 def test_stop_ends_at_the_first_drop(copying, name, until, tmp_path):
     session = copying(on_overrun="stop", host_time="20ms")
     with Writer(name, 1000, 4) as writer:
