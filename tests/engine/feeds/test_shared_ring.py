@@ -1,5 +1,6 @@
 """Whole runs from a shared ring, on the real device."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -14,9 +15,11 @@ import psutil
 import pytest
 
 from qmon import ring
+from qmon.analysis.status import describe_upstream
 from qmon.engine.feeds import shared_pinning, shared_ring
 from qmon.engine.opencl.devices import Device
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Totals
 from qmon.ring import Writer
 from qmon.station.session import Session
 
@@ -161,6 +164,7 @@ def test_a_killed_writer_is_followed_by_the_next_until_the_format_changes(copyin
         session.wait()
     assert "another format" in str(session.history.finished.error) and ledger(session).lost == 0
     assert session.history.totals.holed == 1
+    assert describe_upstream(session.history.totals, Totals()) == "Data is missing in or just before 1 record."
     assert_holds(tmp_path, [0, 1], holed=[1])
 
 
@@ -209,11 +213,16 @@ def test_what_a_writer_cannot_do_is_refused(run, name, options):
         assert isinstance(run(source=f"shm:{name}", workload="copy", **options).history.finished.error, BadInput)
 
 
-def test_the_wait_for_a_writer_can_be_stopped(copying, until):
-    session = copying()
-    until(session, lambda: "Waiting for a program" in notices(session))
-    session.stop()
-    session.wait()
+def test_a_long_wait_for_a_writer_can_be_stopped(settings, name, until):
+    quarter_seconds = itertools.count(step=0.25)
+    with closing(Session(settings(source=f"shm:{name}"), clock=quarter_seconds.__next__)) as session:
+        until(session, lambda: "Waiting for a program" in notices(session))
+        for _ in range(1000):
+            session.pump()
+        session.stop()
+        session.pump()  # before the engine can have answered
+        while session.running:
+            session.pump(0.5)
     assert session.history.finished.ended == "stopped"
 
 
