@@ -156,7 +156,7 @@ class Watcher:
                     self._processes[path] = Process(channel, self._catalogue, self._epoch_ns)
                     channel.remove()  # so that its memory is freed even if qmon is killed
         processes = [process for process in self._processes.values() if process]
-        ended = [process for process in processes if last or not _running(process.id)]
+        ended = [process for process in processes if last or not self._runs(process.id)]
         settled_ns = {process: process.read() for process in processes} | dict.fromkeys(ended, NEVER)
         until_ns = max(min([now_ns, *settled_ns.values()]), now_ns - _PATIENCE_NS)
         taken = [process.take(NEVER if process in ended else until_ns) for process in processes]
@@ -176,6 +176,9 @@ class Watcher:
         if not complete:
             self._tell(writer, "qmon fell behind the program, and missed some of its calls. They are counted.")
         self._explain(writer, now_ns, last)
+
+    def _runs(self, process_id: int) -> bool:
+        return self.program.poll() is None if self.program and self.program.pid == process_id else _running(process_id)
 
     def _retire(self, process: Process) -> None:
         channel = process.channel

@@ -1,5 +1,5 @@
 /* Empty kernels as fast as the driver takes them. Prints commands a second for each mode that is named:
-   plain, profiling (the queue's flag alone), events (one for each command), and stamps (which are then read). */
+   plain, profiling (the queue's flag alone), and events (that flag, and an event for each command). */
 
 #include "../../examples/watch/common.h"
 
@@ -7,7 +7,7 @@ enum { ROUND = 1000 };
 
 static void measure(const char *mode, struct work work, cl_mem data)
 {
-    bool stamps = !strcmp(mode, "stamps"), events = stamps || !strcmp(mode, "events");
+    bool events = !strcmp(mode, "events");
     cl_command_queue queue = new_queue(strcmp(mode, "plain") ? CL_QUEUE_PROFILING_ENABLE : 0);
     static cl_event made[ROUND];
     long count = -ROUND; /* the first round warms up */
@@ -17,12 +17,8 @@ static void measure(const char *mode, struct work work, cl_mem data)
             CHECK(clEnqueueNDRangeKernel(queue, work.kernel, 1, NULL, &work.items, &work.group, 0, NULL,
                                          events ? &made[at] : NULL));
         CHECK(clFinish(queue));
-        for (int at = 0; events && at < ROUND; at++) {
-            cl_ulong time;
-            for (cl_uint which = CL_PROFILING_COMMAND_START; stamps && which <= CL_PROFILING_COMMAND_END; which++)
-                CHECK(clGetEventProfilingInfo(made[at], which, sizeof time, &time, NULL));
+        for (int at = 0; events && at < ROUND; at++)
             CHECK(clReleaseEvent(made[at]));
-        }
     }
     print_rate(count);
     CHECK(clReleaseCommandQueue(queue));

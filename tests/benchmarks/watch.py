@@ -20,7 +20,6 @@ from pathlib import Path
 from statistics import median
 
 from qmon.station.views.opening import open_trace
-from qmon.watch import build as layer_build
 from qmon.watch.loaders import knows_layers
 from qmon.watch.watcher import Watcher
 
@@ -63,11 +62,13 @@ def alone(command):
     return rates(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=20).stdout)
 
 
-def watched(command, path):
+def watched(command, path, reads_late=False):
     with closing(
         Watcher(list(map(str, command)), path, 1 << 30, lambda text: print(f"  {path.stem}: {text}"))
     ) as watcher:
         watcher.start(stdout=subprocess.PIPE)
+        if reads_late:
+            watcher.program.wait(20)
         if status := watcher.follow():
             raise RuntimeError(f"{command} ended with {status}")
         with watcher.program.stdout as output:
@@ -80,22 +81,17 @@ def summary(path):
 
 
 def cost(name, program, folder, rounds):
-    found = []
-    for _ in range(rounds):
-        without = alone([program, "plain", "profiling", "events", "stamps", "--seconds", "0.2"])
-        found.append(without + watched([program, "profiling", "events", "--seconds", "0.3"], folder / "cost.qmon"))
-    plain, profiling, events, stamps, seen, seen_events = map(median, zip(*found, strict=True))
-    result = summary(folder / "cost.qmon")
-    print(f"\nEmpty kernels a second through {name}, median of {rounds}; {result['device']}")
-    for what, rate, against, baseline in (
-        ("profiling on", profiling, "no profiling", plain),
-        ("profiling, an event each", events, "no profiling", plain),
-        ("profiling, stamps read", stamps, "no profiling", plain),
-        ("watched", seen, "profiling on", profiling),
-        ("watched", seen, "profiling, an event each", events),
-        ("watched, an event each", seen_events, "profiling, an event each", events),
-    ):
-        print(f"| {what} | {rate:,.0f} | {against} | {baseline:,.0f} | {rate / baseline:.1%} |")
+    """The same command each time. With no reader until it has ended, it shows what the layer alone costs."""
+    modes = {"plain": "no profiling", "profiling": "profiling, no events", "events": "profiling, an event each"}
+    command, path = [program, *modes, "--seconds", "0.2"], folder / "cost.qmon"
+    found = [(alone(command), watched(command, path, reads_late=True), watched(command, path)) for _ in range(rounds)]
+    result = summary(path)
+    print(f"\nEmpty kernels a second through {name}; {result['device']}. Median of {rounds}, and range.")
+    print("| The program | By itself | The layer alone | Watched | Watched, against itself with an event each |")
+    for at, what in enumerate(modes.values()):
+        columns = [[one[way][at] for one in found] for way in range(3)]
+        cells = " | ".join(f"{median(one):,.0f} ({min(one):,.0f} to {max(one):,.0f})" for one in columns)
+        print(f"| {what} | {cells} | {median(columns[-1]) / median(one[0][-1] for one in found):.1%} |")
     print(f"Last run: {result['commands']:,} commands recorded, {result['missed_calls']:,} calls missed.")
 
 
@@ -171,7 +167,6 @@ def keep(runs, folder):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=["cost", "examples"])
-    parser.add_argument("--layer", type=Path, help="another version of qmon/watch/layer, to measure in its place")
     parser.add_argument("--headers")
     parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--rounds", type=int, default=3)
@@ -181,8 +176,6 @@ def main():
     from qmon.engine.opencl.devices import Device
     from qmon.engine.probes import pinned
 
-    if arguments.layer:
-        layer_build._SOURCES = arguments.layer.resolve()
     kept_awake = Device(None)  # a driver with no client may shut the card down between two programs
     pinned.pinned_bytes_per_s = functools.cache(pinned.pinned_bytes_per_s)
     toolkit, own = loaders()

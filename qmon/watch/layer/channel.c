@@ -1,8 +1,8 @@
 /* The program's threads leave their calls in an inbox. The layer's own thread, the sweeper, keeps each command until
    it has finished, reads its stamps, and writes it to the channel. Nobody ever waits for the reader.
 
-   Two threads in NVIDIA's driver at once cost the program about 3 microseconds a command, several times what the
-   queries themselves take. So while a program calls at a high rate, the sweeper asks it to sweep between two calls. */
+   While a program calls at a high rate, the sweeper keeps out of its way in the driver as far as it can: it only reads
+   stamps, and leaves the events for the program's own thread to release. */
 
 #include "channel.h"
 
@@ -32,11 +32,12 @@ struct channel *_Atomic channel;
 static struct entry inboxes[2][INBOX_ENTRIES];
 static int filling, inbox_count;
 static bool sweeper_runs, stopped;
-static _Atomic bool sweep_wanted;
+static _Atomic bool has_spent;
 
 static mutex sweeping = UNLOCKED; /* guards what follows; take it before `tables` */
 static struct unfinished *first[MAX_LANES], *last[MAX_LANES];
-static int unfinished_count;
+static int unfinished_count, spent_count;
+static handle spent[INBOX_ENTRIES]; /* events whose stamps have been read */
 static int64_t written, read_so_far;
 
 static void write_entry(const struct entry *entry)
@@ -92,6 +93,13 @@ static void keep(const struct entry *entry)
     unfinished_count++;
 }
 
+static void release_spent(void)
+{
+    has_spent = false;
+    while (spent_count)
+        ON_OBJECT(clReleaseEvent)(spent[--spent_count]);
+}
+
 static void sweep_lane(int lane, bool busy)
 {
     int looks = channel->lanes[lane].out_of_order ? OUT_OF_ORDER_LOOKS : 1, finished = 0;
@@ -104,7 +112,9 @@ static void sweep_lane(int lane, bool busy)
             continue;
         }
         write_entry(&one->entry);
-        ON_OBJECT(clReleaseEvent)(event_of(&one->entry));
+        if (spent_count == INBOX_ENTRIES)
+            release_spent();
+        spent[spent_count++] = event_of(&one->entry);
         if (!(*link = one->next))
             last[lane] = before;
         free(one);
@@ -132,6 +142,8 @@ static bool sweep(bool busy)
         if (first[lane] && first[lane]->entry.call_start < settled_ns)
             settled_ns = first[lane]->entry.call_start;
     }
+    if (!busy)
+        release_spent();
     channel->written = written;
     channel->settled_ns = settled_ns;
     return count || unfinished_count;
@@ -144,8 +156,6 @@ static void run_sweeper(void)
         sleep_ms(SWEEP_MS);
         int64_t before = seen;
         bool busy = (seen = channel->seen) - before > BUSY_CALLS;
-        if (!atomic_exchange(&sweep_wanted, busy) && busy)
-            continue; /* it sweeps itself next time, unless the program has done so */
         lock(&sweeping);
         idle = !stopped && sweep(busy) ? 0 : idle + 1;
         lock(&tables);
@@ -153,6 +163,7 @@ static void run_sweeper(void)
         if (!goes_on)
             channel->settled_ns = INT64_MAX;
         unlock(&tables);
+        has_spent = spent_count > 0;
         unlock(&sweeping);
     }
 }
@@ -195,21 +206,21 @@ static bool take_over_sweeping(int patience_ms)
     return true;
 }
 
-static void sweep_here(int patience_ms, bool busy)
+void sweep_now(void)
 {
-    if (channel && take_over_sweeping(patience_ms)) {
+    if (channel && take_over_sweeping(5)) {
         if (!stopped)
-            sweep(busy);
+            sweep(false);
         unlock(&sweeping);
     }
 }
 
-void sweep_now(void) { sweep_here(5, false); }
-
-void sweep_if_wanted(void)
+void release_spent_events(void)
 {
-    if (sweep_wanted && atomic_exchange(&sweep_wanted, false))
-        sweep_here(0, true);
+    if (has_spent && take_over_sweeping(0)) {
+        release_spent();
+        unlock(&sweeping);
+    }
 }
 
 void stop_reporting(void)
@@ -233,7 +244,7 @@ static void in_child(void)
     channel = NULL;
     sweeping = (mutex)UNLOCKED;
     sweeper_runs = false;
-    inbox_count = unfinished_count = 0;
+    inbox_count = unfinished_count = spent_count = 0;
     written = read_so_far = 0;
     memset(first, 0, sizeof first);
     forget_channel();

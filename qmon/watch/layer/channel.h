@@ -64,8 +64,8 @@ bool report(struct entry *call, cl_uint wait_count, const handle *waits);
 /* Reads the stamps of finished commands and lets go of their events, without waiting for the layer's thread. */
 void sweep_now(void);
 
-/* The same, if the layer's thread has asked for it because the program is busy. */
-void sweep_if_wanted(void);
+/* Lets go of the events that the layer's thread has left for a busy program to release. */
+void release_spent_events(void);
 
 /* After this the layer calls the driver no more on its own account. */
 void stop_reporting(void);

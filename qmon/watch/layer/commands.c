@@ -17,7 +17,7 @@ static void end_command(struct entry *call, cl_int status, handle made, cl_uint 
         ON_OBJECT(clReleaseEvent)(made);
     if (made && event)
         *event = made;
-    sweep_if_wanted();
+    release_spent_events();
 }
 
 static void transfer(struct entry *call, cl_uint blocking, const void *host, size_t size)
