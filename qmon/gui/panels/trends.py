@@ -21,7 +21,7 @@ _RANGES_S = {"Last minute": 60, "Last 10 minutes": 600, "Last hour": 3600, "Last
 _POINTS = 300
 _POINT_PERIODS = 8  # with fewer records in a point, a rate would flicker
 _YOUNG_NS = 10**10  # a young run starts with this range, which then doubles
-_TITLES = (("Records/s", "processed", "offered"), ("", "Latency", "deadline"), ("Buffers", "in use", "in the ring"))
+_TITLES = (("Records/s", "processed", "offered"), ("", "Latency", "deadline"), ("Buffers", "in use", "all"))
 
 _HELP = (
     "Offered is the rate at which the source produced records, and processed the rate at which good results came.",
@@ -96,7 +96,7 @@ class TrendsPanel(QWidget):
         self.trends[1].plot.getAxis("left").setTickSpacing(levels=[(1, 0)])
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
         hint = yielding(
-            label("Red marks overruns and dots mark changes. A click takes the timeline there.", faint=True)
+            label("Red: overruns. Dots: changes. Click to go there.", faint=True)
         )
         self.setLayout(column(row(self.range, (hint, 1)), (self.canvas, 1), spacing=3))
 

@@ -156,7 +156,7 @@ def connect(name: str) -> LocalFrames:
     except (OSError, ValueError):
         others = [one for one in names() if one != name]
         cure = suggest(name, others) if others else "No other is running."
-        if (log := log_path(name)).exists():
+        if (log := log_path(name)).exists() and log.stat().st_size:
             cure = f"It has ended, and left a log in {log}"
         raise BadInput(f"There is no station {name}. {cure}") from None
 

@@ -3,7 +3,7 @@
 import mmap
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,19 @@ from qmon.station.machine.nvidia import GpuReading, Nvidia
 
 _PRESSURE = Path("/proc/pressure")
 
-Work = dict[int, tuple[str, tuple[float, float]]]  # by process number, since a kernel thread changes its name
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What a process has done since it began."""
+
+    name: str = ""
+    cpu_s: float = 0.0
+    disk_bytes: int = 0
+    children_s: float = 0.0  # on a core, by those that have ended
+
+    def disk_bytes_since(self, earlier: "Work") -> int:
+        """Linux adds a child's bytes to its parent's when it ends, though they may be hours old."""
+        return self.disk_bytes - earlier.disk_bytes if self.children_s == earlier.children_s else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,16 +75,18 @@ def _swapped_bytes() -> float | None:
     return None
 
 
-def _work_done(own: Iterable[int]) -> Work:
-    """Each process's seconds on a core and bytes to and from disks. Other users' bytes cannot be read."""
-    done: Work = {}
+def _work_done(own: Iterable[int]) -> dict[int, Work]:
+    """By process number, since a kernel thread changes its name. Other users' bytes cannot be read."""
+    done = {}
     for pid in set(psutil.pids()).difference(own, [0]):  # 0 is Windows' idle time
         with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
             times, nbytes = process.cpu_times(), 0
             with suppress(psutil.AccessDenied, AttributeError, RuntimeError, ValueError):
                 counts = process.io_counters()
                 nbytes = counts.read_bytes + counts.write_bytes
-            done[pid] = (process.name(), (times.user + times.system, nbytes))
+            done[pid] = Work(
+                process.name(), times.user + times.system, nbytes, times.children_user + times.children_system
+            )
     return done
 
 
@@ -83,7 +97,7 @@ class Sampler:
         self._engine_pid, self.gpus = engine_pid, gpus
         self._time_s, self._counters, self._work = self._read()
 
-    def _read(self) -> tuple[float, list[float | None], Work]:
+    def _read(self) -> tuple[float, list[float | None], dict[int, Work]]:
         times = psutil.cpu_times()
         idle_s = times.idle + getattr(times, "iowait", 0)
         counters = [idle_s, _core_wait_s(self._engine_pid), _swapped_bytes(), _pressure_s("io"), _pressure_s("memory")]
@@ -98,12 +112,9 @@ class Sampler:
             for before, now in zip(counters, self._counters, strict=True)
         )
 
-        def busiest(column: int) -> Busiest | None:
+        def busiest(since: Callable[[Work, Work], float]) -> Busiest | None:
             """A process that is new has done all of its work in this stretch."""
-            rises = (
-                (done[column] - (work[pid][1][column] if pid in work else 0), pid, name)
-                for pid, (name, done) in self._work.items()
-            )
+            rises = ((since(done, work.get(pid, Work())), pid, done.name) for pid, done in self._work.items())
             rise, pid, name = max(rises, default=(0, 0, ""))
             return Busiest(name, pid, rise / length_s) if rise > 0 else None
 
@@ -113,8 +124,8 @@ class Sampler:
             cores=cores,
             busy_share=max(0.0, 1 - (idle or 0) / cores),
             load=os.getloadavg()[0] if hasattr(os, "getloadavg") else None,
-            cpu=busiest(0),
-            disk=busiest(1),
+            cpu=busiest(lambda done, earlier: done.cpu_s - earlier.cpu_s),
+            disk=busiest(Work.disk_bytes_since),
             core_wait_share=core_wait,
             swapped_per_s=swapped,
             disk_wait_share=disk_wait,
