@@ -49,6 +49,8 @@ def declared_table(name: str, spec: TableSpec, scope: Scope, given_shape: tuple[
     info = declared_array(name, spec, scope)
     if spec.any_length and len(info.axes) != 1:
         raise ValueError(f"the table {name} has any_length, so give it a shape of one size.")
+    if spec.default == "index" and not info.axes:
+        raise ValueError(f"the table {name} has no axis to count along. Give it a shape, or another default.")
     if given_shape is not None:
         sides = [size for size in given_shape if size != 1]
         if spec.any_length and len(sides) <= 1:

@@ -1,6 +1,7 @@
 """The device memory that all chains share: tables, the ready stages' constants, and state."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class SharedArrays:
     def __init__(
         self, device: Device, plan: Plan, given: GivenTables, before: "SharedArrays | None", keeps_state: bool
     ) -> None:
-        self._device, self._queue = device, device.queue(profiling=False)
+        self._device = device
         self.given = given
         self.tables = {table.array.name: table for table in plan.tables}
         self.state: dict[str, StateArray] = {}
@@ -47,6 +48,10 @@ class SharedArrays:
             old = before.state.get(name) if before and keeps_state else None
             self.state[name] = old if old and old.memory.size == nbytes else StateArray(self._zeros(nbytes))
             self.memory[name] = self.state[name].memory
+
+    @cached_property
+    def _queue(self) -> cl.CommandQueue:
+        return self._device.queue(profiling=False)
 
     def table(self, name: str) -> NDArray[Any]:
         return table_values(self.tables[name], self.given.get(name))

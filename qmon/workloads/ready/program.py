@@ -204,10 +204,12 @@ class Program:
 
     def store(self, signal: Signal, info: ArrayInfo) -> Signal:
         """Put a stage's result into the array of that name and type."""
-        just_written = self._steps and self._steps[-1].args[-1] == signal.buffer == self._outputs[-1][0]
-        if not (just_written and signal.info.dtype == info.dtype):
-            rounding = "_sat_rte" * (np.dtype(info.dtype).kind in "iu")
+        users = [at for at, step in enumerate(self._steps) if signal.buffer in step.args]
+        if users and self._steps[users[-1]].args[-1] == signal.buffer and signal.info.dtype == info.dtype:
+            at = users[-1]  # the kernel that has just written it can write there instead
+        else:
+            at, rounding = -1, "_sat_rte" * (np.dtype(info.dtype).kind in "iu")
             self.launch("store", signal, info, {"CONVERT": f"convert_{c_type(info.dtype)}{rounding}"})
-        self._steps[-1] = replace(self._steps[-1], args=(*self._steps[-1].args[:-1], info.name))
+        self._steps[at] = replace(self._steps[at], args=(*self._steps[at].args[:-1], info.name))
         self._outputs[-1] = (info.name, info.nbytes * self.batch)
         return replace(self.array(info), centre_frequency=signal.centre_frequency, real_points=signal.real_points)

@@ -148,8 +148,6 @@ def db(program: Program, signal: Signal, options: Options) -> Signal:
 def tune(program: Program, signal: Signal, options: Options) -> Signal:
     frequency = options.number("frequency")
     phase_step = round(-Fraction(frequency) * Fraction(signal.last_axis.step) * 2**64)
-    if signal.last_axis.step == 1 / (rate := options.source.sample_rate or 1):  # the step itself is rounded
-        phase_step = round(-Fraction(frequency) / Fraction(rate) * 2**64)
     own: dict[str, tuple[str, str | float]] = {
         "phase_step": ("ulong", phase_step % 2**64),
         "first_record": ("ulong", FIRST_RECORD),
