@@ -53,6 +53,16 @@ def _running(process_id: int) -> bool:
         return False
 
 
+def _new_folder() -> Path:
+    """For the processes' channels. It is named after this process, so that a later qmon can clear up after a kill."""
+    roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _LEAST_FREE_BYTES
+    parent = _MEMORY if roomy else Path(tempfile.gettempdir())
+    for old in parent.glob("qmon-watch-*-*"):
+        if (owner := old.name.split("-")[2]).isdecimal() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(old, ignore_errors=True)
+    return Path(tempfile.mkdtemp(prefix=f"qmon-watch-{os.getpid()}-", dir=parent))
+
+
 def _pinned_bytes_per_s(program: Program) -> float | None:
     """Measured only where the advice needs it, and only now that it cannot disturb the program."""
     devices = {queue.device.partition(" #")[0] for queue in program.queues if not queue.is_cpu}
@@ -89,8 +99,7 @@ class Watcher:
         info = ExternalTraceInfo(name, (), (), None, time.time(), program=Program(acquisition=acquisition, missed=0))
         self._epoch_ns = time.perf_counter_ns()
         self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info, patient=True)
-        roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _LEAST_FREE_BYTES
-        self._folder = Path(tempfile.mkdtemp(prefix="qmon-watch-", dir=_MEMORY if roomy else None))
+        self._folder = _new_folder()
         self._catalogue = Catalogue()
         self._processes: dict[Path, Process | None] = {}  # None once it has ended
         self._loaders: set[Path] = set()

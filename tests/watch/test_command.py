@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -28,13 +29,15 @@ def test_streams_and_status_pass_through_and_two_recordings_compare(program, tmp
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_qmon_leaves_the_program_running_and_a_request_to_end_reaches_it(program, number):
+def test_a_killed_qmon_leaves_the_program_running_and_a_request_to_end_reaches_it(program, watch, number):
     running = started("--", program, "flood")
     assert running.stdout.readline() == "ready\n"
     running.send_signal(number)
     status = running.wait()
     output, _ = running.communicate()
     assert (status, output) == ((-number, "done\n") if number == signal.SIGKILL else (128 + number, ""))
+    watch("true")  # clears up after the killed one
+    assert not list(Path("/dev/shm").glob(f"qmon-watch-{running.pid}-*"))
 
 
 def test_a_missing_program_harms_no_recording(tmp_path):
