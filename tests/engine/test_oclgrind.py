@@ -14,7 +14,7 @@ def complaints(qmon, tmp_path):
         (icd := tmp_path / "oclgrind.icd").write_text(f"{DRIVER}\n")
         env = {"OCL_ICD_VENDORS": str(icd), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(tmp_path / "log")}
         done = qmon("run", "--device", "oclgrind", "--rate", "max", "--records", "3", "--buffers", "2", "--json",
-                    *arguments.split(), env=env)  # fmt: skip
+                    "--memory", "pageable", *arguments.split(), env=env)  # fmt: skip
         assert done.json["records"]["processed"] == 3, done.stderr
         return (tmp_path / "log").read_text()
 

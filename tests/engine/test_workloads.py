@@ -39,7 +39,8 @@ def assert_welch(result, records, fft_size):
 @pytest.mark.parametrize(
     ("dtype", "channels", "fft_size", "frames", "batch"),
     [("i16", 1, 1024, 8192, 1), ("cu8", 1, 256, 300, 3), ("f32", 3, 4096, 4096 * 5 + 7, 2), ("cf64", 2, 2, 64, 1),
-     ("u16", 2, 64, 640, 1), ("ci32", 1, 64, 640, 1), ("i8", 1, 64, 640, 1)],
+     ("u16", 2, 64, 640, 1), ("ci32", 1, 64, 640, 1), ("i8", 1, 64, 640, 1),
+     ("u8", 2, 1000, 3007, 2), ("ci16", 2, 1664, 1664, 1), ("i16", 1, 3, 900, 1)],
 )  # fmt: skip
 def test_spectrum_is_welchs(through, dtype, channels, fft_size, frames, batch):
     component, iq = SampleFormat(dtype).component, dtype.startswith("c")

@@ -56,8 +56,9 @@ def checked(request, process, qmon, tmp_path):
         dtype = process(records, **options)[0].dtype
         (icd := tmp_path / "oclgrind.icd").write_text(f"{OCLGRIND}\n")
         env = {"OCL_ICD_VENDORS": str(icd), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(tmp_path / "log")}
-        env["OCLGRIND_MAX_WGSIZE"] = os.environ.get("OCLGRIND_MAX_WGSIZE", "32")  # a GPU's 256 take minutes
+        env["OCLGRIND_MAX_WGSIZE"] = os.environ.get("OCLGRIND_MAX_WGSIZE", "32")  # a GPU has 256, which is slower
         options = {"rate": "max", "record_size": records[0].nbytes, "queues": 1, "buffers": 1} | options
+        options["memory"] = "pageable"  # after each kernel Oclgrind goes through all device memory, pinned pools too
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
         done = qmon(
             "run",
