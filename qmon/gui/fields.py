@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
 from qmon.gui.widgets import CheckBox, column, label, row, tip, yielding
 from qmon.model.settings import FLAG, Kind, Option, Settings
+
+if TYPE_CHECKING:
+    from superqt.utils import QSignalThrottler
 
 _NAMES = {"fft_size": "FFT size", "dtype": "Sample type (dtype)", "param": "Parameters", "force": "Replace files"}
 _NOT_CHOSEN = ("source_options", "param", "centre_frequency")  # left empty, these have no value at all
@@ -122,8 +127,6 @@ class SliderField(Field):
         self.entry = TextField(unit=unit)
         self.entry.edit.setAlignment(Qt.AlignmentFlag.AlignRight)
         self.entry.setFixedWidth(self.fontMetrics().horizontalAdvance("8888.88 KiB") + 8)
-        self._timer = QTimer(self, singleShot=True, interval=_DRAG_MS)
-        self._timer.timeout.connect(self._commit)
         self.slider.valueChanged.connect(self._moved)
         self.slider.sliderReleased.connect(self._commit)
         self.entry.edited.connect(self.edited)
@@ -144,8 +147,18 @@ class SliderField(Field):
     def _moved(self) -> None:
         self._pending = True
         self.entry.edit.setText(self._text())
-        if (self._live or not self.slider.isSliderDown()) and not self._timer.isActive():
-            self._timer.start()
+        if self._live or not self.slider.isSliderDown():
+            self._throttler.throttle()
+
+    @cached_property
+    def _throttler(self) -> "QSignalThrottler":
+        """Made at the first move, since importing superqt would delay the window's first picture."""
+        from superqt.utils import QSignalThrottler
+
+        throttler = QSignalThrottler(QSignalThrottler.EmissionPolicy.Trailing, self)
+        throttler.setTimeout(_DRAG_MS)
+        throttler.triggered.connect(self._commit)
+        return throttler
 
     def _commit(self) -> None:
         if self._pending:

@@ -12,6 +12,7 @@ from qmon.gui.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.viewers.panels import DataPanels
 from qmon.model.trace import NONE
+from qmon.station.views.attached import StationView
 from qmon.station.views.run_view import RunView
 
 _SLOW_TURN_S = 0.12
@@ -62,6 +63,7 @@ class Monitor(DockArea):
         self.panel.set_watched(watched)
         self.events.reset()
         history = watched.history
+        self.data.set_editable(isinstance(watched, StationView))
         self.set_available("trends", history.observed is None)  # another program's trace has nothing for it
         if history.finished and history.now_ns:
             self.trends.range.setCurrentText("Whole run")

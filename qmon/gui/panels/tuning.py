@@ -1,5 +1,6 @@
 """The controls that an operator uses daily."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from qmon.workloads.file import BUILT_IN
 _OWN_FILE = "Your own file…"
 _OF_ANOTHER_RUN = SOURCE_OPTIONS - {"rate"} | {"workload"}  # where these differ, the last setup tells nothing
 _SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
+_WIDE_RANGE = 1000
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
     "buffers": [
@@ -83,7 +85,7 @@ class TuningPanel(QWidget):
             tip("The deadline is how long a complete record may take before its buffer is needed again.")
         )
         self.setLayout(
-            column(top, *self.sliders.values(), self._parameter_box, self.consequences, None, margin=6, spacing=2)
+            column(top, self._parameter_box, *self.sliders.values(), self.consequences, None, margin=6, spacing=2)
         )
         self._settings = Settings()
 
@@ -135,19 +137,27 @@ class TuningPanel(QWidget):
             clear(self._parameter_box)
             self._declared, self.parameters = declared, {}
             for name, one in declared.items():
-                steps = np.linspace(one.min, one.max, 101)
-                values = np.unique(steps.round()).tolist() if one.whole else [float(f"{step:.6g}") for step in steps]
                 field = SliderField(
                     name,
                     f"{one.help or 'A parameter of the workload.'} On the command line: --param {name}=X",
                     number(one.min, one.max),
-                    values,
+                    _steps(one),
                 )
                 field.edited.connect(lambda text, name=name: self.edited.emit("param", f"{name}={text}"))
                 self.parameters[name] = field
                 self._parameter_box.addWidget(field)
         for name, field in self.parameters.items():
             field.show_text(exact_number(dict(settings.param).get(name, declared[name].default)))
+
+
+def _steps(parameter: Parameter) -> list[float]:
+    """Even ones, unless those would leap over all the small values of a wide range."""
+    low, high = parameter.min, parameter.max
+    steps = np.linspace(low, high, 101)
+    if high - low >= _WIDE_RANGE and low <= 1 <= high:
+        sizes = np.array(decades(0, math.ceil(math.log10(max(-low, high)))))
+        steps = np.unique(np.clip([*-sizes, 0, *sizes], low, high))
+    return np.unique(steps.round()).tolist() if parameter.whole else [float(f"{step:.6g}") for step in steps]
 
 
 def _consequences(settings: Settings, setup: Setup | None) -> str:

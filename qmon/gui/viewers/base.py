@@ -41,7 +41,7 @@ class Viewer(QWidget):
         self.theme: Theme
         self._drawn_s = 0.0
         self.canvas = pg.GraphicsLayoutWidget()
-        self.canvas.ci.setContentsMargins(0, 6, 6, 0)
+        self.canvas.ci.setContentsMargins(0, 8, 8, 6)
         self.canvas.ci.setSpacing(2)
         self.canvas.setMinimumSize(280, 140)
         self.canvas.viewport().setCursor(Qt.CursorShape.CrossCursor)
@@ -82,10 +82,14 @@ class Viewer(QWidget):
         self.plot.set_theme(theme)
 
     def set_subject(self, subject: Subject) -> None:
-        """The same result with other sizes."""
-        self.subject, self.snapshot = subject, Snapshot()
-        self.plane.setMaximum(subject.planes - 1)
-        self.show_all()
+        """The same result in another run, or with other sizes."""
+        is_other = subject != self.subject
+        self.subject, self.snapshot, self.coverage = subject, Snapshot(), Coverage()
+        if is_other:
+            self.show_all()
+
+    def set_editable(self, editable: bool) -> None:
+        """Whether there is a run whose settings its controls could change."""
 
     def show_snapshot(self, snapshot: Snapshot, frozen: bool, at_once: bool) -> None:
         changed = frozen != self.frozen

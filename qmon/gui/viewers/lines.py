@@ -30,6 +30,7 @@ class LineViewer(Viewer):
         self.accumulator, self.waterfall = Accumulator(), Waterfall(subject)
         self.found_peaks: list[tuple[int, float]] = []  # index and displayed value
         self.waterfall_rows: Array = np.empty((0, 0))
+        self._span_s, self._edges = 0.0, np.empty(0)  # of the waterfall's rows and columns
         self._line: Tile | None = None  # as drawn
         self._added_record, self._was_zoomed = -1, False
         self._is_iq = subject.info.dtype.startswith("complex") and not subject.is_spectrum
@@ -42,6 +43,7 @@ class LineViewer(Viewer):
         self.waterfall_plot.vb.double_clicked.connect(self.show_all)
         self._arrange()
         self.set_subject(subject)
+        self.show_all()
         if subject.origin == "input" and subject.scales[0].unit == "s":
             self.plot.show_range(0, 0, min(_FIRST_SAMPLES, subject.scales[0].size) - 1)
 
@@ -59,7 +61,7 @@ class LineViewer(Viewer):
         self.waterfall_plot, self.bar = Plot(self.font(), (True, False)), ColourBar(self.font())
         self.waterfall_plot.hideAxis("bottom")
         self.waterfall_plot.show_range(1, -1, 0)
-        self.bar.setContentsMargins(4, 0, 0, 6)
+        self.bar.setContentsMargins(4, 1, 0, 1)
         self.image = pg.ImageItem(axisOrder="row-major")
         self.waterfall_plot.addItem(self.image)
         self.canvas.addItem(self.waterfall_plot, 1, 0)
@@ -127,6 +129,9 @@ class LineViewer(Viewer):
         super().set_subject(subject)
         self._restart()
 
+    def set_editable(self, editable: bool) -> None:
+        self.fft_size.setEnabled(editable)
+
     def _restart(self) -> None:
         self.accumulator, self.coverage = Accumulator(self.average.value()), Coverage()
         self._added_record = -1
@@ -157,7 +162,10 @@ class LineViewer(Viewer):
         """Averages and maxima take in every preview, also those that came between two pictures."""
         previews, accumulator = self.snapshot.previews, self.accumulator
         takes_all = self._added_record >= 0 and (accumulator.length > 1 or self.max_hold.isChecked())
-        for preview in previews if takes_all else (self.snapshot.latest,):
+        latest = [self.snapshot.latest]
+        if self.subject.origin != "device":  # the last record of a burst may come without its input
+            latest = [one for one in previews[-2:] if len(one.data)][-1:]
+        for preview in previews if takes_all else latest:
             if preview.record > self._added_record and (line := self.subject.line(preview, crop)):
                 accumulator.add(line)
                 self.coverage.add(preview)
@@ -232,7 +240,7 @@ class LineViewer(Viewer):
         for text in self.marker_texts[len(tops) :]:
             text.hide()
         for text, (index, value), height in zip(self.marker_texts, self.found_peaks, heights, strict=False):
-            text.setPlainText(f"{position_text(scale, index)}, {value_text(value, self.subject.unit)}")
+            text.setPlainText(f" {position_text(scale, index)}, {value_text(value, self.subject.unit)} ")
             text.setAnchor((float(index > (left + right) / 2), 0.5))
             text.setPos(index, height)
             text.show()

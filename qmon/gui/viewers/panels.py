@@ -55,6 +55,7 @@ class DataPanels(QObject):
         self._signal: SignalHistory | None = None
         self._version = -1
         self._is_held = False
+        self._editable = True
         self._snapshot, self._frozen = Snapshot(), False
         self._asking = QTimer(self, singleShot=True, interval=_ASK_MS)
         self._asking.timeout.connect(self._ask)
@@ -86,6 +87,11 @@ class DataPanels(QObject):
         self._theme = theme
         for viewer in self.viewers:
             viewer.set_theme(theme)
+
+    def set_editable(self, editable: bool) -> None:
+        self._editable = editable
+        for viewer in self.viewers:
+            viewer.set_editable(editable)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -136,6 +142,7 @@ class DataPanels(QObject):
     def _make(self, subject: Subject) -> "Viewer":
         viewer = _viewer_for(subject)
         viewer.set_theme(self._theme)
+        viewer.set_editable(self._editable)
         viewer.crop_changed.connect(self._ask_soon)
         viewer.edited.connect(self.edited)
         viewer.refused.connect(self.refused)

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from PySide6.QtCore import QPointF
+from PySide6.QtGui import QImage
+
+from qmon.gui.viewers.export import plot_caption, plot_picture
+from qmon.gui.viewers.levels import SATURATED
+
+WITH_SUMS = """version = 2
+[[stages]]
+name = "upload"
+upload = "frame"
+[[stages]]
+name = "convert"
+ready = "convert"
+output = "image"
+[[stages]]
+name = "add"
+ready = "sums"
+regions = [[0, 0, 2, 2], [4, 4, 1, 1]]
+output = "sums"
+[[stages]]
+name = "get sums"
+download = "sums"
+[[stages]]
+name = "get image"
+download = "image"
+"""
+CONSTANT = """version = 1
+program = "constant.cl"
+result = "spectrum"
+[buffers]
+data = "input_bytes"
+power = "batch * 513 * 4"
+[[stages]]
+name = "upload"
+upload = "data"
+[[stages]]
+name = "fill"
+kernel = "fill"
+args = ["data", "power"]
+global_size = "batch * 513"
+[[stages]]
+name = "download"
+download = "power"
+"""
+
+
+def point(viewer, x, y):
+    viewer.point_at(viewer.plot.vb.mapViewToScene(QPointF(x, y)))
+    return viewer.readout.text()
+
+
+def zoom(viewer, **ranges):
+    viewer.plot.vb.setRange(**ranges, padding=0)
+    viewer.plot.vb.sigRangeChangedManually.emit([True, True])
+
+
+def drawn(window, wait, at=0):
+    wait(lambda: len(window.monitor.data.viewers) > at)
+    viewer = window.monitor.data.viewers[at]
+    viewer.parentWidget().raise_()
+    wait(lambda: viewer.snapshot.previews)
+    return viewer
+
+
+def test_an_image_and_its_sums_are_read_zoomed_frozen_and_exported(open_window, wait, tmp_path):
+    frames = np.random.default_rng(1).integers(0, 1000, (3, 1024, 1024), np.uint16)
+    frames[:, 701, 303] = 65535
+    np.save(tmp_path / "frames.npy", frames)
+    (tmp_path / "own.toml").write_text(WITH_SUMS)
+    options = {"workload": tmp_path / "own.toml", "record_size": "2MiB", "buffers": 8, "on_overrun": "wait"}
+    window = open_window(source=tmp_path / "frames.npy", loop=True, rate=10, **options)
+    viewer = drawn(window, wait)
+    viewer.saturation_field.edited.emit("60000")
+    wait(lambda: "1 pixel saturated" in viewer.status.text() and not viewer.tile.is_sampled)
+    assert max(viewer.tile.values.shape) < 600 and (viewer.image.image == SATURATED).sum() == 1
+    assert "mean of" in point(viewer, 303, 701) and 900 < viewer.levels.range[1] < 1200
+
+    window.monitor.panel.toggle_freeze()
+    record, history = viewer.snapshot.latest.record, window.controller.watched.history
+    wait(lambda: history.totals.ledger.processed > record + 12)
+    zoom(viewer, xRange=(290, 330), yRange=(690, 720))
+    wait(lambda: "full resolution" in viewer.status.text())
+    assert viewer.status.text().startswith(f"Frozen · Record {record} ·")
+    assert point(viewer, 310, 705).startswith(f"Row 705, column 310: {frames[record % 3, 705, 310]}")
+    viewer.levels.set_range(0, 1000)
+    viewer.profile_choice.setCurrentText("Row profile")
+    viewer.plot.vb.clicked.emit(310, 705)
+    columns, heights = viewer.profile.getData()
+    assert np.allclose(1000 * heights, frames[record % 3, 705, columns.astype(int)])
+
+    for name in ("a.png", "a.svg", "a.pdf"):
+        plot_picture(viewer, history, "lid <off>").save(tmp_path / name)
+    words = QImage(str(tmp_path / "a.png")).text("Description")
+    assert f"Record {record}" in words and "frames.npy" in words and "lid <off>" in words
+    assert b"Column" in (tmp_path / "a.svg").read_bytes()
+
+    window.monitor.panel.toggle_freeze()
+    sums = drawn(window, wait, 1)
+    wait(lambda: "every record" in sums.status.text())
+    single = [one.means[1] for _, one in sums.snapshot.trends[0] if one.records == 1]
+    assert single and set(single) <= set(frames[:, 4, 4].tolist())
+
+
+def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window, wait, tmp_path):
+    np.save(tmp_path / "tone.npy", (0.1 * np.exp(-2j * np.pi * np.arange(4096) / 8)).astype(np.complex64))
+    radio = {"sample_rate": "2M", "centre_frequency": "433.92M", "record_size": "16KiB"}
+    window = open_window(source=tmp_path / "tone.npy", loop=True, rate=50, **radio)
+    viewer = drawn(window, wait)
+    assert viewer.found_peaks[0] == (384, pytest.approx(-20, abs=0.01))
+    assert point(viewer, 384, 0.5).startswith("Frequency 433.6700 MHz: -20.0 dBFS")
+    viewer.fft_size.textActivated.emit("256")
+    wait(lambda: viewer.subject.fft_size == 256 and len(viewer.snapshot.previews) > 3)
+    assert viewer.found_peaks[0][0] == 96 and np.nanmax(viewer.waterfall_rows) == pytest.approx(-20, abs=0.01)
+    viewer.levels.low.edited.emit("5")
+    assert viewer.levels.auto.isChecked() and "below the highest" in window.notice.words.toPlainText()
+    window.monitor.panel.toggle_freeze()
+    before, history = plot_caption(viewer, window.controller.watched.history, ""), window.controller.watched.history
+    processed = history.totals.ledger.processed
+    wait(lambda: history.totals.ledger.processed > processed + 10)
+    assert plot_caption(viewer, history, "") == before
+
+
+@pytest.mark.parametrize(("value", "words"), [("0", "All zeros"), ("NAN", "NaN or infinite in all of it")])
+def test_a_spectrum_of_zeros_or_nan_is_shown_as_the_device_gave_it(open_window, wait, tmp_path, value, words):
+    code = f"kernel void fill(global char *data, global float *power) {{ power[get_global_id(0)] = {value}; }}"
+    (tmp_path / "constant.cl").write_text(code)
+    (tmp_path / "constant.toml").write_text(CONSTANT)
+    viewer = drawn(open_window(workload=tmp_path / "constant.toml"), wait)
+    assert viewer.status.text().startswith(words) and "Host" not in viewer.status.text() and not viewer.found_peaks
