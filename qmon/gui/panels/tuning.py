@@ -118,7 +118,7 @@ class TuningPanel(QWidget):
         if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
             rate.show_chosen(setup.rate, "max" if setup.rate == MAX_RATE else format_rate(setup.rate))
         self._show_ring(settings, setup)
-        self.sliders["kernel_time"].setEnabled(setup is None or "kernel_time" in setup.plan.uses)
+        self.sliders["kernel_time"].setVisible(setup is None or "kernel_time" in setup.plan.uses)
         self._show_parameters(settings, setup.plan.parameters if setup else {})
         self.consequences.setText(_consequences(settings, setup))
 
@@ -129,6 +129,12 @@ class TuningPanel(QWidget):
         if setup and (is_shared or settings.buffers == setup.settings.buffers == AUTO):
             buffers.entry.show_text("auto")
             buffers.show_chosen(setup.buffers, f"{setup.buffers:,}")
+        size = self.sliders["record_size"]
+        is_given = is_shared or bool(setup and (setup.source.shape or setup.source.record_frames))
+        size.setEnabled(not is_given)
+        if setup and is_given:
+            size.entry.show_text("auto")
+            size.show_chosen(setup.record_bytes, format_bytes(setup.record_bytes))
         if setup and setup.chain_records and settings.batch == AUTO:
             self.sliders["batch"].show_chosen(1, f"1 – {setup.chain_records:,}")
 

@@ -108,6 +108,7 @@ class Plot(pg.PlotItem):  # type: ignore[misc]
         super().__init__(viewBox=ZoomBox(), axisItems={"bottom": across, "left": up}, enableMenu=False)
         self.across, self.up = across, up
         self.up.setWidth(58)
+        self.across.setHeight(32)
         self.vb.setMouseEnabled(*zooms)
         self.hideButtons()
 

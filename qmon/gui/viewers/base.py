@@ -16,7 +16,7 @@ from qmon.gui.fields import guard_wheel
 from qmon.gui.theme import Theme
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
-from qmon.gui.widgets import column, label, tip, tool, yielding
+from qmon.gui.widgets import column, label, row, tip, tool, yielding
 from qmon.model.tiles import MAX_PIXELS, Crop
 
 _HINT = "Wheel zooms · drag pans · double click shows all"
@@ -56,23 +56,22 @@ class Viewer(QWidget):
         self._controls.setContentsMargins(0, 0, 0, 0)
         self._controls.setHorizontalSpacing(6)
         self._controls.setVerticalSpacing(2)
-        parts = (self._controls, self.levels, (self.canvas, 1), self.readout, self.status)
-        self.setLayout(column(*parts, margin=2, spacing=2))
-        self.plane.valueChanged.connect(self.reframe)
-        self.levels.changed.connect(self.redraw)
-        self.levels.refused.connect(self.refused)
-        self.plot.vb.double_clicked.connect(self.show_all)
-        self.canvas.scene().sigMouseMoved.connect(self.point_at)
-
-    def add_controls(self, *controls: QWidget, has_planes: bool = True) -> None:
         export = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
         export.setText("Export ")
         export.setToolTip(tip("This plot alone, with its caption."))
         export.setMenu(menu := QMenu(export))
         menu.addAction("Save as PNG, SVG or PDF…", self.saved.emit)
         menu.addAction("Copy", self.copied.emit)
-        planes = [self.plane] if has_planes and self.subject.planes > 1 else []
-        for control in (*planes, *controls, tool("Fit", "Zoom out to all of it.", self.show_all), export):
+        scaling = row((self.levels, 1), tool("Fit", "Zoom out to all of it.", self.show_all), export, spacing=4)
+        self.setLayout(column(self._controls, scaling, (self.canvas, 1), self.readout, self.status, margin=2, spacing=2))
+        self.plane.valueChanged.connect(self.reframe)
+        self.levels.changed.connect(self.redraw)
+        self.levels.refused.connect(self.refused)
+        self.plot.vb.double_clicked.connect(self.show_all)
+        self.canvas.scene().sigMouseMoved.connect(self.point_at)
+
+    def add_controls(self, *controls: QWidget) -> None:
+        for control in (self.plane, *controls) if self.subject.planes > 1 else controls:
             control.setFixedHeight(self.levels.low.sizeHint().height())
             self._controls.addWidget(control)
 

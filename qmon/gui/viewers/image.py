@@ -55,7 +55,7 @@ class ImageViewer(Viewer):
         self._is_fitted = True
         self._make_plots()
         self.colour_map = colour_map_box("grey")
-        self.shows_histogram = switch("Histogram", "How many pixels have each value. Drag its edges.", self._arrange)
+        self.shows_histogram = switch("Histogram", "Pixels by value, on a log scale. Drag the levels in it.", self._arrange)
         self.shows_histogram.setChecked(True)
         self.profile_choice = QComboBox()
         self.profile_choice.addItems(_PROFILES)
@@ -84,13 +84,13 @@ class ImageViewer(Viewer):
         self.bar = ColourBar(self.font())
         self.canvas.addItem(self.bar, 0, 1)
         self.histogram_plot, self.profile_plot = Plot(self.font()), Plot(self.font())
-        self.histogram = pg.PlotCurveItem(stepMode="center", fillLevel=0)
+        self.histogram = pg.PlotCurveItem([0, 1], [0], stepMode="center", fillLevel=0)
         self.level_band = pg.LinearRegionItem(swapMode="block")
         self.profile = pg.PlotCurveItem(connect="finite")
         self.histogram_plot.addItem(self.histogram)
         self.histogram_plot.addItem(self.level_band)
         self.histogram_plot.up.setTicks([[]])
-        self.histogram_plot.up.set_scale(Scale("Pixels (log)"))
+        self.histogram_plot.up.set_scale(Scale("Pixels"))
         self.histogram_plot.show_range(0, 0, 1)
         self.histogram_plot.show_range(1, 0, 1.05)
         self.profile_plot.addItem(self.profile)
@@ -101,7 +101,7 @@ class ImageViewer(Viewer):
 
     def _arrange(self) -> None:
         shown = (self.profile_choice.currentIndex() > 0, self.shows_histogram.isChecked())
-        for plot, is_shown, height in zip((self.profile_plot, self.histogram_plot), shown, (1, 0.8), strict=True):
+        for plot, is_shown, height in zip((self.profile_plot, self.histogram_plot), shown, (1, 0.7), strict=True):
             plot.setVisible(is_shown)
             plot.setFixedHeight(_STRIP_PX * height * is_shown)
         self.profile_line.setVisible(shown[0])
@@ -213,7 +213,7 @@ class ImageViewer(Viewer):
 
     def _show_statistics(self, finite: Array) -> None:
         if not len(finite):
-            self.histogram.clear()
+            self.histogram.setData([0, 1], [0])
             return
         least, low, high, most = np.percentile(finite, (0, _CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT, 100)).tolist()
         self.levels.follow((low, high), (least, most))

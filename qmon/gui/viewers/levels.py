@@ -46,7 +46,7 @@ def number_in(text: str) -> float | None:
 def number_field(help: str, empty: str = "") -> TextField:
     field = TextField(empty)
     field.setToolTip(tip(help))
-    field.setFixedWidth(field.fontMetrics().horizontalAdvance("-8.888e-88"))
+    field.setFixedWidth(field.fontMetrics().horizontalAdvance("-8.88e-88"))
     return field
 
 
