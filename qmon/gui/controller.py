@@ -193,14 +193,14 @@ class Controller(QObject):
         station = self.last_station
         if settings is None:
             self.changed.emit()
-        elif station and station.state and not (station.ended or fixed_options(station.state.settings, settings)):
+        elif station and station.state and not (station.absent or fixed_options(station.state.settings, settings)):
             self.show(station)
             self.settings = replace(settings, force=self.settings.force)
             self._command(protocol.StartRun(settings))
             then()
         elif station and station.address.host:
             self.failed.emit(f"This needs another station. Start one on {station.address.host}.")
-        elif station and not station.ended:  # it holds the name, and its engine holds the device
+        elif station and not station.absent:  # it holds the name, and its engine holds the device
             station.ask(protocol.EndStation(), lambda _: self._launch(settings, then))
         else:
             self._launch(settings, then)

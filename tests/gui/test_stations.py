@@ -8,8 +8,9 @@ import pytest
 from qmon.gui.stations.visits import KEEP, STOP
 from qmon.station.link import local
 from qmon.station.link.client import Address
+from qmon.station.views.attached import StationView
 from qmon.station.views.opening import open_trace
-from tests.stations import has_gone
+from tests.stations import eventually, has_gone
 
 
 def history(window):
@@ -110,3 +111,15 @@ def test_an_engine_in_the_windows_process_is_no_station(open_window, questions, 
     assert local.names() == [] and window.controller.state.pid == os.getpid()
     window.close()
     assert "Closing stops it" in questions[0]
+
+
+def test_a_window_can_start_again_after_its_station_was_killed(settings, open_window, wait):
+    with closing(StationView.start(settings(workload="copy"))) as launcher:
+        eventually(lambda: launcher.history.setup, launcher)
+        window = open_window(running=False)
+        window.controller.attach(launcher.address)
+        wait(lambda: history(window).setup)
+        psutil.Process(launcher.state.pid).kill()
+        wait(lambda: (window.strip.state.text(), window.toolbar.run.text()) == ("STALE", "Start"))
+    window.toolbar.run.click()
+    wait(lambda: window.controller.launched and history(window).totals.ledger.processed)

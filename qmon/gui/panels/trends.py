@@ -95,9 +95,7 @@ class TrendsPanel(QWidget):
             trend.plot.setToolTip(tip(words))
         self.trends[1].plot.getAxis("left").setTickSpacing(levels=[(1, 0)])
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
-        hint = yielding(
-            label("Red: overruns. Dots: changes. Click to go there.", faint=True)
-        )
+        hint = yielding(label("Red: overruns. Dots: changes. Click to go there.", faint=True))
         self.setLayout(column(row(self.range, (hint, 1)), (self.canvas, 1), spacing=3))
 
     def set_theme(self, theme: Theme) -> None:

@@ -48,14 +48,19 @@ class StationView(RunView):
         return self.link.gone or bool(self.state and self.state.ended)
 
     @property
+    def absent(self) -> bool:
+        """It has ended, or its socket on this computer has gone. A remote one may be running behind a broken link."""
+        return self.ended or bool(self.link.error and not (self.address.host or self.launch))
+
+    @property
     def running(self) -> bool:
         """As far as is known. A station that has just been launched is."""
-        return not self.ended and (self.state.running if self.state else self.launch is not None)
+        return not self.absent and (self.state.running if self.state else self.launch is not None)
 
     @property
     def busy(self) -> bool:
         """Whether it runs, or has yet to close the files of its run."""
-        return self.running or (not self.ended and bool(self.state and self.state.saving))
+        return self.running or (not self.absent and bool(self.state and self.state.saving))
 
     @property
     def stopping(self) -> bool:
