@@ -22,6 +22,7 @@ from qmon.gui.notice_bar import NoticeBar
 from qmon.gui.pages.base import ExperimentPage
 from qmon.gui.panels.advice import AdvicePanel
 from qmon.gui.panels.status_strip import StatusStrip
+from qmon.gui.panels.tables import TablesPanel
 from qmon.gui.panels.tuning import TuningPanel
 from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
@@ -82,6 +83,8 @@ class Window(QMainWindow):
         more = button("All options…", "Every option of the command line.", self.edit_options)
         self.monitor.add_panel("tuning", Scrolling(self.tuning))
         self.monitor.add_panel("experiments", Scrolling(holding(column(self.experiments, more, None))))
+        self.tables = TablesPanel(self.controller)
+        self.monitor.add_panel("tables", self.tables)
         self.monitor.add_panel("advice", self.advice)
         self.monitor.reset()
         self.stack = QStackedWidget()
@@ -132,7 +135,7 @@ class Window(QMainWindow):
         self.notice.show_text("")
         self._show_message("")
         self.monitor.set_watched(controller.watched)
-        for name in ("tuning", "experiments"):
+        for name in ("tuning", "experiments", "tables"):
             self.monitor.set_available(name, controller.path is None)
         self._show_advice()
         if controller.path:

@@ -38,7 +38,7 @@ class AdvicePanel(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.heading = label("Advice", bold=True)
+        self.heading = label(bold=True)
         self.undo = tool(
             "Undo", "Go back to the settings from before the last advice was applied (Ctrl+Z).", self.undone.emit
         )
@@ -50,9 +50,7 @@ class AdvicePanel(QWidget):
         self.setLayout(column(row((self.heading, 1), self.undo), (cards, 1), margin=6))
 
     def refresh(self, assessment: Assessment, can_apply: bool, can_undo: bool) -> None:
-        self.heading.setText(
-            "Advice" if assessment.bottleneck == "none" else f"Advice · limit: {assessment.bottleneck}"
-        )
+        self.heading.setText("" if assessment.bottleneck == "none" else f"Limit: {assessment.bottleneck}")
         self._nothing.setVisible(not assessment.advice)
         self.undo.setVisible(can_undo)
         for at, card in enumerate(self.cards):
