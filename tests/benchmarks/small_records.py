@@ -33,11 +33,12 @@ def automatic(options):
     for rate in (10_000, 100_000, 1_000_000):
         history = watched_run(True, device=options.device, rate=rate, duration=seconds, **AUTO)
         lost, p99_ns, slots = history.totals.ledger.lost, latency_ns(history, 0.99), history.setup.buffers
-        bare_lost, bare_s = GreedyLoop(device, settings(**AUTO | {"buffers": slots}, rate=rate)).run(rate, seconds)
+        bare_seconds = seconds if lost else seconds / 3  # with no loss to compare, it only has to give its latency
+        bare_lost, bare_s = GreedyLoop(device, settings(**AUTO | {"buffers": slots}, rate=rate)).run(rate, bare_seconds)
         yield Row(
             f"{rate:,} records/s of 4 KiB, both on auto, zooming and recording, {seconds:g} s",
             f"{lost:,} lost, p50 {format_ns(latency_ns(history, 0.5))}, p99 {format_ns(p99_ns)}",
-            f"bare loop with {slots:,} slots: {bare_lost:,} lost, p99 {format_ns(bare_s * 1e9)}",
+            f"bare loop with {slots:,} slots, {bare_seconds:g} s: {bare_lost:,} lost, p99 {format_ns(bare_s * 1e9)}",
             f"{p99_ns / bare_s / 1e9:.2f}×", "no more loss; 2×", lost <= bare_lost and p99_ns <= 2e9 * bare_s,
         )  # fmt: skip
 

@@ -1,5 +1,6 @@
 """Making another program's memory as fast to upload from as the driver's own."""
 
+import weakref
 from time import perf_counter_ns
 
 import numpy as np
@@ -29,6 +30,9 @@ def pin(queue: cl.CommandQueue, memory: Bytes) -> Bytes:
         mapped: Bytes = cl.enqueue_map_buffer(queue, wrap, cl.map_flags.READ, 0, memory.shape, np.uint8)[0]
     except cl.Error as error:
         raise CannotPin(str(error)) from None
+    # While a wrap lives, NVIDIA serves uploads from its addresses out of its pages. If the memory were unmapped first,
+    # a later ring at the same address would silently give this one's records.
+    weakref.finalize(mapped, list.clear, [memory])
     if mapped.ctypes.data != memory.ctypes.data:
         raise CannotPin("it maps a copy instead")
     if not queue.device.type & cl.device_type.CPU:  # whose uploads are plain copies from any memory

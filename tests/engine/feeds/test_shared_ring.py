@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -266,3 +267,12 @@ def test_the_c_example_sends_its_tone(start, name, tmp_path):
     session.wait()
     with h5py.File(tmp_path / "out.h5") as file:
         assert file["frequency"][:][file["results"][:, 0].argmax(1)].tolist() == [1000 * 32768 / 64] * 20
+
+
+def test_pinned_memory_keeps_its_address_for_as_long_as_the_driver_knows_it():
+    memory = np.zeros(1 << 16, np.uint8)
+    alive, view = weakref.ref(memory), shared_pinning.pin(Device(None).queue(), memory)[:100]
+    del memory
+    assert alive() is not None
+    del view
+    assert alive() is None
