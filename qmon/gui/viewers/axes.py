@@ -55,6 +55,7 @@ class UnitAxis(pg.AxisItem):  # type: ignore[misc]
         if (scale.start / factor, scale.step / factor, words) != (self._start, self._step, self._words):
             self._start, self._step, self._words = scale.start / factor, scale.step / factor, words
             self.setLabel(words)
+            self.resizeEvent()  # which centres it
             self.picture = None
             self.update()
 

@@ -104,9 +104,9 @@ class Viewer(QWidget):
                 self._drawn_s = now_s
                 self.redraw()
 
-    def crop(self) -> Crop | None:
+    def crop(self) -> Crop:
         """What it needs of a large result."""
-        return None
+        return Crop(self.subject.result)
 
     def framed(self, first: tuple[int, int], end: tuple[int, int], saturation: float | None = None) -> Crop:
         box, ratio = self.plot.vb, self.devicePixelRatioF()

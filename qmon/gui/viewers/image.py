@@ -123,6 +123,7 @@ class ImageViewer(Viewer):
     def show_all(self) -> None:
         rows, columns = self.subject.scales
         is_alike = (rows.unit, abs(rows.step)) == (columns.unit, abs(columns.step))
+        is_alike &= bool(rows.unit) or (rows.name, columns.name) == ("row", "column")
         self.plot.vb.setAspectLocked(is_alike and 1 / _MOST_SQUARE <= rows.size / columns.size <= _MOST_SQUARE)
         self.plot.vb.setLimits(minXRange=2, minYRange=2)
         self.plot.across.set_scale(columns)
@@ -186,7 +187,7 @@ class ImageViewer(Viewer):
         overview, tile = self._tiles()
         self.tile = tile
         self.image.setVisible(tile is not None)
-        self.backdrop.setVisible(tile is not None and not self._is_fitted)
+        self.backdrop.setVisible(tile is not None and tile is not overview and tile.crop != self.crop())
         if overview is None or tile is None:
             return
         self.coverage.add(self.snapshot.previews[-1])
@@ -200,7 +201,7 @@ class ImageViewer(Viewer):
         if tile.saturated is not None:
             indices[tile.saturated] = SATURATED
         show_indices(self.image, indices, colours, _place(tile))
-        if not self._is_fitted:  # it fills in while the engine catches up with a pan
+        if self.backdrop.isVisible():  # it fills in while the engine catches up with a pan
             show_indices(self.backdrop, colour_indices(sample, levels), colours, _place(overview))
         self.bar.show_levels(levels, colours, self._words)
         self._show_band()

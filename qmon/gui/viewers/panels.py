@@ -15,7 +15,8 @@ from qmon.analysis.history.subjects import Subject
 from qmon.gui.docks import DATA, Dock, DockArea
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import label
-from qmon.model.preview import Viewport
+from qmon.model.preview import MAX_CROPS, Viewport
+from qmon.model.tiles import Crop
 
 if TYPE_CHECKING:
     from qmon.gui.viewers.base import Viewer
@@ -162,7 +163,8 @@ class DataPanels(QObject):
             self._asking.start()
 
     def _ask(self) -> None:
-        crops = (viewer.crop() for viewer in self._on_screen() if viewer.subject.is_large)
-        if (viewport := Viewport(tuple(filter(None, crops)))) != self.viewport:
+        """A small result needs no cutting. Its crop only says that it is watched, which makes previews frequent."""
+        crops = (one.crop() if one.subject.is_large else Crop(one.subject.result) for one in self._on_screen())
+        if (viewport := Viewport(tuple(crops)[:MAX_CROPS])) != self.viewport:
             self.viewport = viewport
             self.viewport_changed.emit(viewport)
