@@ -29,7 +29,7 @@ from qmon.model.units import format_byte_rate, format_ns, format_rate, parse_byt
 from qmon.station.engines import start_engine
 
 SLOTS, PIPELINE = 64, {"layout": "per-stage", "queues": 3, "force": "true"}
-FFT_SIZES = (256, 1000, 1664, 2048, 4096, 65536, 1000000, 1048576, 1009, 999983)
+FFT_SIZES = (256, 1000, 1664, 2048, 4096, 65536, 1000000, 1048576, 1009, 10007, 999983, 999998)
 
 
 def frame(shape, number):
@@ -139,7 +139,7 @@ def oct(options, engine, folder):
         check(10 ** (found / 20), np.abs(bins[..., :512]), "oct")
 
     tables = {"background": background, "resample": positions, "phase": phase}
-    variants = [{"batch": "auto"}, {"batch": 1}, {"batch": 4}]
+    variants = [{"batch": "auto"}, {"batch": 1, "layout": "per-buffer", "queues": 4}]
     return from_ring(options, engine, folder, "oct", shape, 2048 * shape[0], tables, expected, variants)
 
 
@@ -153,7 +153,8 @@ def camera(options, engine, folder):
             mean = mean + (values - mean) / min(number, 3)
             check(result, mean, "camera")
 
-    variants = [{"batch": 1}, {"batch": "auto"}, {"batch": 1, "param": "average=3"}]
+    # The last is the one that is checked: there the state passes from queue to queue.
+    variants = [{"batch": 1}, {"param": "average=3"}, {"param": "average=3", "layout": "per-buffer"}]
     tables = {"dark": dark, "gain": gain}
     return from_ring(options, engine, folder, "camera", shape, 8192 * shape[0], tables, expected, variants)
 

@@ -1,13 +1,12 @@
 import numpy as np
 
-from qmon.gui.panels.tables import TablesPanel
 from qmon.model.processing import ResultsChanged
 
 
 def test_a_dark_frame_is_captured_saved_loaded_and_cleared(open_window, wait, tmp_path):
     window = open_window(source="sim:camera", shape="16x24", workload="camera", param="average=2", buffers=16)
     controller = window.controller
-    (panel := TablesPanel(controller)).setParent(window)
+    panel = window.tables
     wait(lambda: panel.rows)
     dark = panel.rows["dark"]
     assert (dark.origin.text(), panel.rows["gain"].origin.text()) == ("All 0 by default", "All 1 by default")

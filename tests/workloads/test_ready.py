@@ -99,6 +99,15 @@ def test_ffts_of_each_radix_of_two_passes_and_of_a_prime(checked, tmp_path):
         assert_close(got[str(size)], np.fft.rfft(record[0, :size].astype(float)), 2e-6)
 
 
+def test_real_segments_of_a_prime_length_go_through_in_pairs(checked, tmp_path):
+    stages = '{ name = "cut", ready = "split", size = 17 }', '{ name = "bins", ready = "fft" }'
+    records = np.random.default_rng(2).normal(size=(2, 51, 2)).astype(np.float32)
+    got = checked(
+        records, workload=write_workload(tmp_path, *stages, downloads=["bins"]), dtype="f32", channels=2, batch=2
+    )
+    assert_close(got["bins"], np.fft.rfft(records.transpose(0, 2, 1).reshape(2, 2, 3, 17).astype(float)), 2e-6)
+
+
 @pytest.mark.parametrize(("dtype", "size"), [("f32", 1 << 20), ("cf32", 4099)])
 def test_long_ffts_are_numpys_and_the_same_to_the_bit_under_any_batch(process, tmp_path, dtype, size):
     records = np.random.default_rng(2).normal(size=(3, size * (1 + (dtype == "cf32")))).astype(np.float32)

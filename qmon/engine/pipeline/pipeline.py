@@ -11,7 +11,7 @@ from qmon.engine.pipeline.arguments import typed_arguments
 from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.result_pool import ResultPool
 from qmon.engine.pipeline.shared import SharedArrays
-from qmon.engine.pipeline.stages import DeviceMemory, Upload
+from qmon.engine.pipeline.stages import DeviceMemory, Latest, Upload
 from qmon.engine.pipeline.workspace import Arguments, Workspace
 from qmon.model.messages import Setup
 from qmon.model.plan import SPIN, Plan
@@ -57,7 +57,7 @@ class Pipeline:
         unordered = bool(device.cl.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self._side_queue = device.queue(unordered)
         self.results = ResultPool(self._side_queue, setup)
-        latest: dict[int, cl.Event] = {}
+        latest: Latest = {}
         self.workspaces = [Workspace(at, setup, self.queues, self._programs, latest) for at in range(setup.workspaces)]
         warmed = self.workspaces[: settings.queues]
         for workspace in warmed if self.per_record else self.workspaces:

@@ -13,6 +13,7 @@ _launch = cl.enqueue_nd_range_kernel
 
 Events = list[cl.Event] | None
 DeviceMemory = dict[str, cl.Buffer]  # by the workload's names
+Latest = dict[int, tuple[cl.Event, cl.CommandQueue]]  # the last command of each step with state
 
 
 class Stage(ABC):
@@ -64,18 +65,20 @@ class StateLaunch(Launch):
 
     def __init__(
         self, step: Step, queue: cl.CommandQueue, blocking: bool, kernel: cl.Kernel, at: int,
-        latest: dict[int, cl.Event],
+        latest: Latest, in_order: bool,
     ) -> None:  # fmt: skip
-        """`latest` holds the last event of each such step, and all the workspaces of a pipeline share it."""
+        """All the workspaces of a pipeline share `latest`."""
         super().__init__(step, queue, blocking, kernel)
         self._at, self._follows, self._latest = at, step.follows, latest
+        self._ordered_queue = queue if in_order else None  # which needs no event for what it holds itself
         self.has_records = True
 
     def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
-        after = [*(after or ()), *(self._latest[at] for at in self._follows if at in self._latest)]
+        followed = (self._latest[at] for at in self._follows if at in self._latest)
+        after = [*(after or ()), *(event for event, queue in followed if queue is not self._ordered_queue)]
         if self.has_records:
             event = super().enqueue(memory, data, results, after)
         else:
             event = cl.enqueue_marker(self.queue, after)
-        self._latest[self._at] = event
+        self._latest[self._at] = event, self.queue
         return event

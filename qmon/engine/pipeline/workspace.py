@@ -6,7 +6,7 @@ import pyopencl as cl
 
 from qmon.engine.pipeline.arguments import Argument
 from qmon.engine.pipeline.chain_sizes import ChainSizes
-from qmon.engine.pipeline.stages import DeviceMemory, Download, Launch, Stage, StateLaunch, Upload
+from qmon.engine.pipeline.stages import DeviceMemory, Download, Latest, Launch, Stage, StateLaunch, Upload
 from qmon.model.messages import Setup
 from qmon.model.plan import AFTER_GAP, PROGRESS, RECORDS, RECORDS_BEFORE, assign_queues
 from qmon.model.samples import Bytes
@@ -23,9 +23,9 @@ class Workspace:
         setup: Setup,
         queues: list[cl.CommandQueue],
         programs: dict[int, cl.Program],
-        latest: dict[int, cl.Event],
+        latest: Latest,
     ) -> None:
-        """`programs` has the program of each kernel's step. `latest` is what `StateLaunch` needs."""
+        """`programs` has the program of each kernel's step."""
         steps, layout, blocking = setup.plan.steps, setup.settings.layout, setup.settings.submit == "blocking"
         self._sizes = setup.plan.buffers
         self.inputs = setup.plan.inputs
@@ -45,7 +45,7 @@ class Workspace:
             if step.kind == "kernel":
                 kernel = cl.Kernel(programs[at], step.target)
                 if state := next((str(arg) for arg in step.args if arg in setup.plan.state), ""):
-                    stage = StateLaunch(step, queues[place], blocking, kernel, at, latest)
+                    stage = StateLaunch(step, queues[place], blocking, kernel, at, latest, in_order)
                     self._with_state.append(stage)
                 else:
                     stage = Launch(step, queues[place], blocking, kernel)

@@ -24,6 +24,8 @@ def transform(program: Program, signal: Signal) -> Signal:
         raise ValueError(f"would transform {points:,} points. Keep that from 2 to {MAX_POINTS:,}.")
     if signal.is_complex:
         return _complex(program, signal)
+    if points % 2 and _factors(points) is None and len(axes := signal.info.axes) > 1 and axes[-2].name == "segment":
+        return _in_pairs(program, signal)
     if points % 2:
         return crop(program, _complex(program, signal), 0, points // 2 + 1)
     halved = _complex(program, program.map("fft/pack", signal, _as_complex(signal.resized(points // 2))))
@@ -42,6 +44,14 @@ def crop(program: Program, signal: Signal, start: int, size: int) -> Signal:
 def multiply(program: Program, signal: Signal, operand: Signal) -> Signal:
     info = replace(signal.info, dtype="complex64" if operand.is_complex else signal.float_type)
     return program.map("combine", signal, info, {"SUBTRACTS": 0}, operand=operand)
+
+
+def _in_pairs(program: Program, signal: Signal) -> Signal:
+    """Only for segments of one signal, since each of a pair gets the other's rounding errors, and its NaNs."""
+    rows, bins = signal.info.axes[-2], signal.length // 2 + 1
+    paired = signal.with_axes(replace(rows, size=(rows.size + 1) // 2), signal.last_axis, dropped=2)
+    pairs = _complex(program, program.map("fft/pair", signal, _as_complex(paired.info), {"ROWS": rows.size}))
+    return program.map("fft/unpair", pairs, _as_complex(signal.resized(bins)), {"ROWS": rows.size, "BINS": bins})
 
 
 def _as_complex(info: ArrayInfo) -> ArrayInfo:
