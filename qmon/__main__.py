@@ -5,16 +5,17 @@ import sys
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
-        from qmon.station.spawn import HELPER_FLAG, STATION_FLAG
+        from qmon.station.spawn import HELPER_FLAG, STATION_FLAG, start_helper
 
         if sys.argv[1:2] == [HELPER_FLAG]:
             from qmon.station import helper
 
             helper.main(int(sys.argv[2]))
         if sys.argv[1:2] == [STATION_FLAG]:
+            engine = start_helper()  # first, so that it loads its driver while this process imports the rest
             from qmon.station import background
 
-            background.main(int(sys.argv[2]))
+            background.main(int(sys.argv[2]), engine)
             return
         if sys.argv[1:2] == ["--trace-reader-process"]:
             from qmon.station.views.large_trace import read_for_parent

@@ -13,11 +13,11 @@ from typing import Any
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
 from qmon.model.settings import Settings
-from qmon.station.engines import start_engine
+from qmon.station.engines import ProcessEngine, ThreadEngine
 from qmon.station.link import local
 from qmon.station.link.channel import Channel
 from qmon.station.link.local import LocalFrames
-from qmon.station.spawn import STATION_FLAG, describe_exit, inherited_pipe, spawn, take_signals
+from qmon.station.spawn import STATION_FLAG, Helper, describe_exit, inherited_pipe, spawn, take_signals
 
 _LINGER_S = 30
 _EXIT_S = 10
@@ -33,7 +33,7 @@ class Launch(LocalFrames):
         ours, theirs = multiprocessing.Pipe()
         super().__init__(ours)
         if log is None:
-            arguments = (LocalFrames(theirs), settings, self.name, lambda: None)
+            arguments = (LocalFrames(theirs), settings, self.name, None, lambda: None)
             self._life = Thread(target=_serve, args=arguments, name="qmon station", daemon=True)
         else:
             # It holds none of the terminal's streams, or a pipeline would wait for it after the window has closed.
@@ -65,10 +65,13 @@ class Launch(LocalFrames):
         self._life.join(_EXIT_S)
 
 
-def _serve(launcher: LocalFrames, settings: Settings, name: str, next_signal: Callable[[], int | None]) -> None:
+def _serve(
+    launcher: LocalFrames, settings: Settings, name: str, helper: Helper | None, next_signal: Callable[[], int | None]
+) -> None:
     with ExitStack() as stack:
         stack.callback(launcher.close)
-        engine = stack.enter_context(closing(start_engine(settings.engine)))  # it loads its driver meanwhile
+        engine = stack.enter_context(closing(ProcessEngine(helper) if helper else ThreadEngine()))
+        # Not at the top, since the window imports this module too.
         from qmon.station.link.server import Server
         from qmon.station.station import Station
 
@@ -104,7 +107,7 @@ def _log_bad_news(summary: dict[str, Any]) -> None:
         print(*(f"{label}: {text}" for label, text in in_words(summary)), *summary["notices"], sep="\n", flush=True)
 
 
-def main(handle: int) -> None:
+def main(handle: int, helper: Helper) -> None:
     received: list[int] = []
     take_signals(received.append)
     launcher = LocalFrames(inherited_pipe(handle))
@@ -113,7 +116,7 @@ def main(handle: int) -> None:
     except (EOFError, OSError):
         sys.exit(Failure.exit_status)
     try:
-        _serve(launcher, settings, name, lambda: received.pop() if received else None)
+        _serve(launcher, settings, name, helper, lambda: received.pop() if received else None)
     except Exception as error:
         sys.exit(str(unexpected("The station", error)))
     with suppress(OSError, QmonError):

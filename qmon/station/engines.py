@@ -1,11 +1,7 @@
 """The two places where an engine can live, behind one interface."""
 
 import contextlib
-import multiprocessing
-import os
 import signal
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -16,7 +12,7 @@ from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Mess
 from qmon.station.killed_output import OutputWatch
 from qmon.station.link.channel import BadMessage, Channel
 from qmon.station.mailbox import Mailbox
-from qmon.station.spawn import HELPER_FLAG, describe_exit, spawn
+from qmon.station.spawn import Helper, describe_exit, start_helper
 from qmon.station.spawn import own_command as own_command
 
 _CLOSE_S = 4
@@ -51,14 +47,6 @@ class Engine(ABC):
     def close(self) -> None: ...
 
 
-def _spawn(handle: int) -> "subprocess.Popen[bytes]":
-    # A kernel's printf must not land in the JSON on standard output.
-    output = 2 if sys.stderr else subprocess.DEVNULL
-    # glibc gives each short-lived thread another heap, and every one of them keeps the most that it ever held.
-    environment = {"MALLOC_ARENA_MAX": "2"} | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    return spawn(HELPER_FLAG, handle, stdout=output, env=environment)
-
-
 def _why_it_died(status: int) -> str:
     crashed = status >= 0 or -status in _CRASHES
     advice = "If it runs your own kernels, check their indexing; then start again."
@@ -70,12 +58,10 @@ def _why_it_died(status: int) -> str:
 class ProcessEngine(Engine):
     kind = "process"
 
-    def __init__(self) -> None:
+    def __init__(self, helper: Helper | None = None) -> None:
         super().__init__()
-        ours, theirs = multiprocessing.Pipe()
-        self._channel = Channel(ours)
-        with theirs:
-            self.process = _spawn(theirs.fileno())
+        pipe, self.process = helper or start_helper()
+        self._channel = Channel(pipe)
         self.pid = self.process.pid
         self._reason: str | None = None
         self._sending = Lock()

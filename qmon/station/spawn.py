@@ -16,6 +16,8 @@ STATION_FLAG = "--station-process"
 HANG_UP = getattr(signal, "SIGHUP", None)
 ENDING_SIGNALS = tuple(filter(None, (signal.SIGINT, signal.SIGTERM, HANG_UP)))
 
+Helper = tuple[Any, "subprocess.Popen[bytes]"]
+
 
 def own_command(*arguments: str) -> list[str]:
     """A command line that starts this very qmon, and finds no module that happens to lie in the working folder."""
@@ -41,6 +43,17 @@ def spawn(flag: str, handle: int, detached: bool = False, **options: Any) -> "su
         return subprocess.Popen(command, pass_fds=[handle], start_new_session=detached, **options)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def start_helper() -> Helper:
+    """The engine's process, and this end of its pipe."""
+    # A kernel's printf must not land in the JSON on standard output.
+    output = 2 if sys.stderr else subprocess.DEVNULL
+    # glibc gives each short-lived thread another heap, and every one of them keeps the most that it ever held.
+    environment = {"MALLOC_ARENA_MAX": "2"} | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    ours, theirs = connection.Pipe()
+    with theirs:
+        return ours, spawn(HELPER_FLAG, theirs.fileno(), stdout=output, env=environment)
 
 
 def inherited_pipe(handle: int) -> Any:
