@@ -36,5 +36,7 @@ def test_channels_are_planes_wherever_they_stand_and_an_fft_is_put_in_order():
     assert kind_of(colour) == "image"
     assert (whole_tile(0, colour, values, 2).values == values.reshape(2, 4, 3)[..., 2]).all()
     frequency = Axis("frequency", 5, wraps=True)
-    assert whole_tile(0, ArrayInfo("b", "float64", (frequency,)), frequency.values()).values.tolist() == [[-2, -1, 0, 1, 2]]
+    assert whole_tile(0, ArrayInfo("b", "float64", (frequency,)), frequency.values()).values.tolist() == [
+        [-2, -1, 0, 1, 2]
+    ]
     assert [kind_of(ArrayInfo("c", "float32", (Axis("region", size),))) for size in (3, 200)] == ["scalars", "lines"]

@@ -63,7 +63,9 @@ class Viewer(QWidget):
         menu.addAction("Save as PNG, SVG or PDF…", self.saved.emit)
         menu.addAction("Copy", self.copied.emit)
         scaling = row((self.levels, 1), tool("Fit", "Zoom out to all of it.", self.show_all), export, spacing=4)
-        self.setLayout(column(self._controls, scaling, (self.canvas, 1), self.readout, self.status, margin=2, spacing=2))
+        self.setLayout(
+            column(self._controls, scaling, (self.canvas, 1), self.readout, self.status, margin=2, spacing=2)
+        )
         self.plane.valueChanged.connect(self.reframe)
         self.levels.changed.connect(self.redraw)
         self.levels.refused.connect(self.refused)

@@ -55,7 +55,9 @@ class ImageViewer(Viewer):
         self._is_fitted = True
         self._make_plots()
         self.colour_map = colour_map_box("grey")
-        self.shows_histogram = switch("Histogram", "Pixels by value, on a log scale. Drag the levels in it.", self._arrange)
+        self.shows_histogram = switch(
+            "Histogram", "Pixels by value, on a log scale. Drag the levels in it.", self._arrange
+        )
         self.shows_histogram.setChecked(True)
         self.profile_choice = QComboBox()
         self.profile_choice.addItems(_PROFILES)

@@ -110,6 +110,7 @@ def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window,
     viewer = drawn(window, wait)
     assert viewer.found_peaks[0] == (384, pytest.approx(-20, abs=0.01))
     assert point(viewer, 384, 0.5).startswith("Frequency 433.6700 MHz: -20.0 dBFS")
+    wait(lambda: window.monitor.data.viewport.crops)  # or beside a large result it would get two lines a second
     viewer.fft_size.textActivated.emit("256")
     wait(lambda: viewer.subject.fft_size == 256 and len(viewer.snapshot.previews) > 3)
     assert viewer.found_peaks[0][0] == 96 and np.nanmax(viewer.waterfall_rows) == pytest.approx(-20, abs=0.01)
