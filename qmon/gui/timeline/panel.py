@@ -24,6 +24,7 @@ class TimelinePanel(QWidget):
         )
         self.hint = yielding(label(faint=True))
         self.hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.hint.setToolTip("The wheel zooms, a drag pans, and a click on a command traces its record.")
         self._filled_ns = 0
         self._scroll = QScrollBar(Qt.Orientation.Vertical)
         self._scroll.hide()
@@ -66,11 +67,7 @@ class TimelinePanel(QWidget):
         self.freeze.setChecked(not view.follows)
         self.cursors.setChecked(bool(view.cursors_ns))
         self.buffers.setChecked(view.shows_buffers)
-        self.hint.setText(
-            "Wheel zooms · drag pans · click traces a record"
-            if view.follows
-            else "Frozen · Space goes back to the present"
-        )
+        self.hint.setText("Wheel zooms" if view.follows else "Space resumes")
 
     def _fit_scroll(self) -> None:
         overflow_px = self.timeline.scene.overflow_px if self.timeline.scene else 0
