@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from qmon.model.program.info import Program
 from qmon.model.trace import Activity, Outcome, Stage
 
 VERSION = 1
@@ -22,6 +23,7 @@ class About:
     reports_overruns: bool
     missing: tuple[tuple[int, int], ...]  # the stretches whose rows were not kept
     log: tuple[tuple[int, str, str], ...]  # time, kind and text
+    program: Program | None = None  # if the trace is of another program
     version: int = VERSION
 
 
