@@ -22,6 +22,12 @@ class Packet(NamedTuple):
     flagged: bool = False  # its sender says that samples are missing or invalid
 
 
+def is_jump(numbers: list[int], highest: int) -> bool:
+    """Whether the first of these packets, which is far ahead of the `highest` so far, shows a long gap."""
+    run = set(numbers[:_CONVINCING])
+    return len(run) == _CONVINCING and highest < min(run) and max(run) < min(min(run) + FAR, highest + _NEVER_LOST)
+
+
 class Sequence:
     """Orders packets one at a time, and decides what odd numbers and sizes mean.
 
@@ -36,6 +42,8 @@ class Sequence:
         self._stream, self._name = stream, stream.info.name
         self._strays: list[Packet] = []  # either noise, or the start of another numbering
         self._first: dict[int, bytes] = {}  # the samples under the lowest numbers, to tell a restart from a repeat
+        self._lowest = 0  # of the numbers that have been placed or counted as lost
+        self._late: deque[int] = deque(maxlen=_MANY)  # the latest that came after they were given up
         self._after_pause = False
         self._odd = (0, 0, 0)  # a run of packets of another size: the number after it, that size, and how many
 
@@ -53,7 +61,7 @@ class Sequence:
             self._judge_strays()
         if number <= _FEW and self._first.get(number, packet.data) != packet.data:
             self.restart()
-        if number in self.early or (self.size and not self.due <= number < self.due + FAR):
+        if number in self.early or (self.size and (number < self.due or self._is_far_ahead(number))):
             self._add_stray(packet, paused)
             return
         self._drop_strays()
@@ -65,6 +73,9 @@ class Sequence:
         if number == self.due or len(self.early) >= (WINDOW if self.size else _CONVINCING):
             self.release(packet.time_s)
 
+    def _is_far_ahead(self, number: int) -> bool:
+        return number >= self.due + FAR and number >= max(self.early, default=0) + FAR
+
     def restart(self) -> None:
         """The next packet begins another numbering."""
         self._judge_strays()
@@ -73,6 +84,7 @@ class Sequence:
         self._stream.tell(f"The sender to {self._name} started again. The record at each such break is flagged.")
         self._stream.put_break()
         self.lost.clear()
+        self._late.clear()
         self._first.clear()
         self.size = 0
 
@@ -84,14 +96,15 @@ class Sequence:
 
     def _add_stray(self, packet: Packet, paused: bool) -> None:
         strays, number = self._strays, packet.number
-        if strays and number == strays[-1].number:
-            self._discard(number)
+        is_ahead = self._is_far_ahead(number)  # after a long gap, packets may overtake each other as before it
+        if any(number == stray.number for stray in (strays if is_ahead else strays[-1:])):
+            self._discard(number, is_repeat=True)
             return
-        if strays and not 0 < number - strays[-1].number < FAR:
+        if strays and not (-WINDOW if is_ahead else 0) < number - strays[-1].number < FAR:
             self._drop_strays()
         if not strays:
-            if any(number in lost for lost in self.lost):
-                self._discard(number, is_known=True)
+            if self._is_given_up(number):
+                self._discard(number)
                 return
             self._after_pause = paused
         strays.append(packet)
@@ -100,11 +113,12 @@ class Sequence:
         needed = _FEW if caught_up else _CONVINCING if self._after_pause or self._strays_stand_out else _MANY
         if len(strays) >= needed:
             self._follow_strays()
+            self.release(packet.time_s)
 
     @property
     def _strays_stand_out(self) -> bool:
         first = self._strays[0].number
-        return first <= 1 or (bool(self.size) and abs(first - self.due) >= FAR)
+        return first <= 1 or (bool(self.size) and (first <= self.due - FAR or self._is_far_ahead(first)))
 
     def _judge_strays(self) -> None:
         """Where no more packets follow to confirm another numbering, two are enough."""
@@ -113,27 +127,40 @@ class Sequence:
 
     def _follow_strays(self) -> None:
         strays, self._strays = self._strays, []
-        self.release(math.inf)
-        if is_restart := not 0 <= strays[0].number - self.due < _NEVER_LOST:
+        ahead = min(stray.number for stray in strays) - max(self.early, default=self.due - 1)
+        if not 0 < ahead < _NEVER_LOST:
             self.restart()
             self._first = {stray.number: stray.data for stray in strays if stray.number <= _FEW}
-        self.early = {stray.number: stray for stray in strays}
-        if not is_restart:
-            self.release(math.inf)
+        self.early.update((stray.number, stray) for stray in strays)
 
     def _drop_strays(self) -> None:
         for stray in self._strays:
             self._discard(stray.number)
         self._strays.clear()
 
-    def _discard(self, number: int, is_known: bool = False) -> None:
-        """A repeat loses nothing, and a late packet is already counted as lost."""
-        is_known = is_known or number in self.early or (bool(self.size) and 0 < self.due - number < FAR)
+    def _is_given_up(self, number: int) -> bool:
+        return any(number in lost for lost in self.lost)
+
+    def _discard(self, number: int, is_repeat: bool = False) -> None:
+        """A repeat loses nothing. A late packet is unplaced, and in `lost_upstream` too."""
+        is_near = bool(self.size) and 0 < self.due - number < FAR
+        if is_near and self._lowest - WINDOW < number < self._lowest:  # the stream began earlier than it seemed
+            self._give_up(range(number, self._lowest))
+            self._lowest = number
+        if self._is_given_up(number):
+            is_repeat = number in self._late
+            self._late.append(number)
+        else:
+            is_repeat = is_repeat or number in self.early or (is_near and number >= self._lowest)
         self._stream.discard(
             f"Packets that are repeated, too late or out of sequence reach {self._name}, and are discarded. "
             "If no data comes through, check header.",
-            unplaced=not is_known,
+            unplaced=not is_repeat,
         )
+
+    def _give_up(self, numbers: range) -> None:
+        self._stream.lost_upstream = (self._stream.lost_upstream or 0) + len(numbers)
+        self.lost.append(numbers)
 
     def release(self, now_s: float) -> None:
         """Pass on what is in order, and give up what has been waited for long enough."""
@@ -152,9 +179,8 @@ class Sequence:
                     self._begin()
                     continue
             if missing := packet.number - self.due:
-                self._stream.lost_upstream = (self._stream.lost_upstream or 0) + missing
+                self._give_up(range(self.due, packet.number))
                 self._stream.put_hole(missing * self.size)
-                self.lost.append(range(self.due, packet.number))
             self._place(packet)
             self.due = early.pop(packet.number).number + 1
 
@@ -166,6 +192,7 @@ class Sequence:
             self._discard(number)
         sizes = Counter(max(len(packet.data), packet.stated_bytes or 0) for packet in early.values())
         self.due, self.size = min(early), max(sizes, key=lambda size: (sizes[size], size))
+        self._lowest = self.due
         # GNU Radio numbers from 1 and cuts anywhere, so a stream that is joined later can begin inside a frame.
         if into_frame := max(0, self.due - 1) * self.size % frame_bytes:
             self._stream.put_hole(into_frame)

@@ -14,7 +14,7 @@ from qmon.model.source import SourceInfo
 from qmon.model.units import counted
 from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe
-from qmon.sources.network.batch import BATCH, IN_ORDER, leading, open_batch
+from qmon.sources.network.batch import BATCH, IN_ORDER, Integers, leading, open_batch
 from qmon.sources.network.fit import FitCheck
 from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
 from qmon.sources.network.packet_stream import PacketStream
@@ -31,6 +31,7 @@ _GATHER_S = 1e-4  # for which a fast stream's packets collect, so that the reade
 _GATHER_NEEDS_BYTES = 4 << 20  # of socket buffer
 _DROPS_INTERVAL_S = 0.02
 _BULK_TRIES = 16  # in one batch, after which its packets are too odd to gain from bulk handling
+_LEAST_BATCH = 32
 _NO_ROWS: Bytes = np.empty((BATCH, 0), np.uint8)
 
 
@@ -212,7 +213,9 @@ class NumberedUdp(Udp):
             if (stored := self._keep_in_order()) < batch.count:
                 batch.move(stored, window.rows, IN_ORDER)
         else:
-            self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(BATCH))
+            # What does not fit into `into` is copied twice more.
+            count = min(BATCH, max(_LEAST_BATCH, len(into) // size - len(window))) if size else BATCH
+            self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(count))
         at = self._sort(stored, into, stored * size)
         self._read_bytes += batch.count * (size + _PACKET_OVERHEAD_BYTES)
         if batch.count < len(batch.slots):  # only with the socket empty has a packet really failed to come in time
@@ -222,13 +225,17 @@ class NumberedUdp(Udp):
         return at
 
     def _keep_in_order(self) -> int:
-        """Returns how many of the batch's first packets are the ones that were due."""
+        """Returns how many of the batch's first packets are the ones that were due, and puts those in order."""
         batch, sequence = self._batch, self._sequence
         if not batch.count:
             return 0
         offsets = self._header.offsets(batch, 0)
-        if count := leading(offsets == IN_ORDER[: len(offsets)]):
-            self._header.accept(batch, count - 1, sequence.due + count - 1)
+        if (count := leading(offsets == IN_ORDER[: len(offsets)])) < len(offsets):
+            count = _complete(offsets)
+            moved = np.flatnonzero(offsets[:count] != IN_ORDER[:count])
+            batch.rows[offsets[moved]] = batch.rows[moved]
+        if count:
+            self._header.accept(batch, count - 1, sequence.due + int(offsets[count - 1]))
             self._header.swap(batch.rows[:count])
             self.position += count * sequence.size
             sequence.due += count
@@ -258,6 +265,14 @@ class NumberedUdp(Udp):
         self._window.hand_back()
         if parsed := self._header.parse(packet, monotonic()):
             self._sequence.add(parsed)
+
+
+def _complete(offsets: Integers) -> int:
+    """The most of the first offsets that are 0, 1, 2 and so on in some order, with none missing."""
+    offsets = offsets[: leading(offsets >= 0)]
+    ends = np.flatnonzero(np.maximum.accumulate(offsets) == IN_ORDER[: len(offsets)]) + 1
+    count = int(ends[-1]) if len(ends) else 0
+    return count if np.bincount(offsets[:count]).all() else 0
 
 
 def _stream_id(text: str | None, header: str) -> int | None:

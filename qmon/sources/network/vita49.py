@@ -215,6 +215,7 @@ class Vita49Header(Header):
             laps = np.rint((timed - distances) / _COUNTER).astype(np.int64)
             distances += _COUNTER * laps
             is_ordinary &= (laps == 0) | (np.abs(timed - distances) <= _TOLERANCE)
+            is_ordinary &= np.abs(timed) * max(self._step_error, 2**-20) < 1 - _TOLERANCE
         else:
             is_ordinary &= distances < _COUNTER - _OVERTAKEN
         return np.cumsum(distances[: leading(is_ordinary)]) + (self._number - self._sequence.due)

@@ -8,7 +8,7 @@ from qmon.model.samples import Bytes
 from qmon.sources.network.batch import BATCH, Integers, leading
 from qmon.sources.network.headers import Header
 from qmon.sources.network.packet_stream import PacketStream
-from qmon.sources.network.sequence import FAR, WAIT_S, WINDOW, Packet, Sequence
+from qmon.sources.network.sequence import FAR, WAIT_S, WINDOW, Packet, Sequence, is_jump
 
 _SILENT = 2 * WINDOW + BATCH  # the last row; before it, room for a batch, the held packets and those of the Sequence
 _MOST_PACKETS_TO_A_FRAME = 16
@@ -71,15 +71,19 @@ class ReorderWindow:
         self._keep_from(len(self))
 
     def add(self, offsets: Integers, slots: Integers, now_s: float) -> int:
-        """Hold packets up to the first that is late, repeated or far ahead. Returns how many."""
+        """Hold packets up to the first that is late, repeated or alone far ahead. Returns how many."""
         held = len(self)
         if not len(offsets):
             return 0
         joined = np.concatenate([[-1], self._offsets, offsets])
         highest = np.maximum.accumulate(joined)[held:-1]
-        joined = joined[1 : 1 + held + leading((offsets >= 0) & (offsets < highest + FAR))]
+        is_believed = offsets < highest + FAR
+        while (far := leading(is_believed)) < len(offsets) and is_jump(offsets[far:].tolist(), int(highest[far])):
+            is_believed[far] = True
+        joined = joined[1 : 1 + held + leading((offsets >= 0) & is_believed)]
         order = joined.argsort(kind="stable")
-        if len(repeats := order[1:][np.diff(joined[order]) == 0]):
+        rising = joined[order]
+        if len(repeats := order[1:][rising[1:] == rising[:-1]]):
             order = order[order < repeats.min()]
         count = len(order) - held
         self._offsets = joined[order]
@@ -99,7 +103,8 @@ class ReorderWindow:
         stream, sequence = self._stream, self._sequence
         if not len(self):
             return 0
-        gaps = np.diff(self._offsets, prepend=-1) - 1
+        gaps = self._offsets.copy()
+        gaps[1:] -= self._offsets[:-1] + 1
         count = max(0, len(self) - WINDOW + 1)
         if now_s - sequence.advanced_s >= WAIT_S and len(overdue := np.flatnonzero(now_s - self._times_s >= WAIT_S)):
             count = max(count, int(overdue[-1]) + 1)
