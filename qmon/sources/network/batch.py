@@ -16,8 +16,7 @@ from qmon.model.samples import Bytes
 
 Integers = NDArray[np.int64]
 
-# On more than 500 elements NumPy lets go of the interpreter lock, and getting it back can take a millisecond.
-BATCH = 500
+BATCH = 2000  # each batch pushes the interpreter out of the processor's caches, which costs as much as 100 packets
 IN_ORDER: Integers = np.arange(BATCH, dtype=np.int64)
 _HEAD_BYTES = 32  # more than any header
 _TAIL_BYTES = (1 << 16) + 64  # more than any packet; not a power of two, or all tails would share a line of the cache

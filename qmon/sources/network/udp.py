@@ -18,7 +18,7 @@ from qmon.sources.network.batch import BATCH, IN_ORDER, Integers, leading, open_
 from qmon.sources.network.fit import FitCheck
 from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
 from qmon.sources.network.packet_stream import PacketStream
-from qmon.sources.network.sequence import Sequence
+from qmon.sources.network.sequence import WINDOW, Sequence
 from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
 from qmon.sources.network.vita49 import Vita49Header
 from qmon.sources.network.window import ReorderWindow
@@ -30,8 +30,9 @@ _FLOOD_BUFFERS = 2  # socket buffers that are read without finding it empty; a s
 _GATHER_S = 1e-4  # for which a fast stream's packets collect, so that the reader leaves the interpreter to others
 _GATHER_NEEDS_BYTES = 4 << 20  # of socket buffer
 _DROPS_INTERVAL_S = 0.02
-_BULK_TRIES = 16  # in one batch, after which its packets are too odd to gain from bulk handling
-_LEAST_BATCH = 32
+_BULK_TRIES = 64  # in one batch, after which its packets are too odd to gain from bulk handling
+_LEAST_BATCH, _BATCH_BYTES = 32, 8 << 20
+_GATHER_BELOW = 125  # packets in a batch
 _NO_ROWS: Bytes = np.empty((BATCH, 0), np.uint8)
 
 
@@ -55,7 +56,8 @@ class Udp(PacketStream):
                 self._take_backlog()
             if self.queue:
                 return self.pour(into.data)
-            if self._buffer_bytes >= _GATHER_NEEDS_BYTES and 1 < self._batch.count < len(self._batch.slots) // 4:
+            few = min(_GATHER_BELOW, len(self._batch.slots) // 4)
+            if self._buffer_bytes >= _GATHER_NEEDS_BYTES and 1 < self._batch.count < few:
                 sleep(_GATHER_S)
             at = self._read(into)
             if not (at or self.queue or self._batch.count) and select.select([self.socket], [], [], SILENCE_S)[0]:
@@ -122,7 +124,7 @@ class Udp(PacketStream):
             )
 
     def _receive_straight(self, into: Bytes, head_bytes: int, size: int) -> None:
-        count = min(BATCH, len(into) // size)
+        count = min(BATCH, min(len(into), _BATCH_BYTES) // size)
         self.received += self._batch.receive(head_bytes, into[: count * size].reshape(count, size), IN_ORDER[:count])
 
     def _read(self, into: Bytes) -> int:
@@ -214,7 +216,8 @@ class NumberedUdp(Udp):
                 batch.move(stored, window.rows, IN_ORDER)
         else:
             # What does not fit into `into` is copied twice more.
-            count = min(BATCH, max(_LEAST_BATCH, len(into) // size - len(window))) if size else BATCH
+            fitting = min(len(into), _BATCH_BYTES) // size - len(window) if size else WINDOW
+            count = min(BATCH, max(_LEAST_BATCH, fitting))
             self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(count))
         at = self._sort(stored, into, stored * size)
         self._read_bytes += batch.count * (size + _PACKET_OVERHEAD_BYTES)

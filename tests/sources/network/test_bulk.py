@@ -72,6 +72,40 @@ def test_gaps_in_every_batch_keep_the_handling_in_bulk(each_batch, play, singly)
     assert len(singly) < 300
 
 
+def overtaking(first, end):
+    """As two sending threads leave them."""
+    return [
+        number for at in range(first, end, 8) for number in (at + 4, at + 5, at, at + 1, at + 6, at + 2, at + 7, at + 3)
+    ]
+
+
+@pytest.mark.parametrize("group", [5, 150])
+def test_packets_may_overtake_each_other_around_a_long_gap(each_batch, play, singly, group):
+    numbers = [*range(1, 17), *overtaking(17, 417), *overtaking(3001, 3401), *overtaking(9001, 9401)]
+    got = play(packets(numbers[:16]), *in_groups(packets(numbers[16:]), group), header="seq")
+    assert got.data == b"".join(body(number) if number in numbers else bytes(16) for number in range(1, 9401))
+    assert (got.lost, got.packets.discarded) == (9400 - len(numbers), 0)
+    assert len(singly) <= (16 if group == 150 else 64)
+
+
+def test_a_repeat_does_not_stand_in_for_a_missing_packet(play):
+    got = play(packets(range(1, 17)), packets([18, 18, 19, 20]), header="seq")
+    assert got.data == b"".join(map(body, range(1, 17))) + bytes(16) + body(18) + body(19) + body(20)
+    assert (got.lost, got.packets.discarded, got.packets.unplaced) == (1, 1, 0)
+
+
+def test_packets_that_were_overtaken_at_the_start_are_counted_as_lost(play):
+    interleaved = [number for pair in zip(range(1, 33), range(41, 73), strict=True) for number in pair]
+    got = play(packets([*range(33, 41), *interleaved]), header="seq")
+    assert got.data == b"".join(map(body, range(33, 73)))
+    assert (got.lost, got.packets.received, got.packets.discarded, got.packets.unplaced) == (32, 72, 32, 32)
+
+
+def test_a_late_packet_is_unplaced_and_its_repeat_is_not(play):
+    got = play(packets([*range(1, 10), 11]), 0.2, packets([10, 12, 10, 11, 13]), header="seq")
+    assert (got.lost, got.packets.discarded, got.packets.unplaced) == (1, 3, 1)
+
+
 def test_a_jump_that_only_two_packets_follow_is_believed(play):
     got = play(packets([*range(1, 51), 3051, 3052]), header="seq")
     assert got.data == b"".join(map(body, range(1, 51))) + bytes(48_000) + body(3051) + body(3052)
