@@ -152,6 +152,7 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("Overrun", f"{lost} {one['explanation']}"))
     if (more := len(summary["episodes"]) - _SHOWN_EPISODES) > 0:
         rows.append(("Overrun", f"And {counted(more, 'more episode')}, none of them larger. --json lists all."))
+    rows.append(("No advice", summary.get("why_no_advice")))
     for rank, advice in enumerate(summary["advice"], 1):
         flags = " ".join(f"--{key} {value.replace(' ', '')}" for key, value in advice["options"].items())
         rows.append(

@@ -117,7 +117,8 @@ class Reducer:
             shapes=tuple(info.shape for info in results),
         )
         has_time = time.monotonic() >= self._hurries_until_s
-        copies = bool(large) and (self._closing.is_set() or (has_time and bool(crops)))
+        is_watched = any(crop.result in large for crop in crops)
+        copies = bool(large) and (self._closing.is_set() or (has_time and is_watched))
         record = _Record(preview, results, self._copy(large) if copies else large)
         if not copies:
             record = self._with_tiles(record, crops, samples=True)

@@ -1,9 +1,11 @@
 """A queue of messages that never makes its writer wait: past a limit, reports lose detail but not counts."""
 
 from collections import deque
+from dataclasses import replace
 from threading import Condition
 
 from qmon.model.messages import Message, Report
+from qmon.model.preview import without_images
 
 _MAX_BYTES = 32 << 20
 _REPORT_BYTES = 40_000  # its histograms
@@ -28,6 +30,8 @@ class Mailbox:
 
     def put(self, message: Message) -> None:
         with self._changed:
+            if isinstance(message, Report) and any(one.overviews and not one.is_repeat for one in message.previews):
+                self._drop_waiting_images()
             if isinstance(message, Report) and self._bytes > self._max_bytes:
                 last = self._messages[-1]
                 thinned = last if isinstance(last, Report) and not last.detailed else None
@@ -37,6 +41,15 @@ class Mailbox:
             self._bytes += _size(message)
             self._messages.append(message)
             self._changed.notify()
+
+    def _drop_waiting_images(self) -> None:
+        """Only the latest is wanted, and earlier ones must not take the room of the timeline's detail."""
+        for at in range(len(self._messages) - 1, -1, -1):
+            if isinstance(old := self._messages[at], Report) and old.previews:
+                previews = tuple(one if one.is_repeat else without_images(one) for one in old.previews)
+                self._messages[at] = new = replace(old, previews=previews)
+                self._bytes += _size(new) - _size(old)
+                return
 
     def get(self, timeout_s: float | None = 0) -> Message | None:
         with self._changed:

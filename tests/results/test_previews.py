@@ -11,6 +11,7 @@ from qmon.model.viewports import Viewports
 from qmon.results.previews import PreviewSink
 from qmon.results.reducer import Reducer
 from qmon.station.link.previews import for_window, is_viewport
+from qmon.station.mailbox import Mailbox
 
 INFO = ArrayInfo("image", "float32", (Axis("row", 512), Axis("column", 512)))
 IMAGE = np.arange(512 * 512, dtype=np.float32).reshape(512, 512)
@@ -36,6 +37,15 @@ def test_each_window_gets_its_own_part_of_only_the_latest_image():
     assert np.array_equal(tile.values, IMAGE[100:140, 200:260] + 1)
     assert for_window(reports, Viewport((WHOLE,)))[1].previews[0].details[0].values.shape == (128, 128)
     assert is_viewport(Viewport((WHOLE,))) and not is_viewport(Viewport((Crop(0, pixels=("a", 1)),)))
+
+
+def test_images_cost_a_slow_reader_none_of_the_timelines_detail():
+    reducer, mailbox = Reducer(), Mailbox(3 << 20)
+    reducer.crops = (Crop(0, pixels=(512, 512)),)
+    for record in range(20):
+        mailbox.put(Report(previews=tuple(offer(reducer, record))))
+    reports = list(iter(mailbox.get, None))
+    assert [(one.detailed, len(one.previews[0].details)) for one in reports] == [(True, 0)] * 19 + [(True, 1)]
 
 
 def test_a_copy_of_memory_that_was_lent_again_is_never_shown_and_the_next_is_quicker():
@@ -74,7 +84,10 @@ def test_a_large_block_costs_only_a_few_copies_and_the_last_of_a_burst_is_shown(
 @pytest.mark.parametrize("batch", [1, "auto"])
 def test_no_preview_mixes_two_records_and_the_last_comes_whole(start, tmp_path, batch):
     np.save(tmp_path / "a.npy", np.arange(7, dtype=np.uint16)[:, None, None] + np.zeros((512, 512), np.uint16))
-    session, previews = start(source=tmp_path / "a.npy", loop=True, workload="camera", rate="max", records=300, batch=batch), []
+    session, previews = (
+        start(source=tmp_path / "a.npy", loop=True, workload="camera", rate="max", records=300, batch=batch),
+        [],
+    )
     session.add_tap(lambda message: previews.extend(getattr(message, "previews", ())))
     session.send(Viewports((Viewport((WHOLE,)),)))
     session.wait()

@@ -10,7 +10,7 @@ from qmon.analysis.history.subjects import Subject
 from qmon.model.preview import Preview
 from qmon.model.tiles import Array, Crop, Tile
 
-_COVERED_PREVIEWS = 40
+_COVERED_PREVIEWS = 24
 _GAP_FACTOR = 4  # of the usual time between previews
 _SPANS_S = [step * 10**power for power in range(6) for step in (1, 2, 5)]
 
@@ -26,7 +26,10 @@ class Coverage:
             self._ordinals.append(ordinal)
 
     def __str__(self) -> str:
-        return coverage(self._ordinals[-1] - self._ordinals[0], len(self._ordinals) - 1)
+        ordinals = list(self._ordinals)
+        if len(ordinals) > 4:  # by now, what went by before the plot was there tells nothing
+            del ordinals[0]
+        return coverage(ordinals[-1] - ordinals[0], len(ordinals) - 1)
 
 
 def coverage(records: int, shown: int) -> str:

@@ -33,6 +33,7 @@ def _about(history: History, missing: Track, start_ns: int, end_ns: int) -> Abou
         observed is None or observed.reports_overruns,
         tuple((start, end) for start, end in stretches if start < end),
         tuple((one.time_ns, one.kind, one.text) for one in history.log if start_ns <= one.time_ns <= end_ns),
+        observed.program if observed else None,
     )  # fmt: skip
 
 
