@@ -21,13 +21,15 @@ class Growth:
         self.needs = Needs()
         self._producer = producer
         self._stalls = StallWatch()
-        self._lost = 0
+        self._lost = self._troubled_ns = 0
+        self._troubled_share = 0.0  # of the intake, when it last rose or records were lost
         self._at_limit = False
 
     def review(self, report: Report, setup: Setup) -> str | None:
         """The reason, if the needs have risen."""
         instrument, lost = self._producer.instrument, report.totals.ledger.lost
         overran, self._lost = lost > self._lost, lost
+        keeps_up = self._keeps_up(report.intake_share or 0, overran, report.time_ns)
         pace = instrument.pace if isinstance(instrument, LiveInstrument) else None
         is_auto = setup.settings.buffers == AUTO
         if self._at_limit or not (is_auto or pace) or not setup.can_grow:
@@ -40,10 +42,16 @@ class Growth:
         # A stream that is held delivers at the pipeline's rate, which says nothing of its own.
         if pace and setup.rate is None and setup.policy != "wait" and pace.measured_ns > _MEASURED_NS:
             rate = 1e9 / pace.period_ns
-            if rate > _FASTER * (self.needs.measured_rate or 0) and (report.intake_share or 0) < 0.5:
+            if rate > _FASTER * (self.needs.measured_rate or 0) and keeps_up:
                 self.needs = replace(self.needs, measured_rate=rate)
                 return f"The stream delivers {format_rate(rate)} records/s."
         return None
+
+    def _keeps_up(self, intake_share: float, overran: bool, now_ns: int) -> bool:
+        """A fast stream can keep its first, small intake more than half full with no overload."""
+        if overran or intake_share > self._troubled_share:
+            self._troubled_ns, self._troubled_share = now_ns, intake_share
+        return intake_share < 0.5 or now_ns - self._troubled_ns > _MEASURED_NS
 
     @staticmethod
     def is_worth(before: Setup, after: Setup) -> bool:

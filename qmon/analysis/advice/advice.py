@@ -40,7 +40,9 @@ class Assessment:
     bottleneck: str = "none"
     advice: tuple[Advice, ...] = ()
     sustained: bool = False  # no count of buffers holds this rate
-    outlook: str = ""  # whether it is a brief stall or a sustained overload, and what follows from that
+    outlook: str = (
+        ""  # whether it is a brief stall or a sustained overload, and what follows; or why there is no advice
+    )
 
 
 class Finding(NamedTuple):

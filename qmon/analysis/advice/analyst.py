@@ -19,6 +19,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.history.table import pick
 from qmon.analysis.status import headroom, shortfall
+from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Setup, Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.trace import CARD_STOPPED, NONE, Outcome, Rows
@@ -106,17 +107,28 @@ class Analyst:
 
     @property
     def current(self) -> Assessment:
-        return self._with_packets(self._current)
+        assessment = self._with_packets(self._current)
+        return assessment if assessment.advice else replace(assessment, outlook=self._why_no_advice())
+
+    def _why_no_advice(self) -> str:
+        """Empty unless records have been lost."""
+        if self._history.setup is None or not (lost := _overruns(self._history.totals)):
+            return ""
+        if lost > _overruns(self._totals):
+            return "None yet: qmon is working out why records were lost."
+        if lost == _overruns(self._first_totals) or self._overloaded or lost == _overruns(self._drained[1]):
+            return "None for the present settings: the records were lost before the last change took effect."
+        return "None: the trace shows no fault of the pipeline for the lost records. See the log."
 
     @property
     def overall(self) -> Assessment:
         """What cost the most records in the whole run, or else how it stands at the end."""
         if self._lost_by_cause:
             return self._with_packets(self._by_cause[self._lost_by_cause.most_common(1)[0][0]])
-        return self.current
+        return self._with_packets(self._current)
 
     def _with_packets(self, assessment: Assessment) -> Assessment:
-        if not (more := packet_advice(self._history.totals)):
+        if not (more := packet_advice(self._history.totals, upstream_unit(self._history.setup))):
             return assessment
         advice = assessment.advice + more
         return replace(assessment, bottleneck=advice[0].bottleneck, advice=advice)

@@ -121,8 +121,20 @@ def test_a_pipe_that_is_always_ahead_is_judged_as_full_speed():
 
 def test_a_change_clears_the_advice_and_the_summary_keeps_what_cost_records():
     run = Run(kernel(15_000), then=(0.8, Rig()), rate=100, queues=1, buffers=4, duration=4)
-    assert run.analyst.current == Assessment()
+    assert not run.analyst.current.advice and "before the last change" in run.analyst.current.outlook
     assert run.first.cause == "kernel"
+
+
+@pytest.mark.parametrize("batch", [1, "auto"])
+@pytest.mark.parametrize("then", [None, (1.0, Rig())])
+def test_a_run_that_has_lost_records_always_has_advice_or_says_why_not(batch, then):
+    seen = []
+    Run(
+        Rig(stalls=[(500_000, 300_000)]), then, lambda run: run.lost and seen.append(run.analyst.current),
+        rate=100, buffers=8, batch=batch, duration=3,
+    )  # fmt: skip
+    assert all(one.advice or one.outlook for one in seen)
+    assert "working out" in seen[0].outlook and bool(seen[-1].advice) == (then is None)
 
 
 def test_a_change_for_the_worse_is_judged_by_the_new_stages():
@@ -198,7 +210,7 @@ def test_a_cured_overload_keeps_its_verdict_and_its_backlog_earns_no_advice(cure
     run = Run(kernel(70_000), then=(cured_s, Rig()), rate=20, queues=1, buffers=8, duration=8, on_overrun=policy)
     (episode,) = run.history.episodes.all
     assert "A sustained overload" in episode.explanation
-    assert run.analyst.current == Assessment()
+    assert not run.analyst.current.advice and "before the last change" in run.analyst.current.outlook
 
 
 def test_a_change_that_does_not_cure_an_overload_is_advised_on_again():

@@ -8,7 +8,8 @@ import pytest
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
 from qmon.model.effort import Effort
-from qmon.model.messages import Report, Totals
+from qmon.model.messages import Report, Started, Totals
+from qmon.model.settings import Settings
 from qmon.model.stream import PacketCounts
 from qmon.model.trace import Activity
 from tests.analysis.constructed import Rig, Run, kernel
@@ -67,3 +68,22 @@ def test_lost_packets_are_put_down_to_the_socket_or_the_network(in_socket, found
     assessment = Analyst(history).overall
     assert assessment.bottleneck == "source" and [one.cause for one in assessment.advice] == list(found)
     assert all(f"{found[one.cause]} packets" in one.evidence for one in assessment.advice)
+
+
+@pytest.mark.parametrize(
+    ("source", "packets", "found"),
+    [
+        ("udp://:9", PacketCounts(90, 6, 4, 6), {"socket": "4 packets", "unplaced": "6 packets came too late"}),
+        ("spead://:9", PacketCounts(90, 0, 0), {"network": "10 heaps never"}),
+        ("spead://:9", PacketCounts(90, 8, 4, 8), {"socket": "4 packets", "network": "At least 6 heaps"}),
+        ("spead://:9", PacketCounts(90, 0, 80), {"socket": "80 packets"}),
+        ("zmq+tcp://host:9", PacketCounts(90), {"upstream": "10 messages"}),
+    ],
+)
+def test_loss_is_told_in_the_transports_unit_and_late_packets_did_arrive(source, packets, found):
+    history = History()
+    history.add(Started(Rig(live=True).setup(Settings(source=source, rate=100)), 0.0))
+    history.add(Report(totals=Totals(lost_upstream=10, packets=packets)))
+    advice = Analyst(history).overall.advice
+    assert [one.cause for one in advice] == list(found)
+    assert all(found[one.cause] in one.evidence for one in advice)
