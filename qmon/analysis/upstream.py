@@ -5,5 +5,8 @@ from qmon.model.messages import Setup
 
 def upstream_unit(setup: Setup | None) -> str:
     """What `lost_upstream` counts."""
-    source = setup.settings.source if setup else ""
+    return unit_of(setup.settings.source if setup else "")
+
+
+def unit_of(source: str) -> str:
     return "heap" if source.startswith("spead:") else "message" if source.startswith("zmq+") else "packet"

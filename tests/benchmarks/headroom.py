@@ -48,7 +48,7 @@ def send(kind, address, losses):
     if kind in ("pipe", "command"):
         pipe, rest = os.open(address, os.O_WRONLY) if kind == "pipe" else 1, b""
         os.set_blocking(pipe, False)
-        with open(losses, "ab", buffering=0) as dropped:
+        with Path(losses).open("ab", buffering=0) as dropped:
             for _ in paced():
                 rest = rest[write_some(pipe, rest) :]
                 if rest:
@@ -161,7 +161,8 @@ def stall_scheduler(kind, batch, device):
             pump(session, 5 * deadline_s)
             lost.append(history.totals.ledger.lost - before)
     verdict = "true" if lost[1] and not lost[0] else "FALSE"
-    return f"| {kind} | {batch} | {deadline_s * 1e3:.0f} ms | {latency_s * 1e3:.0f} ms | {lost[0]} | {lost[1]} | {verdict} |"
+    stated = f"{deadline_s * 1e3:.0f} ms | {latency_s * 1e3:.0f} ms"
+    return f"| {kind} | {batch} | {stated} | {lost[0]} | {lost[1]} | {verdict} |"
 
 
 def stop_process(kind, batch, device):
