@@ -16,7 +16,6 @@ from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
 from qmon.model.messages import RunEvent
 from qmon.model.ring.buffers import Block
-from qmon.model.settings import MAX_RATE
 from qmon.model.sink import Sink
 from qmon.model.trace import NONE, Activity, Outcome
 
@@ -73,9 +72,8 @@ class Scheduler:
         self._first_ordered = setup.plan.first_ordered_step
         self._progress.expect(build.shared, reason)
         self._host_time_s = settings.host_time
-        # Stamps are read when there is nothing else to do, or in bulk, which is cheaper but holds the host up.
-        self._unread_events = _UNREAD_EVENTS if setup.rate == MAX_RATE else _UNREAD_EVENTS // 4
-        self._unread_events *= not pipeline.per_record
+        # Reading stamps in bulk is cheaper, but stalls the host for longer than a short ring can bear.
+        self._unread_events = 0 if pipeline.per_record else min(_UNREAD_EVENTS, setup.workspaces)
         # Like calls in a row are a tenth faster on NVIDIA. That is of use only where all of them are short.
         short = not (settings.host_time or pipeline.per_record or settings.submit != "on-arrival")
         short = short and setup.record_bytes * setup.block_records <= _BURST_BYTES
@@ -115,9 +113,6 @@ class Scheduler:
         while takes and self.chains and self._is_complete(chain := self.chains[0]):
             self._take(chain)
             takes, worked = takes - 1, True
-        if not worked and self._collector.events:
-            self._finish_taking()
-            return True
         if self._threads is not None and self._threads.error is not None:
             raise self._threads.error
         return worked
@@ -253,7 +248,7 @@ class Scheduler:
         if block.count:
             collector.chain(chain)
         chain.events.clear()
-        if len(collector.events) >= self._unread_events:
+        if not self.chains or len(collector.events) >= self._unread_events:
             collector.read_stamps()
         end_ns = perf_counter_ns() - epoch_ns
         collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, end_ns])
@@ -262,12 +257,6 @@ class Scheduler:
             if not result.users:
                 result.parts.clear()
             collector.span(Activity.ALLOCATE, end_ns, self._now_ns(), block)
-
-    def _finish_taking(self) -> None:
-        collector, start_ns = self._collector, self._now_ns()
-        record, buffer = collector.chains[-4:-2]  # of the last chain that was taken
-        collector.read_stamps()
-        collector.spans.fromlist([record, buffer, NONE, NONE, _TAKE, start_ns, self._now_ns()])
 
     def waiting_for_device(self) -> Chain | None:
         """The oldest chain, if only the device can move it on."""

@@ -19,10 +19,11 @@ from qmon.model.settings import Settings
 from qmon.model.source import Replay
 
 _AHEAD_BYTES = 32 << 20  # beyond the ring
-_READ_BYTES = 16 << 20
-_READS_AHEAD = 2  # for each thread, so that none has to sleep at full speed: waking takes as long as a read
+# A large copy leaves the processor's caches cold, so the Python around it holds the interpreter lock for 0.3 ms.
+_READ_BYTES = 32 << 20
+_READS_AHEAD = 1.5  # for each thread
 _THREAD_BYTES_PER_S = 1e9  # what one thread can be relied on to read from the system's cache
-_MOST_THREADS = 16
+_MOST_THREADS = 14
 _FIRST_READ_S = 1
 
 
@@ -30,7 +31,7 @@ def _threads(source: Replay, setup: Setup) -> int:
     if not source.parallel:
         return 1
     needed = min(_MOST_THREADS, (setup.rate or 0) * setup.record_bytes / _THREAD_BYTES_PER_S)
-    return max(2, min(math.ceil(needed), setup.record_bytes * setup.block_records >> 16, os.cpu_count() or 1))
+    return max(2, min(math.ceil(needed), setup.record_bytes * setup.block_records >> 16, (os.cpu_count() or 1) - 2))
 
 
 class ReadAhead:
@@ -44,13 +45,17 @@ class ReadAhead:
         self._meter = meter
         self._frame_bytes = source.info.format.frame_bytes
         self._frames = arena.record_bytes // self._frame_bytes  # of a record
+        self._piece_frames = arena.piece_records * self._frames
         self._capacity = arena.capacity * self._frames
-        self._read_frames = max(1, min(_READ_BYTES // self._frame_bytes, self._capacity // max(16, 2 * threads)))
+        self._read_frames = max(
+            1, min(_READ_BYTES // self._frame_bytes, int(self._capacity / max(16, _READS_AHEAD * threads)))
+        )
         self._next = self._needed = first * self._frames
         self._end = end * self._frames
         self._reading: list[int] = []  # where each read that has not succeeded starts, in order
         self._failure: tuple[int, Exception] | None = None
         self._changed = Condition()
+        self._sleepers = 0
         self.ready = first  # the records before this one have been read, or are not needed
         self._threads = [Thread(target=self._serve, name="qmon read", daemon=True) for _ in range(threads)]
         for thread in self._threads:
@@ -59,9 +64,9 @@ class ReadAhead:
     def need_from(self, record: int) -> None:
         """The records before this one have been used or lost, so their memory can take later ones."""
         before, self._needed = self._needed, max(self._needed, record * self._frames)
-        if reads := self._needed // self._read_frames - before // self._read_frames:
+        if self._needed // self._read_frames > before // self._read_frames:
             with self._changed:
-                self._changed.notify(reads)
+                self._changed.notify()
 
     def hurry(self, end: int) -> None:
         """The scheduler is waiting for the records before `end`. Raises what keeps them from being read."""
@@ -87,26 +92,19 @@ class ReadAhead:
     def _claimable(self) -> range:
         """The next stretch to read, if its memory is free: the scheduler and any slower read have left it."""
         start = max(self._next, self._needed)
-        piece_frames = self._arena.piece_records * self._frames
         end = min(
             start - start % self._read_frames + self._read_frames,
-            start - start % piece_frames + piece_frames,
-            min([self._needed, *self._reading[:1]]) + self._capacity,
+            start - start % self._piece_frames + self._piece_frames,
             self._end,
         )
-        return range(start, start if self._failure else end)
+        # Short reads cost as much of the interpreter as long ones, so wait for room while others are under way.
+        if self._failure or (end > min([self._needed, *self._reading[:1]]) + self._capacity and self._reading):
+            return range(0)
+        return range(start, min(end, self._needed + self._capacity))
 
     def _serve(self) -> None:
-        while True:
-            with self._changed:
-                while not (stretch := self._claimable()):
-                    if not self._end:
-                        return
-                    self._changed.wait()
-                self._next = stretch.stop
-                self._reading.append(stretch.start)
-                if self._claimable():
-                    self._changed.notify()
+        stretch = self._claim(None)
+        while stretch:
             try:
                 with self._meter.measuring():
                     self._read(stretch)
@@ -114,28 +112,43 @@ class ReadAhead:
                 with self._changed:
                     if self._end and (self._failure is None or stretch.start < self._failure[0]):
                         self._failure = (stretch.start, error)
-            else:
-                with self._changed:
-                    self._reading.remove(stretch.start)
-                    before, self.ready = self.ready, (self._reading[0] if self._reading else self._next) // self._frames
-                if self.ready > before:
-                    self._doorbell.ring()
+                return
+            stretch = self._claim(stretch)
+
+    def _claim(self, done: range | None) -> range:
+        """Pass on what has been read, and wait for the next stretch. An empty one means the end."""
+        with self._changed:
+            if done:
+                self._reading.remove(done.start)
+                self.ready = (self._reading[0] if self._reading else self._next) // self._frames
+                self._doorbell.ring()
+            while not (stretch := self._claimable()) and self._end:
+                self._sleepers += 1
+                self._changed.wait()
+                self._sleepers -= 1
+            if stretch:
+                self._next = stretch.stop
+                self._reading.append(stretch.start)
+                if self._sleepers and self._claimable():
+                    self._changed.notify()
+            return stretch
 
     def _read(self, stretch: range) -> None:
         """Each play of the file takes whole records, so its last one is padded with silence."""
-        info, frame_bytes = self._source.info, self._frame_bytes
-        file_frames = info.frames or 0
+        frame_bytes, file_frames = self._frame_bytes, self._source.info.frames or 0
         play_frames = file_frames + -file_frames % self._frames
-        record, skipped = divmod(stretch.start, self._frames)
-        into = self._arena.view(record, self._arena.left_in_piece(record))[skipped * frame_bytes :]
-        into = into[: len(stretch) * frame_bytes]
+        piece, first = divmod(stretch.start % self._capacity, self._piece_frames)
+        into = self._arena.pieces[piece][first * frame_bytes : (first + len(stretch)) * frame_bytes]
         frame = stretch.start % play_frames
+        if frame + len(stretch) <= file_frames:
+            self._source.read(frame, into)
+            return
         while len(into):
             part, into = into[: (play_frames - frame) * frame_bytes], into[(play_frames - frame) * frame_bytes :]
             stored = part[: max(0, file_frames - frame) * frame_bytes]
             if len(stored):
                 self._source.read(frame, stored)
-            info.format.pad(part[len(stored) :])
+            self._source.info.format.pad(part[len(stored) :])
             frame = 0
 
 
@@ -156,7 +169,7 @@ class ReplayProducer(PacedProducer):
 
     def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
         threads = _threads(self.source, setup)
-        ahead_bytes = min(setup.settings.memory_limit // 2, threads * _READS_AHEAD * _READ_BYTES) if threads > 2 else 0
+        ahead_bytes = int(min(0.7 * setup.settings.memory_limit, threads * _READS_AHEAD * _READ_BYTES)) * (threads > 2)
         ahead = max(2 * setup.block_records, min(self._end, max(_AHEAD_BYTES, ahead_bytes) // self.record_bytes))
         return replace(setup, intake_records=ahead, input_bytes=(setup.ring_records + ahead) * self.record_bytes)
 

@@ -66,10 +66,13 @@ class ResultPool:
         if first + records > self._piece_records:
             self._position += self._piece_records - first
             return self.lend(block, records)
-        parts = (
-            [rows[first : first + records] for rows in self._pieces[piece]] if self._pieces else self.scratch(records)
-        )
-        self._lent.append(result := ResultBlock(block, parts, self._position, reused_below=self._reused_below))
+        if not self._pieces:
+            parts = self.scratch(records)
+        elif len(self._row_bytes) == 1:  # the usual case, spared the cost of a loop
+            parts = [self._pieces[piece][0][first : first + records]]
+        else:
+            parts = [rows[first : first + records] for rows in self._pieces[piece]]
+        self._lent.append(result := ResultBlock(block, parts, self._position, [None], 0, self._reused_below))
         self._position += records if self._varies else self._block_records
         self._reused_below[0] = self._position - self._capacity
         return result
