@@ -79,8 +79,8 @@ class LiveInstrument(Instrument):
                 arrivals.popleft()
         self._backlogged = bool(arrivals)
         if (block := ring.writing) is not None:
-            if block.count and self._is_cut_short(block, now_ns):
-                self._complete(block)
+            if self._is_cut_short(block, now_ns):
+                self._end_block()
         elif filling is not None and ring.room and not ring.chain_records:
             ending = self._paused or intake.stopping
             if filling.position is not None and filling.arena is self._arena and not (arrivals or ending):
@@ -96,7 +96,8 @@ class LiveInstrument(Instrument):
         if self._gives_up(now_ns) or (intake.arrivals and intake.arrivals[0].arena is not self._arena):
             return True
         due_ns = max(block.begin_ns + self.batch * self.pace.period_ns, intake.heard_ns)
-        return not intake.arrivals and (no_more or (self.ring.occupied == 1 and now_ns > due_ns + _PAUSE_NS))
+        is_overdue = block.count > 0 and self.ring.occupied == 1 and now_ns > due_ns + _PAUSE_NS
+        return not intake.arrivals and (no_more or is_overdue)
 
     def _admit(self, arrival: Arrival, now_ns: int) -> bool:
         """Put the first records of an arrival into the ring, or lose them. False leaves them waiting."""

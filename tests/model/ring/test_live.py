@@ -163,3 +163,15 @@ def test_a_silence_does_not_lengthen_the_measured_period():
     for record in range(1000):
         pace.see(record + 1, record * 10 * MS + (record >= 900) * 3600_000 * MS, 0)
     assert pace.period_ns == 10 * MS
+
+
+def test_a_record_that_never_completes_is_withdrawn_so_that_its_armed_chain_can_end():
+    stream = Stream()
+    stream.intake.filling = Arrival(0, stream.arena, 0, 0)
+    stream.instrument.advance(0)
+    armed = stream.ring.arm(lambda block: True)
+    stream.instrument.advance(10_000 * MS)
+    assert stream.ring.writing is armed
+    stream.intake.filling, stream.intake.finished = None, True
+    stream.instrument.advance(10_001 * MS)
+    assert (stream.ring.writing, armed.count, stream.ledger.produced) == (None, 0, 0)
