@@ -1,12 +1,21 @@
 """The one entry point: the `qmon` command, or a process that it starts."""
 
+import gc
 import sys
+from contextlib import ExitStack
+
+
+def _opens_a_run_window(arguments: list[str]) -> bool:
+    is_gui = not arguments or arguments[0] == "gui" or arguments[0].startswith("-")
+    return is_gui and not {"-h", "--help", "--version", "--name"}.intersection(arguments)
 
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
         from qmon.station.spawn import HELPER_FLAG, STATION_FLAG, start_helper
 
+        if sys.argv[1:2] in ([HELPER_FLAG], [STATION_FLAG]):
+            gc.disable()  # until they have loaded their modules, which leaves no garbage to find
         if sys.argv[1:2] == [HELPER_FLAG]:
             from qmon.station import helper
 
@@ -21,9 +30,15 @@ def main() -> None:
             from qmon.station.views.large_trace import read_for_parent
 
             read_for_parent(int(sys.argv[2]))
-        from qmon.cli import app
+        with ExitStack() as stack:
+            if _opens_a_run_window(sys.argv[1:]):
+                from qmon.station.process import spare_station
 
-        app.main()
+                stack.enter_context(spare_station())
+                gc.disable()  # a window collects on its own timer
+            from qmon.cli import app
+
+            app.main()
     except KeyboardInterrupt:
         sys.exit(130)
 

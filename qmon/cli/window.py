@@ -21,6 +21,7 @@ from qmon.station.background import Launch
 from qmon.station.export.pictures import PICTURE_SUFFIXES
 from qmon.station.link import local
 from qmon.station.link.client import Address
+from qmon.station.process import discard_spare
 from qmon.station.views.attached import StationView
 from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim
@@ -87,10 +88,13 @@ def gui(
     with interrupts() as received, ExitStack() as stack:
         # The station loads its driver and builds its kernels while this process loads Qt.
         launch = stack.enter_context(closing(Launch(settings))) if starts else None
+        discard_spare()
         app = _load_qt()
         window = app.make_window(settings, theme, remembers=not screenshot)
         stack.callback(window.controller.close)
         if launch:
+            if not screenshot:
+                app.timeline_first(window)
             window.controller.show(_answering(StationView.start(settings, launch)))
         if others:
             window.controller.tick()

@@ -3,12 +3,14 @@
 import gc
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from PySide6.QtCore import (
     QCoreApplication,
     QEvent,
     QMessageLogContext,
+    QObject,
     QSettings,
     Qt,
     QTimer,
@@ -30,6 +32,7 @@ _NO_WINDOW = (
     "X11 libraries (such as libxcb-cursor0), or use qmon run, which needs no window."
 )
 _CHORES_MS = 250
+_FIRST_ROWS_MS = 500
 _FULL_COLLECTION_CHORES = 1200
 _SETTLING_CHORES = 6
 _LARGEST_POINT_SIZE = 9
@@ -70,6 +73,28 @@ def destroy(window: Window) -> None:
     window.close()
     window.deleteLater()
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+def timeline_first(window: Window) -> None:
+    """The data plots take a while to load and build, so they wait for the timeline's first rows, but not for long."""
+    monitor, hold = window.monitor, ExitStack()
+    timeline = monitor.panel.timeline
+    timer = QTimer(window, singleShot=True)
+
+    def look() -> None:
+        if timeline.scene and any(bar.kind == "command" for bar in timeline.scene.bars):
+            timer.start(0)
+        elif monitor.watched.history.setup and not timer.isActive():
+            timer.start(_FIRST_ROWS_MS)
+
+    def release() -> None:
+        hold.close()
+        monitor.refresh(everything=True)
+
+    hold.enter_context(monitor.data.held())
+    for signal in (timeline.laid_out, window.controller.updated, window.controller.changed):
+        hold.callback(QObject.disconnect, signal.connect(look))
+    timer.timeout.connect(release)
 
 
 def run_window(window: Window, signals: list[int], screenshot: Path | None, waits_for_end: bool = True) -> None:

@@ -1,12 +1,13 @@
 """The station behind a window: a process of its own, which the window starts and may leave running."""
 
+import gc
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from importlib import import_module
 from threading import Thread
 from typing import Any
 
@@ -17,7 +18,8 @@ from qmon.station.engines import ProcessEngine, ThreadEngine
 from qmon.station.link import local
 from qmon.station.link.channel import Channel
 from qmon.station.link.local import LocalFrames
-from qmon.station.spawn import STATION_FLAG, Helper, describe_exit, inherited_pipe, spawn, take_signals
+from qmon.station.process import discard_spare, station_process
+from qmon.station.spawn import Helper, describe_exit, inherited_pipe, take_signals
 
 _LINGER_S = 30
 _EXIT_S = 10
@@ -27,28 +29,20 @@ class Launch(LocalFrames):
     """A new station, and the first connection to it. With `engine=thread` it lives in this process, and is unlisted."""
 
     def __init__(self, settings: Settings) -> None:
-        self.name = local.check_name(settings.name or local.new_name())
         self._process: subprocess.Popen[bytes] | None = None
-        log = None if settings.engine == "thread" else local.log_path(self.name)
-        ours, theirs = multiprocessing.Pipe()
-        super().__init__(ours)
-        if log is None:
+        if settings.engine == "thread":
+            discard_spare()
+            self.name = local.check_name(settings.name or local.new_name())
+            ours, theirs = multiprocessing.Pipe()
+            super().__init__(ours)
             arguments = (LocalFrames(theirs), settings, self.name, None, lambda: None)
             self._life = Thread(target=_serve, args=arguments, name="qmon station", daemon=True)
         else:
-            # It holds none of the terminal's streams, or a pipeline would wait for it after the window has closed.
-            keeps_input = sys.stdin is not None and (settings.source == "-" or not sys.stdin.isatty())
-            with theirs, log.open("ab") as output:
-                self._process = spawn(
-                    STATION_FLAG,
-                    theirs.fileno(),
-                    detached=True,
-                    stdin=None if keeps_input else subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                )
-            Channel(self).send((settings, self.name))
+            station = station_process(settings.name, reads_input=settings.source == "-")
+            self.name, self._process = station.name, station.process
+            super().__init__(station.pipe)
+            with suppress(OSError):  # `why_broken` says so if it has died
+                Channel(self).send((settings, self.name))
             self._life = Thread(target=self._process.wait, name="qmon station", daemon=True)
         self._life.start()
 
@@ -111,6 +105,9 @@ def main(handle: int, helper: Helper) -> None:
     received: list[int] = []
     take_signals(received.append)
     launcher = LocalFrames(inherited_pipe(handle))
+    import_module("qmon.station.link.server")  # while the window is still reading its options
+    gc.freeze()
+    gc.enable()
     try:
         settings, name = Channel(launcher).receive()
     except (EOFError, OSError):

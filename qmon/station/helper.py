@@ -72,6 +72,7 @@ def main(handle: int) -> None:
     from qmon.station.wiring import serve  # loads the driver, which is what can crash or hang
 
     gc.freeze()  # a full collection of the imported modules would stall the ring for milliseconds
+    gc.enable()
     serve(carrier.requests, carrier.outbox.put, carrier.publish)
     carrier.outbox.put(_LAST)
     speaker.join()

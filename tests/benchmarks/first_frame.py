@@ -9,12 +9,13 @@ from pathlib import Path
 
 FIRST_FRAME = """
 import os, sys
-from qmon import __main__
-from qmon.cli import window
-load = window._load_qt
-def load_and_watch():
-    app = load()
-    from qmon.gui.timeline.widget import Timeline
+from importlib.machinery import SourceFileLoader
+load = SourceFileLoader.exec_module
+def load_and_watch(loader, module):  # so that qmon loads its modules in its own order
+    load(loader, module)
+    if module.__name__ == "qmon.gui.timeline.widget":
+        watch(module.Timeline)
+def watch(Timeline):
     paint = Timeline.paintEvent
     def paint_and_tell(self, event):
         paint(self, event)
@@ -22,8 +23,8 @@ def load_and_watch():
             print(flush=True)
             os._exit(0)
     Timeline.paintEvent = paint_and_tell
-    return app
-window._load_qt = load_and_watch
+SourceFileLoader.exec_module = load_and_watch
+from qmon import __main__
 __main__.main()
 """
 EMPTY_PLOT = """

@@ -5,6 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from qmon.gui.app import timeline_first
 from qmon.gui.stations.visits import KEEP, STOP
 from qmon.station.link import local
 from qmon.station.link.client import Address
@@ -123,3 +124,13 @@ def test_a_window_can_start_again_after_its_station_was_killed(settings, open_wi
         wait(lambda: (window.strip.state.text(), window.toolbar.run.text()) == ("STALE", "Start"))
     window.toolbar.run.click()
     wait(lambda: window.controller.launched and history(window).totals.ledger.processed)
+
+
+@pytest.mark.parametrize("timeline_is_shown", [True, False])
+def test_the_data_plots_follow_the_first_rows(open_window, wait, timeline_is_shown):
+    window = open_window(running=False)
+    window.monitor.docks["timeline"].setVisible(timeline_is_shown)
+    timeline_first(window)
+    window.controller.start()
+    wait(lambda: window.monitor.data.viewers)
+    assert history(window).setup
