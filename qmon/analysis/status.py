@@ -7,6 +7,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.programs.figures import current_rates
 from qmon.analysis.saving import describe_unsaved
+from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.stream import PacketCounts
@@ -109,7 +110,8 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
         when = f". Ended: {finished.ended}" if finished else f", the last {format_ns(ago_ns)} ago" * (ago_ns > 2e9)
         since = " since the last acknowledgement" if acknowledged.ledger.lost else ""
         return State.OVERRUN, f"{counted(lost, 'record')} lost{since}{when}."
-    if missing := describe_upstream(totals, acknowledged) or describe_unsaved(history, acknowledged):
+    missing = describe_upstream(totals, acknowledged, upstream_unit(setup))
+    if missing := missing or describe_unsaved(history, acknowledged):
         return State.DATA_LOST, missing
     if finished:
         clean = setup and totals.ledger.processed and not losses(history)
@@ -136,13 +138,13 @@ def _starting(history: History) -> str:
     )
 
 
-def describe_upstream(totals: Totals, since: Totals) -> str:
+def describe_upstream(totals: Totals, since: Totals, unit: str = "packet") -> str:
     """A sentence if data has gone missing before the ring."""
     packets, earlier = totals.packets or PacketCounts(), since.packets or PacketCounts()
     if lost := (packets.socket_dropped or 0) - (earlier.socket_dropped or 0):
         return f"{counted(lost, 'packet')} lost in this host's socket buffer."
     if lost := (totals.lost_upstream or 0) - (since.lost_upstream or 0):
-        return f"{counted(lost, 'packet')} lost before reaching qmon."
+        return f"{counted(lost, unit)} lost before reaching qmon."
     if lost := packets.unplaced - earlier.unplaced:
         return f"{counted(lost, 'packet')} discarded for want of a usable header or number."
     if holed := totals.holed - since.holed:
@@ -172,7 +174,11 @@ def shortfall(history: History) -> str:
     setup, totals = history.setup, history.totals
     if setup is None or setup.source.kind != "LIVE" or not setup.rate or not setup.source.sample_rate:
         return ""
-    since_ns, earlier = next((one for one in history.recent if one[1].ledger.produced), (history.now_ns, totals))
+    since_ns, earlier = history.now_ns, totals
+    for time_ns, then in reversed(history.recent):  # back to the start, or to a pause, which is no lower rate
+        if not then.ledger.produced or time_ns - then.produced_at_ns > _SILENT_NS + 4 * setup.period_ns:
+            break
+        since_ns, earlier = time_ns, then
     length_ns = totals.produced_at_ns - max(since_ns, earlier.produced_at_ns)
     if not (least := max((share for share, needs_ns in _SHORTFALLS if length_ns >= needs_ns), default=0)):
         return ""

@@ -7,6 +7,7 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
 from qmon.analysis.programs.figures import program_summary, program_words
 from qmon.analysis.status import HELD_WARNING, headroom
+from qmon.analysis.upstream import unit_of
 from qmon.model.clock_time import format_moment, format_time, iso_time
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
@@ -111,7 +112,7 @@ def in_words(summary: Summary) -> list[tuple[str, str]]:
         ("Records", ", ".join(counts)),
     ]
     if summary["lost_upstream"] is not None:
-        rows.append(("Lost upstream", counted(summary["lost_upstream"], "packet")))
+        rows.append(("Lost upstream", counted(summary["lost_upstream"], unit_of(source["name"] if source else ""))))
     if packets := summary["packets"]:
         full = f", {count:,} lost in this host's socket buffer" if (count := packets["socket_dropped"]) else ""
         rows.append(("Packets", f"{packets['received']:,} received, {packets['discarded']:,} discarded{full}"))

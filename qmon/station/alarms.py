@@ -15,6 +15,7 @@ from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
 from qmon.analysis.saving import describe_unsaved
 from qmon.analysis.status import describe_upstream, lost_packets, upstream_losses
+from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Notice, Totals
 from qmon.model.units import counted
 from qmon.station.spawn import describe_exit
@@ -70,7 +71,7 @@ class Alarms:
         if upstream_losses(history.totals) > upstream_losses(before):
             self._upstream = history.now_ns, history.totals
             if history.now_ns - last_ns > quiet_ns:
-                self._raise("upstream", describe_upstream(history.totals, before))
+                self._raise("upstream", describe_upstream(history.totals, before, upstream_unit(history.setup)))
         last_ns, before = self._unsaved
         if history.totals.unsaved > before.unsaved:
             self._unsaved = history.now_ns, history.totals

@@ -10,6 +10,7 @@ from qmon.analysis.history.pressure import Pressure
 from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.history.signal import Signal
 from qmon.analysis.history.trends import Trends
+from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import (
     Changed,
     ExternalTraceInfo,
@@ -171,5 +172,6 @@ class History:
             entry, before, _ = self._upstream
         else:
             self.log.append(entry := Entry(self.now_ns, "upstream", ""))
-        entry.text = f"Lost upstream: {counted((self.totals.lost_upstream or 0) - before, 'packet')} never arrived."
+        lost = counted((self.totals.lost_upstream or 0) - before, upstream_unit(self.setup))
+        entry.text = f"Lost upstream: {lost} never arrived."
         self._upstream = entry, before, self.now_ns

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QWidget
 from qmon.analysis.advice.advice import Advice, Assessment
 from qmon.gui.widgets import column, holding, label, row, scrolling, tool
 
+_ALL_WELL = "None: nothing points to a problem."
 _SHOWN = 3
 
 
@@ -42,7 +43,7 @@ class AdvicePanel(QWidget):
         self.undo = tool(
             "Undo", "Go back to the settings from before the last advice was applied (Ctrl+Z).", self.undone.emit
         )
-        self._nothing = label("None: nothing points to a problem.", faint=True, wraps=True)
+        self._nothing = label(_ALL_WELL, faint=True, wraps=True)
         self.cards = [_Card() for _ in range(_SHOWN)]
         for card in self.cards:
             card.applied.connect(self.applied)
@@ -51,6 +52,7 @@ class AdvicePanel(QWidget):
 
     def refresh(self, assessment: Assessment, can_apply: bool, can_undo: bool) -> None:
         self.heading.setText("" if assessment.bottleneck == "none" else f"Limit: {assessment.bottleneck}")
+        self._nothing.setText(assessment.outlook or _ALL_WELL)
         self._nothing.setVisible(not assessment.advice)
         self.undo.setVisible(can_undo)
         for at, card in enumerate(self.cards):

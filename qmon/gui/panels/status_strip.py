@@ -8,9 +8,10 @@ from PySide6.QtWidgets import QFrame, QLabel, QWidget
 
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
+from qmon.analysis.upstream import upstream_unit
 from qmon.gui.theme import Theme
 from qmon.gui.widgets import button, column, holding, label, row, tip, yielding
-from qmon.model.units import format_byte_rate, format_ns, format_rate
+from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
 _UNKNOWN = "–"
 _STATES = (
@@ -103,7 +104,8 @@ class StatusStrip(QFrame):
             self.values[name].setText(_UNKNOWN if value is None else show(value))
         per_s = status.records_per_s
         self._captions["throughput"].setText("throughput" if per_s is None else f"{format_rate(per_s)} records/s")
-        upstream = "" if not status.lost_upstream else f", {status.lost_upstream:,} packets upstream"
+        lost, unit = status.lost_upstream, upstream_unit(history.setup)
+        upstream = f", {counted(lost, unit)} upstream" if lost else ""
         self._captions["records lost"].setText(f"records lost{upstream}")
 
 
