@@ -47,9 +47,10 @@ def in_background(work: Callable[[], T]) -> Steps[T]:
 
 def _why_results_differ(before: Settings, after: Settings, edit: Edit) -> str:
     """Empty where only the way of scheduling has changed."""
-    names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param", "table")]
-    reasons = [f"{OPTIONS[name].key} is {after.text(name) or 'empty'}" for name in names if not edit.tables]
-    return "; ".join([*reasons, *edit.in_words()])
+    names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param")]
+    reasons = [f"{OPTIONS[name].key} is {after.text(name) or 'empty'}" for name in names]
+    tables = {name: dict(after.table).get(name) for name, _ in sorted({*before.table} ^ {*after.table})}
+    return "; ".join([*reasons, *replace(edit, tables={**tables, **edit.tables}).in_words()])
 
 
 def _free(old: list[Build]) -> None:

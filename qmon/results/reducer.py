@@ -14,6 +14,7 @@ from qmon.model.sink import ResultBlock
 from qmon.model.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
 
 _TURN_S = 0.025
+_LOOK_S = 0.008  # between two looks for a new record. At a whole turn, two previews would often share a report.
 _UNWATCHED_S = 0.5
 _HURRY_S = 2
 _OVERVIEW_PIXELS = (192, 192)
@@ -86,9 +87,10 @@ class Reducer:
         rest_s = due_s = 0.0
         while not self._closing.wait(rest_s):
             began_s, began_cpu_s = time.monotonic(), time.thread_time()
+            turn_s = _LOOK_S if self.crops else _TURN_S
             if (self.crops or began_s >= due_s) and self.turn():
-                due_s = began_s + _UNWATCHED_S
-            rest_s = max(_TURN_S - (time.monotonic() - began_s), time.thread_time() - began_cpu_s, 0.001)
+                turn_s, due_s = _TURN_S, began_s + _UNWATCHED_S
+            rest_s = max(turn_s - (time.monotonic() - began_s), time.thread_time() - began_cpu_s, 0.001)
 
     def turn(self) -> bool:
         """Returns whether there was a new record to show."""

@@ -55,6 +55,8 @@ def declared_table(name: str, spec: TableSpec, scope: Scope, given_shape: tuple[
         sides = [size for size in given_shape if size != 1]
         if spec.any_length and len(sides) <= 1:
             info = replace(info, axes=(replace(info.axes[0], size=math.prod(sides)),))
+        elif spec.any_length:
+            raise ValueError(f"the table {name} has one axis, and was given {shape_text(given_shape)}. Give it a list.")
         elif sides not in ([size for size in info.shape if size != 1], [info.size]):
             raise ValueError(
                 f"the table {name} needs {shape_text(info.shape)} values, and was given {shape_text(given_shape)}. "

@@ -183,6 +183,14 @@ def test_a_table_is_replaced_captured_and_cleared_at_the_records_that_are_named(
     assert np.allclose(results["image"], FRAMES[numbers % len(FRAMES)] - darks, atol=1e-3)
 
 
+def test_a_change_of_settings_names_only_the_tables_that_it_changes(live, tables):
+    run = live(**CAMERA, table=tables(dark=FRAMES[0]))
+    run.change(table=tables(gain=FRAMES[1]))
+    run.change(table="dark=", param="average=2")
+    reasons = ["the table gain is gain.npy", "param is average=2; the table dark is its default"]
+    assert [one.reason for one in run.all(ResultsChanged)] == reasons
+
+
 def test_a_background_is_captured_as_the_mean_of_all_rows(live):
     run = live(workload="oct", dtype="u16", shape="4x8", batch="auto")
     run.send(CaptureTable("background", len(FRAMES)))
@@ -201,3 +209,8 @@ def test_a_background_is_captured_as_the_mean_of_all_rows(live):
 def test_a_table_that_does_not_fit_is_refused(process, tables, given, words):
     with pytest.raises(BadInput, match=words):
         process(FRAMES, **CAMERA, table=tables(**given))
+
+
+def test_a_table_of_any_length_asks_for_one_axis_and_no_length(process, tables):
+    with pytest.raises(BadInput, match="resample has one axis, and was given 4 × 8"):
+        process(FRAMES, **CAMERA | {"workload": "oct", "param": ""}, table=tables(resample=FRAMES[0]))
