@@ -123,15 +123,17 @@ def pump(session, seconds):
 
 
 @contextmanager
-def running(kind, batch, engine_kind, device):
+def running(kind, batch, engine_kind, choices):
     """A session that has been taking records for a while, its engine, and the file of the sender's own losses."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headroom")))
         (losses := folder / "losses").touch()
         options, address = source_options(kind, folder)
+        if choices.undeclared:
+            options.pop("sample-rate", None)
         options = {"buffers": BUFFERS, "on-overrun": "drop", "host-time": f"{500 / RATE}ms", **options}
         engine = stack.enter_context(closing(start_engine(engine_kind)))
-        chosen = settings(workload="copy", batch=batch, device=device, **options)
+        chosen = settings(workload="copy", batch=batch, device=choices.device, **options)
         session = stack.enter_context(closing(Session(chosen, engine)))
         while kind in ("udp", "zeromq") and not session.history.report.time_ns:
             pump(session, 0.05)
@@ -143,7 +145,7 @@ def running(kind, batch, engine_kind, device):
         yield session, engine, losses
 
 
-def stall_scheduler(kind, batch, device):
+def stall_scheduler(kind, batch, choices):
     stalls, step = SimpleQueue(), Scheduler.step
 
     def stalling_step(scheduler, now_ns):
@@ -152,9 +154,10 @@ def stall_scheduler(kind, batch, device):
         time.sleep(stalls.get())
         return True
 
-    with patch.object(Scheduler, "step", stalling_step), running(kind, batch, "thread", device) as (session, *_):
+    with patch.object(Scheduler, "step", stalling_step), running(kind, batch, "thread", choices) as (session, *_):
         history, lost = session.history, []
-        deadline_s, latency_s = history.setup.deadline_ns / 1e9, history.totals.latency_ns.quantile(0.5) / 1e9
+        deadline_s = history.setup.deadline_at(history.period_ns) / 1e9
+        latency_s = history.totals.latency_ns.quantile(0.5) / 1e9
         for share in SHARES:
             before = history.totals.ledger.lost
             stalls.put(share * (deadline_s - latency_s))
@@ -165,8 +168,8 @@ def stall_scheduler(kind, batch, device):
     return f"| {kind} | {batch} | {stated} | {lost[0]} | {lost[1]} | {verdict} |"
 
 
-def stop_process(kind, batch, device):
-    with running(kind, batch, "process", device) as (session, engine, losses):
+def stop_process(kind, batch, choices):
+    with running(kind, batch, "process", choices) as (session, engine, losses):
         history, early = session.history, losses.stat().st_size
         start_s = time.monotonic()
         os.kill(engine.pid, signal.SIGSTOP)
@@ -191,7 +194,7 @@ def table(heading, measure, kinds, options):
         for batch in options.batch:
             if (kind, batch) != ("card", "auto"):
                 try:
-                    print(measure(kind, batch, options.device), flush=True)
+                    print(measure(kind, batch, options), flush=True)
                 except Exception:
                     print(f"{kind} with batch {batch} could not be measured: {traceback.format_exc()}", flush=True)
 
@@ -201,6 +204,7 @@ def main():
     parser.add_argument("sources", nargs="*", default=SOURCES, help=f"Of: {', '.join(SOURCES)}.")
     parser.add_argument("--batch", nargs="+", default=["1", "auto"])
     parser.add_argument("--stall", nargs="+", choices=("scheduler", "process"), default=["scheduler", "process"])
+    parser.add_argument("--undeclared", action="store_true", help="Give the streams no sample rate.")
     parser.add_argument("--device")
     parser.add_argument("--send", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -30,6 +30,7 @@ _WINDOW_NS = 3_000_000_000
 _WINDOW_PERIODS = 30
 _WINDOW_COMMANDS = 4000
 _SETTLING_NS = 300_000_000
+_SENDING_NS = 300_000_000  # anything shorter is a burst, and shows no rate
 _DRAIN_MARGIN = 1.5
 _ENOUGH_NS, _LEAST_NS, _LEAST_CHAINS = 500_000_000, 50_000_000, 16
 
@@ -231,7 +232,12 @@ class Analyst:
         held = history.totals.held_ns - self._totals.held_ns > (history.now_ns - self._looked_ns) / 2
         if held or (backlogged and setup.policy == "wait") or not history.period_ns:
             return MAX_RATE
-        return 1e9 * setup.batch / history.period_ns
+        rate = 1e9 * setup.batch / history.period_ns
+        # The mean of the last seconds includes the silence before a sender began, or after it ended.
+        fills = history.detail.fills.between(history.recent[0][0], history.now_ns)
+        if len(fills) and (sending_ns := int(np.ptp(fills["complete"]))) >= _SENDING_NS:
+            rate = max(rate, 1e9 * int(np.ptp(fills["record"] + fills["count"])) / sending_ns)
+        return rate
 
     def _case(self, setup: Setup, losses: Rows, around_ns: int | None) -> Case | None:
         history = self._history

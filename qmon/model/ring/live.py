@@ -62,6 +62,7 @@ class LiveInstrument(Instrument):
         super().__init__(ring, batch, policy)
         self.pace = StreamPace(rate)
         self._intake, self._arena, self._end_ns = intake, intake.arena, end_ns
+        self._listened_until_ns = NEVER  # after which it is qmon, and not the sender, that has fallen silent
         self._paused = False
         self._backlogged = False  # the first arrival has had to wait for a buffer
         self._rest_of_batch = 0  # records still to drop, since a batch is dropped as one
@@ -70,6 +71,8 @@ class LiveInstrument(Instrument):
         intake, ring, arrivals = self._intake, self.ring, self._intake.arrivals
         if now_ns >= self._end_ns:
             intake.stopping = True
+        if intake.stopping or intake.finished:
+            self._listened_until_ns = min(self._listened_until_ns, now_ns)
         intake.poll(now_ns)
         # Read before the arrivals: whatever came before this one is then among them already.
         filling = intake.filling
@@ -261,7 +264,7 @@ class LiveInstrument(Instrument):
         return min(1.0, (arrivals[-1].record + arrivals[-1].count - arrivals[0].record) / spare)
 
     def silent_ns(self, now_ns: int) -> int:
-        return max(0, now_ns - self._intake.heard_ns)
+        return max(0, min(now_ns, self._listened_until_ns) - self._intake.heard_ns)
 
     def close(self) -> None:
         stranded = self._waiting_records() + (self.ring.writing.count if self.ring.writing else 0)

@@ -119,6 +119,14 @@ def test_a_pipe_that_is_always_ahead_is_judged_as_full_speed():
     assert (run.first.cause, run.analyst.overall.outlook) == ("kernel", "")
 
 
+def test_the_silence_after_a_stream_does_not_lower_the_rate_that_advice_is_for():
+    messages = Run(Rig(live=True, stalls=[(200_000, 100_000)]), rate=1000, records=500, buffers=8).messages[:-1]
+    last = messages[-1]
+    silent = Report(last.time_ns, 2_000_000_000, 2_000_000_000, last.totals)
+    _, analyst = replay([*messages, silent])
+    assert analyst.current.advice[0].predicted_records_per_s == pytest.approx(1000, rel=0.05)
+
+
 def test_a_change_clears_the_advice_and_the_summary_keeps_what_cost_records():
     run = Run(kernel(15_000), then=(0.8, Rig()), rate=100, queues=1, buffers=4, duration=4)
     assert not run.analyst.current.advice and "before the last change" in run.analyst.current.outlook

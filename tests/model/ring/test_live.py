@@ -158,6 +158,18 @@ def test_a_flooded_intake_does_not_keep_a_run_from_ending():
     assert stream.ledger.processed + stream.ledger.aborted == stream.ledger.produced == 1000
 
 
+@pytest.mark.parametrize("end", ["stopping", "finished"])
+def test_a_sender_is_not_called_quiet_while_the_intake_drains(end):
+    stream = Stream("wait", spare=1000)
+    stream.arrive(1000, 0)
+    stream.serve(5 * MS)
+    assert stream.instrument.silent_ns(5 * MS) == 5 * MS
+    setattr(stream.intake, end, True)
+    stream.serve(10 * MS)
+    stream.serve(2500 * MS)
+    assert stream.instrument.silent_ns(2500 * MS) == 10 * MS
+
+
 def test_a_silence_does_not_lengthen_the_measured_period():
     pace = StreamPace(None)
     for record in range(1000):
