@@ -70,6 +70,8 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device")
     options = parser.parse_args()
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     first = {"device": options.device, "record_size": "16KiB", "kernel_time": "1ms"}
     window, choose, done, faults = open_window(**first), random.Random(options.seed), Counter(), Counter()
     sys.excepthook = lambda kind, error, trace: (faults.update([repr(error)]), sys.__excepthook__(kind, error, trace))
