@@ -117,9 +117,9 @@ def set_options(
                 settings = replace(settings, param=(), table=())
         if not address.host:
             settings = _from_here(settings, present, names)
-        station.call(
-            protocol.SetOptions({key: getattr(settings, key) for key in names | {*settings.differences(present)}})
-        )
+        values = {key: getattr(settings, key) for key in names | {*settings.differences(present)}}
+        tables = (table for key, text in pairs if key == "table" and text for table, _ in OPTIONS[key].parse(text))
+        station.call(protocol.SetOptions(values, tables=tuple(tables)))
         settings = station.look()[0].settings
     if as_json:
         print_json({"settings": settings.as_options()})

@@ -240,6 +240,7 @@ class Change:
     settings: Settings
     reload: bool = False  # read the workload's files again
     vets: bool = False  # change nothing, and answer whether a new run could start with these settings
+    tables: tuple[str, ...] = ()  # to be filled afresh, even if their files have the same names as before
 
 
 @dataclass(frozen=True, slots=True)

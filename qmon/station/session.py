@@ -117,10 +117,10 @@ class Session(RunView):
             append_note(self.recorded, note)
         return self.recorded
 
-    def change(self, settings: Settings, reload: bool = False) -> None:
+    def change(self, settings: Settings, reload: bool = False, tables: tuple[str, ...] = ()) -> None:
         """The trigger's options stay as they are: `set_trigger` changes those."""
         self.settings = _with_trigger(settings, self.settings)
-        self.engine.send(Change(_with_trigger(settings, self._first), reload))
+        self.engine.send(Change(_with_trigger(settings, self._first), reload, tables=tables))
 
     def vet(self, settings: Settings) -> None:
         """Ask whether a new run could start with these. `SettingsAccepted` or `Refused` follows, unless it ends."""

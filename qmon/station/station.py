@@ -193,8 +193,8 @@ class Station:
                     session.vet(settings)
                     self._waiting.append(_Waiting(settings, True, reply))
                     return None
-            case protocol.SetOptions(dict(values), reload):
-                return self._set(values, bool(reload), reply)
+            case protocol.SetOptions(dict(values), reload, tuple(tables)):
+                return self._set(values, bool(reload), tuple(map(str, tables)), reply)
             case protocol.StopRun(drains):
                 self.stop(drains)
             case protocol.KeepRunning():
@@ -251,7 +251,7 @@ class Station:
         if words:
             self.session.tell(Notice(" ".join(words)))
 
-    def _set(self, values: dict[Any, Any], reload: bool, reply: Reply) -> str | None:
+    def _set(self, values: dict[Any, Any], reload: bool, tables: tuple[str, ...], reply: Reply) -> str | None:
         session = self.session
         checked = {find_option(str(name)).name: _checked(str(name), value) for name, value in values.items()}
         settings = replace(session.settings, **checked)
@@ -263,9 +263,9 @@ class Station:
         if names.intersection(TRIGGER_OPTIONS):
             session.set_trigger(settings)
         # While an earlier change waits, even the same values are not in force yet.
-        if not (reload or names & LIVE_OPTIONS or any(not one.vets for one in self._waiting)):
+        if not (reload or tables or names & LIVE_OPTIONS or any(not one.vets for one in self._waiting)):
             return ""
-        session.change(settings, reload)
+        session.change(settings, reload, tables)
         self._waiting.append(_Waiting(settings, False, reply))
         return None
 

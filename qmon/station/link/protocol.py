@@ -59,6 +59,7 @@ class SetOptions:
 
     values: dict[str, Any]
     reload: bool = False  # read the workload's files again
+    tables: tuple[str, ...] = ()  # to be filled afresh, even if their files have the same names as before
 
 
 @dataclass(frozen=True, slots=True)
