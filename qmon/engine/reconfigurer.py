@@ -88,7 +88,9 @@ class Reconfigurer:
 
     def request(self, change: Change) -> None:
         """Of the requests that come in during one change, the last one counts."""
-        self._wanted = replace(change, reload=change.reload or (self._wanted is not None and self._wanted.reload))
+        if (earlier := self._wanted) is not None:
+            change = replace(change, reload=change.reload or earlier.reload, tables=earlier.tables + change.tables)
+        self._wanted = change
         self.busy = True
 
     def do_next(self, job: Steps[None]) -> None:
@@ -111,7 +113,10 @@ class Reconfigurer:
     def step(self, now_ns: int) -> None:
         self._now_ns = now_ns
         if self._steps is None and self._wanted is not None:
-            self._steps, self._wanted = self._change(self._wanted, Edit(reload=self._wanted.reload)), None
+            change, self._wanted = self._wanted, None
+            files = dict(change.settings.table)
+            edit = Edit(change.reload, tables={name: files.get(name) for name in change.tables}, is_awaited=True)
+            self._steps = self._change(change, edit)
         elif self._steps is None and self._jobs:
             self._steps = self._jobs.popleft()
         if self._steps is None or next(self._steps, self) is self:
@@ -178,13 +183,12 @@ class Reconfigurer:
         if (capture := self._scheduler.capture) is not None and capture.table not in setup.plan.tables:
             self._scheduler.capture = None
             self._send(Notice(f"The workload has changed, so the capture of {capture.table.array.name} is given up."))
-        if (
-            not (edit.reset or edit.tables)
-            or setup.settings != old[0].setup.settings
-            or setup.plan != old[0].setup.plan
-        ):
+        is_edit = bool(edit.reset or edit.tables)
+        only_edit = is_edit and (setup.settings, setup.plan) == (old[0].setup.settings, old[0].setup.plan)
+        if edit.is_awaited or not only_edit:
             self._send(Changed(self._now_ns, setup))
-        elif words := "; ".join(edit.in_words()):
+        if only_edit:
+            words = "; ".join(edit.in_words())
             self._send(Notice(f"{words[0].upper()}{words[1:]}."))
         for text in setup.plan.notices if edit.reload or setup.plan.notices != old[0].setup.plan.notices else ():
             self._send(Notice(text))

@@ -60,7 +60,7 @@ class Live:
         wanted = self.history.totals.ledger.processed + records
         self._until(self.session, lambda: self.history.totals.ledger.processed >= wanted)
 
-    def _answer(self, kind, ask):
+    def answer(self, kind, ask):
         before = len(self.all(kind))
         ask()
         self._until(self.session, lambda: len(self.all(kind)) > before)
@@ -68,11 +68,11 @@ class Live:
         return self.all(kind)[before]
 
     def send(self, request, answer=ResultsChanged):
-        return self._answer(answer, lambda: self.session.send(request))
+        return self.answer(answer, lambda: self.session.send(request))
 
     def change(self, answer=Changed, **options):
         settings = self.session.settings.with_options({key: str(value) for key, value in options.items()})
-        return self._answer(answer, lambda: self.session.change(settings))
+        return self.answer(answer, lambda: self.session.change(settings))
 
     def finish(self):
         """The numbers of the good records, and their results."""
@@ -189,6 +189,15 @@ def test_a_change_of_settings_names_only_the_tables_that_it_changes(live, tables
     run.change(table="dark=", param="average=2")
     reasons = ["the table gain is gain.npy", "param is average=2; the table dark is its default"]
     assert [one.reason for one in run.all(ResultsChanged)] == reasons
+
+
+def test_a_table_that_is_named_again_is_filled_afresh(live, tables):
+    run = live(**CAMERA, table=tables(gain=FRAMES[0]))
+    run.send(CaptureTable("dark", 2))
+    tables(gain=FRAMES[1])
+    run.answer(Changed, lambda: run.session.change(run.session.settings, tables=("dark", "gain")))
+    assert np.array_equal(run.send(FetchTable("gain"), TableValues).values, FRAMES[1])
+    assert not run.send(FetchTable("dark"), TableValues).values.any()
 
 
 def test_a_background_is_captured_as_the_mean_of_all_rows(live):

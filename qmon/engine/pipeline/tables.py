@@ -37,6 +37,7 @@ class Edit:
     reload: bool = False  # read the workload's and the tables' files again
     reset: bool = False
     tables: dict[str, GivenTable | str | None] = field(default_factory=dict)  # values, a file, or the default
+    is_awaited: bool = False  # a client waits for `Changed`, even if no setting differs
 
     def in_words(self) -> list[str]:
         words = ["the workload was reloaded"] * self.reload + ["the state was reset"] * self.reset
