@@ -156,7 +156,8 @@ def stall_scheduler(kind, batch, choices):
 
     with patch.object(Scheduler, "step", stalling_step), running(kind, batch, "thread", choices) as (session, *_):
         history, lost = session.history, []
-        deadline_s = history.setup.deadline_at(history.period_ns) / 1e9
+        # With no declared rate, qmon states only each record's own deadline.
+        deadline_s = (history.setup.deadline_ns or history.detail.fills.rows["deadline"][-1]) / 1e9
         latency_s = history.totals.latency_ns.quantile(0.5) / 1e9
         for share in SHARES:
             before = history.totals.ledger.lost
