@@ -100,5 +100,7 @@ def watch(
         if window:
             if not watcher.waits_for_children:  # qmon was told to end
                 window.terminate()
+            elif window.poll() is None:
+                _tell("The program has ended. Close the window to finish.")
             window.wait()
     raise typer.Exit(status if status >= 0 else 128 - status)

@@ -82,9 +82,9 @@ def why_nothing_was_seen(loaders: set[Path], environment: dict[str, str]) -> str
         cure = f"Add --loader {old[0]}." if sys.platform == "linux" else "Install a newer OpenCL loader."
         return f"The program uses {old[0]}, an OpenCL loader that knows no layers. {cure}"
     opening = (
-        "The program loaded OpenCL but made no command queue" if loaders else "The program was not seen to use OpenCL"
+        "The program loaded OpenCL but made no command queue" if loaders else "The program does not seem to use OpenCL"
     )
     return (
-        f"{opening}. If it did, it went round the layer: it may clear its environment, run in a container or as "
-        "another user, or open a driver or a loader by its full path."
+        f"{opening}. qmon also sees nothing if a program clears its environment, runs in a container or as "
+        "another user, or opens a driver or a loader by its full path."
     )

@@ -34,6 +34,7 @@ from qmon.watch.process import Process
 _LOOK_S = 0.05
 _PATIENCE_NS = 1_000_000_000  # for an unfinished command, before later ones are recorded without it
 _SILENCE_NS = 10_000_000_000
+_STARTING_S = 5.0  # for a process that the program left behind to begin using OpenCL
 _MEMORY = Path("/dev/shm")
 _LEAST_FREE_BYTES = 128 << 20
 
@@ -51,6 +52,16 @@ def _running(process_id: int) -> bool:
         return bool(psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return False
+
+
+def _left_running(folder: Path, since_s: float) -> list[int]:
+    """What the program started. Once it has ended, only their environment tells that they were its children."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.create_time() >= since_s and process.environ().get("QMON_WATCH_FOLDER") == str(folder):
+                found.append(process.pid)
+    return found
 
 
 def _new_folder() -> Path:
@@ -104,6 +115,7 @@ class Watcher:
         self._processes: dict[Path, Process | None] = {}  # None once it has ended
         self._loaders: set[Path] = set()
         self._missed_by_ended = self._untimed = self._probe_ns = 0
+        self._patient_until_s: float | None = None
         self._told: set[str] = set()
 
     @property
@@ -118,16 +130,12 @@ class Watcher:
         except OSError as error:
             raise CannotStart(self._command[0], error) from None
 
-    def follow(
-        self,
-    ) -> int:
+    def follow(self) -> int:
         """Records until the program has ended, and any process of its that uses OpenCL. Returns its status."""
         assert self.program
         look_s = time.monotonic()
         try:
-            while self._writer and (
-                self.program.poll() is None or (self.waits_for_children and any(self._processes.values()))
-            ):
+            while self._writer and (self.program.poll() is None or self._has_children(self._writer)):
                 time.sleep(max(0.0, look_s + _LOOK_S - time.monotonic()))
                 look_s = time.monotonic()
                 self._look(self._writer)
@@ -144,6 +152,25 @@ class Watcher:
         finally:
             self.close()
         return int(self.program.wait())
+
+    def _has_children(self, writer: ProgramWriter) -> bool:
+        """A launcher may end before what it started has made a queue, but it may also leave a daemon behind."""
+        if not self.waits_for_children:
+            return False
+        if any(self._processes.values()):
+            self._patient_until_s = None
+            return True
+        if not (left := _left_running(self._folder, psutil.Process().create_time())):
+            return False
+        self._patient_until_s = self._patient_until_s or time.monotonic() + _STARTING_S
+        if time.monotonic() < self._patient_until_s:
+            return True
+        self._tell(
+            writer,
+            f"The program left process {left[0]} running, which has not used OpenCL and is no longer watched. "
+            "If that is the one to watch, start it in the foreground.",
+        )
+        return False
 
     def close(self) -> None:
         if self._writer:

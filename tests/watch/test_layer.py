@@ -1,5 +1,6 @@
 """Real programs under the layer."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -50,6 +51,18 @@ def test_threads_on_two_devices(watch, program, monkeypatch):
 def test_a_fork_reports_nothing_twice_and_a_new_program_is_watched_too(watch, program):
     seen = watch(program, "children")
     assert (seen.status, seen.summary["commands"], seen.summary["missed_calls"]) == (0, 80, 0)
+
+
+def test_a_program_that_a_launcher_leaves_running_is_waited_for(watch, program, monkeypatch):
+    monkeypatch.setattr("qmon.watch.watcher._STARTING_S", 60)
+    assert watch("sh", "-c", f"(sleep 0.3; {program} plain) &").summary["commands"] == 40
+
+
+def test_a_daemon_that_uses_no_opencl_is_named_and_not_waited_for(watch, monkeypatch):
+    monkeypatch.setattr("qmon.watch.watcher._STARTING_S", 0.1)
+    seen = watch("sh", "-c", "sleep 60 >/dev/null & echo $!")
+    os.kill(int(seen.output), signal.SIGKILL)
+    assert f"left process {int(seen.output)} running" in seen.told
 
 
 def test_a_user_event_explains_its_wait_and_one_never_set_holds_nothing_up(watch, program):
@@ -107,7 +120,7 @@ def test_a_loader_that_knows_no_layers_however_the_program_finds_it(watch, progr
 
 
 def test_if_nothing_was_seen_it_says_why(watch, program):
-    assert "not seen to use OpenCL" in watch("true").summary["notices"][0]
+    assert "does not seem to use OpenCL" in watch("true").summary["notices"][0]
     assert "made no command queue" in watch(program, "no-queue").told
 
 

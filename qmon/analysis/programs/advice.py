@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from qmon.analysis.advice.advice import Advice, Assessment
-from qmon.analysis.programs.loop import Call, Loop
+from qmon.analysis.programs.loop import UNSEEN_WAIT, Call, Loop
 from qmon.analysis.programs.replay import SMALL_BYTES, Change, is_pageable, replay, small_transfers
 from qmon.model.overlap import busy_and_overlapped_ns
 from qmon.model.program.calls import GL_CALLS
@@ -20,6 +20,7 @@ _USUAL_LINK_BYTES_PER_S = 24e9  # PCIe 4.0 with 16 lanes
 _SHORT_COMMAND_NS = 20_000
 _BATCH = 16
 _MAX_NAME = 60
+_NO_CURE = f"No change that qmon can model would make the program {_WORTHWHILE - 1:.0%} faster."
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,8 @@ class _Case:
         gain = f"{finding.cure.rstrip(',')}: {self.loop.period_ns / period_ns:.1f} times as fast (predicted)."
         if finding.cause == "batch":  # on NVIDIA, timing a short command costs twice as much as the command
             gain += " Timing slows short commands down, so expect less where the program is not being traced."
+        elif self.loop.program.queue(min(self.queues)).is_cpu:
+            gain += " On a CPU, expect less."
         return Advice(finding.cause, finding.bottleneck, finding.evidence, finding.action, {}, gain, 1e9 / period_ns)
 
 
@@ -114,7 +117,8 @@ def _blocking(case: _Case) -> Iterator[_Finding]:
     if not case.helps(change, pinned):
         return
     name, length_ns = _most(waits, lambda call: call.call_ns, lambda call: call.function)
-    evidence = f"{name} blocks for {case.share(length_ns)} of each cycle."
+    waiting = "The program waits for the device" if name == UNSEEN_WAIT else f"{name} blocks"
+    evidence = f"{waiting} for {case.share(length_ns)} of each cycle."
     if len(case.queues) > 1 and 10 * _busy_ns(case.loop.commands)[1] < case.loop.period_ns * case.loop.records:
         evidence += f" Meanwhile the other {'queue has' if len(case.queues) == 2 else 'queues have'} nothing to do."
     action = "Enqueue the next record before waiting for this one"
@@ -202,10 +206,19 @@ def _limit(case: _Case) -> Iterator[Advice]:
         if kind == "kernel" and all(call.share == 1 and call.traits.work_items > 0 for call in commands):
             evidence += " They fill the device, so more queues cannot help."
         action = f"Make the kernel {name} faster" if kind == "kernel" else f"Move less data with {name}"
-        yield case.advise(_Finding(kind, kind, evidence, action, "With twice the queues", Change(copies=2)))
+        yield Advice(kind, kind, evidence, action, {}, _NO_CURE, 1e9 / case.period_ns(Change(copies=2)))
     elif loop.times_calls and loop.share_of_cycle(think_ns := sum(call.think_ns for call in loop.calls)) > _DOMINANT:
         evidence = f"The program spends {case.share(think_ns)} of each cycle between its calls. {case.busy_words()}"
+        if not loop.program.acquisition:
+            evidence += " If it is waiting for an instrument, give qmon the period and buffers, to see its headroom."
         yield Advice("host", "host", evidence, "Look at the program's own work, unless it is waiting for input", {}, "")
+
+
+def _allocation_after(case: _Case, first: Change) -> Iterator[_Finding]:
+    """Allocating may set the pace only once the first advice has been followed."""
+    for finding in _allocation(case):
+        if case.helps(both := replace(first, reuses_memory=True), first):
+            yield replace(finding, cure="Together with the first change", change=both)
 
 
 def assess(loop: Loop) -> Assessment:
@@ -213,5 +226,7 @@ def assess(loop: Loop) -> Assessment:
     finders = (_pageable, _blocking, _allocation, _batch, _queues, _sharing)
     findings = [finding for find in finders for finding in find(case) if case.helps(finding.change)]
     findings.sort(key=lambda finding: case.period_ns(finding.change))
+    if findings and not any(finding.cause == "allocation" for finding in findings):
+        findings += _allocation_after(case, findings[0].change)
     advice = tuple(map(case.advise, findings)) or tuple(_limit(case))
-    return Assessment(advice[0].bottleneck, advice) if advice else Assessment()
+    return Assessment(advice[0].bottleneck, advice) if advice else Assessment(outlook=_NO_CURE)

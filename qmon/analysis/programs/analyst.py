@@ -18,7 +18,7 @@ from qmon.model.program.numbering import called_ns
 from qmon.model.trace import COMMAND, NONE, SPAN, Rows, join
 
 Detail = Callable[[int, int], Iterable[Report]]
-Sample = tuple[ExternalTraceInfo, Rows, Rows]
+Sample = tuple[ExternalTraceInfo, Rows, Rows] | str  # or why there is none
 
 _LEAST_RECORDS, _USUAL_RECORDS, _MOST_RECORDS = 3, 8, 600
 _USUAL_COMMANDS, _MOST_COMMANDS = 2500, 60_000
@@ -35,14 +35,14 @@ def _whole_records(detail: Detail, start_ns: int, end_ns: int, length: int) -> R
     return commands.compress((commands["record"] >= whole[0]) & (commands["record"] <= whole[-1]))
 
 
-def _sample(history: History, detail: Detail) -> Sample | None:
+def _sample(history: History, detail: Detail) -> Sample:
     """The latest cycles of a running program. Of one that has ended, the most typical of three stretches."""
     info = history.observed
     if info is None or (pace := info.program.pace).records < _LEAST_RECORDS:
-        return None
+        return "Advice needs a loop that repeats the same commands four times or more, and none was found."
     spare = headroom(history.totals, None if history.finished else history.recent[0][1])
-    if spare is not None and spare > 1 - RISKY_SHARE:  # it keeps up with its instrument, and could go no faster
-        return None
+    if spare is not None and spare > 1 - RISKY_SHARE:
+        return "The program keeps up with its instrument."
     length = max(1, round(pace.commands / pace.records))
     count = min(_MOST_RECORDS, max(_USUAL_RECORDS, _USUAL_COMMANDS // length), _MOST_COMMANDS // length)
     whole_ns = pace.until_ns - pace.since_ns
@@ -52,14 +52,19 @@ def _sample(history: History, detail: Detail) -> Sample | None:
     stretches = [_whole_records(detail, start_ns, start_ns + span_ns, length) for start_ns in sorted(starts_ns)]
     commands = min(stretches, key=lambda rows: abs(len(rows) - count * length))
     if not 0 < len(commands) <= 2 * _MOST_COMMANDS:
-        return None
+        return "The trace has too few whole cycles in detail."
     first_ns, last_ns = int(called_ns(commands).min()), int(called_ns(commands).max())
     spans = join([np.empty(0, SPAN), *(piece.spans for piece in detail(first_ns, last_ns))])
     return info, commands, spans[spans["start"] >= first_ns]
 
 
-def _assess(sample: Sample | None) -> Assessment:
-    return assess(Loop(*sample)) if sample else Assessment()
+def _assess(sample: Sample) -> Assessment:
+    """Where there is no advice, the outlook says why."""
+    return Assessment(outlook=sample) if isinstance(sample, str) else assess(Loop(*sample))
+
+
+def _command_count(sample: Sample) -> int:
+    return 0 if isinstance(sample, str) else len(sample[1])
 
 
 class ProgramAnalyst:
@@ -71,13 +76,13 @@ class ProgramAnalyst:
         self._coming: Future[Assessment] | None = None
         self._state: tuple[int, bool] | None = None  # of the trace, when it was last sampled
 
-    def _take_sample(self, detail: Detail) -> Sample | None:
+    def _take_sample(self, detail: Detail) -> Sample:
         self._state = self._history.now_ns, self._history.finished is not None
         try:
             sample = _sample(self._history, detail)
         except QmonError:  # the view itself reports a damaged file
-            return None
-        self._refresh_ns = max(_REFRESH_NS, _REFRESH_NS_A_COMMAND * len(sample[1]) if sample else 0)
+            return "The trace's detail could not be read."
+        self._refresh_ns = max(_REFRESH_NS, _REFRESH_NS_A_COMMAND * _command_count(sample))
         return sample
 
     @property
@@ -92,7 +97,7 @@ class ProgramAnalyst:
         sampled_ns, ended = self._state or (-_REFRESH_NS, False)
         if not self._coming and (history.now_ns - sampled_ns >= self._refresh_ns or ended != bool(history.finished)):
             is_first, sample = self._state is None, self._take_sample(detail)
-            if is_first and (sample is None or len(sample[1]) < 2 * _USUAL_COMMANDS):
+            if is_first and _command_count(sample) < 2 * _USUAL_COMMANDS:
                 self._latest = _assess(sample)
             else:
                 self._coming = Future()
@@ -108,7 +113,7 @@ class ProgramAnalyst:
         return self._latest
 
 
-def _assess_into(outcome: Future[Assessment], sample: Sample | None) -> None:
+def _assess_into(outcome: Future[Assessment], sample: Sample) -> None:
     try:
         outcome.set_result(_assess(sample))
     except Exception as error:

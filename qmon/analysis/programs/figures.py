@@ -7,6 +7,7 @@ from qmon.model.program.info import Program
 from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000
+_LATE = 1.02  # of the period
 
 
 def current_rates(history: History, program: Program) -> tuple[float | None, float | None]:
@@ -27,6 +28,7 @@ def program_summary(program: Program) -> dict[str, Any]:
         "download_bytes_per_s": pace.per_s(pace.downloaded_bytes),
         "cycle_commands": round(pace.commands / pace.records) if pace.records else None,
         "missed_calls": program.missed,
+        "period_s": program.acquisition and program.acquisition.period_ns / 1e9,
     }
 
 
@@ -39,7 +41,11 @@ def program_words(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     rows = [("Throughput", ", ".join(filter(None, rates)))]
     if per_s:
-        rows.append(("Cycle", f"{counted(summary['cycle_commands'], 'command')} every {format_ns(1e9 / per_s)}"))
+        cycle = f"{counted(summary['cycle_commands'], 'command')} every {format_ns(1e9 / per_s)}"
+        rows.append(("Cycle", f"{cycle}, counted as one record"))
+        if (period_s := summary["period_s"]) and 1 / per_s > _LATE * period_s:
+            offered = f"The instrument delivers a record every {format_ns(period_s * 1e9)}."
+            rows.append(("Too slow", f"{offered} The program runs at {per_s * period_s:.0%} of that rate."))
     if summary["missed_calls"]:
         rows.append(("Missed", f"{counted(summary['missed_calls'], 'call')} could not be recorded."))
     return rows

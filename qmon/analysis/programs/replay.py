@@ -115,7 +115,9 @@ class _Replay:
         loop, change, dropped = self._loop, self._change, call in self._dropped
         entered = self._step(_Step())
         if previous := self._threads.get(call.traits.thread):
-            entered.follow(previous, max(0, call.think_ns - call.call_ns) if dropped else call.think_ns)
+            # A merged transfer also saves the little work of preparing its call.
+            saved_ns = call.call_ns if dropped and call.is_command and call.name not in GL_CALLS else 0
+            entered.follow(previous, max(0, call.think_ns - saved_ns))
         cost_ns = 0 if dropped else self._cost_ns(call)
         returned = self._threads[call.traits.thread] = self._step(_Step())
         returned.follow(entered, cost_ns)

@@ -25,19 +25,23 @@ class ForeignTrace(ProgramView):
     """All that the file held when it was opened is in the history. Only a long time of following thins that."""
 
     def __init__(self, path: Path, acquisition: Acquisition | None = None) -> None:
-        self._acquisition, self._records = acquisition, Records(acquisition, patient=False)
         self._trace = ChromeTrace(path)
         piece = self._trace.present()
         rows = piece.rows
         self.history = History(MAX_ROWS + max(map(len, rows.tables)))
         self._untold: list[Message] = []
         if about := self._trace.about:
+            if about.program:
+                acquisition = acquisition or about.program.acquisition
+            elif acquisition:
+                raise BadInput(f"{path.name} has its own deadline, if any. Leave out --period and --buffers.")
             for start_ns, end_ns in ((0, about.start_ns), *about.missing):
                 if start_ns < end_ns:
                     self.history.detail.mark_missing(start_ns, end_ns)
             for time_ns, kind, text in about.log:
                 if kind in ("note", "change"):
                     self._tell(Note(time_ns, text))
+        self._acquisition, self._records = acquisition, Records(acquisition, patient=False)
         self._add(piece)
 
     def _tell(self, message: Message) -> None:
@@ -46,11 +50,19 @@ class ForeignTrace(ProgramView):
 
     def _add(self, piece: Piece) -> None:
         info, report = piece.observed, self._report(piece.rows)
-        if not self._trace.about:  # qmon's own export has its records already
+        if not (about := self._trace.about):
             until_ns = NEVER if self._trace.ended else report.time_ns
             commands, fills = self._records.add(report.commands, info.stages, until_ns)
             report = replace(report, commands=commands, fills=fills, totals=self._records.count_into(report.totals))
             info = replace(info, program=replace(info.program, acquisition=self._acquisition, pace=self._records.pace))
+        elif about.program:  # its commands have their numbers, and only whole records have fills
+            whole = report.commands[np.isin(report.commands["record"], report.fills["record"])]
+            _, fills = self._records.add(whole, info.stages, NEVER)
+            report = replace(report, fills=fills, totals=self._records.count_into(report.totals))
+            pace = about.program.pace
+            if not about.start_ns <= pace.since_ns <= pace.until_ns <= about.end_ns:
+                pace = self._records.pace
+            info = replace(info, program=replace(info.program, acquisition=self._acquisition, pace=pace))
         if info != self.history.observed:
             self._tell(info)
         self._tell(report)

@@ -31,7 +31,8 @@ class ProgramView(RunView):
     def summary(self) -> Summary:
         if not self.history.observed:
             return super().summary()
-        return summarise(self.history, self._program_analyst.overall(self.detail))
+        assessment = self._program_analyst.overall(self.detail)
+        return summarise(self.history, assessment) | {"why_no_advice": assessment.outlook or None}
 
 
 class Recording(ProgramView, Playback):

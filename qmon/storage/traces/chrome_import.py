@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain
@@ -87,6 +87,14 @@ def _thread(tid: bytes) -> str:
     return tid.decode()
 
 
+def _check_program(program: Program) -> None:
+    counts = [*astuple(program.pace), program.missed or 0, program.pinned_bytes_per_s or 0]
+    if not all(0 <= count <= _LATEST_NS for count in counts):
+        raise ValueError("a count is out of range")
+    if (stated := program.acquisition) and not (stated.period_ns > 0 and 0 < stated.deadline_ns <= _LATEST_NS):
+        raise ValueError("the deadline is out of range")
+
+
 class ChromeTrace:
     def __init__(self, path: Path) -> None:
         self._file, self._name = TraceFile(path), path.name
@@ -146,6 +154,8 @@ class ChromeTrace:
                 raise ValueError("a time is out of range")
             if any(not 0 <= at < len(about.stages) for stage in about.stages for at in stage.after):
                 raise ValueError("a stage follows one that does not exist")
+            if about.program:
+                _check_program(about.program)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{self._name} is damaged ({error}). Export it again.") from None
         self.about, self._origin_ns = about, 0
@@ -167,8 +177,9 @@ class ChromeTrace:
     def _observed(self) -> ExternalTraceInfo:
         if about := self.about:
             return ExternalTraceInfo(
-                self._name, about.stages, about.queues, about.device, about.wall_time_s, about.reports_overruns
-            )
+                self._name, about.stages, about.queues, about.device, about.wall_time_s, about.reports_overruns,
+                about.program or Program(),
+            )  # fmt: skip
         # Only PyTorch counts from a date, and not all versions say from which.
         date_s = (min(_LATEST_NS, max(0, self._file.document.base_time_nanoseconds)) + (self._origin_ns or 0)) / 1e9
         traits = (

@@ -6,6 +6,7 @@ import pytest
 
 from qmon.analysis.history.history import History
 from qmon.analysis.programs.comparison import compare_summaries
+from qmon.analysis.summary import in_words
 from qmon.model.messages import ExternalTraceInfo, Finished, Report, Totals
 from qmon.model.program.calls import activity_of, kind_of
 from qmon.model.program.info import Acquisition, Program, QueueTraits, StageTraits
@@ -53,14 +54,14 @@ class Script:
             self.spans.append((NONE, NONE, NONE, NONE, Activity.LINK, 1000 * event[0], 1000 * self.now))
         self.now = end + 1
 
-    def summary(self, acquisition=None, as_the_tracer_sees_it=False):
+    def summary(self, acquisition=None, as_the_tracer_sees_it=False, is_cpu=False):
         stages, traits = zip(*self.stages, strict=True)
         commands, spans, records = to_rows(self.commands, COMMAND), to_rows(self.spans, SPAN), Records(acquisition)
         if as_the_tracer_sees_it:
             commands["call_start"] = commands["call_end"] = NONE
             spans, traits = spans[:0], ()
         commands, fills = records.add(commands, stages, NEVER)
-        queues = (QueueTraits("Card", self.out_of_order, 100),) * 4
+        queues = (QueueTraits("Card", self.out_of_order, 100, is_cpu),) * 4
         program, end_ns = Program(traits, queues, acquisition, records.pace, 0, 50e9), int(commands["end"].max())
         history = History()
         history.add(ExternalTraceInfo("script", stages, tuple("abcd"), program=program))
@@ -161,16 +162,43 @@ def test_more_queues_are_advised_only_for_kernels_that_leave_room():
     assert chains(True).summary()["advice"][0]["cause"] == "queues"
     (advice,) = chains(False, lasts=500, groups=800).summary()["advice"]
     assert advice["cause"] == "kernel" and "more queues cannot help" in advice["evidence"]
+    assert advice["gain"].startswith("No change")
 
 
 def test_a_wait_is_found_without_the_hosts_calls():
     first = double_buffer(False).summary(as_the_tracer_sees_it=True)["advice"][0]
-    assert first["cause"] == "blocking"
+    assert first["cause"] == "blocking" and first["evidence"].startswith("The program waits for the device for")
     assert first["predicted_records_per_s"] == pytest.approx(double_buffer(True).summary()["records_per_s"], rel=0.1)
 
 
 def test_there_is_no_advice_without_evidence_or_for_a_program_that_keeps_up():
-    assert blocking(False, turns=2).summary()["advice"] == []
-    assert double_buffer(False, idle=1000).summary(Acquisition(3_300_000, 4))["advice"] == []
+    short = blocking(False, turns=2).summary()
+    assert short["advice"] == [] and "none was found" in dict(in_words(short))["No advice"]
+    calm = double_buffer(False, idle=1000).summary(Acquisition(3_300_000, 4))
+    assert calm["advice"] == [] and "keeps up" in calm["why_no_advice"] and "Too slow" not in dict(in_words(calm))
     late = double_buffer(False).summary(Acquisition(1_500_000, 4))
     assert (late["headroom"], late["advice"][0]["cause"]) == (0, "blocking")
+    assert "68% of that rate" in dict(in_words(late))["Too slow"] and late["why_no_advice"] is None
+
+
+def test_a_program_that_waits_for_its_instrument_is_asked_for_the_period():
+    (advice,) = double_buffer(True, idle=20_000).summary()["advice"]
+    assert advice["cause"] == "host" and "period and buffers" in advice["evidence"]
+
+
+def test_a_gain_on_a_cpu_comes_with_a_warning():
+    assert "On a CPU" in double_buffer(False).summary(is_cpu=True)["advice"][0]["gain"]
+    assert "On a CPU" not in double_buffer(False).summary()["advice"][0]["gain"]
+
+
+def test_allocation_is_advised_if_it_would_set_the_pace_after_the_first_change():
+    script = Script()
+    for _ in range(40):
+        script.call("clCreateBuffer", 500)
+        script.enqueue(WRITE, 0, 700, 16 * MB, blocking=True)
+        script.enqueue("filter", 0, 700, groups=800)
+        script.enqueue(READ, 0, 700, 16 * MB, blocking=True)
+        script.now += 2600
+    first, second = script.summary()["advice"]
+    assert (first["cause"], second["cause"]) == ("blocking", "allocation") and "Together with" in second["gain"]
+    assert second["predicted_records_per_s"] == pytest.approx(1e6 / 2600, rel=0.05)

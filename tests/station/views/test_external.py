@@ -237,9 +237,17 @@ ODD = [
 ]
 
 
+def test_an_export_of_qmons_own_run_takes_no_period(run, tmp_path):
+    export_rows(run(workload="copy", records=2, buffers=1), tmp_path / "own.json")
+    with pytest.raises(BadInput, match="own deadline"):
+        open_trace(tmp_path / "own.json", Acquisition(1000, 2))
+
+
 def test_damaged_files_open_or_get_a_sentence(opened, run, tmp_path):
     export_rows(run(workload="copy", records=2, buffers=1), tmp_path / "own.json")
-    seeds, rng, outcomes = [HEAD + BODY + TAIL, TORCH, (tmp_path / "own.json").read_text()], random.Random(6), set()
+    export_rows(opened(torch_trace(steps=5)), tmp_path / "program.json")
+    seeds = [HEAD + BODY + TAIL, TORCH, *((tmp_path / name).read_text() for name in ("own.json", "program.json"))]
+    rng, outcomes = random.Random(6), set()
     for _ in range(300):
         text = rng.choice(seeds)
         for _ in range(rng.randint(1, 3)):
