@@ -103,7 +103,8 @@ class Sequence:
         if strays and not (-WINDOW if is_ahead else 0) < number - strays[-1].number < FAR:
             self._drop_strays()
         if not strays:
-            if self._is_given_up(number):
+            was_overtaken_at_start = self.due - WINDOW < number < self._lowest and self._lowest > _CONVINCING
+            if self._is_given_up(number) or (was_overtaken_at_start and not paused):
                 self._discard(number)
                 return
             self._after_pause = paused

@@ -88,14 +88,29 @@ def test_packets_may_overtake_each_other_around_a_long_gap(each_batch, play, sin
     assert len(singly) <= (16 if group == 150 else 64)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_two_senders_that_flood_the_socket_are_counted_exactly_from_their_first_packet(play, seed):
+    chance, numbers, first = random.Random(seed), [], 1
+    for _ in range(3):
+        length, spread = chance.choice([64, 320, 640]), chance.choice([0, 40, 200])
+        numbers += sorted(range(first, first + length), key=lambda number: number + chance.uniform(0, spread))
+        first += length + chance.choice([0, 100, 1100, 5000])
+    numbers += range(first, first + 8)
+    got = play(*in_groups(packets(numbers), chance.choice([7, 200])), header="seq", room=chance.choice([100, 1 << 20]))
+    kept = [number for (number,) in struct.iter_unpack("<4xI8x", got.data) if number]
+    assert kept == sorted(set(kept)) and len(kept) == got.packets.received - got.packets.discarded
+    assert (len(kept) + got.lost, got.packets.unplaced) == (numbers[-1], got.packets.discarded)
+
+
 def test_a_repeat_does_not_stand_in_for_a_missing_packet(play):
     got = play(packets(range(1, 17)), packets([18, 18, 19, 20]), header="seq")
     assert got.data == b"".join(map(body, range(1, 17))) + bytes(16) + body(18) + body(19) + body(20)
     assert (got.lost, got.packets.discarded, got.packets.unplaced) == (1, 1, 0)
 
 
-def test_packets_that_were_overtaken_at_the_start_are_counted_as_lost(play):
-    interleaved = [number for pair in zip(range(1, 33), range(41, 73), strict=True) for number in pair]
+@pytest.mark.parametrize("run", [1, 32])
+def test_packets_that_were_overtaken_at_the_start_are_counted_as_lost(play, run):
+    interleaved = [first + at + step for at in range(0, 32, run) for first in (1, 41) for step in range(run)]
     got = play(packets([*range(33, 41), *interleaved]), header="seq")
     assert got.data == b"".join(map(body, range(33, 73)))
     assert (got.lost, got.packets.received, got.packets.discarded, got.packets.unplaced) == (32, 72, 32, 32)
