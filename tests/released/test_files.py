@@ -14,6 +14,7 @@ from qmon.model.settings import Settings
 from qmon.station.export.rows import export_rows
 from qmon.station.views.opening import open_trace
 from qmon.storage.settings_file import load_settings
+from tests.plotted import plotted
 from tests.released.fixtures import FOLDER, INTERFACE
 
 
@@ -53,7 +54,7 @@ def test_a_recording_keeps_its_setups_trends_and_previews_and_takes_a_note(tmp_p
     assert "kernel void" in history.setup.plan.code and history.setup.result_bytes == 33 * 4
     assert [stage.kind for stage in history.stages[-3:]] == ["upload", "kernel", "download"]
     assert history.trends.rate("produced", 0, history.now_ns) == pytest.approx(40, rel=0.05)
-    assert history.signal.picture(0).waveform.any()
+    assert plotted(history.signal).waveform.any()
     assert [note["text"] for note in summary["notes"]] == ["Shutter open, 5 µm <b>", "Years later"]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from qmon.sources.registry import open_source
+from tests.plotted import plotted
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def free_port():
 @pytest.fixture
 def peak_hz():
     def peak_hz(session, channel=0):
-        picture = session.history.signal.picture(channel)
+        picture = plotted(session.history.signal, channel)
         return picture.frequencies[picture.spectrum_db.argmax()]
 
     return peak_hz

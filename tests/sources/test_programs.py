@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from qmon.sources.network.gnuradio import read_header
+from tests.plotted import plotted
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 needs_sox = pytest.mark.skipif(not shutil.which("sox"), reason="sox is absent")
@@ -68,7 +69,7 @@ def test_gnuradio_gives_its_tone_over_every_transport(gnuradio, run, free_port, 
                 )  # fmt: skip
                 totals = session.history.totals
                 assert peak_hz(session) == pytest.approx(100e6 - 40000, abs=1), header
-                assert session.history.signal.picture(0).spectrum_db.max() == pytest.approx(-6.02, abs=0.05)
+                assert plotted(session.history.signal).spectrum_db.max() == pytest.approx(-6.02, abs=0.05)
                 assert (totals.lost_upstream, totals.holed) == (None if header == "none" else 0, 0)
         finally:
             sender.kill()

@@ -14,6 +14,7 @@ from qmon.station.engines import own_command
 from qmon.station.session import Session
 from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter
+from tests.plotted import plotted
 
 LOSSY = {"workload": "copy", "rate": 200, "buffers": 1}  # one buffer loses every second record
 
@@ -56,7 +57,7 @@ def test_a_recording_equals_its_run(start, until, path):
     for theirs, ours in zip(watched.history.detail.tables, live.detail.tables, strict=True):
         assert np.array_equal(theirs.rows, ours.rows)
     assert np.array_equal(watched.history.trends.rows, live.trends.rows)
-    assert watched.history.signal.picture(0) is not None
+    assert plotted(watched.history.signal).spectrum_db.size
 
 
 def test_a_recording_that_starts_and_stops_mid_run_has_every_loss_and_aborts_nothing(start, until, path):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from tests.plotted import plotted
+
 
 @pytest.fixture
 def tone(run, tmp_path):
@@ -15,7 +17,7 @@ def tone(run, tmp_path):
 @pytest.mark.parametrize(("workload", "scale"), [("spectrum", 1), ("copy", 1e-30), ("copy", 1e30)])
 def test_a_tone_shows_at_its_frequency_and_level(tone, workload, scale):
     signal = tone(scale, workload)
-    picture = signal.picture(0)
+    picture = plotted(signal)
     assert picture.frequencies[picture.spectrum_db.argmax()] == 999_000
     assert picture.spectrum_db.max() == pytest.approx(20 * np.log10(scale), abs=0.01)
     assert (len(signal.snapshot().previews), picture.from_device) == (4, workload == "spectrum")

@@ -10,6 +10,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from qmon.model.errors import BadInput, QmonError
+from tests.plotted import plotted
 
 VALUES = np.random.default_rng(0).integers(0, 100, (3000, 3))
 PAIR = np.dtype([("r", ">i2"), ("i", ">i2")])
@@ -141,7 +142,7 @@ def test_very_small_and_large_values_give_the_right_picture(run, peak_hz, tmp_pa
     path = save(tmp_path / "a.npy", scale * np.sin(2 * np.pi / 8 * np.arange(8192)))
     session = run(source=path, sample_rate=8000, rate="max", workload="copy")  # the host FFT has doubles
     assert peak_hz(session) == 1000
-    assert session.history.signal.picture(0).spectrum_db.max() == pytest.approx(20 * np.log10(scale) - 3.01, abs=0.01)
+    assert plotted(session.history.signal).spectrum_db.max() == pytest.approx(20 * np.log10(scale) - 3.01, abs=0.01)
 
 
 @pytest.mark.parametrize(

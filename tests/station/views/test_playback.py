@@ -26,6 +26,7 @@ from qmon.station.views.opening import open_trace
 from qmon.station.views.playback import Playback
 from qmon.storage.recording import format as form
 from qmon.storage.recording.writer import RecordingWriter
+from tests.plotted import plotted
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "format-1.qmon"
 S = 1_000_000_000
@@ -176,7 +177,7 @@ def test_the_fixture_of_format_1_opens():
     assert len(history.detail.commands) == summary["commands"] == 3 * summary["records"]["processed"]
     assert summary["advice"] and summary["episodes"][0]["explanation"]
     assert [(note["time_s"], note["text"]) for note in summary["notes"]] == [(0.1, "Shutter open")]
-    assert "kernel void busy" in history.setup.plan.code and history.signal.picture(0).waveform.any()
+    assert "kernel void busy" in history.setup.plan.code and plotted(history.signal).waveform.any()
 
 
 def edited(path, script, *values):
