@@ -9,7 +9,6 @@ import numpy as np
 import pyopencl as cl
 
 from qmon.engine.opencl.clock import DeviceClock
-from qmon.engine.pipeline.chain import Chain
 from qmon.model.messages import Report, Setup, Totals
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.instrument import Instrument
@@ -49,12 +48,6 @@ class Collector:
     def fill(self, block: Block, outcome: Outcome, end_ns: int) -> None:
         times_ns = block.begin_ns, block.complete_ns, end_ns, block.deadline_ns
         self.fills.extend((block.record, block.count, block.buffer, outcome, *times_ns))
-
-    def chain(self, chain: Chain) -> None:
-        self.chains.fromlist([chain.block.record, chain.block.buffer, chain.records, len(chain.events)])
-        self.places += chain.workspace.trace_columns
-        self.calls.fromlist(chain.calls_ns)
-        self.events += chain.events
 
     def read_stamps(self) -> None:
         """Many at once, since a loop in C over one call costs a fraction of as many calls from Python."""

@@ -246,7 +246,10 @@ class Scheduler:
         self._producer.release(block)
         result.release()
         if block.count:
-            collector.chain(chain)
+            collector.chains.fromlist([record, buffer, chain.records, len(chain.events)])
+            collector.places += chain.workspace.trace_columns
+            collector.calls.fromlist(chain.calls_ns)
+            collector.events += chain.events
         chain.events.clear()
         if not self.chains or len(collector.events) >= self._unread_events:
             collector.read_stamps()

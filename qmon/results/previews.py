@@ -42,7 +42,7 @@ class PreviewSink(Sink, Listener):
             scalars = (at for at, info in enumerate(results) if kind_of(info) == "scalars" and not info.is_raw)
             self._scalars: dict[int, list[Bytes]] = {at: [] for at in scalars}
             self._summaries: dict[int, Summary] = {}
-            self._skipped: Latest | None = None
+            self._skipped: ResultBlock | None = None  # the latest, if it got no preview
         self._setup, self._results = setup, results
         self._shapes = tuple(info.shape for info in results)
         typed_bytes = sum(info.nbytes for info in results if not info.is_raw)
@@ -64,19 +64,20 @@ class PreviewSink(Sink, Listener):
     def put(self, result: ResultBlock) -> None:
         block = result.block
         self._ordinal += block.count
-        for at, rows in self._scalars.items():
-            rows.append(result.parts[at].copy())
+        for at in self._scalars:
+            self._scalars[at].append(result.parts[at].copy())
         if self._is_large:
             self._reducer.latest = self._last_of(result, self._input(result, block.count - 1))
             return
-        credit = min(_BURST, self._credit + (block.complete_ns - self._credited_ns) * _PER_NS)
+        credit = self._credit + (block.complete_ns - self._credited_ns) * _PER_NS
         if credit >= 1 and (self._input_bytes or self._has_typed):
+            credit = min(_BURST, credit)
             count = max(1, min(block.count, int(min(credit, _AT_ONCE) / self._cost)))
             self._previews += (self._copy(result, block.count * (one + 1) // count - 1) for one in range(count))
             self._credit, self._credited_ns = credit - count * self._cost, block.complete_ns
             self._skipped = None
         elif self._has_typed:
-            self._skipped = self._last_of(result, None)
+            self._skipped = result
 
     def _last_of(self, result: ResultBlock, data: Bytes | None) -> Latest:
         return result, tuple(result.parts), self._results, self._ordinal - 1, data
@@ -102,7 +103,11 @@ class PreviewSink(Sink, Listener):
 
     def _catch_up(self) -> None:
         """After a burst, the plots must show its last record."""
-        if self._skipped and (preview := self._reducer.reduce(self._skipped)):
+        if (
+            self._skipped
+            and self._skipped.parts
+            and (preview := self._reducer.reduce(self._last_of(self._skipped, None)))
+        ):
             self._previews.append(preview)
         self._skipped = None
 

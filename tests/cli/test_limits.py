@@ -51,7 +51,7 @@ def npy_header(shape):
         ("run --workload long.toml", text(WORKLOAD.format("9*" * 9999 + "9", "")), "300"),
         ("run --workload large.toml", text(WORKLOAD.format(1 << 44, ', { name = "down", download = "more" }')), "TiB"),
         ("run --source huge.sigmf-meta", sparse(b"{"), "limit"),
-        ("run --source wide.npy", sparse(npy_header((1 << 16, 1 << 16))), "channels"),
+        ("run --channels 1 --source wide.npy", sparse(npy_header((4, 1 << 30))), "1 GiB"),
         ("run --record-size 1TiB", None, "1 GiB"),
         ("run --record-size 1GiB --batch 65536 --buffers 1024", None, "Lower"),
         ("report huge.json", sparse(b'{"traceEvents": ['), "limit of 1 GiB"),

@@ -104,4 +104,4 @@ def test_a_workload_that_needs_its_upload_is_refused(run, tmp_path, stages, cure
 
 
 def test_an_unknown_simulator_is_refused(run):
-    assert "sim:radio or sim:peer" in str(run(source="sim:pear").history.finished.error)
+    assert "sim:camera, sim:oct or sim:radio" in str(run(source="sim:pear").history.finished.error)

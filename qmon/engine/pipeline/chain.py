@@ -32,7 +32,7 @@ class Chain:
         events, signals, note = self.events, self.signals, self.calls_ns.append
         stages, memory, data, results = self.workspace.stages, self.workspace.memory, self.block.data, self.result.parts
         assert data is not None
-        for stage in stages[len(events) : before]:
+        for stage in stages[len(events) : before] if events or before is not None else stages:
             after = None
             if stage.after:
                 after = [events[at] for at in stage.after]

@@ -40,15 +40,15 @@ class ResultPool:
         self._block_records, self._varies = setup.block_records, bool(setup.chain_records)
         self._lent: deque[ResultBlock] = deque()
         self._most_lent = setup.workspaces + _OUTPUT_BLOCKS
-        self._position = 0
+        self._position = self._piece_start = 0
         self._reused_below = [0]  # shared with the blocks
-        self._pieces: list[list[Bytes]] = []  # each with the rows of each download
+        self._pieces: deque[list[Bytes]] = deque()  # each with the rows of each download; the one in use first
         records = pool_blocks(setup) * setup.block_records
         self._capacity = self._piece_records = records
         if self._row_bytes and not self._anew:
             arena = new_arena(queue, sum(self._row_bytes), records, setup.block_records, self._pinned)
             self._capacity, self._piece_records = arena.capacity, arena.piece_records
-            self._pieces = [self._parts(piece, arena.piece_records) for piece in arena.pieces]
+            self._pieces = deque(self._parts(piece, arena.piece_records) for piece in arena.pieces)
         self._most_in_use = self._capacity - (1 + self._varies) * setup.block_records
 
     def _parts(self, memory: Bytes, records: int) -> list[Bytes]:
@@ -62,16 +62,17 @@ class ResultPool:
         return not lent or (self._position - lent[0].position <= self._most_in_use and len(lent) < self._most_lent)
 
     def lend(self, block: Block, records: int) -> ResultBlock:
-        piece, first = divmod(self._position % self._capacity, self._piece_records)
+        first = self._position - self._piece_start
         if first + records > self._piece_records:
-            self._position += self._piece_records - first
-            return self.lend(block, records)
+            self._position = self._piece_start = self._piece_start + self._piece_records
+            self._pieces.rotate(-1)
+            first = 0
         if not self._pieces:
             parts = self.scratch(records)
-        elif len(self._row_bytes) == 1:  # the usual case, spared the cost of a loop
-            parts = [self._pieces[piece][0][first : first + records]]
+        elif len(piece := self._pieces[0]) == 1:  # the usual case, spared the cost of a loop
+            parts = [piece[0][first : first + records]]
         else:
-            parts = [rows[first : first + records] for rows in self._pieces[piece]]
+            parts = [rows[first : first + records] for rows in piece]
         self._lent.append(result := ResultBlock(block, parts, self._position, [None], 0, self._reused_below))
         self._position += records if self._varies else self._block_records
         self._reused_below[0] = self._position - self._capacity

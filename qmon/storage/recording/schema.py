@@ -44,7 +44,7 @@ FIELDS = {
         rate_is_inferred""",
     "SampleFormat": "dtype channels",
     # Its workload
-    "Plan": """name description folder code build_options buffers steps parameters uses gives_spectra inputs results
+    "Plan": """name files description folder code build_options buffers steps parameters uses gives_spectra inputs results
         tables state""",
     "ArrayInfo": "name dtype axes unit is_power is_raw",
     "Axis": "name size unit start step wraps",
@@ -78,7 +78,7 @@ FIELDS = {
 
 # These read back as their defaults.
 NOT_STORED = {
-    "Plan": "ready_code constants notices files",
+    "Plan": "ready_code constants notices",
     "Report": "since_ns oldest_used commands fills spans losses previews detailed",  # the rows have tables of their own
     "Preview": "details is_repeat",  # these and a tile's were made for one window
     "Tile": "saturated saturated_count crop",
