@@ -22,9 +22,10 @@ class Worker:
                 case ListDevices():
                     self._list_devices()
                 case Start() | Examine():
-                    self._finish(request)
+                    finished = self._finish(request)
                     # Freeing pinned memory stops every thread for long, so none may be left for the next run to find.
                     gc.collect()
+                    self._wiring.send(finished)
 
     def _device(self, wanted: str | None) -> Device:
         """A context, and the kernels built in it, serve all runs in a row on one device."""
@@ -46,10 +47,9 @@ class Worker:
         examine(self._device(request.device), self._wiring.send)
         return "examined"
 
-    def _finish(self, request: Start | Examine) -> None:
+    def _finish(self, request: Start | Examine) -> Finished:
         try:
-            self._wiring.send(Finished(self._carry_out(request)))
-            return
+            return Finished(self._carry_out(request))
         except QmonError as error:
             # Plain classes, since whoever reads this need not import the engine.
             failure = BadInput(str(error)) if isinstance(error, BadInput) else Failure(str(error))
@@ -57,4 +57,4 @@ class Worker:
             failure = Failure(f"The device failed: {error}. Check the kernels' indexing, or use less memory.")
         except Exception as error:
             failure = unexpected("The engine", error)
-        self._wiring.send(Finished("error", failure))
+        return Finished("error", failure)

@@ -42,7 +42,8 @@ os._exit(0)
 def until_line_s(program, *arguments, folder=Path(__file__).parents[2]):
     """With the qmon that lies in that folder."""
     with tempfile.TemporaryDirectory() as memory:
-        environment = os.environ | {"XDG_CONFIG_HOME": memory, "QMON_STATIONS": memory, "PYTHONPATH": str(folder)}
+        path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+        environment = os.environ | {"XDG_CONFIG_HOME": memory, "QMON_STATIONS": memory, "PYTHONPATH": path}
         if "attach" in arguments:
             environment["QMON_STATIONS"] = os.environ["QMON_STATIONS"]
         began = time.perf_counter()

@@ -181,12 +181,13 @@ def main():
     parser.add_argument("--baseline", type=Path, help="A checkout of an earlier release, to compare the start with.")
     parser.add_argument("--rounds", type=int, default=3, help="Of that comparison.")
     options = parser.parse_args()
+    options.baseline = options.baseline and options.baseline.resolve()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
     print("| Work | qmon | Baseline | Result | Target | |\n|---|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(QMON_STATIONS=folder, XDG_CONFIG_HOME=folder, PYTHONPATH=str(Path(__file__).parents[2]))
+        os.environ.update(QMON_STATIONS=folder, XDG_CONFIG_HOME=folder)
         for name in options.parts or parts:
             try:
                 for row in parts[name](options):

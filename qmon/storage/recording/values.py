@@ -57,7 +57,7 @@ def from_stored(stored: Any, kind: Any) -> Any:
     origin, parts = get_origin(kind), get_args(kind)
     if _is_plain(kind):
         return msgspec.convert(stored, kind)
-    if reader := _READERS.get(origin or kind):
+    if reader := _READERS.get(_base(kind)):
         return reader(stored)
     if has_fields(kind):
         return _object(stored, kind)
@@ -71,9 +71,15 @@ def from_stored(stored: Any, kind: Any) -> Any:
     return None if stored is None else from_stored(stored, present)
 
 
+def _base(kind: Any) -> Any:
+    """A type without its arguments. From NumPy 2.5 on, `NDArray` is an alias that must be looked through."""
+    base = get_origin(kind) or kind
+    return _base(base.__value__) if hasattr(base, "__value__") else base
+
+
 @cache
 def _is_plain(kind: Any) -> bool:
-    return not (has_fields(kind) or (get_origin(kind) or kind) in _READERS) and all(map(_is_plain, get_args(kind)))
+    return not (has_fields(kind) or _base(kind) in _READERS) and all(map(_is_plain, get_args(kind)))
 
 
 @cache

@@ -3,10 +3,11 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import numpy as np
 import pytest
+from typing_extensions import TypeAliasType
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Report, Started, Totals
@@ -118,3 +119,9 @@ def test_values_survive_storing():
     again = form.unpack(form.pack(Report(time_ns=9, totals=totals)), Report).totals
     assert again.latency_ns.quantile(0.5) == totals.latency_ns.quantile(0.5) == pytest.approx(1e3, rel=0.02)
     assert replace(again, latency_ns=totals.latency_ns, deadline_used=totals.deadline_used) == totals
+
+
+def test_an_array_is_known_through_a_type_alias():
+    T = TypeVar("T")
+    alias = TypeAliasType("NDArray", np.ndarray[tuple[int], np.dtype[T]], type_params=(T,))
+    assert from_stored(to_stored(np.arange(3)), alias[np.int64] | None).tolist() == [0, 1, 2]
