@@ -129,13 +129,16 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     return State.KEEPING_UP, ""
 
 
+def awaited_source(history: History) -> str:
+    """What the engine has said that it waits for, while that keeps the run from starting."""
+    if history.setup or history.finished:
+        return ""
+    return next((entry.text for entry in reversed(history.log) if entry.text.startswith("Waiting for ")), "")
+
+
 def _starting(history: History) -> str:
-    """The engine may have said what it waits for."""
-    return (
-        history.log[-1].text
-        if history.log and history.log[-1].kind == "notice"
-        else "Opening the source and building kernels."
-    )
+    said = history.log[-1].text if history.log and history.log[-1].kind == "notice" else ""
+    return awaited_source(history) or said or "Opening the source and building kernels."
 
 
 def describe_upstream(totals: Totals, since: Totals, unit: str = "packet") -> str:

@@ -10,13 +10,17 @@ from qmon import __version__
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import summarise
+from qmon.cli.help import Command, Group
 from qmon.cli.options import takes_settings
 from qmon.cli.output import print_json, replace_closed_streams, say
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished
 
 app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=Group,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 # Each command's module and function. Only the one that is asked for is imported, which keeps the start quick.
@@ -46,7 +50,7 @@ def _register(wanted: str) -> None:
     for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
         module, function = _COMMANDS[name]
         command = getattr(import_module(f"qmon.cli.{module}"), function)
-        app.command(name, hidden=name in _HIDDEN)(takes_settings(command))
+        app.command(name, cls=Command, hidden=name in _HIDDEN)(takes_settings(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -90,8 +94,10 @@ def main() -> None:
         status = _failed(error, arguments)
     except typer.TyperException as error:
         is_file = arguments[0] not in _COMMANDS and "." in arguments[0]
-        cure = "Put --source before samples, or open before a recording." if is_file else "See qmon --help."
-        status = _failed(BadInput(f"{error.format_message()} {cure}"), arguments)
+        page = f"qmon {arguments[0]} --help" if arguments[0] in _COMMANDS else "qmon --help"
+        cure = "Put --source before samples, or open before a recording." if is_file else f"See {page}."
+        problem = error.format_message()
+        status = _failed(BadInput(f"{problem}{'' if problem.endswith(('.', '?')) else '.'} {cure}"), arguments)
     except typer.Abort:
         status = 130
     sys.exit(status)

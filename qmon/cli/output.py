@@ -17,9 +17,11 @@ import typer
 from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.experiments.job import Job
 from qmon.model.errors import Failure, QmonError
+from qmon.model.units import counted
 from qmon.station.spawn import HANG_UP
 
 LOST_DATA = 3
+_SHOWN_NOTICES = 10
 _LOG_INTERVAL_S = 10
 _READER_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
@@ -58,11 +60,21 @@ def print_json(value: Any) -> None:
     _write(sys.stdout, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
+def summary_rows(summary: Summary) -> list[tuple[str, str]]:
+    rows = in_words(summary) if summary["source"] else []
+    if summary["ended"] and not (summary["source"] or summary["error"]):
+        rows.append(("Records", f"None: the source was not there yet. Ended: {summary['ended']}."))
+    notices = summary["notices"] if rows else []
+    if (earlier := len(notices) - _SHOWN_NOTICES) > 0:
+        rows.append(("Notice", f"After {counted(earlier, 'earlier notice')}, which --json lists:"))
+    return rows + [("Notice", text) for text in notices[-_SHOWN_NOTICES:]]
+
+
 def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(summary)
-    elif summary["source"]:
-        print_rows(in_words(summary))
+    else:
+        print_rows(summary_rows(summary))
 
 
 def exit_after_run(summary: Summary, error: QmonError | None, recording_failure: str | None) -> NoReturn:

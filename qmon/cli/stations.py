@@ -1,5 +1,6 @@
 """The commands for running stations: `qmon list`, `status`, `set` and `stop`, and the far end of a link through ssh."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -8,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from qmon.analysis.summary import in_words
+from qmon.analysis.status import State
 from qmon.cli.options import Json
-from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say
+from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say, summary_rows
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import OPTIONS, Settings, find_option
 from qmon.model.units import format_byte_rate, format_ns
@@ -19,6 +20,7 @@ from qmon.station.link.client import Address, Caller
 from qmon.station.link.survey import Sighting, survey
 from qmon.workloads.file import BUILT_IN
 
+_QUIET_WAIT_S = 1
 Name = Annotated[str, typer.Argument(metavar="NAME", help="From qmon list, or HOST:NAME through ssh.")]
 
 
@@ -73,8 +75,13 @@ def status(name: Name, as_json: Json = False) -> None:
     if as_json:
         print_json({"name": state.name, "state": now.state, "reason": now.reason} | update.summary)
     else:
-        rows = in_words(update.summary) if update.summary["source"] else []
-        print_rows([("State", f"{now.state}  {now.reason}".strip()), *rows])
+        rows = [
+            ("State", f"{now.state}  {now.reason}".strip()),
+            ("Failure", state.alarm),
+            ("Recording", state.recording),
+            ("Output", state.settings.output),
+        ]
+        print_rows([*((label, text) for label, text in rows if text), *summary_rows(update.summary)])
 
 
 def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
@@ -99,15 +106,26 @@ def _from_here(settings: Settings, present: Settings, names: set[str]) -> Settin
     return replace(settings, **values)
 
 
+def _await_start(station: Caller) -> None:
+    """A source can keep a run from starting for hours. No change is sent meanwhile, so Ctrl-C leaves none behind."""
+    tell_s = time.monotonic() + _QUIET_WAIT_S
+    while (glance := station.look()[1].glance) and glance.status.state == State.STARTING:
+        if time.monotonic() > tell_s:
+            say(f"{glance.status.reason} The change follows once {station.address} has started. Ctrl-C cancels it.")
+            tell_s = float("inf")
+        time.sleep(0.05)
+
+
 def set_options(
     name: Name,
-    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="Options of qmon run, as buffers=64.")],
+    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE", help="Options of qmon run, as buffers=64.")],
     as_json: Json = False,
 ) -> None:
     """Change a station's settings, and return once they are in force or refused."""
     pairs, address = list(_pairs(changes)), Address.parse(name)
     names = {key for key, _ in pairs}
-    with closing(Caller(address)) as station:
+    with closing(Caller(address, "glance")) as station:
+        _await_start(station)
         present = settings = station.look()[0].settings
         for key, text in sorted(pairs, key=lambda pair: pair[0] != "workload"):
             settings = settings.with_text(key, text)

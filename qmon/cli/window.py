@@ -99,9 +99,9 @@ def gui(
         if others:
             window.controller.tick()
             window.show_others(others, instead=not starts)
-        app.run_window(window, received, screenshot)
+        was_closed = app.run_window(window, received, screenshot)
     if window.controller.launched:
-        _finish(window.controller.launched, as_json)
+        _finish(window.controller.launched, as_json, was_closed)
 
 
 def _running_stations() -> list[str]:
@@ -121,11 +121,12 @@ def _answering(station: StationView) -> StationView:
     return station
 
 
-def _finish(watched: StationView, as_json: bool) -> NoReturn:
+def _finish(watched: StationView, as_json: bool, was_closed: bool) -> NoReturn:
     summary, finished = watched.summary(), watched.history.finished
     if as_json:
         print_json(summary)
     failure = watched.state.alarm if watched.state else None
+    failure = failure or (None if was_closed else "The window has lost its display.")
     if failure:
         say(failure)
     if watched.running:
@@ -136,7 +137,7 @@ def _finish(watched: StationView, as_json: bool) -> NoReturn:
 
 
 def attach(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="From qmon list, or HOST:NAME through ssh.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help="From qmon list, or HOST:NAME through ssh.")],
     view_only: Annotated[bool, typer.Option("--view-only", help="Start with the controls locked.")] = False,
     screenshot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the window as PNG, SVG or PDF as it is now, and exit.")

@@ -97,10 +97,11 @@ def timeline_first(window: Window) -> None:
     timer.timeout.connect(release)
 
 
-def run_window(window: Window, signals: list[int], screenshot: Path | None, waits_for_end: bool = True) -> None:
+def run_window(window: Window, signals: list[int], screenshot: Path | None, waits_for_end: bool = True) -> bool:
     """With `screenshot`, the window saves itself there when its run has ended, and closes. Raises if it cannot.
 
     A signal closes the window once the run that it started has drained, and a second one cuts that short.
+    Returns False if Qt gave up before the window was closed, as it does when the display goes.
     """
     app, turns, errors = application(), 0, list[QmonError]()
 
@@ -139,9 +140,12 @@ def run_window(window: Window, signals: list[int], screenshot: Path | None, wait
     window.closed.connect(app.quit)
     app.exec()
     timer.stop()
+    was_closed = window.controller.visits.leaving
+    window.controller.visits.abandon()
     destroy(window)
     if errors:
         raise errors[0]
+    return was_closed
 
 
 def draw_picture(trace: Path, path: Path, what: View, window_ns: tuple[int, int] | None) -> None:

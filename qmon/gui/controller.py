@@ -70,6 +70,7 @@ class Controller(QObject):
         self._acknowledged = Totals()  # of a file
         self._after_stop: Callable[[], object] | None = None
         self._vetting: Settings | None = None
+        self._starting: Settings | None = None  # of a run that the station has been asked for
         self._stops_card = False
         self._unanswered = 0
         self._viewport = Viewport()
@@ -120,7 +121,7 @@ class Controller(QObject):
         else:
             self.watched.close()
         self.watched, self.station, self.path = watched, station, path
-        self._state = self.state
+        self._state, self._starting = self.state, None
         self._cancel_restart()
         self._timer.start()
         self._begin_run()
@@ -146,7 +147,7 @@ class Controller(QObject):
 
     def _take_settings(self) -> None:
         """Consent to replace files is this window's own."""
-        if (state := self.state) and not (self._unanswered or self._after_stop):
+        if (state := self.state) and not (self._unanswered or self._after_stop or self._starting):
             self.settings = replace(state.settings, force=self.settings.force)
 
     @property
@@ -165,7 +166,7 @@ class Controller(QObject):
 
         def answered(answer: Answer) -> None:
             self._unanswered -= 1
-            if answer.error:
+            if answer.error and not self._is_superseded(command):
                 self.failed.emit(str(answer.error))
             elif answer.text:
                 self.noticed.emit(answer.text)
@@ -179,6 +180,11 @@ class Controller(QObject):
         self._unanswered += 1
         station.ask(command, answered)
 
+    def _is_superseded(self, command: Command) -> bool:
+        """The settings of a restart include every change that was asked for before it."""
+        is_change = isinstance(command, protocol.SetOptions | protocol.VetRun)
+        return is_change and self._vetting is not None and command != protocol.VetRun(self._vetting)
+
     def _back_to_the_run(self) -> bool:
         """From a file, if there is a run to go back to."""
         if self.station is None and self.last_station and self.last_station.running:
@@ -189,13 +195,16 @@ class Controller(QObject):
     def start(self, then: Callable[[], object] = lambda: None) -> None:
         if self.experimenting or self._back_to_the_run() or not self._allowed():
             return
+        if self._starting:
+            then()
+            return
         settings = self._with_consent(self._with_valid_parameters())
         station = self.last_station
         if settings is None:
             self.changed.emit()
         elif station and station.state and not (station.absent or fixed_options(station.state.settings, settings)):
             self.show(station)
-            self.settings = replace(settings, force=self.settings.force)
+            self.settings = self._starting = replace(settings, force=self.settings.force)
             self._command(protocol.StartRun(settings))
             then()
         elif station and station.address.host:
@@ -293,8 +302,12 @@ class Controller(QObject):
             self._vetting = None
             if answer.error is None:
                 self.stop_then(self.start)
-        elif self._vetting:  # later settings have taken their place
-            self.failed.emit(self._alarm)
+
+    def _catch_up(self, started: Settings) -> None:
+        """With what was changed while the station was starting a run."""
+        wanted, self.settings, self._starting = self.settings, started, None
+        if wanted != started:
+            self.apply(wanted)
 
     def edit(self, name: str, text: str) -> None:
         try:
@@ -395,6 +408,8 @@ class Controller(QObject):
             return
         if self.station:
             self._follow(self.station)
+        if self._starting and not self._unanswered:
+            self._catch_up(self._starting)
         for message in messages:
             self._hear(message)
         if messages:

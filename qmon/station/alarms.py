@@ -14,7 +14,7 @@ import psutil
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
 from qmon.analysis.saving import describe_unsaved
-from qmon.analysis.status import describe_upstream, lost_packets, upstream_losses
+from qmon.analysis.status import awaited_source, describe_upstream, lost_packets, upstream_losses
 from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Notice, Totals
 from qmon.model.units import counted
@@ -44,9 +44,11 @@ class Alarms:
         history: History,
         tell: Callable[[Notice], None],
         timeout_s: float = TIMEOUT_S,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._command, self._station, self._history, self._tell = command, station, history, tell
-        self._timeout_s = timeout_s
+        self._timeout_s, self._clock = timeout_s, clock
+        self._waiting_since_s: float | None = None
         self._overrun_ns = -1  # the start of the last episode that was told of
         self._upstream: tuple[float, Totals] = (float("-inf"), Totals())  # when such losses last rose
         self._unsaved = self._upstream  # and when saving last skipped records
@@ -79,8 +81,14 @@ class Alarms:
                 self._raise("failure", describe_unsaved(history, before))
         silent_ns = history.report.silent_ns
         silent = silent_ns > max(quiet_ns, 0 if history.totals.ledger.produced else _FIRST_RECORD_NS)
+        words = f"The sender has been quiet for {silent_ns / 1e9:.0f} s."
+        if awaited := awaited_source(history):
+            if self._waiting_since_s is None:
+                self._waiting_since_s = self._clock()
+            waited_s = self._clock() - self._waiting_since_s
+            silent, words = waited_s * 1e9 > _FIRST_RECORD_NS, f"Nothing has come for {waited_s:.0f} s. {awaited}"
         if silent and not self._silent:
-            self._raise("silence", f"The sender has been quiet for {silent_ns / 1e9:.0f} s.")
+            self._raise("silence", words)
         self._silent = silent
         for failure in filter(None, (recording_failure, history.finished and history.finished.error)):
             if str(failure) not in self._failures:

@@ -1,6 +1,7 @@
 import os
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from qmon.gui.app import timeline_first
 from qmon.gui.stations.visits import KEEP, STOP
 from qmon.station.link import local
-from qmon.station.link.client import Address
+from qmon.station.link.client import Address, Caller
+from qmon.station.link.protocol import EndStation
 from qmon.station.views.attached import StationView
 from qmon.station.views.opening import open_trace
 from tests.stations import eventually, has_gone
@@ -134,3 +136,36 @@ def test_the_data_plots_follow_the_first_rows(open_window, wait, timeline_is_sho
     window.controller.start()
     wait(lambda: window.monitor.data.viewers)
     assert history(window).setup
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="reads a named pipe")
+def test_a_window_that_goes_unclosed_stops_only_its_simulator(open_window, wait, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    window = open_window(name="simulated", workload="copy")
+    simulated = window.controller.station
+    live = StationView.start(replace(window.controller.settings, name="live", source=str(tmp_path / "pipe")))
+    window.controller.show(live)
+    wait(lambda: live.state and live.state.shown)
+    window.controller.visits.abandon()
+    wait(lambda: not window.isVisible())
+    with closing(Caller(Address("live"))) as caller:
+        state = caller.look()[0]
+        caller.call(EndStation())
+    assert state.running and not state.stopping and simulated.summary()["ended"] == "stopped"
+
+
+def test_quick_changes_and_a_double_click_on_start_all_take_effect(open_window, wait):
+    window, refusals = open_window(workload="copy"), []
+    controller = window.controller
+    controller.failed.connect(refusals.append)
+    for name, text in (("queues", "3"), ("record_size", "1024"), ("record_size", "2048")):
+        controller.edit(name, text)
+    wait(lambda: (setup := history(window).setup) and (setup.record_bytes, setup.settings.queues) == (2048, 3))
+    controller.stop()
+    wait(lambda: not controller.station.busy)
+    run = controller.state.run
+    controller.start()
+    controller.start()
+    controller.edit("queues", "4")
+    wait(lambda: (setup := history(window).setup) and setup.settings.queues == 4)
+    assert controller.state.run == run + 1 and not any(refusals)

@@ -5,7 +5,7 @@ import pytest
 
 from qmon.analysis.history.history import History
 from qmon.model.errors import Failure
-from qmon.model.messages import Finished, Report, Totals
+from qmon.model.messages import Finished, Notice, Report, Totals
 from qmon.model.ring.buffers import Ledger
 from qmon.model.trace import LOSS, Outcome, to_rows
 from qmon.station.alarms import Alarms
@@ -63,3 +63,14 @@ def test_a_settings_file_sets_no_alarm_unasked(qmon, tmp_path):
     done = qmon("run", "--config", "s.toml")
     assert done.returncode == 2 and "--on-alarm" in done.stderr and not (tmp_path / "ran").exists()
     assert qmon("run", "--config", "s.toml", "--on-alarm", "mkdir ran").returncode == 2 and (tmp_path / "ran").exists()
+
+
+def test_a_source_that_never_appears_is_silence(tmp_path):
+    history, now_s, log = History(), [0.0], tmp_path / "log"
+    alarms = Alarms(f'echo "$QMON_EVENT $QMON_MESSAGE" >>{log}', "bench", history, print, clock=lambda: now_s[0])
+    for now_s[0] in (0, 60, 100, 109, 111, 500):
+        if now_s[0] == 100:  # until then it was building kernels
+            history.add(Notice("Waiting for a program to write to shm:card."))
+        alarms.update()
+        alarms.close()
+    assert log.read_text() == "silence Nothing has come for 11 s. Waiting for a program to write to shm:card.\n"

@@ -144,6 +144,9 @@ def test_a_live_acquisition_outlives_its_display(tmp_path):
             files = ("--source=pipe", "--output=out.bin")
             window = started("gui", *files, cwd=tmp_path, env=os.environ | screen, **quiet)
             eventually(lambda: window.poll() is not None or (local.names() and look()[0].shown))
+            # While the window is being built, Xlib ends the process. Once it is up, Qt only leaves its loop.
+            shown_s = look()[1]["duration_s"]
+            eventually(lambda: look()[1]["duration_s"] > shown_s + 1)
         finally:
             display.terminate()
     window.wait()

@@ -64,6 +64,15 @@ class Visits:
             stopped = at_stake if choice == STOP else []
             self._draining = [one for one in self.views if one in stopped or (one.launch and one not in running)]
 
+    def abandon(self) -> None:
+        """The window goes although no one has closed it. That stops only what cannot run on without it."""
+        if not self.leaving:
+            self.leaving = True
+            self._draining = [view for view in self.views if view.launch and view.ends_with_this_window]
+            for view in self._draining:
+                if view.running:
+                    view.ask(StopRun())
+
     def _kept(self, view: StationView) -> None:
         self._keeping = [one for one in self._keeping if one is not view]
 

@@ -1,0 +1,64 @@
+import os
+import sys
+from contextlib import closing
+
+import pytest
+
+from qmon.cli import app, stations
+from qmon.model.messages import Notice
+from qmon.station.views.attached import StationView
+from tests.stations import eventually
+
+
+@pytest.fixture
+def typed(monkeypatch, capsys):
+    """Runs a command in this process, and returns its exit status and all that it printed."""
+
+    def typed(*arguments):
+        monkeypatch.setattr(sys, "argv", ["qmon", *arguments])
+        monkeypatch.setattr(app.app, "registered_commands", [])
+        with pytest.raises(SystemExit) as end:
+            app.main()
+        return end.value.code or 0, " ".join("".join(capsys.readouterr()).split())
+
+    return typed
+
+
+@pytest.mark.parametrize("command", ["", "run", "set", "attach", "export"])
+def test_help_shows_no_python_types(typed, command):
+    status, text = typed(*command.split(), "--help")
+    assert status == 0 and "--help" in text
+    assert not [word for word in ("<bool>", "<str>", "<list", "<path>", "...}...") if word in text]
+
+
+def test_a_wrong_flag_leads_to_its_commands_help(typed):
+    assert typed("set", "bench", "--buffers") == (2, "No such option: --buffers. See qmon set --help.")
+
+
+def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
+    session = serve(record=tmp_path / "a.qmon", output=tmp_path / "a.bin").session
+    for number in range(12):
+        session.tell(Notice(f"Number {number}."))
+    eventually(lambda: session.history.log[-1].text == "Number 11.")
+    text = typed("status", "bench")[1]
+    assert "Recording" in text and "Output" in text and "earlier notices" in text
+    assert "Notice Number 11." in text and "Number 1." not in text
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="names a shared ring")
+def test_set_and_stop_say_that_the_source_is_not_there_yet(typed, settings, monkeypatch):
+    class Cancelled(Exception):
+        pass
+
+    def cancel(text):
+        raise Cancelled(text)
+
+    with closing(StationView.start(settings(name="bench", source=f"shm:absent-{os.getpid()}"))) as view:
+        eventually(lambda: view.history.log, view)
+        monkeypatch.setattr(stations, "say", cancel)
+        with pytest.raises(Cancelled, match=r"Waiting for a program .* once bench has started"):
+            stations.set_options("bench", ["queues=5"])
+        view.pump(0.1)
+        assert view.state.settings.queues != 5
+        status, text = typed("stop", "bench")
+    assert status == 0 and "the source was not there yet" in text
