@@ -9,6 +9,7 @@ DATA = "data"
 # The first layout, as columns of groups of tabs.
 _SETTINGS, _ADVICE = ("tuning", "experiments", "tables"), ("advice",)
 _TIMELINE, _COURSE = ("timeline",), ("trends", "events", "waits")
+_MOST_DATA_PANELS = 66  # a result for each stage of a workload, the input and its FFT
 _SIDEBAR_CHARACTERS = 37
 _DATA_SHARE = 0.47  # of the width beside the sidebar
 _TOP_SHARES = (0.7, 0.62)  # of the height, in the sidebar and in the middle
@@ -131,6 +132,8 @@ class DockArea(QMainWindow):
         for first, *others in groups:
             for other in others:
                 self.tabifyDockWidget(first, other)
+        if self._is_arranged:
+            self._move_unused_places(data)
         for dock in self.docks.values():
             dock.set_wanted(True)
         for first, *_ in groups:
@@ -139,6 +142,17 @@ class DockArea(QMainWindow):
         self._is_arranged = self._needs_sizes = True
         if self.isVisible():
             self._share_room()
+
+    def _move_unused_places(self, data: Dock) -> None:
+        """Qt keeps the place of a panel that only an earlier run had, which would end up anywhere after a reset."""
+        for name in {f"{DATA} {number}" for number in range(2, _MOST_DATA_PANELS + 1)} - self.docks.keys():
+            stand_in = QDockWidget(self)
+            stand_in.setObjectName(name)
+            if self.restoreDockWidget(stand_in):
+                stand_in.setFloating(False)
+                self.tabifyDockWidget(data, stand_in)
+                self.removeDockWidget(stand_in)
+            stand_in.setParent(None)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)

@@ -55,7 +55,7 @@ def build_menus(window: "Window") -> None:
     menu = bar.addMenu("&Run")
     _add(menu, "&Start or stop", "F5", window.toggle_run)
     _add(menu, "Save &data, or stop saving", "Ctrl+D", window.toolbar.save.toggle_saving)
-    _add(menu, "Save a sna&pshot of the data…", "Ctrl+Shift+D", window.toolbar.save.ask)
+    _add(menu, "Save a sna&pshot of the data…", "Ctrl+Shift+D", lambda: window.toolbar.save.ask(True))
     _add(menu, "&Record the timeline, or stop recording", "Ctrl+R", files.toggle_recording)
     _add(menu, "Re&load the workload", "F6", controller.reload_workload)
     _add(menu, "&Acknowledge", "A", controller.acknowledge)

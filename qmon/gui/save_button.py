@@ -64,15 +64,16 @@ class SaveButton(QPushButton):
             self.ask()
         self.refresh()
 
-    def ask(self) -> None:
+    def ask(self, for_snapshot: bool = False) -> None:
         """While data is being saved, this is the way to a snapshot."""
         controller = self._controller
         if not (controller.session and (setup := controller.watched.history.setup)):
             controller.failed.emit("No run is going on, so there is no data to save. Start one first.")
             return
         dialog = SaveDataDialog(self, setup, controller.status().records_per_s, self._last, controller.remote)
-        if self._saving():
-            dialog.start.setEnabled(False)
+        dialog.start.setEnabled(not self._saving())
+        if for_snapshot or self._saving():
+            dialog.start.setDefault(False)
             dialog.snapshot.setDefault(True)
         dialog.exec()
         dialog.deleteLater()

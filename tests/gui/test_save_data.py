@@ -1,5 +1,5 @@
 import h5py
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 from qmon.gui.dialogs.options_form import all_options_dialog
@@ -43,6 +43,16 @@ def test_data_is_saved_from_the_toolbar(open_window, wait, questions, tmp_path):
     with h5py.File(tmp_path / "a.h5") as file, h5py.File(tmp_path / "one.h5") as one:
         assert len(file["results"]) == len(file["input"]) > 0
         assert one["results"].shape == (1, 1, 513)
+
+
+def test_a_typed_name_replaces_the_one_offered_and_enter_takes_the_snapshot(
+    open_window, wait, qtbot, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    window = open_window(rate=200)
+    answer(lambda dialog: (qtbot.keyClicks(dialog.file, "one.h5"), qtbot.keyClick(dialog.file, Qt.Key.Key_Return)))
+    window.toolbar.save.ask(for_snapshot=True)
+    wait(lambda: f"Saved a snapshot to {tmp_path / 'one.h5'}" in window.message.text())
 
 
 def test_the_output_can_be_browsed_for(open_window, settings, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Literal
 
 from qmon.analysis.history.detail import MAX_ROWS, Detail, Slice
@@ -142,9 +143,11 @@ class History:
 
     def _describe_change(self, setup: Setup) -> str:
         old, new = (self.setup or setup).settings, setup.settings
-        changes = [
-            f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in new.differences(old)
-        ]
+        names = [name for name in new.differences(old) if name != "table"]
+        changes = [f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in names]
+        for table in sorted({table for table, _ in {*old.table} ^ {*new.table}}):
+            before, after = (PurePath(dict(one.table).get(table, "no file")).name for one in (old, new))
+            changes.append(f"table {table} {before} → {after}")
         if self.setup and "buffers" not in new.differences(old) and self.setup.buffers != setup.buffers:
             changes.append(f"ring {self.setup.buffers:,} → {setup.buffers:,} buffers")
         if self.setup and not changes and self.setup.intake_records != setup.intake_records:

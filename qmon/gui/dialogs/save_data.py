@@ -63,6 +63,13 @@ class SaveDataDialog(QDialog):
         self.setMinimumWidth(560)
         self.start.setDefault(True)
         self._show_size()
+        self._select_name()
+
+    def _select_name(self) -> None:
+        """What is typed replaces the file's name, and keeps its folder."""
+        text = self.file.text()
+        self.file.setSelection(len(text), -len(Path(text).name))
+        self.file.setFocus()
 
     def _show_size(self) -> None:
         nbytes = self._setup.result_bytes + self._setup.record_bytes * self.with_input.isChecked()
