@@ -226,6 +226,7 @@ class Window(QMainWindow):
             self.notice.show_text(f"Also running on this computer: {', '.join(names)}. See Stations (Ctrl+5).")
 
     def show_page(self, name: str) -> None:
+        self.show()  # the panels take their sizes now, and would be stretched if the monitor came forward only later
         self.toolbar.pages.setCurrentIndex(list(PAGES).index(name))
 
     def _show_page(self, index: int) -> None:

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from PySide6.QtCore import QSettings
 
-from qmon.gui.app import timeline_first
+from qmon.gui.app import destroy, timeline_first
 from qmon.gui.stations.visits import KEEP, STOP
+from qmon.gui.window import Window
 from qmon.station.link import local
 from qmon.station.link.client import Address, Caller
 from qmon.station.link.protocol import EndStation
@@ -169,3 +171,17 @@ def test_quick_changes_and_a_double_click_on_start_all_take_effect(open_window, 
     controller.edit("queues", "4")
     wait(lambda: (setup := history(window).setup) and setup.settings.queues == 4)
     assert controller.state.run == run + 1 and not any(refusals)
+
+
+def test_opening_on_the_overview_keeps_the_remembered_layout(settings, qapp, tmp_path):
+    widths = []
+    for page in ("Monitor", "Monitor", "Stations"):
+        window = Window(settings(), QSettings(str(tmp_path / "window.ini"), QSettings.Format.IniFormat))
+        window.show_page(page)
+        window.show()
+        qapp.processEvents()
+        window.show_page("Monitor")
+        qapp.processEvents()
+        widths.append(window.monitor.docks["tuning"].width())
+        destroy(window)
+    assert widths[2] == widths[1]

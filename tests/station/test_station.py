@@ -126,20 +126,6 @@ def test_the_folder_of_sockets_is_the_users_alone(monkeypatch, tmp_path):
             local.Listener("bench")
 
 
-def test_the_commands(serve, qmon):
-    serve(buffers=256)
-    assert [one["name"] for one in qmon("list", "--json").json["stations"]] == ["bench"]
-    assert qmon("set", "bench", "queues=3", "rate=50", "--json").json["settings"]["queues"] == 3
-    refused = qmon("set", "bench", "on-alarm=true")
-    assert refused.returncode == 2 and "No client" in refused.stderr
-    so_far = qmon("status", "bench", "--json").json
-    assert (so_far["settings"]["rate"], so_far["ended"], so_far["name"]) == (50, None, "bench")
-    last = qmon("stop", "bench", "--json")
-    assert (last.returncode, last.json["ended"]) == (0, "stopped")
-    assert last.json["records"]["produced"] == last.json["records"]["processed"] >= so_far["records"]["processed"]
-    assert qmon("status", "bench").returncode == 2
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="makes a named pipe")
 def test_an_experiment_does_not_share_a_live_runs_device_unasked(serve, qmon, tmp_path):
     os.mkfifo(tmp_path / "pipe")

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from contextlib import closing
@@ -33,6 +34,25 @@ def test_help_shows_no_python_types(typed, command):
 
 def test_a_wrong_flag_leads_to_its_commands_help(typed):
     assert typed("set", "bench", "--buffers") == (2, "No such option: --buffers. See qmon set --help.")
+
+
+def test_the_commands(typed, serve):
+    def as_json(*arguments):
+        status, text = typed(*arguments, "--json")
+        assert status == 0
+        return json.loads(text)
+
+    serve(buffers=256)
+    assert [one["name"] for one in as_json("list")["stations"]] == ["bench"]
+    assert as_json("set", "bench", "queues=3", "rate=50")["settings"]["queues"] == 3
+    status, text = typed("set", "bench", "on-alarm=true")
+    assert status == 2 and "No client" in text
+    so_far = as_json("status", "bench")
+    assert (so_far["settings"]["rate"], so_far["ended"], so_far["name"]) == (50, None, "bench")
+    last = as_json("stop", "bench")
+    assert last["ended"] == "stopped"
+    assert last["records"]["produced"] == last["records"]["processed"] >= so_far["records"]["processed"]
+    assert typed("status", "bench")[0] == 2
 
 
 def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
