@@ -25,6 +25,20 @@ def test_floating_and_closed_panels_are_remembered_and_a_reset_brings_all_back(o
     assert places["data"].width() > 450 and places["data"].height() > 550
 
 
+def test_a_reset_also_restores_the_place_of_a_panel_that_only_an_earlier_run_had(open_window, memory, qapp):
+    first = open_window(memory, running=False)
+    for name in ("data 2", "data 3"):
+        first.monitor.add_panel(name, QWidget())
+    qapp.processEvents()
+    first.close()
+    monitor = open_window(memory, running=False).monitor
+    monitor.add_panel("data 2", QWidget())
+    monitor.reset()
+    late = monitor.add_panel("data 3", QWidget())
+    qapp.processEvents()
+    assert late in monitor.tabifiedDockWidgets(monitor.docks["data"])
+
+
 def test_a_panel_that_version_1_left_collapsed_comes_back_by_a_reset(open_window, memory):
     splitter = QSplitter()
     for _ in range(2):

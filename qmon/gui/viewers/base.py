@@ -41,7 +41,7 @@ class Viewer(QWidget):
         self.theme: Theme
         self._drawn_s = 0.0
         self.canvas = pg.GraphicsLayoutWidget()
-        self.canvas.ci.setContentsMargins(0, 8, 8, 6)
+        self.canvas.ci.setContentsMargins(4, 8, 8, 6)
         self.canvas.ci.setSpacing(2)
         self.canvas.setMinimumSize(280, 140)
         self.canvas.viewport().setCursor(Qt.CursorShape.CrossCursor)

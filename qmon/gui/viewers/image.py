@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pyqtgraph as pg
@@ -28,6 +29,8 @@ from qmon.gui.widgets import holding, label, row, switch, tip
 from qmon.model.tiles import Array, Crop, Tile, cut_image
 from qmon.model.units import counted
 
+T = TypeVar("T")
+
 _PROFILES = ("No profile", "Row profile", "Column profile")
 _CLIPPED_PERCENT = 0.1  # at each end, by the automatic levels
 _STATISTICS_S = 0.2
@@ -35,11 +38,6 @@ _STATISTICS_PIXELS = (192, 192)
 _BINS = 100
 _STRIP_PX = 110
 _MOST_SQUARE = 8  # a longer image is stretched to fill the plot
-
-
-def _place(tile: Tile) -> QRectF:
-    rows, columns = tile.values.shape
-    return QRectF(tile.first[1] - 0.5, tile.first[0] - 0.5, columns * tile.step[1], rows * tile.step[0])
 
 
 class ImageViewer(Viewer):
@@ -53,12 +51,14 @@ class ImageViewer(Viewer):
         self._values: Array = np.empty((0, 0))  # of the tile, as displayed
         self._statistics_s = 0.0
         self._is_fitted = True
+        self._across, self._down = 1, 0  # the result's axes, as they lie on the screen
         self._make_plots()
         self.colour_map = colour_map_box("grey")
         self.shows_histogram = switch(
             "Histogram", "Pixels by value, on a log scale. Drag the levels in it.", self._arrange
         )
         self.shows_histogram.setChecked(True)
+        self.transposes = switch("Transpose", "Draw each row downwards. It changes no result.", self._transpose)
         self.profile_choice = QComboBox()
         self.profile_choice.addItems(_PROFILES)
         self.profile_choice.setToolTip(tip("The values along one row or column. Click the image to choose it."))
@@ -66,7 +66,7 @@ class ImageViewer(Viewer):
         self.saturation_field = number_field("Pixels at or above this are red. Leave it empty for none.", "none")
         self._show_saturation()
         marks = holding(row(label("Saturated at"), self.saturation_field, spacing=4))
-        self.add_controls(self.colour_map, self.shows_histogram, self.profile_choice, marks)
+        self.add_controls(self.colour_map, self.shows_histogram, self.transposes, self.profile_choice, marks)
         self.colour_map.currentIndexChanged.connect(self.redraw)
         self.profile_choice.currentIndexChanged.connect(self._arrange)
         self.saturation_field.edited.connect(self._set_saturation)
@@ -75,7 +75,8 @@ class ImageViewer(Viewer):
         self.plot.vb.sigResized.connect(self._resized)
         self.level_band.sigRegionChangeFinished.connect(self._dragged_band)
         self._arrange()
-        self.show_all()
+        self.transposes.setChecked(subject.scales[1].name == "depth")
+        self._transpose()
 
     def _make_plots(self) -> None:
         self.backdrop, self.image = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
@@ -110,6 +111,14 @@ class ImageViewer(Viewer):
         self._statistics_s = 0
         self.redraw()
 
+    def _transpose(self) -> None:
+        self._across, self._down = (0, 1) if self.transposes.isChecked() else (1, 0)
+        self.show_all()
+
+    def _swapped(self, pair: tuple[T, T]) -> tuple[T, T]:
+        """From across and down to row and column, or back."""
+        return pair[self._across], pair[self._down]
+
     def set_theme(self, theme: Theme) -> None:
         super().set_theme(theme)
         for part in (self.bar, self.histogram_plot, self.profile_plot):
@@ -128,9 +137,10 @@ class ImageViewer(Viewer):
         is_alike &= bool(rows.unit) or (rows.name, columns.name) == ("row", "column")
         self.plot.vb.setAspectLocked(is_alike and 1 / _MOST_SQUARE <= rows.size / columns.size <= _MOST_SQUARE)
         self.plot.vb.setLimits(minXRange=2, minYRange=2)
-        self.plot.across.set_scale(columns)
-        self.plot.up.set_scale(rows)
-        self.plot.vb.setRange(QRectF(-0.5, -0.5, columns.size, rows.size), padding=0)
+        across, down = self._swapped((rows, columns))
+        self.plot.across.set_scale(across)
+        self.plot.up.set_scale(down)
+        self.plot.vb.setRange(QRectF(-0.5, -0.5, across.size, down.size), padding=0)
         self._is_fitted = True
         self.reframe()
 
@@ -155,8 +165,8 @@ class ImageViewer(Viewer):
         self._show_saturation()
         self.reframe()
 
-    def _choose_profile(self, column: float, row: float) -> None:
-        self.profiled = [round(row), round(column)]
+    def _choose_profile(self, x: float, y: float) -> None:
+        self.profiled = list(self._swapped((round(x), round(y))))
         self.redraw()
 
     def _dragged_band(self) -> None:
@@ -166,16 +176,16 @@ class ImageViewer(Viewer):
             self.levels.set_range(low, high)
 
     def crop(self) -> Crop:
-        rows, columns = self.subject.scales
-        (top, bottom), (left, right) = self.plot.indices(1, rows.size), self.plot.indices(0, columns.size)
+        across, down = (self.subject.scales[axis].size for axis in (self._across, self._down))
+        (left, right), (top, bottom) = self.plot.indices(0, across), self.plot.indices(1, down)
         saturation, decade = self.saturation, self.subject.db_per_decade
         if saturation is not None and decade:
             saturation = 10 ** min(300, saturation / decade)
-        crop = self.framed((top, left), (bottom, right), saturation)
+        crop = self.framed(self._swapped((left, top)), self._swapped((right, bottom)), saturation)
         (x_low, x_high), (y_low, y_high) = self.plot.vb.viewRange()  # the image may fill only part of the plot
         shares = min(1, (bottom - top) / (y_high - y_low)), min(1, (right - left) / (x_high - x_low))
         height, width = (max(1, round(pixels * share)) for pixels, share in zip(crop.pixels, shares, strict=True))
-        return replace(crop, pixels=(height, width))
+        return replace(crop, pixels=self._swapped((width, height)))
 
     def _tiles(self) -> tuple[Tile | None, Tile | None]:
         """A sample of the whole image, and the part in view."""
@@ -202,13 +212,19 @@ class ImageViewer(Viewer):
         indices = colour_indices(self._values, levels)
         if tile.saturated is not None:
             indices[tile.saturated] = SATURATED
-        show_indices(self.image, indices, colours, _place(tile))
+        self._show_tile(self.image, tile, indices, colours)
         if self.backdrop.isVisible():  # it fills in while the engine catches up with a pan
-            show_indices(self.backdrop, colour_indices(sample, levels), colours, _place(overview))
+            self._show_tile(self.backdrop, overview, colour_indices(sample, levels), colours)
         self.bar.show_levels(levels, colours, self._words)
         self._show_band()
         if self.profile_plot.isVisible():
             self._show_profile(tile)
+
+    def _show_tile(self, item: pg.ImageItem, tile: Tile, indices: Array, colours: Array) -> None:
+        left, top = self._swapped(tile.first)
+        width, height = self._swapped((indices.shape[0] * tile.step[0], indices.shape[1] * tile.step[1]))
+        pixels = np.ascontiguousarray(indices.transpose(self._down, self._across))
+        show_indices(item, pixels, colours, QRectF(left - 0.5, top - 0.5, width, height))
 
     @property
     def _words(self) -> str:
@@ -245,9 +261,10 @@ class ImageViewer(Viewer):
         values = (np.take(self._values, at, fixed).astype(float) - low) / (high - low)
         centres = tile.first[along] + np.arange(len(values)) * tile.step[along] + (tile.step[along] - 1) / 2
         self.profile.setData(centres, np.clip(values, -1, 2))
-        self.profile_line.setAngle(90 * fixed)
+        runs_down = along == self._down
+        self.profile_line.setAngle(90 * runs_down)
         self.profile_line.setValue(self.profiled[fixed])
-        self.profile_plot.show_range(0, *self.plot.vb.viewRange()[fixed])
+        self.profile_plot.show_range(0, *self.plot.vb.viewRange()[runs_down])
         self.profile_plot.across.set_scale(scales[along])
         where = f"{scales[fixed].name} {position_text(scales[fixed], self.profiled[fixed])}"
         self.profile_plot.up.set_scale(Scale(where, "", low, high - low))
@@ -255,7 +272,7 @@ class ImageViewer(Viewer):
     def read(self) -> str:
         if (tile := self.tile) is None or (point := self.pointed(self.plot)) is None:
             return ""
-        place, scales = (round(point.y()), round(point.x())), self.subject.scales
+        place, scales = self._swapped((round(point.x()), round(point.y()))), self.subject.scales
         at = tuple((place[axis] - tile.first[axis]) // tile.step[axis] for axis in (0, 1))
         if not all(0 <= at[axis] < self._values.shape[axis] and place[axis] < scales[axis].size for axis in (0, 1)):
             return ""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QRectF
+from PySide6.QtCore import QMarginsF, QPointF, QRectF, QSizeF
 from PySide6.QtWidgets import QComboBox, QSpinBox, QWidget
 
 from qmon.analysis.history.lines import Accumulator, Coverage, Waterfall, coverage, peaks, same_points
@@ -22,6 +22,24 @@ _PEAKS = 3
 _PEAKS_APART = 0.03  # of the plot's width
 _RANGE_DB = 120
 _FIRST_SAMPLES = 256  # of the input, which a record's whole length would blur
+_MARKER = QRectF(-4, -4, 8, 8)
+_LABEL_MARGINS = QMarginsF(2, 5, 2, 5)  # the blank border of a text
+_LABEL_GAP_PX = 6
+
+
+def _room_beside(marker: QPointF, size: QSizeF, plot: QRectF, taken: list[QRectF]) -> QRectF | None:
+    """Where a label covers no marker and no other label: to the right, to the left, above, or failing those below."""
+    width, height = size.width(), size.height()
+    centred = min(max(plot.left(), marker.x() - width / 2), plot.right() - width)
+    corners = (
+        (marker.x() + _LABEL_GAP_PX, marker.y() - height / 2),
+        (marker.x() - _LABEL_GAP_PX - width, marker.y() - height / 2),
+        (centred, marker.y() - _LABEL_GAP_PX - height),
+        (centred, marker.y() + 3 * _LABEL_GAP_PX),
+    )
+    rooms = (QRectF(x, max(plot.top(), y), width, height) for x, y in corners)
+    inside = plot.adjusted(-1, -1, 1, 1)
+    return next((one for one in rooms if inside.contains(one) and not any(map(one.intersects, taken))), None)
 
 
 class LineViewer(Viewer):
@@ -51,7 +69,7 @@ class LineViewer(Viewer):
         self.held, self.quadrature, self.curve = (pg.PlotCurveItem(connect="finite") for _ in range(3))
         self.cursor_line = pg.InfiniteLine(angle=90)
         self.markers = pg.ScatterPlotItem(symbol="t", size=8, pen=None)
-        self.marker_texts = [pg.TextItem(anchor=(0, 0.5)) for _ in range(_PEAKS)]
+        self.marker_texts = [pg.TextItem(anchor=(0.5, 0.5)) for _ in range(_PEAKS)]
         for item in (self.cursor_line, self.held, self.quadrature, self.curve, self.markers, *self.marker_texts):
             self.plot.addItem(item)
         for text in self.marker_texts:
@@ -236,18 +254,19 @@ class LineViewer(Viewer):
         self.found_peaks = [(self._highest(line, at), float(values[at])) for at in tops]
         heights = np.minimum(self._heights(values[tops]) + 0.03, 0.97)
         self.markers.setData([index for index, _ in self.found_peaks], heights)
-        (left, right), taken = self.plot.vb.viewRange()[0], list[QRectF]()
-        for text in self.marker_texts[len(tops) :]:
+        box = self.plot.vb
+        box.update()  # a label that has moved does not wipe its last place
+        places = [QPointF(index, height) for (index, _), height in zip(self.found_peaks, heights, strict=True)]
+        taken = [_MARKER.translated(box.mapViewToScene(place)) for place in places]
+        for text in self.marker_texts:
             text.hide()
-        for text, (index, value), height in zip(self.marker_texts, self.found_peaks, heights, strict=False):
-            text.setPlainText(f" {position_text(scale, index)}, {value_text(value, self.subject.unit)} ")
-            text.setAnchor((float(index > (left + right) / 2), 0.5))
-            text.setPos(index, height)
-            text.show()
-            text.updateTransform(force=True)
-            room = text.sceneBoundingRect().adjusted(0, 3, 0, -3)
-            text.setVisible(not any(room.intersects(one) for one in taken))
-            taken += [room] * text.isVisible()
+        for text, (index, value), place in zip(self.marker_texts, self.found_peaks, places, strict=False):
+            text.setPlainText(f"{position_text(scale, index)}, {value_text(value, self.subject.unit)}")
+            size = text.textItem.boundingRect().marginsRemoved(_LABEL_MARGINS).size()
+            if room := _room_beside(box.mapViewToScene(place), size, box.sceneBoundingRect(), taken):
+                text.setPos(box.mapSceneToView(room.center()))
+                text.show()
+                taken.append(room)
 
     def _show_waterfall(self, crop: Crop) -> None:
         height = max(16, round(self.waterfall_plot.vb.height()))

@@ -26,6 +26,15 @@ download = "sums"
 name = "get image"
 download = "image"
 """
+WITH_DEPTH = """version = 2
+tables.dark = { shape = ["rows", "columns"] }
+arrays.image = { shape = ["rows", "columns"], axes = ["line", "depth"] }
+stages = [
+    { name = "upload", upload = "frame" },
+    { name = "image", ready = "subtract", operand = "dark" },
+    { name = "download", download = "image" },
+]
+"""
 CONSTANT = """version = 1
 program = "constant.cl"
 result = "spectrum"
@@ -101,6 +110,40 @@ def test_an_image_and_its_sums_are_read_zoomed_frozen_and_exported(open_window, 
     wait(lambda: "every record" in sums.status.text())
     single = [one.means[1] for _, one in sums.snapshot.trends[0] if one.records == 1]
     assert single and set(single) <= set(frames[:, 4, 4].tolist())
+
+
+def test_depth_runs_downwards_and_the_caption_names_the_tables(open_window, wait, tmp_path):
+    frame = np.tile(np.arange(32, dtype=np.uint16).reshape(4, 8), (2, 1, 1))
+    np.save(tmp_path / "frame.npy", frame)
+    np.save(tmp_path / "lid.npy", np.ones((4, 8)))
+    (tmp_path / "own.toml").write_text(WITH_DEPTH)
+    options = {"workload": tmp_path / "own.toml", "record_size": 64, "table": f"dark={tmp_path / 'lid.npy'}"}
+    window = open_window(source=tmp_path / "frame.npy", loop=True, rate=50, **options)
+    viewer, history = drawn(window, wait), window.controller.watched.history
+    assert viewer.image.image.shape == (8, 4) and point(viewer, 2, 5).startswith("Line 2, depth 5: 20")
+    viewer.levels.set_range(0, 100)
+    viewer.profile_choice.setCurrentText("Row profile")
+    viewer.plot.vb.clicked.emit(3, 0)
+    assert np.allclose(100 * viewer.profile.getData()[1], frame[0, 3] - 1) and viewer.profile_line.angle == 90
+    viewer.transposes.click()
+    assert viewer.image.image.shape == (4, 8) and point(viewer, 5, 2).startswith("Line 2, depth 5: 20")
+
+    assert plot_caption(viewer, history, "")[1].endswith(", dark from lid.npy")
+    window.monitor.panel.toggle_freeze()
+    window.tables.rows["dark"].clear.click()
+    wait(lambda: any(entry.text == "table dark lid.npy → no file" for entry in history.log))
+    wait(lambda: plot_caption(viewer, history, "")[1].endswith("the tables may have changed since"))
+
+
+def test_no_peaks_label_covers_another_peaks_marker(open_window, wait, tmp_path):
+    tones = sum(np.exp(2j * np.pi * np.arange(4096) * at / 1024) * (1 - abs(at) / 1e4) for at in (-50, 0, 50))
+    np.save(tmp_path / "tones.npy", (tones / 4).astype(np.complex64))
+    viewer = drawn(open_window(source=tmp_path / "tones.npy", loop=True, rate=50, record_size="16KiB"), wait)
+    viewer.canvas.grab()  # texts are placed when they are painted
+    markers = [viewer.plot.vb.mapViewToScene(QPointF(*one)) for one in zip(*viewer.markers.getData(), strict=True)]
+    labels = [text.sceneBoundingRect().adjusted(2, 4, -2, -4) for text in viewer.marker_texts if text.isVisible()]
+    assert len(markers) == 3 and viewer.marker_texts[0].isVisible()
+    assert not any(label.contains(marker) for label in labels for marker in markers)
 
 
 def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window, wait, tmp_path):
