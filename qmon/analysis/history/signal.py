@@ -3,22 +3,16 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from qmon.analysis.history.subjects import Subject, subjects_of
 from qmon.model.messages import Setup
 from qmon.model.preview import Preview, Summary, without_images
-from qmon.model.tiles import Crop
 
 KEPT_PREVIEWS = 600
 _KEPT_BYTES = 32 << 20
 _KEPT_REPEATS = 4
 _TREND_POINTS = 4096
 
-Values = NDArray[np.float64]
 Point = tuple[int, Summary]  # with its time
 
 
@@ -37,16 +31,6 @@ class Snapshot:
         preview = self.previews[-1]
         later = (tile for one in reversed(self.repeats) if one.record == preview.record for tile in one.details)
         return replace(preview, details=(*later, *preview.details))
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """One channel of the latest record."""
-
-    waveform: NDArray[Any]  # complex for I/Q
-    frequencies: Values  # in Hz, or in cycles a sample where the sample rate is unknown
-    spectrum_db: Values
-    from_device: bool  # or computed here from the start of the record
 
 
 class Signal:
@@ -97,16 +81,3 @@ class Signal:
     def snapshot(self) -> Snapshot:
         trends = {result: tuple(points) for result, points in self._trends.items()}
         return Snapshot(self._subjects, tuple(self._previews), trends, tuple(self._repeats))
-
-    def picture(self, channel: int) -> Picture | None:
-        spectrum = next((one for one in self._subjects if one.is_spectrum), None)
-        if spectrum is None or not self._previews:
-            return None
-        tile = spectrum.line(self._previews[-1], Crop(spectrum.result, channel))
-        waveform = next((one for one in self._subjects if one.origin == "input"), None)
-        inputs = (waveform.line(one, Crop(0, channel)) for one in reversed(self._previews) if waveform)
-        samples = next((one.values[0] for one in inputs if one), np.empty(0))
-        if tile is None:
-            return None
-        frequencies = spectrum.scales[-1].value(np.arange(tile.values.shape[1]) * tile.step[1])
-        return Picture(samples, frequencies, spectrum.displayed(tile.values[0]), spectrum.origin == "device")
