@@ -1,40 +1,41 @@
 """The shipped kernels on Oclgrind's simulated device, which reports bad accesses and races."""
 
-from pathlib import Path
-
 import pytest
 
-DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
-pytestmark = pytest.mark.skipif(not DRIVER.exists(), reason="Oclgrind is absent")
+from tests.oclgrind import oclgrind
 
 
-@pytest.fixture
-def complaints(qmon, tmp_path):
-    def complaints(arguments):
-        (icd := tmp_path / "oclgrind.icd").write_text(f"{DRIVER}\n")
-        env = {"OCL_ICD_VENDORS": str(icd), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(tmp_path / "log")}
-        done = qmon("run", "--device", "oclgrind", "--rate", "max", "--records", "3", "--buffers", "2", "--json",
-                    "--memory", "pageable", *arguments.split(), env=env)  # fmt: skip
-        assert done.json["records"]["processed"] == 3, done.stderr
-        return (tmp_path / "log").read_text()
+@pytest.fixture(scope="module")
+def complaints(tmp_path_factory):
+    def complaints(**options):
+        history, log = run(records=3, buffers=2, **options)
+        assert history.totals.ledger.processed == 3
+        return log
 
-    return complaints
+    with oclgrind(tmp_path_factory.mktemp("oclgrind"), group_size=1024) as run:
+        yield complaints
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    "options",
     [
-        "--record-size 4KiB --fft-size 256",
-        "--record-size 1500 --fft-size 32 --dtype cu8 --channels 3 --batch 2",
-        "--record-size 32 --fft-size 2 --dtype cf32",
-        "--record-size 400 --fft-size 48",
-        "--workload busy --kernel-time 1ms --record-size 1000",
-        "--workload chain --kernel-time 1ms --record-size 1000 --batch 2",
-        "--workload mixed --record-size 1002 --batch 2",
+        {"record_size": "4KiB", "fft_size": 256},
+        {"record_size": 1500, "fft_size": 32, "dtype": "cu8", "channels": 3, "batch": 2},
+        {"record_size": 32, "fft_size": 2, "dtype": "cf32"},
+        {"record_size": 400, "fft_size": 48},
+        {"workload": "busy", "kernel_time": "1ms", "record_size": 1000},
+        {"workload": "mixed", "record_size": 1002, "batch": 2},
     ],
 )
-def test_the_shipped_kernels_are_clean(complaints, arguments):
-    assert complaints(arguments) == ""
+def test_the_shipped_kernels_are_clean(complaints, options):
+    assert complaints(**options) == ""
+
+
+def test_chain_is_clean(tmp_path):
+    """Its kernels share nothing within a work-group, and calibrating them on large ones would take ten seconds."""
+    with oclgrind(tmp_path, group_size=8) as run:
+        history, log = run(workload="chain", kernel_time="1ms", record_size=1000, batch=2, buffers=2, records=3)
+    assert (history.totals.ledger.processed, log) == (3, "")
 
 
 def test_a_write_past_the_buffer_would_be_reported(complaints, tmp_path):
@@ -43,4 +44,4 @@ def test_a_write_past_the_buffer_would_be_reported(complaints, tmp_path):
         'program = "past.cl"\nbuffers = { data = "input_bytes" }\nstages = [{ name = "up", upload = "data" },\n'
         '{ name = "past", kernel = "past", args = ["data"], global_size = 1 }]\n'
     )
-    assert "Invalid write" in complaints("--workload past.toml --record-size 64")
+    assert "Invalid write" in complaints(workload=tmp_path / "past.toml", record_size=64)

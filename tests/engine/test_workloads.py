@@ -175,7 +175,7 @@ def test_a_log_that_ignores_line_directives_gets_the_users_files_and_lines():
     assert with_file_names(log, code) == "a.cl:2:7: error: here\nb.cl:1:1: note: there\nb.cl:2:1: as it is"
 
 
-def test_a_header_is_taken_from_beside_the_kernel(qmon, tmp_path):
+def test_a_header_is_taken_from_beside_the_kernel(qmon, run, tmp_path):
     (folder := tmp_path / "my lab").mkdir()
     (folder / "set.cl").write_text(
         '#include "k.h"\nkernel void set(global uchar *data) { data[get_global_id(0)] = K; }'
@@ -186,7 +186,9 @@ def test_a_header_is_taken_from_beside_the_kernel(qmon, tmp_path):
         '{ name = "down", download = "data" }]'
     )
     (tmp_path / "k.h").write_text("#define K 9")
+    (folder / "k.h").write_text("#define K 3")
+    run(workload=folder / "set.toml", records=1, output=tmp_path / "3.bin")
+    (folder / "k.h").write_text("#define K 4")  # which the driver's cache on disk must not hide
+    qmon("run", "--workload", "my lab/set.toml", "--records", 1, "--output", "4.bin")
     for value in (3, 4):
-        (folder / "k.h").write_text(f"#define K {value}")
-        qmon("run", "--workload", "my lab/set.toml", "--records", 1, "--output", f"{value}.bin")
         assert set((tmp_path / f"{value}.bin").read_bytes()) == {value}

@@ -1,10 +1,7 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+from tests.oclgrind import oclgrind
 
 
 def read_results(path, plan):
@@ -44,34 +41,29 @@ def process(run, tmp_path):
     return process
 
 
-@pytest.fixture(params=["device", "oclgrind"])
-def checked(request, process, qmon, tmp_path):
-    """Like `process`, and also on Oclgrind, which has a GPU's work-groups and reports bad accesses and races."""
-    if request.param == "device":
-        return lambda records, **options: process(records, **options)[0]
-    if not OCLGRIND.exists():
-        pytest.skip("Oclgrind is absent")
+@pytest.fixture(scope="module")
+def on_oclgrind(tmp_path_factory):
+    with oclgrind(tmp_path_factory.mktemp("oclgrind"), group_size=32) as run:  # a GPU has 256, which is slower
+        yield run
+
+
+@pytest.fixture(scope="module", params=["device", "oclgrind"])
+def checker(request):
+    """Of a wider scope than the check for leaked processes."""
+    return request.getfixturevalue("on_oclgrind") if request.param == "oclgrind" else None
+
+
+@pytest.fixture
+def checked(checker, process, tmp_path):
+    """Like `process`, once on the device and once on Oclgrind."""
 
     def checked(records, **options):
-        dtype = process(records, **options)[0].dtype
-        (icd := tmp_path / "oclgrind.icd").write_text(f"{OCLGRIND}\n")
-        env = {"OCL_ICD_VENDORS": str(icd), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(tmp_path / "log")}
-        env["OCLGRIND_MAX_WGSIZE"] = os.environ.get("OCLGRIND_MAX_WGSIZE", "32")  # a GPU has 256, which is slower
-        options = {"rate": "max", "record_size": records[0].nbytes, "queues": 1, "buffers": 1} | options
-        options["memory"] = "pageable"  # after each kernel Oclgrind goes through all device memory, pinned pools too
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-        done = qmon(
-            "run",
-            "--device=oclgrind",
-            "--source=in.bin",
-            "--output=ground.bin",
-            "--hang-timeout=120",
-            "--json",
-            *flags,
-            env=env,
-        )
-        assert done.json["records"]["processed"] == len(records), done.stderr
-        assert (tmp_path / "log").read_text()[:2000] == ""
-        return np.fromfile(tmp_path / "ground.bin", dtype)
+        if checker is None:
+            return process(records, **options)[0]
+        records.tofile(source := tmp_path / "in.bin")
+        options = {"record_size": records[0].nbytes, "queues": 1, "buffers": 1} | options
+        history, complaints = checker(source=source, output=tmp_path / "out.bin", **options)
+        assert (history.totals.ledger.processed, complaints) == (len(records), "")
+        return read_results(tmp_path / "out.bin", history.setup.plan)
 
     return checked

@@ -27,8 +27,10 @@ _LABEL_MARGINS = QMarginsF(2, 5, 2, 5)  # the blank border of a text
 _LABEL_GAP_PX = 6
 
 
-def _room_beside(marker: QPointF, size: QSizeF, plot: QRectF, taken: list[QRectF]) -> QRectF | None:
-    """Where a label covers no marker and no other label: to the right, to the left, above, or failing those below."""
+def _room_beside(
+    marker: QPointF, size: QSizeF, plot: QRectF, taken: list[QRectF], may_lie_below: bool
+) -> QRectF | None:
+    """Where a label covers no marker and no other label: to the right, to the left, above, or on the curve below."""
     width, height = size.width(), size.height()
     centred = min(max(plot.left(), marker.x() - width / 2), plot.right() - width)
     corners = (
@@ -36,7 +38,7 @@ def _room_beside(marker: QPointF, size: QSizeF, plot: QRectF, taken: list[QRectF
         (marker.x() - _LABEL_GAP_PX - width, marker.y() - height / 2),
         (centred, marker.y() - _LABEL_GAP_PX - height),
         (centred, marker.y() + 3 * _LABEL_GAP_PX),
-    )
+    )[: 4 if may_lie_below else 3]
     rooms = (QRectF(x, max(plot.top(), y), width, height) for x, y in corners)
     inside = plot.adjusted(-1, -1, 1, 1)
     return next((one for one in rooms if inside.contains(one) and not any(map(one.intersects, taken))), None)
@@ -263,7 +265,8 @@ class LineViewer(Viewer):
         for text, (index, value), place in zip(self.marker_texts, self.found_peaks, places, strict=False):
             text.setPlainText(f"{position_text(scale, index)}, {value_text(value, self.subject.unit)}")
             size = text.textItem.boundingRect().marginsRemoved(_LABEL_MARGINS).size()
-            if room := _room_beside(box.mapViewToScene(place), size, box.sceneBoundingRect(), taken):
+            is_highest = text is self.marker_texts[0]
+            if room := _room_beside(box.mapViewToScene(place), size, box.sceneBoundingRect(), taken, is_highest):
                 text.setPos(box.mapSceneToView(room.center()))
                 text.show()
                 taken.append(room)

@@ -135,10 +135,7 @@ def test_depth_runs_downwards_and_the_caption_names_the_tables(open_window, wait
     wait(lambda: plot_caption(viewer, history, "")[1].endswith("the tables may have changed since"))
 
 
-def test_no_peaks_label_covers_another_peaks_marker(open_window, wait, tmp_path):
-    tones = sum(np.exp(2j * np.pi * np.arange(4096) * at / 1024) * (1 - abs(at) / 1e4) for at in (-50, 0, 50))
-    np.save(tmp_path / "tones.npy", (tones / 4).astype(np.complex64))
-    viewer = drawn(open_window(source=tmp_path / "tones.npy", loop=True, rate=50, record_size="16KiB"), wait)
+def assert_no_label_covers_a_marker(viewer):
     viewer.canvas.grab()  # texts are placed when they are painted
     markers = [viewer.plot.vb.mapViewToScene(QPointF(*one)) for one in zip(*viewer.markers.getData(), strict=True)]
     labels = [text.sceneBoundingRect().adjusted(2, 4, -2, -4) for text in viewer.marker_texts if text.isVisible()]
@@ -147,11 +144,13 @@ def test_no_peaks_label_covers_another_peaks_marker(open_window, wait, tmp_path)
 
 
 def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window, wait, tmp_path):
-    np.save(tmp_path / "tone.npy", (0.1 * np.exp(-2j * np.pi * np.arange(4096) / 8)).astype(np.complex64))
+    tones = np.exp(-2j * np.pi * np.outer(np.arange(4096), [128, 80, 176]) / 1024) @ [0.1, 0.099, 0.098]
+    np.save(tmp_path / "tone.npy", tones.astype(np.complex64))
     radio = {"sample_rate": "2M", "centre_frequency": "433.92M", "record_size": "16KiB"}
     window = open_window(source=tmp_path / "tone.npy", loop=True, rate=50, **radio)
     viewer = drawn(window, wait)
     assert viewer.found_peaks[0] == (384, pytest.approx(-20, abs=0.01))
+    assert_no_label_covers_a_marker(viewer)
     assert point(viewer, 384, 0.5).startswith("Frequency 433.6700 MHz: -20.0 dBFS")
     wait(lambda: window.monitor.data.viewport.crops)  # or beside a large result it would get two lines a second
     viewer.fft_size.textActivated.emit("256")
@@ -166,10 +165,14 @@ def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window,
     assert plot_caption(viewer, history, "") == before
 
 
-@pytest.mark.parametrize(("value", "words"), [("0", "All zeros"), ("NAN", "NaN or infinite in all of it")])
-def test_a_spectrum_of_zeros_or_nan_is_shown_as_the_device_gave_it(open_window, wait, tmp_path, value, words):
-    code = f"kernel void fill(global char *data, global float *power) {{ power[get_global_id(0)] = {value}; }}"
+def test_a_spectrum_of_zeros_or_nan_is_shown_as_the_device_gave_it(open_window, wait, tmp_path):
+    code = "kernel void fill(global char *data, global float *power) { power[get_global_id(0)] = 0; }"
     (tmp_path / "constant.cl").write_text(code)
     (tmp_path / "constant.toml").write_text(CONSTANT)
-    viewer = drawn(open_window(workload=tmp_path / "constant.toml"), wait)
-    assert viewer.status.text().startswith(words) and "Host" not in viewer.status.text() and not viewer.found_peaks
+    viewer = drawn(window := open_window(workload=tmp_path / "constant.toml"), wait)
+    assert viewer.status.text().startswith("All zeros") and "Host" not in viewer.status.text()
+    assert not viewer.found_peaks
+    (tmp_path / "constant.cl").write_text(code.replace("= 0", "= NAN"))
+    window.controller.reload_workload()
+    wait(lambda: viewer.status.text().startswith("NaN or infinite in all of it"))
+    assert "Host" not in viewer.status.text() and not viewer.found_peaks
