@@ -6,6 +6,7 @@ from typing import Any
 
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QMenu, QSpinBox, QToolButton, QWidget
 from superqt import QFlowLayout
 
@@ -51,7 +52,9 @@ class Viewer(QWidget):
         self.plane.setToolTip(tip(f"Which {subject.plane_name} is shown."))
         guard_wheel(self.plane)
         self.levels = Levels(levels)
-        self.readout, self.status = yielding(label(_HINT)), yielding(label(faint=True))
+        self.readout, self.status = yielding(label(_HINT)), yielding(label(faint=True, wraps=True))
+        self.status.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._status_lines = 1
         self._controls = QFlowLayout()
         self._controls.setContentsMargins(0, 0, 0, 0)
         self._controls.setHorizontalSpacing(6)
@@ -130,6 +133,19 @@ class Viewer(QWidget):
         if text != self.status.text():
             self.status.setText(text)
             self.status.setToolTip(tip(text))
+            self._fit_status()
+
+    def _fit_status(self) -> None:
+        """Once it has needed a second line it keeps that, so that the plot does not jump as the words change."""
+        metrics = self.status.fontMetrics()
+        if metrics.horizontalAdvance(self.status.text()) > self.status.width() and self.isVisible():
+            self._status_lines = 2
+        self.status.setFixedHeight(self._status_lines * metrics.lineSpacing())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if event.size().width() != event.oldSize().width():
+            self._status_lines = 1
+            self._fit_status()
 
     def point_at(self, pointer: QPointF | None) -> None:
         self.pointer = pointer

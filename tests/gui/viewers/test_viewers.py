@@ -163,6 +163,8 @@ def test_a_spectrum_reads_in_real_units_and_its_fft_size_is_at_hand(open_window,
     processed = history.totals.ledger.processed
     wait(lambda: history.totals.ledger.processed > processed + 10)
     assert plot_caption(viewer, history, "") == before
+    viewer.setFixedWidth(viewer.status.fontMetrics().horizontalAdvance(viewer.status.text()) * 3 // 4)
+    assert viewer.status.height() == 2 * viewer.status.fontMetrics().lineSpacing()
 
 
 def test_a_spectrum_of_zeros_or_nan_is_shown_as_the_device_gave_it(open_window, wait, tmp_path):
