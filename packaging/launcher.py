@@ -88,7 +88,8 @@ def _dispatch(arguments: list[str]) -> int:
         case ["test", *rest]:
             python = _prepare(arguments, ["test"])
             os.chdir(ROOT)
-            return become([python, "-m", "pytest", *rest])
+            # The tests mostly wait for instruments and child processes, so two at a time halve the whole suite.
+            return become([python, "-m", "pytest", *(rest or ["--numprocesses=2", "--dist=loadfile"])])
         case ["setup", *extras] if set(extras) <= set(known_extras()):
             say(f"qmon is installed in {Path(_prepare(arguments, extras)).parent}.")
         case ["desktop"]:

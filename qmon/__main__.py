@@ -12,12 +12,12 @@ def _opens_a_run_window(arguments: list[str]) -> bool:
 
 def main() -> None:
     try:  # the imports take long enough for Ctrl-C to fall among them
-        from qmon.station.spawn import HELPER_FLAG, STATION_FLAG, start_helper
+        from qmon.station.engine.spawn import HELPER_FLAG, STATION_FLAG, start_helper
 
         if sys.argv[1:2] in ([HELPER_FLAG], [STATION_FLAG]):
             gc.disable()  # until they have loaded their modules, which leaves no garbage to find
         if sys.argv[1:2] == [HELPER_FLAG]:
-            from qmon.station import helper
+            from qmon.station.engine import helper
 
             helper.main(int(sys.argv[2]))
         if sys.argv[1:2] == [STATION_FLAG]:

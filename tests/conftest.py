@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from qmon.model.settings import Settings
-from qmon.station.engines import own_command, start_engine
+from qmon.station.engine.engines import own_command, start_engine
 from qmon.station.link.client import Address
 from qmon.station.session import Session
 from qmon.station.views.attached import StationView

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from qmon.model.tiles import Crop
+from qmon.model.results.tiles import Crop
 
 
 def plotted(signal, channel=0):

@@ -2,7 +2,7 @@
 
 from qmon.analysis.history.history import History
 from qmon.model.messages import Totals
-from qmon.model.saving import SavingStatus
+from qmon.model.results.saving import SavingStatus
 from qmon.model.units import counted
 
 

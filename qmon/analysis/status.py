@@ -10,7 +10,7 @@ from qmon.analysis.saving import describe_unsaved
 from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.stream import PacketCounts
 from qmon.model.units import counted, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000

@@ -8,7 +8,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.programs.figures import program_summary, program_words
 from qmon.analysis.status import HELD_WARNING, headroom
 from qmon.analysis.upstream import unit_of
-from qmon.model.clock_time import format_moment, format_time, iso_time
+from qmon.model.timing.clock_time import format_moment, format_time, iso_time
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 Summary = dict[str, Any]

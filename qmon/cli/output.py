@@ -18,7 +18,7 @@ from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.experiments.job import Job
 from qmon.model.errors import Failure, QmonError
 from qmon.model.units import counted
-from qmon.station.spawn import HANG_UP
+from qmon.station.engine.spawn import HANG_UP
 
 LOST_DATA = 3
 _SHOWN_NOTICES = 10

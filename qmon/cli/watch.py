@@ -17,7 +17,7 @@ from qmon.cli.output import print_json, print_rows, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.model.errors import Failure
 from qmon.model.settings import OPTIONS, Settings, parse_as
-from qmon.station.spawn import ENDING_SIGNALS, own_command
+from qmon.station.engine.spawn import ENDING_SIGNALS, own_command
 from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import claim_recording
 from qmon.watch.watcher import Watcher

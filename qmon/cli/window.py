@@ -16,7 +16,7 @@ from qmon.cli.output import exit_after_run, interrupts, print_json, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings, choice, parse_as
-from qmon.model.source import names_a_file
+from qmon.model.sources.source import names_a_file
 from qmon.station.background import Launch
 from qmon.station.export.pictures import PICTURE_SUFFIXES
 from qmon.station.link import local

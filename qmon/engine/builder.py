@@ -19,7 +19,7 @@ from qmon.model.messages import Setup
 from qmon.model.plan import Plan, without_uploads
 from qmon.model.ring.sizing import Needs, chain_limit, wanted_buffers
 from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_SLOTS, Settings
-from qmon.model.source import SourceInfo
+from qmon.model.sources.source import SourceInfo
 from qmon.model.trace import Stage
 from qmon.model.units import format_bytes
 from qmon.workloads.file import Workload, load_workload

@@ -24,7 +24,7 @@ from qmon.model.processing import (
     TableStatus,
     TableValues,
 )
-from qmon.model.sink import Sink
+from qmon.model.results.sink import Sink
 from qmon.model.steps import Steps
 from qmon.model.units import counted
 

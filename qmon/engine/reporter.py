@@ -11,7 +11,7 @@ from qmon.engine.opencl.devices import hung
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.waiting import Watchdog
 from qmon.model.messages import Message, Notice, Report
-from qmon.model.sink import Sink
+from qmon.model.results.sink import Sink
 from qmon.model.steps import Steps
 from qmon.model.units import format_ns
 

@@ -23,10 +23,10 @@ from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
 from qmon.model.messages import Change, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop
+from qmon.model.results.sink import Sink
 from qmon.model.ring.sizing import Needs
 from qmon.model.settings import SOURCE_OPTIONS, Settings
-from qmon.model.sink import Sink
-from qmon.model.source import CardSource, Source, names_a_file
+from qmon.model.sources.source import CardSource, Source, names_a_file
 from qmon.model.steps import Steps
 from qmon.model.units import counted
 

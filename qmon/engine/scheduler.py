@@ -15,8 +15,8 @@ from qmon.engine.pipeline.chain import Chain, QueueThreads
 from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
 from qmon.model.messages import RunEvent
+from qmon.model.results.sink import Sink
 from qmon.model.ring.buffers import Block
-from qmon.model.sink import Sink
 from qmon.model.trace import NONE, Activity, Outcome
 
 _STATUS = int(cl.event_info.COMMAND_EXECUTION_STATUS)

@@ -11,10 +11,10 @@ from qmon.analysis.status import headroom
 from qmon.experiments.job import Job
 from qmon.model.messages import Setup
 from qmon.model.settings import Settings
-from qmon.model.source import names_a_file
+from qmon.model.sources.source import names_a_file
 from qmon.model.trace import Outcome
 from qmon.sources.registry import PIPE, kind_of
-from qmon.station.engines import Engine, start_engine
+from qmon.station.engine.engines import Engine, start_engine
 from qmon.station.session import Session
 
 _FILLING_SHARE = 0.01

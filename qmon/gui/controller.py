@@ -25,7 +25,7 @@ from qmon.model.messages import (
     Started,
     Totals,
 )
-from qmon.model.preview import Viewport
+from qmon.model.results.preview import Viewport
 from qmon.model.settings import LIVE_OPTIONS, Settings
 from qmon.station.link import protocol
 from qmon.station.link.client import Address

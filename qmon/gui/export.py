@@ -20,7 +20,7 @@ from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
 from qmon.gui.panels.status_strip import StatusStrip
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.paint import Painting
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.errors import BadInput

@@ -17,8 +17,8 @@ from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.dialogs.source import confirm_file
 from qmon.gui.export import Picture, timeline_picture, widget_picture
+from qmon.gui.parts.widgets import ask
 from qmon.gui.viewers.export import plot_picture
-from qmon.gui.widgets import ask
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
 from qmon.station.views.opening import open_trace

@@ -8,7 +8,7 @@ from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
 from qmon.gui.panels.trends import TrendsPanel
 from qmon.gui.panels.waits import WaitsPanel
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.viewers.panels import DataPanels
 from qmon.model.trace import NONE

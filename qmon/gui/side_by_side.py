@@ -7,9 +7,9 @@ from qmon.analysis.caption import MEASURED, describe_setup
 from qmon.analysis.programs.comparison import compare_summaries
 from qmon.analysis.status import status
 from qmon.analysis.summary import in_words
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import column, label, row, yielding
 from qmon.gui.timeline.panel import TimelinePanel
-from qmon.gui.widgets import column, label, row, yielding
 from qmon.station.views.run_view import RunView
 from qmon.station.views.static import StaticView
 

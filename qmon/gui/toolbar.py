@@ -8,10 +8,10 @@ from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
 
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_source
-from qmon.gui.fields import guard_wheel
-from qmon.gui.save_button import SaveButton
-from qmon.gui.widgets import button, label, row, tip
-from qmon.model.source import names_a_file
+from qmon.gui.parts.fields import guard_wheel
+from qmon.gui.parts.save_button import SaveButton
+from qmon.gui.parts.widgets import button, label, row, tip
+from qmon.model.sources.source import names_a_file
 from qmon.sources.registry import SIMULATOR
 from qmon.storage.presets import presets
 

@@ -11,24 +11,24 @@ from PySide6.QtGui import QAction, QCloseEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.status import losses
-from qmon.gui import widgets
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.options_form import OptionsForm, all_options_dialog, in_group
 from qmon.gui.docks import LAYOUT_VERSION, Scrolling
 from qmon.gui.file_actions import FileActions
 from qmon.gui.menus import build_menus
 from qmon.gui.monitor import Monitor
-from qmon.gui.notice_bar import NoticeBar
 from qmon.gui.pages.base import ExperimentPage
 from qmon.gui.panels.advice import AdvicePanel
 from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.panels.tables import TablesPanel
 from qmon.gui.panels.tuning import TuningPanel
+from qmon.gui.parts import widgets
+from qmon.gui.parts.notice_bar import NoticeBar
+from qmon.gui.parts.theme import THEMES, apply_theme, load_theme
+from qmon.gui.parts.widgets import button, column, holding, label, tip, yielding
 from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
-from qmon.gui.theme import THEMES, apply_theme, load_theme
 from qmon.gui.toolbar import PAGES, Toolbar
-from qmon.gui.widgets import button, column, holding, label, tip, yielding
 from qmon.model.files import RESOURCES
 from qmon.model.settings import Settings
 from qmon.station.link.client import Address

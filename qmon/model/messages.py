@@ -4,16 +4,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from qmon.model.effort import Effort
 from qmon.model.errors import QmonError
-from qmon.model.histogram import Histogram
 from qmon.model.plan import Plan
-from qmon.model.preview import Preview
 from qmon.model.program.info import Program
+from qmon.model.results.preview import Preview
 from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import MAX_RATE, Settings
-from qmon.model.source import SourceInfo
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.source import SourceInfo
+from qmon.model.sources.stream import PacketCounts
+from qmon.model.timing.effort import Effort
+from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
 
 _MAX_PENDING_LOSSES = 4096

@@ -9,10 +9,10 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup
 from qmon.model.processing import Listener
-from qmon.model.saving import CUT_SHORT, AbandonResults
+from qmon.model.results.saving import CUT_SHORT, AbandonResults
+from qmon.model.results.sink import ResultBlock, Sink
 from qmon.model.settings import Settings
-from qmon.model.sink import ResultBlock, Sink
-from qmon.model.source import Source
+from qmon.model.sources.source import Source
 from qmon.model.units import counted
 from qmon.results.closing import Closing
 from qmon.results.formats.file import ResultFile

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup
-from qmon.model.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
 from qmon.model.processing import Listener
+from qmon.model.results.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
+from qmon.model.results.sink import ResultBlock, Sink
+from qmon.model.results.tiles import kind_of
+from qmon.model.results.viewports import Viewports
 from qmon.model.samples import Bytes
-from qmon.model.sink import ResultBlock, Sink
-from qmon.model.tiles import kind_of
-from qmon.model.viewports import Viewports
 from qmon.results.reducer import Latest, Reducer
 
 _PER_NS = 60e-9

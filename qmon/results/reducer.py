@@ -8,10 +8,10 @@ from threading import Event, Thread
 import numpy as np
 
 from qmon.model.arrays import ArrayInfo
-from qmon.model.preview import WHOLE_BYTES, Preview
+from qmon.model.results.preview import WHOLE_BYTES, Preview
+from qmon.model.results.sink import ResultBlock
+from qmon.model.results.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
 from qmon.model.samples import Bytes
-from qmon.model.sink import ResultBlock
-from qmon.model.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
 
 _TURN_S = 0.025
 _LOOK_S = 0.008  # between two looks for a new record. At a whole turn, two previews would often share a report.

@@ -8,12 +8,12 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 
 from qmon.model.crash_log import unexpected
-from qmon.model.effort import EffortMeter
 from qmon.model.errors import Failure
 from qmon.model.messages import RunEvent, RunRequest
 from qmon.model.processing import ResultsChanged, StateRestarted
-from qmon.model.saving import CUT_SHORT
-from qmon.model.sink import ResultBlock
+from qmon.model.results.saving import CUT_SHORT
+from qmon.model.results.sink import ResultBlock
+from qmon.model.timing.effort import EffortMeter
 from qmon.results.formats.disk import Abandoned, Vanished
 from qmon.results.formats.file import Mark, ResultFile
 from qmon.storage.files import write_failure

@@ -9,8 +9,8 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo
-from qmon.model.stream import Stream
+from qmon.model.sources.source import SourceInfo
+from qmon.model.sources.stream import Stream
 from qmon.model.units import format_bytes
 
 SILENCE_S = 0.05

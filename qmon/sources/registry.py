@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
-from qmon.model.source import Replay, Source
+from qmon.model.sources.source import Replay, Source
 
 
 @dataclass(frozen=True, slots=True)

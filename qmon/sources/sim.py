@@ -4,7 +4,7 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import Pattern
+from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
 
 # No power of two, so that successive laps do not cut the signal into the same records, but whole pages, as DMA likes.

@@ -18,7 +18,7 @@ from qmon.analysis.status import awaited_source, describe_upstream, lost_packets
 from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Notice, Totals
 from qmon.model.units import counted
-from qmon.station.spawn import describe_exit
+from qmon.station.engine.spawn import describe_exit
 
 TIMEOUT_S = 60
 MAX_RUNNING = 8

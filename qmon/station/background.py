@@ -14,12 +14,12 @@ from typing import Any
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
 from qmon.model.settings import Settings
-from qmon.station.engines import ProcessEngine, ThreadEngine
+from qmon.station.engine.engines import ProcessEngine, ThreadEngine
+from qmon.station.engine.spawn import Helper, describe_exit, inherited_pipe, take_signals
 from qmon.station.link import local
 from qmon.station.link.channel import Channel
 from qmon.station.link.local import LocalFrames
 from qmon.station.process import discard_spare, station_process
-from qmon.station.spawn import Helper, describe_exit, inherited_pipe, take_signals
 
 _LINGER_S = 30
 _EXIT_S = 10

@@ -5,7 +5,7 @@ from dataclasses import replace
 from threading import Condition
 
 from qmon.model.messages import Message, Report
-from qmon.model.preview import without_images
+from qmon.model.results.preview import without_images
 
 _MAX_BYTES = 32 << 20
 _REPORT_BYTES = 40_000  # its histograms

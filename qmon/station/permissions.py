@@ -1,7 +1,7 @@
 """Settings that run code. Only whoever starts a station can give them, and a file's need the user's consent."""
 
 from qmon.model.settings import Settings
-from qmon.model.source import runs_code
+from qmon.model.sources.source import runs_code
 
 _OF_THE_STATION = ("name", "engine", "on_alarm")
 

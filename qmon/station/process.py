@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from qmon.model.errors import Failure
+from qmon.station.engine.spawn import STATION_FLAG, spawn
 from qmon.station.link import local
-from qmon.station.spawn import STATION_FLAG, spawn
 
 
 class StationProcess:

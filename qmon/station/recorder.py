@@ -16,7 +16,7 @@ from qmon.analysis.history.intervals import Track
 from qmon.analysis.history.table import pick
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, Message, Report, Started
-from qmon.model.preview import Preview
+from qmon.model.results.preview import Preview
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows
 from qmon.station.mailbox import Mailbox

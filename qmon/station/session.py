@@ -28,9 +28,9 @@ from qmon.model.messages import (
     Start,
     Stop,
 )
-from qmon.model.saving import CUT_SHORT, AbandonResults, SavingStatus
+from qmon.model.results.saving import CUT_SHORT, AbandonResults, SavingStatus
 from qmon.model.settings import Settings
-from qmon.station.engines import Engine, start_engine
+from qmon.station.engine.engines import Engine, start_engine
 from qmon.station.recorder import Journal, Recorder, claim_for_run
 from qmon.station.trigger import TRIGGER_OPTIONS, Trigger
 from qmon.station.views.run_view import RunView

@@ -12,7 +12,7 @@ from qmon import ring
 from qmon.model.errors import BadInput
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
-from qmon.model.source import names_a_file
+from qmon.model.sources.source import names_a_file
 from qmon.workloads.file import BUILT_IN
 
 Input = tuple[str, Path | int]  # its role, and its path or descriptor

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from qmon.model.clock_fit import ClockFit
 from qmon.model.program.calls import activity_of
 from qmon.model.program.info import QueueTraits, StageTraits
 from qmon.model.ring.schedule import NEVER
+from qmon.model.timing.clock_fit import ClockFit
 from qmon.model.trace import COMMAND, NONE, SPAN, Rows, Times, join
 from qmon.watch.catalogue import Catalogue
 from qmon.watch.channel import ENTRY, IS_BLOCKING, IS_COMMAND, IS_LINK, IS_PAGEABLE, IS_UNTIMED, Channel

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from qmon.model.arrays import ArrayInfo, Axis, Table, shape_text
-from qmon.model.source import SourceInfo
+from qmon.model.sources.source import SourceInfo
 from qmon.workloads.file import ArraySpec, AxisSpec, TableSpec, listed
 from qmon.workloads.scope import Scope
 

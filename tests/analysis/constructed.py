@@ -21,7 +21,7 @@ from qmon.model.ring.schedule import NEVER, Schedule
 from qmon.model.ring.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import AUTO, MAX_RATE, Settings
-from qmon.model.source import SourceInfo
+from qmon.model.sources.source import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Stage, to_rows
 
 US = 1000

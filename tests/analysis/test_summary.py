@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from qmon.analysis.summary import in_words
-from qmon.model.clock_time import format_time
+from qmon.model.timing.clock_time import format_time
 from qmon.station.views.opening import open_trace
 from tests.released.fixtures import FOLDER
 

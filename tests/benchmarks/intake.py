@@ -20,7 +20,7 @@ import zmq
 
 from qmon.model.settings import Settings
 from qmon.sources.registry import open_source
-from qmon.station.engines import own_command, start_engine
+from qmon.station.engine.engines import own_command, start_engine
 from qmon.station.session import Session
 
 TARGETS = {"pipe": 0.95, "zeromq": 0.8}

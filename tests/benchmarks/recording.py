@@ -15,7 +15,7 @@ import psutil
 from qmon.model.messages import Finished, Started
 from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import Settings
-from qmon.station.engines import start_engine
+from qmon.station.engine.engines import start_engine
 from qmon.station.session import Session
 from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter

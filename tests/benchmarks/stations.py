@@ -18,7 +18,7 @@ from common import Row, in_turn
 from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 
 from qmon.model.units import format_byte_rate, format_ns, format_rate
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 from qmon.station.link import local, protocol
 from qmon.station.link.client import Address, Caller
 from qmon.station.machine.nvidia import Nvidia

@@ -17,10 +17,10 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 
 from qmon.engine.opencl.devices import Device
 from qmon.gui.app import application, destroy, make_window
-from qmon.gui.theme import load_theme
+from qmon.gui.parts.theme import load_theme
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.units import format_ns, format_rate
-from qmon.station.engines import start_engine
+from qmon.station.engine.engines import start_engine
 from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 

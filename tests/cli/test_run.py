@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 
 PROMISED = {
     "records", "lost_upstream", "duration_s", "ended", "records_per_s", "bytes_per_s", "latency_s", "headroom",

@@ -4,8 +4,8 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtWidgets import QApplication
 
-from qmon.gui import widgets
 from qmon.gui.app import application, destroy
+from qmon.gui.parts import widgets
 from qmon.gui.window import Window
 
 

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
 from qmon.gui.export import timeline_picture
-from qmon.gui.theme import load_theme
+from qmon.gui.parts.theme import load_theme
 from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.model.trace import SPAN, Activity

@@ -1,6 +1,6 @@
 import time
 
-from qmon.model.effort import EffortMeter
+from qmon.model.timing.effort import EffortMeter
 
 
 def test_computing_is_told_from_sleeping():

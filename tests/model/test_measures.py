@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from qmon.model.clock_fit import ClockFit
-from qmon.model.histogram import Histogram
+from qmon.model.timing.clock_fit import ClockFit
+from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import LOSS, merge_losses
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qmon.model.overlap import Overlap
+from qmon.model.timing.overlap import Overlap
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 49)), max_size=8), max_size=6))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.tiles import Crop, Tile, cut_image, cut_lines, kind_of, whole_tile
+from qmon.model.results.tiles import Crop, Tile, cut_image, cut_lines, kind_of, whole_tile
 
 pairs = st.tuples(st.integers(-5, 60), st.integers(-5, 60))
 sizes = st.tuples(st.integers(1, 50), st.integers(1, 50))

@@ -18,7 +18,7 @@ from qmon.experiments.compare.compare import compare
 from qmon.experiments.doctor.checks import judge
 from qmon.experiments.job import Job
 from qmon.experiments.tune.tune import Goal, tune
-from qmon.model.measurements import Advertised, ProbeFailed
+from qmon.model.doctor.measurements import Advertised, ProbeFailed
 from qmon.model.messages import DeviceInfo, Measurement
 from qmon.model.settings import Settings, find_option
 from qmon.station.views.opening import open_trace

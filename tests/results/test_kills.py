@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.model.results.sink import ResultBlock
 from qmon.model.ring.buffers import Block
-from qmon.model.sink import ResultBlock
 from qmon.results.formats import hdf5_layout
 from qmon.results.formats.disk import DiskFile, split
 from qmon.results.formats.file import PAGE_BYTES, Mark

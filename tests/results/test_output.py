@@ -10,9 +10,9 @@ import pytest
 from qmon.analysis.summary import in_words, lost_anything
 from qmon.model.errors import BadInput
 from qmon.model.messages import Totals
+from qmon.model.results.sink import ResultBlock
 from qmon.model.ring.buffers import Block, Ledger
 from qmon.model.settings import Settings
-from qmon.model.sink import ResultBlock
 from qmon.results.formats.disk import DiskFile, Vanished, as_bytes
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.formats.hdf5_layout import EmptyFile

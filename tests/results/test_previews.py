@@ -3,11 +3,11 @@ import pytest
 
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.messages import Report
-from qmon.model.preview import Viewport
+from qmon.model.results.preview import Viewport
+from qmon.model.results.sink import ResultBlock
+from qmon.model.results.tiles import Crop
+from qmon.model.results.viewports import Viewports
 from qmon.model.ring.buffers import Block
-from qmon.model.sink import ResultBlock
-from qmon.model.tiles import Crop
-from qmon.model.viewports import Viewports
 from qmon.results.previews import PreviewSink
 from qmon.results.reducer import Reducer
 from qmon.station.link.previews import for_window, is_viewport

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput
+from qmon.model.results.sink import ResultBlock
 from qmon.model.ring.buffers import Block
-from qmon.model.sink import ResultBlock
 from qmon.model.trace import Activity
 from qmon.results.formats.file import Mark
 from qmon.results.formats.hdf5 import H5File

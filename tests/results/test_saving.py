@@ -13,9 +13,9 @@ from qmon.analysis.status import State, status
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.messages import Report
 from qmon.model.processing import StateRestarted
+from qmon.model.results.saving import SavingRefused, SavingStatus, SnapshotSaved, StartSaving, StopSaving
+from qmon.model.results.sink import ResultBlock
 from qmon.model.ring.buffers import Block
-from qmon.model.saving import SavingRefused, SavingStatus, SnapshotSaved, StartSaving, StopSaving
-from qmon.model.sink import ResultBlock
 from qmon.results.closing import Closing
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.saving import save as save_module

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from qmon.model.errors import BadInput
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 from qmon.station.link import local, protocol
 from qmon.station.link.client import Address, Caller
 from qmon.station.views.attached import StationView

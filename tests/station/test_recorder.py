@@ -10,7 +10,7 @@ import pytest
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Note, Report
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 from qmon.station.session import Session
 from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter

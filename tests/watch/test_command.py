@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from qmon.station.spawn import own_command
+from qmon.station.engine.spawn import own_command
 
 
 def started(*arguments):

@@ -16,8 +16,8 @@ from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Notice, Start
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo
-from qmon.station.wiring import serve
+from qmon.model.sources.source import SourceInfo
+from qmon.station.engine.wiring import serve
 from qmon.workloads.file import load_workload
 from qmon.workloads.planner import make_plan
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from qmon.analysis.advice.advice import Case, Finding
-from qmon.model.effort import Effort
+from qmon.model.timing.effort import Effort
 from qmon.model.trace import Activity
 
 _LARGE_READ_SHARE = 0.3

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from qmon.analysis.advice.advice import Advice
 from qmon.model.messages import Totals
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.stream import PacketCounts
 from qmon.model.units import counted
 
 

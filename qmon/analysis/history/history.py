@@ -26,9 +26,9 @@ from qmon.model.messages import (
     Started,
     Totals,
 )  # fmt: skip
-from qmon.model.overlap import Overlap
 from qmon.model.settings import MAX_RATE, OPTIONS
-from qmon.model.ticks import tick
+from qmon.model.timing.overlap import Overlap
+from qmon.model.timing.ticks import tick
 from qmon.model.trace import Stage
 from qmon.model.units import counted
 

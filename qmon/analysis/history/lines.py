@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.analysis.history.subjects import Subject
-from qmon.model.preview import Preview
-from qmon.model.tiles import Array, Crop, Tile
+from qmon.model.results.preview import Preview
+from qmon.model.results.tiles import Array, Crop, Tile
 
 _COVERED_PREVIEWS = 24
 _GAP_FACTOR = 4  # of the usual time between previews

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from qmon.analysis.history.subjects import Subject, subjects_of
 from qmon.model.messages import Setup
-from qmon.model.preview import Preview, Summary, without_images
+from qmon.model.results.preview import Preview, Summary, without_images
 
 KEPT_PREVIEWS = 600
 _KEPT_BYTES = 32 << 20

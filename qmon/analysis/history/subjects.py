@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qmon.model import tiles
 from qmon.model.arrays import ArrayInfo, Axis, power_spectra
 from qmon.model.messages import Setup
-from qmon.model.preview import WHOLE_BYTES, Preview
+from qmon.model.results import tiles
+from qmon.model.results.preview import WHOLE_BYTES, Preview
+from qmon.model.results.tiles import Array, Crop, Kind, Tile
 from qmon.model.samples import SampleFormat
-from qmon.model.tiles import Array, Crop, Kind, Tile
 
 _SATURATED_SHARE = 0.95  # a dark frame has been taken off a corrected pixel
 

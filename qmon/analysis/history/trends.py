@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from qmon.model.ticks import FINE_NS, TICK, fold, thin
+from qmon.model.timing.ticks import FINE_NS, TICK, fold, thin
 from qmon.model.trace import NONE, Rows, join
 
 Values = NDArray[np.float64]

@@ -10,8 +10,8 @@ import numpy as np
 from qmon.analysis.advice.advice import Advice, Assessment
 from qmon.analysis.programs.loop import UNSEEN_WAIT, Call, Loop
 from qmon.analysis.programs.replay import SMALL_BYTES, Change, is_pageable, replay, small_transfers
-from qmon.model.overlap import busy_and_overlapped_ns
 from qmon.model.program.calls import GL_CALLS
+from qmon.model.timing.overlap import busy_and_overlapped_ns
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 _WORTHWHILE = 1.15

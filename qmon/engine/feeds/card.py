@@ -19,7 +19,7 @@ from qmon.model.messages import Setup
 from qmon.model.ring.arena import Arena
 from qmon.model.ring.live import Arrival, Intake
 from qmon.model.settings import AUTO, Settings
-from qmon.model.source import CardSource, card_failure
+from qmon.model.sources.source import CardSource, card_failure
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
 from qmon.plugin import Buffer, Card, Overflow

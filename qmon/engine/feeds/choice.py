@@ -9,9 +9,9 @@ from qmon.engine.feeds.shared_ring import SharedRingProducer
 from qmon.engine.feeds.stream import StreamProducer
 from qmon.engine.opencl.devices import Device
 from qmon.model.settings import Settings
-from qmon.model.shared_ring import SharedRing
-from qmon.model.source import CardSource, Pattern, Replay, Source
-from qmon.model.stream import Stream
+from qmon.model.sources.shared_ring import SharedRing
+from qmon.model.sources.source import CardSource, Pattern, Replay, Source
+from qmon.model.sources.stream import Stream
 
 
 def producer_for(device: Device, source: Source, settings: Settings) -> Producer:

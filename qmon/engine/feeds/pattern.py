@@ -15,7 +15,7 @@ from qmon.model.messages import Setup
 from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Block
 from qmon.model.settings import Settings
-from qmon.model.source import Pattern
+from qmon.model.sources.source import Pattern
 
 
 class PatternProducer(PacedProducer):

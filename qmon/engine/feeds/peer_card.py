@@ -16,7 +16,7 @@ from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.live import Arrival
 from qmon.model.settings import Settings
-from qmon.model.source import CardSource
+from qmon.model.sources.source import CardSource
 from qmon.model.trace import Outcome
 from qmon.plugin import Buffer, PeerCard
 

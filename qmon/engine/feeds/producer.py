@@ -15,7 +15,7 @@ from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.instrument import Instrument
 from qmon.model.settings import Settings
-from qmon.model.source import Source
+from qmon.model.sources.source import Source
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,13 +10,13 @@ from time import perf_counter_ns
 from qmon.engine.feeds.paced import PacedProducer
 from qmon.engine.pipeline.build import Build
 from qmon.engine.waiting import Doorbell
-from qmon.model.effort import EffortMeter
 from qmon.model.messages import Setup, Totals
 from qmon.model.ring.arena import Arena
 from qmon.model.ring.buffers import Block
 from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import Settings
-from qmon.model.source import Replay
+from qmon.model.sources.source import Replay
+from qmon.model.timing.effort import EffortMeter
 
 _AHEAD_BYTES = 32 << 20  # beyond the ring
 # A large copy leaves the processor's caches cold, so the Python around it holds the interpreter lock for 0.3 ms.

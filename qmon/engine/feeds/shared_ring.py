@@ -23,7 +23,7 @@ from qmon.model.ring.buffers import Block
 from qmon.model.ring.live import Arrival, Intake
 from qmon.model.samples import Bytes
 from qmon.model.settings import AUTO, Settings
-from qmon.model.shared_ring import RingReplaced, SharedRing, Span
+from qmon.model.sources.shared_ring import RingReplaced, SharedRing, Span
 from qmon.model.units import counted
 
 _LEAST_BUFFERS = 4

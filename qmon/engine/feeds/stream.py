@@ -16,7 +16,7 @@ from qmon.model.ring.live import Arrival, Intake
 from qmon.model.ring.pace import INTAKE_NS
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.stream import Stream
+from qmon.model.sources.stream import Stream
 from qmon.plugin import Overflow
 
 _BURST_BYTES = 32 << 20  # the least intake

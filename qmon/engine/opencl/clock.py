@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device, is_complete
-from qmon.model.clock_fit import ClockFit
+from qmon.model.timing.clock_fit import ClockFit
 
 _INTERVAL_NS = 250_000_000
 _MAX_PENDING = 12

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from qmon.engine.pipeline.stages import Events
 from qmon.engine.pipeline.workspace import Workspace
-from qmon.model.sink import ResultBlock
+from qmon.model.results.sink import ResultBlock
 
 
 class Chain:

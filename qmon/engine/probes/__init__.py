@@ -9,8 +9,8 @@ from qmon.engine.probes import blocking, concurrency, speed
 from qmon.engine.probes.advertised import advertised
 from qmon.engine.probes.bench import Bench
 from qmon.engine.probes.device_enqueue import device_enqueue
-from qmon.model import measurements as found
-from qmon.model.device_enqueue import DeviceEnqueue
+from qmon.model.doctor import measurements as found
+from qmon.model.doctor.device_enqueue import DeviceEnqueue
 from qmon.model.messages import Measurement
 
 _PROBES: tuple[tuple[type[Measurement], Callable[[Bench], Measurement], str], ...] = (

@@ -5,7 +5,7 @@ from typing import Any
 import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device
-from qmon.model.measurements import Advertised
+from qmon.model.doctor.measurements import Advertised
 
 
 def _ask(device: Device, name: str) -> Any:

@@ -16,8 +16,8 @@ from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import check_memory, host_blocks
 from qmon.engine.opencl.native import loader
+from qmon.model.doctor.measurements import Command, Kind, Trial
 from qmon.model.files import KERNELS, read_text
-from qmon.model.measurements import Command, Kind, Trial
 
 MS = 1_000_000
 QUEUES = 16

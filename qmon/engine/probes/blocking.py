@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from qmon.engine.probes.bench import MS, Bench
-from qmon.model.measurements import Allocations, Call, Calls, Trial
+from qmon.model.doctor.measurements import Allocations, Call, Calls, Trial
 
 _AHEAD_NS = 15 * MS
 _ALLOCATION_AHEAD_NS = 40 * MS

@@ -1,8 +1,8 @@
 """Probes of what runs at once."""
 
 from qmon.engine.probes.bench import MS, QUEUES, Bench
+from qmon.model.doctor.measurements import Kind, OutOfOrder, Overlaps, Pair, Queues
 from qmon.model.errors import BadInput
-from qmon.model.measurements import Kind, OutOfOrder, Overlaps, Pair, Queues
 
 _KERNEL_NS = 30 * MS
 _HOLD_NS = 20 * MS

@@ -5,7 +5,7 @@ import pyopencl as cl
 
 from qmon.engine.probes.advertised import advertised
 from qmon.engine.probes.bench import Bench
-from qmon.model.device_enqueue import DeviceEnqueue
+from qmon.model.doctor.device_enqueue import DeviceEnqueue
 from qmon.model.files import KERNELS, read_text
 
 _ITEMS = 256

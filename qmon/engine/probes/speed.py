@@ -8,7 +8,7 @@ from time import perf_counter_ns
 import pyopencl as cl
 
 from qmon.engine.probes.bench import MS, Bench
-from qmon.model.measurements import Bandwidth, Kind, Launches, Profiling, Timer, Transfer
+from qmon.model.doctor.measurements import Bandwidth, Kind, Launches, Profiling, Timer, Transfer
 
 _SIZES = (4 << 10, 64 << 10, 1 << 20, 16 << 20)
 _DIRECTIONS: tuple[Kind, ...] = ("upload", "download")

@@ -6,10 +6,10 @@ from contextlib import closing
 from qmon.experiments.doctor.checks import judge
 from qmon.experiments.doctor.examination import Bar, Check, Examination
 from qmon.experiments.job import Job
+from qmon.model.doctor.measurements import Probing
 from qmon.model.errors import Failure
-from qmon.model.measurements import Probing
 from qmon.model.messages import Examine, Finished, Measurement
-from qmon.station.engines import start_engine
+from qmon.station.engine.engines import start_engine
 
 __all__ = ["Bar", "Check", "Examination", "measure", "run_doctor"]
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from qmon.model.measurements import Kind
+from qmon.model.doctor.measurements import Kind
 from qmon.model.messages import DeviceInfo
 
 Verdict = Literal["yes", "no", "inconclusive", "measured", "not measured"]

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QDialog, QLineEdit, QRadioButton, QWidget
 
-from qmon.gui.widgets import button, column, label, row
+from qmon.gui.parts.widgets import button, column, label, row
 
 SAVE, COPY = 2, 3  # what `exec` returns
 

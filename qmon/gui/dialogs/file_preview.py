@@ -12,10 +12,10 @@ from PySide6.QtGui import QImage, QPainter, QPixmap
 from PySide6.QtWidgets import QGroupBox, QLabel, QSizePolicy
 
 from qmon.gui.background import Background
-from qmon.gui.widgets import column, holding, label, row, scrolling
+from qmon.gui.parts.widgets import column, holding, label, row, scrolling
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
-from qmon.model.source import Replay, SourceInfo
+from qmon.model.sources.source import Replay, SourceInfo
 from qmon.model.units import counted, format_ns
 from qmon.sources.describe import shape_text
 from qmon.sources.files.formats import identify

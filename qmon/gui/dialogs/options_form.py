@@ -6,8 +6,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QLayout, QTabWidget, QWidget
 
 from qmon.gui.dialogs.output_field import OutputField
-from qmon.gui.fields import explanation, field_for, title
-from qmon.gui.widgets import column, holding, label, tip
+from qmon.gui.parts.fields import explanation, field_for, title
+from qmon.gui.parts.widgets import column, holding, label, tip
 from qmon.model.errors import BadInput
 from qmon.model.settings import OPTIONS, Settings
 

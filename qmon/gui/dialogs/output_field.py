@@ -2,8 +2,8 @@
 
 from PySide6.QtWidgets import QFileDialog
 
-from qmon.gui.fields import TextField, explanation
-from qmon.gui.widgets import button, tip
+from qmon.gui.parts.fields import TextField, explanation
+from qmon.gui.parts.widgets import button, tip
 from qmon.model.settings import OPTIONS
 
 _FORMATS = {"HDF5 (*.h5 *.hdf5)": "h5", "Raw bytes (*.bin)": "bin", "All files (*)": ""}

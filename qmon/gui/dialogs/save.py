@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from qmon.gui.widgets import ask
+from qmon.gui.parts.widgets import ask
 
 
 def name_to_save(parent: QWidget, title: str, stem: str, formats: dict[str, str]) -> Path | None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFileDialog, QWidget
 
-from qmon.gui import widgets
-from qmon.gui.widgets import button, column, entry, label, row, switch
+from qmon.gui.parts import widgets
+from qmon.gui.parts.widgets import button, column, entry, label, row, switch
 from qmon.model.messages import Setup
-from qmon.model.saving import StartSaving, as_sigmf, saved_files
+from qmon.model.results.saving import StartSaving, as_sigmf, saved_files
 from qmon.model.units import format_byte_rate, format_bytes
 
 _ABOUT = (

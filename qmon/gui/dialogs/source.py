@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QComboBox, QDialogButtonBox, QFileDialog, QWidget
 from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.file_preview import FilePreview
 from qmon.gui.dialogs.options_form import OptionsDialog, in_group
-from qmon.gui.widgets import button, column, row, tip
+from qmon.gui.parts.widgets import button, column, row, tip
 from qmon.model.settings import Settings
-from qmon.model.source import names_a_file
+from qmon.model.sources.source import names_a_file
 from qmon.sources.files.formats import FORMATS
 from qmon.sources.registry import KINDS, SourceKind
 

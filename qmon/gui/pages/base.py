@@ -10,8 +10,8 @@ from qmon.experiments.sharing import neighbours, warning
 from qmon.experiments.trials import as_seen
 from qmon.gui.background import Background
 from qmon.gui.controller import Controller
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import button, label, row, yielding
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import button, label, row, yielding
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
 

@@ -6,9 +6,9 @@ from qmon.experiments.compare.compare import Comparison, compare
 from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
 from qmon.gui.pages.base import ExperimentPage
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import clear, column, entry, label, row
 from qmon.gui.side_by_side import SideBySide
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import clear, column, entry, label, row
 from qmon.model.settings import parse_share
 from qmon.station.views.static import StaticView
 from qmon.storage.presets import Preset

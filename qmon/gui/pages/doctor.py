@@ -14,8 +14,8 @@ from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.pages.base import ExperimentPage
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import button, column, row
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import button, column, row
 from qmon.model.errors import QmonError
 from qmon.model.units import format_ns
 from qmon.storage.files import replacing

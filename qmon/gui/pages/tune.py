@@ -13,8 +13,8 @@ from qmon.experiments.tune.tune import TUNED, Cell, Goal, Tuning, tune
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.pages.base import ExperimentPage
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import CheckBox, button, column, entry, label, row, tip
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import CheckBox, button, column, entry, label, row, tip
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings, parse_as, parse_share, seconds, size
 from qmon.model.units import counted, format_rate

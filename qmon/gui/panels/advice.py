@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.advice.advice import Advice, Assessment
-from qmon.gui.widgets import column, holding, label, row, scrolling, tool
+from qmon.gui.parts.widgets import column, holding, label, row, scrolling, tool
 
 _ALL_WELL = "None: nothing points to a problem."
 _SHOWN = 3

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QListView, QListWidget, QListWi
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.history.episodes import Episode
 from qmon.analysis.history.history import Entry, History
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import column, tip
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import column, tip
 from qmon.model.trace import NONE
 from qmon.model.units import counted, format_ns
 

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QFrame, QLabel, QWidget
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
 from qmon.analysis.upstream import upstream_unit
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import button, column, holding, label, row, tip, yielding
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import button, column, holding, label, row, tip, yielding
 from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
 _UNKNOWN = "–"

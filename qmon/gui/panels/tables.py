@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QFileDialog, QInputDialog, QSpinBox, QWidget
 
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save import name_to_save
-from qmon.gui.fields import guard_wheel
-from qmon.gui.widgets import button, clear, column, holding, label, row, scrolling, tip, tool
+from qmon.gui.parts.fields import guard_wheel
+from qmon.gui.parts.widgets import button, clear, column, holding, label, row, scrolling, tip, tool
 from qmon.model.arrays import Table, shape_text
 from qmon.model.errors import QmonError
 from qmon.model.messages import RunEvent

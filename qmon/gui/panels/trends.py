@@ -10,11 +10,11 @@ from PySide6.QtWidgets import QComboBox, QWidget
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import touched
-from qmon.gui.plots import WordAxis, colour_axes, set_range, set_title, small_plot
-from qmon.gui.theme import Theme
+from qmon.gui.parts.plots import WordAxis, colour_axes, set_range, set_title, small_plot
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import column, label, row, tip, yielding
 from qmon.gui.timeline.paint import clock_step_s
 from qmon.gui.timeline.view import View
-from qmon.gui.widgets import column, label, row, tip, yielding
 from qmon.model.units import format_ns, format_rate
 
 _RANGES_S = {"Last minute": 60, "Last 10 minutes": 600, "Last hour": 3600, "Last 8 hours": 28800, "Whole run": 0}

@@ -8,7 +8,7 @@ from qmon.analysis.explain.breakdown import Breakdown, break_down
 from qmon.analysis.explain.path import critical_path
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.history import History
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.view import View
 from qmon.gui.timeline.words import numbered, printable
 from qmon.model.trace import NONE

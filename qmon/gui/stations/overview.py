@@ -16,8 +16,8 @@ from PySide6.QtWidgets import (
 
 from qmon.analysis.status import State, Status
 from qmon.gui.panels.status_strip import state_colours
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import button, column, entry, label, row, sized, tip, yielding
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import button, column, entry, label, row, sized, tip, yielding
 from qmon.model.errors import QmonError
 from qmon.model.units import format_byte_rate
 from qmon.station.link import local

@@ -11,7 +11,7 @@ from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QImage, QPainter
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.history import History
-from qmon.gui.theme import colour
+from qmon.gui.parts.theme import colour
 from qmon.gui.timeline.scene import LEGEND_PX, Bar, Lane, Layer, Scene
 from qmon.gui.timeline.words import activity_label, printable
 from qmon.model.trace import NONE, Activity

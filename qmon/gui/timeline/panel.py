@@ -3,10 +3,10 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QScrollBar, QWidget
 
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import column, label, row, switch, tool, yielding
 from qmon.gui.timeline.view import View, opening_span_ns
 from qmon.gui.timeline.widget import Timeline
-from qmon.gui.widgets import column, label, row, switch, tool, yielding
 from qmon.model.trace import NONE
 from qmon.station.views.run_view import RunView
 

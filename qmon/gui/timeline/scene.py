@@ -12,7 +12,7 @@ from qmon.analysis.explain.waits import Cause, Waits, explain
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track, touched
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
 from qmon.gui.timeline.view import View
 from qmon.gui.timeline.words import activity_label

@@ -4,12 +4,12 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from qmon.gui.theme import Theme
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import tip
 from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.paint import Painting, label_px
 from qmon.gui.timeline.scene import Scene
 from qmon.gui.timeline.view import View
-from qmon.gui.widgets import tip
 from qmon.model.trace import NONE
 from qmon.station.views.run_view import RunView
 

@@ -11,8 +11,8 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QFont
 
 from qmon.analysis.history.subjects import Scale
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import sized
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import sized
 
 _PREFIXES = dict(zip(range(-12, 13, 3), ("p", "n", "µ", "m", "", "k", "M", "G", "T"), strict=True))
 _PREFIXED_UNITS = ("Hz", "s", "m", "V", "A", "W")

@@ -13,12 +13,12 @@ from superqt import QFlowLayout
 from qmon.analysis.history.lines import Coverage
 from qmon.analysis.history.signal import Snapshot
 from qmon.analysis.history.subjects import Subject
-from qmon.gui.fields import guard_wheel
-from qmon.gui.theme import Theme
+from qmon.gui.parts.fields import guard_wheel
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import column, label, row, tip, tool, yielding
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
-from qmon.gui.widgets import column, label, row, tip, tool, yielding
-from qmon.model.tiles import MAX_PIXELS, Crop
+from qmon.model.results.tiles import MAX_PIXELS, Crop
 
 _HINT = "Wheel zooms · drag pans · double click shows all"
 

@@ -9,7 +9,7 @@ from PySide6.QtGui import QPainter
 from qmon.analysis.caption import caption
 from qmon.analysis.history.history import History
 from qmon.gui.export import Picture
-from qmon.gui.theme import colour
+from qmon.gui.parts.theme import colour
 from qmon.model.processing import ResultsChanged, TableStatus
 
 if TYPE_CHECKING:

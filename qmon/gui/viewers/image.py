@@ -10,8 +10,9 @@ from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QComboBox
 
 from qmon.analysis.history.subjects import Scale, Subject
-from qmon.gui.fields import guard_wheel
-from qmon.gui.theme import Theme, colour
+from qmon.gui.parts.fields import guard_wheel
+from qmon.gui.parts.theme import Theme, colour
+from qmon.gui.parts.widgets import holding, label, row, switch, tip
 from qmon.gui.viewers.axes import Plot, position_text, value_text
 from qmon.gui.viewers.base import Viewer
 from qmon.gui.viewers.levels import (
@@ -25,8 +26,7 @@ from qmon.gui.viewers.levels import (
     palette,
     show_indices,
 )
-from qmon.gui.widgets import holding, label, row, switch, tip
-from qmon.model.tiles import Array, Crop, Tile, cut_image
+from qmon.model.results.tiles import Array, Crop, Tile, cut_image
 from qmon.model.units import counted
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QComboBox, QWidget
 from superqt import QRangeSlider
 
 from qmon.analysis.history.subjects import Scale
-from qmon.gui.fields import TextField, guard_wheel
-from qmon.gui.theme import Theme, colour
+from qmon.gui.parts.fields import TextField, guard_wheel
+from qmon.gui.parts.theme import Theme, colour
+from qmon.gui.parts.widgets import label, row, switch, tip
 from qmon.gui.viewers.axes import UnitAxis
-from qmon.gui.widgets import label, row, switch, tip
-from qmon.model.tiles import Array
+from qmon.model.results.tiles import Array
 
 COLOUR_MAPS = ("grey", "viridis", "inferno", "magma", "cividis", "turbo")
 NO_VALUE, SATURATED = 254, 255  # the colours below these are the map's

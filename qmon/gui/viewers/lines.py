@@ -9,13 +9,13 @@ from PySide6.QtWidgets import QComboBox, QSpinBox, QWidget
 
 from qmon.analysis.history.lines import Accumulator, Coverage, Waterfall, coverage, peaks, same_points
 from qmon.analysis.history.subjects import Scale, Subject
-from qmon.gui.fields import guard_wheel
-from qmon.gui.theme import Theme
+from qmon.gui.parts.fields import guard_wheel
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import holding, label, row, sized, switch, tip
 from qmon.gui.viewers.axes import Plot, position_text, value_text
 from qmon.gui.viewers.base import Viewer
 from qmon.gui.viewers.levels import ColourBar, colour_indices, colour_map_box, palette, show_indices
-from qmon.gui.widgets import holding, label, row, sized, switch, tip
-from qmon.model.tiles import Array, Crop, Tile, cut_lines
+from qmon.model.results.tiles import Array, Crop, Tile, cut_lines
 
 _FFT_SIZES = [str(1 << power) for power in range(6, 21)]
 _PEAKS = 3

@@ -13,10 +13,10 @@ from qmon.analysis.history.signal import Signal as SignalHistory
 from qmon.analysis.history.signal import Snapshot
 from qmon.analysis.history.subjects import Subject
 from qmon.gui.docks import DATA, Dock, DockArea
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import label
-from qmon.model.preview import MAX_CROPS, Viewport
-from qmon.model.tiles import Crop
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import label
+from qmon.model.results.preview import MAX_CROPS, Viewport
+from qmon.model.results.tiles import Crop
 
 if TYPE_CHECKING:
     from qmon.gui.viewers.base import Viewer

@@ -5,11 +5,11 @@ import pyqtgraph as pg
 
 from qmon.analysis.history.lines import coverage
 from qmon.analysis.history.subjects import Scale, Subject
-from qmon.gui.theme import Theme, colour
+from qmon.gui.parts.theme import Theme, colour
+from qmon.gui.parts.widgets import switch
 from qmon.gui.viewers.axes import value_text
 from qmon.gui.viewers.base import Viewer
-from qmon.gui.widgets import switch
-from qmon.model.tiles import Array
+from qmon.model.results.tiles import Array
 
 _COLOURED = 8  # any more are shown one at a time
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qmon.model.histogram import Histogram
 from qmon.model.messages import Totals
 from qmon.model.program.info import Acquisition, Pace
 from qmon.model.program.numbering import Numbering, called_ns
 from qmon.model.ring.schedule import NEVER
+from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import COMMAND, FILL, NONE, Outcome, Rows, Stage, Times, join
 
 _LOOK_NS = 1_000_000_000  # between two searches for the cycle, and how long commands wait for the first

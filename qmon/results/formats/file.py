@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from qmon.model.sink import ResultBlock
+from qmon.model.results.sink import ResultBlock
 from qmon.results.formats.disk import Buffers
 
 PAGE_BYTES = 4096  # a kill cannot divide a write that lies within one page of a file

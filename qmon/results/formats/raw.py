@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from qmon.model.sink import ResultBlock
+from qmon.model.results.sink import ResultBlock
 from qmon.results.formats.disk import DiskFile, as_bytes
 from qmon.results.formats.file import PAGE_BYTES, Mark, ResultFile, side_by_side
 

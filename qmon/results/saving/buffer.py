@@ -5,8 +5,8 @@ from collections import deque
 
 import numpy as np
 
+from qmon.model.results.sink import ResultBlock
 from qmon.model.ring.buffers import Block
-from qmon.model.sink import ResultBlock
 
 _MOST_BLOCKS = 65536
 

@@ -11,8 +11,8 @@ import numpy as np
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import QmonError
 from qmon.model.messages import Setup
-from qmon.model.saving import SavingStatus, StartSaving
-from qmon.model.sink import ResultBlock
+from qmon.model.results.saving import SavingStatus, StartSaving
+from qmon.model.results.sink import ResultBlock
 from qmon.model.trace import NONE
 from qmon.results.formats.file import Mark, ResultFile
 from qmon.results.saving.buffer import SaveBuffer

@@ -9,7 +9,7 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Message, Notice, Report, RunEvent, RunRequest, Setup
 from qmon.model.processing import Listener
-from qmon.model.saving import (
+from qmon.model.results.saving import (
     CUT_SHORT,
     AbandonResults,
     SavingRefused,
@@ -18,7 +18,7 @@ from qmon.model.saving import (
     StartSaving,
     StopSaving,
 )
-from qmon.model.sink import ResultBlock, Sink
+from qmon.model.results.sink import ResultBlock, Sink
 from qmon.model.units import counted
 from qmon.results.closing import Closing
 from qmon.results.saving.save import Save

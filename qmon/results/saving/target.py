@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.model.saving import StartSaving, as_sigmf, saved_files
+from qmon.model.results.saving import StartSaving, as_sigmf, saved_files
 from qmon.results.formats.file import ResultFile
 from qmon.results.formats.hdf5 import H5File, is_hdf5
 from qmon.results.formats.hdf5_layout import EmptyFile

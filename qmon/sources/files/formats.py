@@ -12,7 +12,7 @@ from types import ModuleType
 
 from qmon.model.errors import BadInput, suggest
 from qmon.model.settings import Settings
-from qmon.model.source import Replay
+from qmon.model.sources.source import Replay
 from qmon.sources.describe import shape_text, source_options
 from qmon.sources.files.foreign import foreign_by_content, foreign_by_suffix
 

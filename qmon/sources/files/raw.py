@@ -9,7 +9,7 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
-from qmon.model.source import Replay, SourceInfo
+from qmon.model.sources.source import Replay, SourceInfo
 from qmon.sources.describe import describe
 from qmon.sources.files.names import read_name
 from qmon.sources.files.positional import PositionalFile, UnpackedFile

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings
-from qmon.model.source import Replay
+from qmon.model.sources.source import Replay
 from qmon.sources.files.arrays.stored import StoredArray
 from qmon.sources.files.formats import CSV, RAW, identify
 from qmon.sources.files.names import read_name

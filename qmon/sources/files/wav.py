@@ -13,7 +13,7 @@ import soundfile
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source import Replay, SourceInfo
+from qmon.model.sources.source import Replay, SourceInfo
 from qmon.sources.describe import describe
 from qmon.sources.files.names import Named, read_name, wav_is_iq
 from qmon.sources.files.positional import PositionalFile

@@ -13,7 +13,7 @@ import msgspec
 from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import OPTIONS, Settings
-from qmon.model.source import CardSource, card_failure
+from qmon.model.sources.source import CardSource, card_failure
 from qmon.plugin import Card, PeerCard
 from qmon.sources.describe import describe
 

@@ -13,8 +13,8 @@ import numpy as np
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, count, parse_as
-from qmon.model.source import SourceInfo
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.source import SourceInfo
+from qmon.model.sources.stream import PacketCounts
 from qmon.sources.assembler import SILENCE_S, StreamAssembler
 from qmon.sources.describe import describe, source_options
 from qmon.sources.extras import import_extra

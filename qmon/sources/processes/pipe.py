@@ -12,7 +12,7 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source import SourceInfo
+from qmon.model.sources.source import SourceInfo
 from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
 from qmon.sources.describe import describe
 

@@ -15,8 +15,8 @@ from qmon import ring
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.shared_ring import RingReplaced, SharedRing, Span
-from qmon.model.source import SourceInfo
+from qmon.model.sources.shared_ring import RingReplaced, SharedRing, Span
+from qmon.model.sources.source import SourceInfo
 from qmon.model.units import counted, format_bytes
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe

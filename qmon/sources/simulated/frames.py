@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source import Pattern
+from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
 
 FULL_SCALE = 65535

@@ -4,7 +4,7 @@ import numpy as np
 
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source import Pattern
+from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
 
 _RATE, _CENTRE = 2_048_000, 100e6

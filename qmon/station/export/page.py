@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import Summary, in_words
-from qmon.model.clock_time import format_moment
+from qmon.model.timing.clock_time import format_moment
 from qmon.model.units import counted, format_ns
 from qmon.station.export import pictures
 from qmon.storage.files import replacing

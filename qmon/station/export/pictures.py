@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from qmon.model.errors import Failure
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 
 View = Literal["timeline", "trends", "window"]
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")

@@ -1,10 +1,10 @@
 """The range of a run that is to be exported."""
 
 from qmon.analysis.history.history import History
-from qmon.model.clock_time import find_time, format_time, is_clock_time
 from qmon.model.errors import BadInput
 from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import parse_as, seconds
+from qmon.model.timing.clock_time import find_time, format_time, is_clock_time
 from qmon.model.units import format_ns
 
 

@@ -20,9 +20,9 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.histogram import Histogram
 from qmon.model.messages import RunEvent
 from qmon.model.steps import Steps
+from qmon.model.timing.histogram import Histogram
 
 MAX_MESSAGE_BYTES = 1 << 30
 _INLINE_BYTES = 256 << 10

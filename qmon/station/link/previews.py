@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from qmon.model.messages import Message, Report
-from qmon.model.preview import MAX_CROPS, Viewport, fit
-from qmon.model.tiles import Crop
+from qmon.model.results.preview import MAX_CROPS, Viewport, fit
+from qmon.model.results.tiles import Crop
 
 
 def is_viewport(viewport: object) -> bool:

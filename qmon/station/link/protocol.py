@@ -15,7 +15,7 @@ from qmon.analysis.status import Status
 from qmon.analysis.summary import Summary
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import DeviceInfo, Finished, Message, Report, RunEvent, RunRequest, Setup, Totals
-from qmon.model.preview import Viewport
+from qmon.model.results.preview import Viewport
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows, Times
 

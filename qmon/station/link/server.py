@@ -11,7 +11,7 @@ from typing import Any
 
 from qmon.model.errors import QmonError
 from qmon.model.messages import Message, Report
-from qmon.model.viewports import Viewports
+from qmon.model.results.viewports import Viewports
 from qmon.station.link.backlog import take_backlog, take_excerpt, take_latest
 from qmon.station.link.channel import Channel
 from qmon.station.link.local import Listener, LocalFrames

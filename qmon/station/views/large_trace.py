@@ -17,8 +17,8 @@ from qmon.analysis.history.history import History
 from qmon.model.errors import Failure, QmonError
 from qmon.model.messages import ExternalTraceInfo, Finished, Message, Report
 from qmon.model.program.info import Acquisition
+from qmon.station.engine.spawn import describe_exit, inherited_pipe, spawn, take_signals
 from qmon.station.link.channel import Channel
-from qmon.station.spawn import describe_exit, inherited_pipe, spawn, take_signals
 from qmon.station.views.external import ForeignTrace
 from qmon.station.views.program import ProgramView
 from qmon.storage.traces.chrome_file import MAX_BYTES, TraceFile

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from qmon.model.ticks import TICK
+from qmon.model.timing.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows
 from qmon.storage.recording import schema
 from qmon.storage.recording.values import from_stored, live_names, to_stored

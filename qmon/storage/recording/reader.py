@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from qmon.model.errors import BadInput, Failure
-from qmon.model.preview import Preview
+from qmon.model.results.preview import Preview
 from qmon.model.trace import Rows
 from qmon.storage.recording import format as form
 from qmon.storage.recording.schema import EVENTS, Event

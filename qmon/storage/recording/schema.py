@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qmon.model.messages import Changed, ExternalTraceInfo, Finished, Note, Notice, Refused, Started
-from qmon.model.ticks import TICK
+from qmon.model.timing.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN
 
 Event = Started | ExternalTraceInfo | Changed | Refused | Notice | Note | Finished
@@ -44,8 +44,8 @@ FIELDS = {
         rate_is_inferred""",
     "SampleFormat": "dtype channels",
     # Its workload
-    "Plan": """name files description folder code build_options buffers steps parameters uses gives_spectra inputs results
-        tables state""",
+    "Plan": """name files description folder code build_options buffers steps parameters uses gives_spectra inputs
+        results tables state""",
     "ArrayInfo": "name dtype axes unit is_power is_raw",
     "Axis": "name size unit start step wraps",
     "Table": "array help default captures",

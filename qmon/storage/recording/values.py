@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.histogram import Histogram
 from qmon.model.settings import OPTIONS, Settings
+from qmon.model.timing.histogram import Histogram
 from qmon.storage.recording import schema
 
 Reader = Callable[[Any], Any]

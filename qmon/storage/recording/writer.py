@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from qmon.model import ticks
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, ExternalTraceInfo, Note, Notice, Report, Setup, Started
-from qmon.model.preview import Preview
+from qmon.model.results.preview import Preview
+from qmon.model.timing import ticks
 from qmon.model.trace import Rows, join, lanes_of, merge_losses
 from qmon.storage.files import claim
 from qmon.storage.locks import FileLock, is_locked

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.model.messages import ExternalTraceInfo, Finished, Report
-from qmon.model.overlap import Overlap
 from qmon.model.program.records import Records
 from qmon.model.ring.schedule import NEVER
+from qmon.model.timing.overlap import Overlap
 from qmon.storage.recording.writer import COMMIT_S, RecordingWriter
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
-from qmon.model.effort import Effort
 from qmon.model.messages import Report, Started, Totals
 from qmon.model.settings import Settings
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.stream import PacketCounts
+from qmon.model.timing.effort import Effort
 from qmon.model.trace import Activity
 from tests.analysis.constructed import Rig, Run, kernel
 

@@ -4,9 +4,9 @@ import pytest
 from qmon.analysis.history.lines import Accumulator, Coverage, Waterfall, peaks
 from qmon.analysis.history.subjects import Subject
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.preview import Preview
+from qmon.model.results.preview import Preview
+from qmon.model.results.tiles import Crop, Tile
 from qmon.model.samples import SampleFormat
-from qmon.model.tiles import Crop, Tile
 
 NO_INPUT = np.empty(0, np.uint8)
 

@@ -9,8 +9,8 @@ import pytest
 from qmon.experiments.doctor.checks import blocking, judge, overlap, queues, speed
 from qmon.experiments.doctor.doctor import Bar, Check, Examination
 from qmon.experiments.doctor.report import to_html
-from qmon.model import measurements as m
-from qmon.model.device_enqueue import DeviceEnqueue
+from qmon.model.doctor import measurements as m
+from qmon.model.doctor.device_enqueue import DeviceEnqueue
 from qmon.model.messages import DeviceInfo
 
 DEVICE = DeviceInfo(0, "Card", "GPU", "Platform", "1.0", 64, 1 << 30, 1 << 28)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.stream import PacketCounts
 from qmon.sources.network import udp as udp_module
 from qmon.sources.network.sequence import Sequence
 

@@ -8,9 +8,9 @@ from datetime import datetime
 import pytest
 
 from qmon.analysis.history.history import History
-from qmon.model.clock_time import format_time
 from qmon.model.errors import BadInput
 from qmon.model.messages import Report
+from qmon.model.timing.clock_time import format_time
 from qmon.station.export.ranges import checked_window, read_range
 from qmon.station.views.opening import open_trace
 from tests.released.fixtures import FOLDER

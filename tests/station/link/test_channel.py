@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import pytest
 
+from qmon.model.doctor.measurements import Overlaps, ProbeFailed
 from qmon.model.errors import BadInput
-from qmon.model.measurements import Overlaps, ProbeFailed
 from qmon.model.messages import Finished, Notice, Report, Start, Totals
 from qmon.model.trace import COMMAND, Outcome, to_rows
 from qmon.station.link.channel import BadMessage, Channel
@@ -60,7 +60,7 @@ def test_rows_histograms_and_errors_arrive_whole(ends, count):
             msgspec.msgpack.encode([0, tree])
             for tree in (
                 ["object", "pathlib:Path", {}],
-                ["object", "qmon.model.source:Path", {}],
+                ["object", "qmon.model.sources.source:Path", {}],
                 ["object", "qmon.model.messages:Notice", {"other": 1}],
                 ["array", msgspec.msgpack.encode("O"), [1], b"12345678"],
                 ["array", msgspec.msgpack.encode("u1"), [1], None],

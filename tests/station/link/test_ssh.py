@@ -14,7 +14,7 @@ import pytest
 
 from qmon.analysis.status import State
 from qmon.model.errors import BadInput
-from qmon.station.engines import own_command
+from qmon.station.engine.engines import own_command
 from qmon.station.link import protocol
 from qmon.station.link.client import Address, Caller
 from tests.stations import answer_to, eventually

@@ -11,9 +11,9 @@ from typing_extensions import TypeAliasType
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Report, Started, Totals
-from qmon.model.preview import Preview
+from qmon.model.results.preview import Preview
 from qmon.model.settings import OPTIONS, Settings
-from qmon.model.stream import PacketCounts
+from qmon.model.sources.stream import PacketCounts
 from qmon.model.trace import LOSS, Activity, Outcome
 from qmon.station.recorder import Findings
 from qmon.station.views.opening import open_trace

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from qmon.experiments.doctor.checks import blocking, device_enqueue, overlap, queues, speed
 from qmon.experiments.doctor.examination import Check, Examination
-from qmon.model.measurements import Advertised, ProbeFailed
+from qmon.model.doctor.measurements import Advertised, ProbeFailed
 from qmon.model.messages import Measurement
 
 _QUESTIONS = (*overlap.QUESTIONS, *queues.QUESTIONS, *blocking.QUESTIONS, *speed.QUESTIONS, *device_enqueue.QUESTIONS)

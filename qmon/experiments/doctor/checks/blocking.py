@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 
 from qmon.experiments.doctor.checks.question import NOISY, Finding, Question, draw, span_ns
-from qmon.model.measurements import Allocations, Call, Calls, Trial
+from qmon.model.doctor.measurements import Allocations, Call, Calls, Trial
 from qmon.model.units import format_bytes, format_ns
 
 _QUICK_NS, _SLOW_NS = 300_000, 1_000_000

@@ -1,7 +1,7 @@
 """Whether a kernel can enqueue kernels."""
 
 from qmon.experiments.doctor.checks.question import Finding, Question, draw
-from qmon.model.device_enqueue import DeviceEnqueue
+from qmon.model.doctor.device_enqueue import DeviceEnqueue
 from qmon.model.units import format_ns
 
 

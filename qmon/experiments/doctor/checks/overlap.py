@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from qmon.experiments.doctor.checks.question import FAIR_CHANCE_NS, NOISY, Finding, Question, draw, span_ns
 from qmon.experiments.doctor.examination import Table, Verdict
-from qmon.model.measurements import Advertised, OutOfOrder, Overlaps, Pair, Trial
+from qmon.model.doctor.measurements import Advertised, OutOfOrder, Overlaps, Pair, Trial
 from qmon.model.units import format_ns
 
 _OVERLAPPING, _SERIAL = 0.25, 0.05  # shares of the shorter command

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qmon.experiments.doctor.examination import Bar, Check, Table, Verdict
-from qmon.model.measurements import Advertised, Command, ProbeFailed, Trial
+from qmon.model.doctor.measurements import Advertised, Command, ProbeFailed, Trial
 from qmon.model.messages import Measurement
 
 FAIR_CHANCE_NS = 10_000_000  # long enough for a driver's thread to get its turn on a busy machine

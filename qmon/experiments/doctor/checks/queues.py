@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from qmon.experiments.doctor.checks.question import FAIR_CHANCE_NS, NOISY, Finding, Question, draw, span_ns
-from qmon.model.measurements import Queues, Trial
+from qmon.model.doctor.measurements import Queues, Trial
 from qmon.model.units import format_ns
 
 _FAIR_TRIALS = 3

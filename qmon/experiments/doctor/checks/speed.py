@@ -9,7 +9,7 @@ import numpy as np
 
 from qmon.experiments.doctor.checks.question import NOISY, Finding, Question, draw
 from qmon.experiments.doctor.examination import Bar
-from qmon.model.measurements import Bandwidth, Launches, Profiling, Timer, Transfer
+from qmon.model.doctor.measurements import Bandwidth, Launches, Profiling, Timer, Transfer
 from qmon.model.units import format_byte_rate, format_bytes, format_ns
 
 _SLOWER, _SERIALISED = 1.1, 1.4  # wall time with profiling over that without

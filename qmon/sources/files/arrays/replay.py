@@ -9,7 +9,7 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.samples import MAX_CHANNELS, Bytes
 from qmon.model.settings import FLAG, Settings, parse_as
-from qmon.model.source import Replay, SourceInfo
+from qmon.model.sources.source import Replay, SourceInfo
 from qmon.sources.describe import describe, shape_text
 from qmon.sources.files.arrays.fields import select_fields
 from qmon.sources.files.arrays.stored import StoredArray

@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import row, tool
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import row, tool
 
 _MOST_LINES = 7
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from qmon.cli.experiments.sharing import Share, check_device
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
-from qmon.cli.sharing import Share, check_device
 from qmon.experiments.doctor.doctor import Examination, run_doctor
 from qmon.experiments.doctor.report import to_html
 from qmon.model.settings import OPTIONS, Settings

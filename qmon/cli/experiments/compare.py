@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from qmon.cli.experiments.sharing import Share, check_device
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
 from qmon.cli.recordings import compare_recordings
-from qmon.cli.sharing import Share, check_device
 from qmon.experiments.compare import compare as experiment
 from qmon.model.errors import BadInput
 from qmon.model.settings import OPTIONS, Settings, parse_as, parse_share, seconds

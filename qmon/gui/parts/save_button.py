@@ -7,9 +7,9 @@ from PySide6.QtWidgets import QPushButton
 from qmon.analysis.saving import current_saving
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save_data import SaveDataDialog
-from qmon.gui.widgets import tip
+from qmon.gui.parts.widgets import tip
 from qmon.model.messages import RunEvent
-from qmon.model.saving import SavingRefused, SavingStatus, StartSaving, StopSaving
+from qmon.model.results.saving import SavingRefused, SavingStatus, StartSaving, StopSaving
 from qmon.model.units import counted, format_bytes
 
 _IDLE = "Save data…"

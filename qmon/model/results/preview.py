@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from qmon.model.results.tiles import Array, Crop, Tile
 from qmon.model.samples import Bytes
-from qmon.model.tiles import Array, Crop, Tile
 
 MAX_CROPS = 32
 WHOLE_BYTES = 64 << 10  # results up to this size are sent as they are

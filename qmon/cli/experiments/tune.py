@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from qmon.cli.experiments.sharing import Share, check_device
 from qmon.cli.options import Json
 from qmon.cli.output import print_json, print_rows, say, terminal_job
-from qmon.cli.sharing import Share, check_device
 from qmon.experiments.tune import tune as experiment
 from qmon.model.settings import Settings, parse_as, parse_share, seconds
 from qmon.model.units import format_rate

@@ -12,9 +12,9 @@ from threading import Thread
 
 from qmon.model.messages import Changed, Finished, Report, Request, Started, Stop
 from qmon.model.steps import Steps
+from qmon.station.engine.spawn import inherited_pipe, take_signals
 from qmon.station.link.channel import Channel, encode_in_steps
 from qmon.station.mailbox import Mailbox
-from qmon.station.spawn import inherited_pipe, take_signals
 
 _SWITCH_INTERVAL_S = 1e-4
 _MARGIN_S = 3
@@ -69,7 +69,7 @@ def main(handle: int) -> None:
     Thread(target=carrier.listen, daemon=True).start()
     speaker = Thread(target=carrier.speak, daemon=True)
     speaker.start()
-    from qmon.station.wiring import serve  # loads the driver, which is what can crash or hang
+    from qmon.station.engine.wiring import serve  # loads the driver, which is what can crash or hang
 
     gc.freeze()  # a full collection of the imported modules would stall the ring for milliseconds
     gc.enable()

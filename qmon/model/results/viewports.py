@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from qmon.model.messages import RunRequest
-from qmon.model.preview import Viewport
+from qmon.model.results.preview import Viewport
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from typing import Any
 import pyqtgraph as pg
 from PySide6.QtGui import QFont
 
-from qmon.gui.theme import Theme
-from qmon.gui.widgets import sized
+from qmon.gui.parts.theme import Theme
+from qmon.gui.parts.widgets import sized
 
 
 def small_plot(layout: Any, font: QFont, left_px: int, **axes: Any) -> Any:

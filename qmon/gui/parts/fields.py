@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
-from qmon.gui.widgets import CheckBox, column, label, row, tip, yielding
+from qmon.gui.parts.widgets import CheckBox, column, label, row, tip, yielding
 from qmon.model.settings import FLAG, Kind, Option, Settings
 
 if TYPE_CHECKING:

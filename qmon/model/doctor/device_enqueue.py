@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qmon.model.measurements import Trial
+from qmon.model.doctor.measurements import Trial
 from qmon.model.messages import Measurement
 
 

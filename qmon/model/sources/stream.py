@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from qmon.model.samples import Bytes
-from qmon.model.source import Source
+from qmon.model.sources.source import Source
 
 
 @dataclass(frozen=True, slots=True)

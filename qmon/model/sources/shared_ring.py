@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import Failure
 from qmon.model.samples import Bytes
-from qmon.model.source import Source
+from qmon.model.sources.source import Source
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ from queue import SimpleQueue
 from qmon.engine.run import Wiring
 from qmon.engine.worker import Worker
 from qmon.model.messages import Message, Notice, Report, Request, Setup
-from qmon.model.saving import AbandonResults
-from qmon.model.sink import Sink
-from qmon.model.source import Source
+from qmon.model.results.saving import AbandonResults
+from qmon.model.results.sink import Sink
+from qmon.model.sources.source import Source
 from qmon.model.steps import Steps
 from qmon.results.closing import Closing
 from qmon.results.output import OutputSink, open_output, reserve_outputs

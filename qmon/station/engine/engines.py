@@ -9,11 +9,11 @@ from threading import Lock, Thread
 
 from qmon.model.errors import Failure
 from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Message, Request, Stop
-from qmon.station.killed_output import OutputWatch
+from qmon.station.engine.killed_output import OutputWatch
+from qmon.station.engine.spawn import Helper, describe_exit, start_helper
+from qmon.station.engine.spawn import own_command as own_command
 from qmon.station.link.channel import BadMessage, Channel
 from qmon.station.mailbox import Mailbox
-from qmon.station.spawn import Helper, describe_exit, start_helper
-from qmon.station.spawn import own_command as own_command
 
 _CLOSE_S = 4
 _LIST_S = 60
@@ -104,7 +104,7 @@ class ThreadEngine(Engine):
     kind = "thread"
 
     def __init__(self) -> None:
-        from qmon.station.wiring import serve
+        from qmon.station.engine.wiring import serve
 
         super().__init__()
         self._requests: SimpleQueue[Request | None] = SimpleQueue()
