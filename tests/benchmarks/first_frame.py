@@ -19,7 +19,7 @@ def watch(Timeline):
     paint = Timeline.paintEvent
     def paint_and_tell(self, event):
         paint(self, event)
-        if any(bar.kind == "command" for bar in self.scene.bars):
+        if not hasattr(self, "has_told") and any(bar.kind == "command" for bar in self.scene.bars):
             print(flush=True)
             os._exit(0)
     Timeline.paintEvent = paint_and_tell

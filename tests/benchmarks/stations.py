@@ -75,7 +75,7 @@ def coming_and_going(name, visits):
             command = [
                 sys.executable,
                 "-c",
-                FIRST_FRAME.replace("os._exit(0)", "Timeline.paintEvent = paint"),
+                FIRST_FRAME.replace("os._exit(0)", "self.has_told = True"),
                 "attach",
             ]
             with subprocess.Popen([*command, name], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as window:
