@@ -5,7 +5,8 @@ from qmon.station.link import local
 from tests.stations import eventually, has_gone
 
 
-def test_a_spare_is_handed_out_once_and_an_unused_one_leaves_nothing():
+def test_a_spare_is_handed_out_once_and_an_unused_one_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("QMON_STATIONS", str(tmp_path / "s"))  # other tests leave logs on purpose
     before = set(psutil.Process().children())
     with process.spare_station():
         (spare,) = set(psutil.Process().children()) - before
