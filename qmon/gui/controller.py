@@ -38,6 +38,7 @@ from qmon.station.views.static import StaticView
 from qmon.workloads.file import with_valid_parameters
 
 _FRAME_MS = 15
+_IDLE_MS = 100  # once the run has ended
 _OF_THE_RING = {"buffers", "batch", "memory"}
 
 
@@ -414,6 +415,9 @@ class Controller(QObject):
             self._hear(message)
         if messages:
             self.updated.emit()
+        is_idle = watched.history.finished and not (messages or self._starting or self._after_stop)
+        if self._timer.interval() != (interval_ms := _IDLE_MS if is_idle else _FRAME_MS):
+            self._timer.setInterval(interval_ms)
         if self.visits.left:
             self.left.emit()
         elif (act := self._after_stop) and not (self.visits.leaving or (self.station and self.station.busy)):

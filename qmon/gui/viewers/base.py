@@ -32,7 +32,7 @@ class Viewer(QWidget):
     saved = Signal()
     copied = Signal()
 
-    interval_s = 0.055  # the least time between two pictures
+    interval_s = 0.11  # the least time between two pictures; drawing more often would slow the timeline
 
     def __init__(self, subject: Subject, levels: str, zooms: tuple[bool, bool]) -> None:
         super().__init__()
