@@ -332,6 +332,7 @@ class Controller(QObject):
             if not self._may_stop_card(names):
                 settings = self.settings
             elif names or reload:
+                self.failed.emit(self._alarm)
                 self._command(protocol.SetOptions({name: getattr(settings, name) for name in names}, reload))
         self.settings = settings
         self.changed.emit()
@@ -451,8 +452,6 @@ class Controller(QObject):
                 self.failed.emit(str(error))
             case RunEvent():
                 self.heard.emit(message)
-            case Changed():
-                self.failed.emit(self._alarm)
         if isinstance(message, Started | Changed | Refused | Finished):
             self.changed.emit()
 

@@ -70,6 +70,10 @@ def test_windows_see_each_others_changes_and_one_is_view_only(serve, open_window
     wait(lambda: other.controller.settings.queues == history(other).setup.settings.queues == 3)
     one.controller.edit("record_size", "64")
     wait(lambda: "has only one" in one.notice.words.toPlainText() and one.controller.settings.record_size == 4096)
+    other.view_only.setChecked(False)
+    other.controller.edit("queues", "4")
+    wait(lambda: history(one).setup.settings.queues == 4)
+    assert "has only one" in one.notice.words.toPlainText()  # another's change does not clear it unread
     for window in (one, other):
         window.close()
     assert not (one.isVisible() or other.isVisible() or questions or station.session.stopping)
