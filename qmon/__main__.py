@@ -12,15 +12,15 @@ def _opens_a_run_window(arguments: list[str]) -> bool:
 
 def main() -> None:
     try:  # Ctrl-C can arrive during the imports
-        from qmon.station.console import set_output_encoding
-        from qmon.station.engine.spawn import HELPER_FLAG, STATION_FLAG, start_helper
+        from qmon.ipc.console import set_output_encoding
+        from qmon.ipc.spawn import HELPER_FLAG, STATION_FLAG, start_helper
 
         if sys.argv[1:2] in ([HELPER_FLAG], [STATION_FLAG]):
             gc.disable()  # until the modules are loaded, since importing creates no garbage
         if sys.argv[1:2] == [HELPER_FLAG]:
-            from qmon.station.engine import helper
+            from qmon.engine.process.main import serve_station
 
-            helper.main(int(sys.argv[2]))
+            serve_station(int(sys.argv[2]))
         if sys.argv[1:2] == [STATION_FLAG]:
             engine = start_helper()  # first, so that it loads its driver while this process imports the rest
             from qmon.station import background
@@ -29,7 +29,7 @@ def main() -> None:
             background.main(int(sys.argv[2]), engine)
             return
         if sys.argv[1:2] == ["--trace-reader-process"]:
-            from qmon.station.views.large_trace import read_for_parent
+            from qmon.programs.traces.large_trace import read_for_parent
 
             read_for_parent(int(sys.argv[2]))
         with ExitStack() as stack:

@@ -19,14 +19,13 @@ import pyopencl as cl
 
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import ExternalTraceInfo, Notice, Report
-from qmon.model.program.clock import PassiveClock
 from qmon.model.program.info import Acquisition, Program, QueueTraits
-from qmon.model.ring.schedule import NEVER
 from qmon.model.timing.timestamp_check import Reading, TimestampCheck, check_timestamps
-from qmon.model.trace import COMMAND, LOSS, NONE, Outcome, Rows, Stage, StageKind, to_rows
+from qmon.model.trace import COMMAND, LOSS, NEVER, NONE, Outcome, Rows, Stage, StageKind, to_rows
 from qmon.model.units import counted
+from qmon.programs.clock import PassiveClock
+from qmon.programs.writer import ProgramWriter
 from qmon.storage.recording.writer import RecordingWriter, claim_recording
-from qmon.storage.traces.program_writer import ProgramWriter
 
 __all__ = ["Tracer"]
 

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
+from qmon.ipc.spawn import own_command
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import own_command, start_engine
-from qmon.station.link.client import Address
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
-from qmon.station.views.attached import StationView
 from tests.stations import children, eventually, serving
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 from tests.systems import WINDOWS
 

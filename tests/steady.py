@@ -3,11 +3,11 @@
 import numpy as np
 
 from qmon.analysis.history.history import History
+from qmon.model.counts import Ledger
 from qmon.model.messages import DeviceInfo, Report, Setup, Started, Totals
-from qmon.model.ring.buffers import Ledger
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.trace import COMMAND, FILL, LOSS, Outcome, Stage
 from qmon.workloads.file import load_workload
 from qmon.workloads.planner import make_plan

@@ -8,9 +8,9 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from qmon.model.program.clock import PassiveClock
+from qmon.client.views.opening import open_trace
 from qmon.model.trace import NONE
-from qmon.station.views.opening import open_trace
+from qmon.programs.clock import PassiveClock
 from qmon.tracer import Tracer
 from tests.engine.stand_ins import constant_timestamps, count_ticks, real_timestamp
 from tests.systems import posix_only

@@ -6,12 +6,12 @@ from enum import StrEnum
 from qmon.analysis.endings import CUT_SHORT, ending_text
 from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
-from qmon.analysis.programs.figures import current_rates
+from qmon.analysis.program_rates import current_rates
 from qmon.analysis.saving import describe_unsaved
 from qmon.analysis.upstream import upstream_unit
+from qmon.model.counts import PacketCounts
 from qmon.model.messages import Totals
 from qmon.model.settings import MAX_RATE
-from qmon.model.sources.stream import PacketCounts
 from qmon.model.timing.clock_time import format_moment
 from qmon.model.units import counted, format_ns, format_rate
 

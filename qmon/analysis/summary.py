@@ -8,7 +8,7 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.packets import packet_advice
 from qmon.analysis.endings import ending_text
 from qmon.analysis.history.history import EntryKind, History
-from qmon.analysis.programs.figures import program_summary, program_words
+from qmon.analysis.program_rates import program_summary, program_words
 from qmon.analysis.status import HELD_WARNING, describe_gaps, headroom
 from qmon.analysis.upstream import unit_of, upstream_unit
 from qmon.model.timing.clock_time import format_moment, format_time, iso_time

@@ -13,9 +13,9 @@ from qmon.analysis.summary import summarise
 from qmon.cli.help import Command, Group
 from qmon.cli.options import takes_settings
 from qmon.cli.output import print_json, replace_closed_streams, say
+from qmon.ipc.console import set_output_encoding
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished
-from qmon.station.console import set_output_encoding
 
 app = typer.Typer(
     cls=Group,

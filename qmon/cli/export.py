@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from qmon.cli.output import say
+from qmon.client.export.ranges import checked_window, read_range
+from qmon.client.export.rows import ROW_SUFFIXES, export_rows
+from qmon.client.views.opening import open_trace
+from qmon.ipc.pictures import PICTURE_SUFFIXES, View, draw
 from qmon.model.errors import BadInput
-from qmon.station.export.pictures import PICTURE_SUFFIXES, View, draw
-from qmon.station.export.ranges import checked_window, read_range
-from qmon.station.export.rows import ROW_SUFFIXES, export_rows
-from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim, replacing
 
 _TIME_FORMS = "Time into the run, such as 1.5s, or clock time, such as 03:00 or 2026-10-25T03:00+01:00."

@@ -16,11 +16,11 @@ import typer
 
 from qmon.analysis.summary import Summary, in_words, lost_anything
 from qmon.experiments.job import Job
+from qmon.ipc.console import is_terminal, on_console_close
+from qmon.ipc.spawn import ENDING_SIGNALS, HANG_UP
 from qmon.model.errors import Failure, QmonError
 from qmon.model.timing.clock_time import format_time
 from qmon.model.units import counted
-from qmon.station.console import is_terminal, on_console_close
-from qmon.station.engine.spawn import ENDING_SIGNALS, HANG_UP
 
 LOST_DATA = 3
 _SHOWN_NOTICES = 10

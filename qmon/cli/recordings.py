@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from qmon.analysis.programs.comparison import compare_summaries
 from qmon.cli.output import print_json, print_rows
+from qmon.client.views.opening import open_trace
 from qmon.model.errors import BadInput
 from qmon.model.program.info import Acquisition
 from qmon.model.settings import count, parse_as, seconds
-from qmon.station.views.opening import open_trace
+from qmon.programs.advice.comparison import compare_summaries
 
 Period = Annotated[
     str | None, typer.Option(metavar="TIME", help="The time between two records of the program's instrument.")

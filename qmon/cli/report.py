@@ -9,9 +9,9 @@ import typer
 from qmon.cli.options import Json
 from qmon.cli.output import print_summary, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.client.export.page import write_page
+from qmon.client.views.opening import open_trace
 from qmon.model.errors import BadInput
-from qmon.station.export.page import write_page
-from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim
 
 

@@ -15,13 +15,13 @@ from qmon.cli.output import (
     say,
     say_with_time,
 )
+from qmon.ipc.spawn import HANG_UP
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Notice
 from qmon.model.settings import Settings
 from qmon.model.units import format_byte_rate, format_bytes, format_ns, format_rate
 from qmon.station.ending_log import describe_failure_or_loss, log_start, replace_log
-from qmon.station.engine.engines import list_devices
-from qmon.station.engine.spawn import HANG_UP
+from qmon.station.engines import list_devices
 from qmon.station.link import local
 from qmon.station.link.server import Server
 from qmon.station.station import Station

@@ -12,12 +12,13 @@ import typer
 from qmon.analysis.status import State
 from qmon.cli.options import Json
 from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say, summary_rows
+from qmon.client import ssh
+from qmon.client.link import Address, Caller
+from qmon.client.survey import Sighting, survey
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import OPTIONS, Settings, find_option
 from qmon.model.units import format_byte_rate, format_ns
-from qmon.station.link import protocol, ssh
-from qmon.station.link.client import Address, Caller
-from qmon.station.link.survey import Sighting, survey
+from qmon.station.link import protocol
 from qmon.workloads.file import BUILT_IN
 
 _QUIET_WAIT_S = 1

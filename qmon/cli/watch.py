@@ -16,12 +16,12 @@ import typer
 from qmon.analysis.summary import in_words
 from qmon.cli.output import print_json, print_rows, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.client.views.opening import open_trace
+from qmon.ipc.spawn import ENDING_SIGNALS, own_command
 from qmon.model.errors import Failure
 from qmon.model.settings import OPTIONS, Settings, parse_as
-from qmon.station.engine.spawn import ENDING_SIGNALS, own_command
-from qmon.station.views.opening import open_trace
+from qmon.programs.watch.watcher import Watcher
 from qmon.storage.recording.writer import claim_recording
-from qmon.watch.watcher import Watcher
 
 _SCRATCH_BYTES = 256 << 20
 

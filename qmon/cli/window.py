@@ -14,16 +14,16 @@ import typer
 from qmon.cli.options import Json
 from qmon.cli.output import exit_after_run, interrupts, print_json, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
+from qmon.client.views.opening import open_trace
+from qmon.ipc.pictures import PICTURE_SUFFIXES
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings, choice, parse_as
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.station.background import Launch
-from qmon.station.export.pictures import PICTURE_SUFFIXES
 from qmon.station.link import local
-from qmon.station.link.client import Address
 from qmon.station.process import discard_spare
-from qmon.station.views.attached import StationView
-from qmon.station.views.opening import open_trace
 from qmon.storage.files import claim
 from qmon.storage.presets import find_preset
 

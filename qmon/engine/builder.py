@@ -5,7 +5,7 @@ from functools import partial
 
 import pyopencl as cl
 
-from qmon.engine.feeds.producer import Producer, Terms
+from qmon.acquisition.sizing import Needs, chain_limit, wanted_buffers
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import check_memory
 from qmon.engine.pipeline.build import Build
@@ -14,12 +14,12 @@ from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.result_pool import pool_blocks
 from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, given_tables, no_files
+from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup
 from qmon.model.plan import Plan, without_uploads
-from qmon.model.ring.sizing import Needs, chain_limit, wanted_buffers
 from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_SLOTS, Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.trace import Stage
 from qmon.model.units import format_bytes
 from qmon.workloads.arrays import GivenShape

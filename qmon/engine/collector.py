@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 import pyopencl as cl
 
+from qmon.acquisition.buffers import Block
+from qmon.acquisition.instrument import Instrument
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.model.messages import Report, Setup, Totals
-from qmon.model.ring.buffers import Block
-from qmon.model.ring.instrument import Instrument
 from qmon.model.settings import MAX_RATE
 from qmon.model.steps import Steps
 from qmon.model.trace import CARD_STOPPED, COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Rows, join, to_rows

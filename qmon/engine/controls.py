@@ -24,9 +24,9 @@ from qmon.model.processing import (
     TableStatus,
     TableValues,
 )
-from qmon.model.results.sink import Sink
 from qmon.model.steps import Steps
 from qmon.model.units import counted
+from qmon.results.sink import Sink
 
 
 class Announcer:

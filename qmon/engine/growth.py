@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from qmon.engine.feeds.producer import Producer
+from qmon.acquisition.live import LiveInstrument
+from qmon.acquisition.sizing import Needs, StallWatch, stall_to_survive
+from qmon.engine.producers.producer import Producer
 from qmon.model.messages import Report, Setup
-from qmon.model.ring.live import LiveInstrument
-from qmon.model.ring.sizing import Needs, StallWatch, stall_to_survive
 from qmon.model.settings import AUTO
 from qmon.model.units import format_bytes, format_ns, format_rate
 

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 from time import perf_counter_ns, sleep
 
 from qmon.engine.collector import Collector
-from qmon.engine.feeds.producer import Producer
+from qmon.engine.producers.producer import Producer
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import REPORT_NS, Reporter
 from qmon.engine.scheduler import Scheduler

@@ -10,18 +10,18 @@ from typing import TypeVar
 import pyopencl as cl
 
 from qmon.engine.builder import PipelineSpec, build, specify
-from qmon.engine.feeds.producer import Producer
 from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import Hung
 from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray, captured
+from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, SettingsAccepted
-from qmon.model.ring.schedule import NEVER
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 from qmon.model.steps import Steps
+from qmon.model.trace import NEVER
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from time import perf_counter_ns
 
 from qmon.engine.collector import Collector
-from qmon.engine.feeds.producer import Producer
 from qmon.engine.pipeline.hangs import Enqueued, explain_hang
+from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.waiting import Watchdog
 from qmon.model.messages import Message, Notice, Report
-from qmon.model.results.sink import Sink
 from qmon.model.steps import Steps
 from qmon.model.units import format_ns
+from qmon.results.sink import Sink
 
 REPORT_NS = 30_000_000
 _QUIET_NS = 2_000_000_000

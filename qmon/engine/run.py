@@ -9,26 +9,27 @@ from pathlib import Path
 from queue import SimpleQueue
 from time import perf_counter_ns
 
+from qmon.acquisition.sizing import Needs
 from qmon.engine.builder import build, specify
 from qmon.engine.collector import Collector
 from qmon.engine.controls import Announcer, WorkloadControls
-from qmon.engine.feeds.choice import producer_for
-from qmon.engine.feeds.producer import Producer
 from qmon.engine.loop import Loop
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.tables import ReadArray, no_files
+from qmon.engine.producers.choice import producer_for
+from qmon.engine.producers.producer import Producer
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
 from qmon.model.messages import Change, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop
-from qmon.model.results.sink import Sink
-from qmon.model.ring.sizing import Needs
 from qmon.model.settings import SOURCE_OPTIONS, Settings
-from qmon.model.sources.source import CardSource, Source, names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.model.steps import Steps
 from qmon.model.units import counted
+from qmon.results.sink import Sink
+from qmon.sources.interface.source import CardSource, Source
 
 _NO_WAVEFORM = (
     "A peer-to-peer card's input never reaches the host, so there is no waveform, "

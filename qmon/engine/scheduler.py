@@ -7,18 +7,18 @@ from time import perf_counter_ns, sleep
 
 import pyopencl as cl
 
+from qmon.acquisition.buffers import Block
 from qmon.engine.collector import Collector
-from qmon.engine.feeds.producer import PeerProducer, Producer
 from qmon.engine.opencl.waits import failed, keep_forever
 from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.capture import Capture
 from qmon.engine.pipeline.chain import STATUS, Chain, QueueThreads
 from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
+from qmon.engine.producers.producer import PeerProducer, Producer
 from qmon.model.messages import RunEvent
-from qmon.model.results.sink import Sink
-from qmon.model.ring.buffers import Block
 from qmon.model.trace import NONE, Activity, Outcome
+from qmon.results.sink import Sink
 
 _UNREAD_EVENTS = 32
 _BURST, _BURST_BYTES = 4, 1 << 16

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from qmon.model.messages import Message, Notice, Setup
-from qmon.model.results.sink import ResultBlock, Sink
+from qmon.results.sink import ResultBlock, Sink
 
 _INTERVAL_NS = 1_000_000_000
 _VALUES = 2048

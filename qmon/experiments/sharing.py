@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from qmon.client.survey import Sighting, survey
 from qmon.model.errors import QmonError
-from qmon.station.link.survey import Sighting, survey
 
 
 def neighbours(device: str | None) -> list[Sighting]:

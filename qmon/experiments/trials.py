@@ -11,11 +11,11 @@ from qmon.analysis.status import headroom
 from qmon.experiments.job import Job
 from qmon.model.messages import Setup
 from qmon.model.settings import Settings
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
 from qmon.sources.registry import PIPE, kind_of
-from qmon.station.engine.engines import Engine, start_engine
+from qmon.station.engines import Engine, start_engine
 from qmon.station.session import Session
 
 _FILLING_SHARE = 0.01

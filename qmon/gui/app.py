@@ -21,13 +21,13 @@ from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import QApplication
 
 from qmon.analysis.caption import caption
+from qmon.client.views.opening import open_trace
 from qmon.gui.export import timeline_picture, widget_picture
 from qmon.gui.parts.fonts import load_windows_font
 from qmon.gui.window import Window
+from qmon.ipc.pictures import View
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
-from qmon.station.export.pictures import View
-from qmon.station.views.opening import open_trace
 
 _NO_WINDOW = (
     "No window can be opened on this display. Check DISPLAY, run packaging/launch.py to install missing "

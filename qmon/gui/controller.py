@@ -6,8 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from qmon.analysis.advice.advice import Advice
+from qmon.analysis.run_view import RunView
 from qmon.analysis.saving import current_saving
 from qmon.analysis.status import State, Status
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
 from qmon.gui.stations.follower import Follower
 from qmon.model.errors import QmonError
 from qmon.model.messages import Finished, Message, Refused
@@ -15,12 +18,9 @@ from qmon.model.processing import ReplaceTable, TableStatus
 from qmon.model.settings import LIVE_OPTIONS, Settings
 from qmon.model.units import exact_number
 from qmon.station.link import protocol
-from qmon.station.link.client import Address
 from qmon.station.link.protocol import Answer
 from qmon.station.permissions import fixed_options
 from qmon.station.trigger import TRIGGER_OPTIONS
-from qmon.station.views.attached import StationView
-from qmon.station.views.run_view import RunView
 from qmon.workloads.file import BUILT_IN, Spec, load_workload, with_valid_parameters
 
 _RING_OPTIONS = {"buffers", "batch", "memory"}

@@ -24,8 +24,8 @@ from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.paint import Painting
 from qmon.gui.timeline.widget import Timeline
+from qmon.ipc.pictures import PICTURE_SUFFIXES
 from qmon.model.errors import BadInput
-from qmon.station.export.pictures import PICTURE_SUFFIXES
 from qmon.storage.files import replacing
 
 _SCALE = 2

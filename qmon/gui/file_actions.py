@@ -12,6 +12,8 @@ from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog
 
 from qmon.analysis.caption import caption, note_lines
+from qmon.client.views.opening import open_trace
+from qmon.client.views.static import StaticView
 from qmon.gui.background import Background
 from qmon.gui.dialogs.export import COPY, SAVE, ExportDialog
 from qmon.gui.dialogs.file_drops import FileDrops
@@ -22,8 +24,6 @@ from qmon.gui.parts.widgets import ask
 from qmon.gui.viewers.export import plot_picture
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
-from qmon.station.views.opening import open_trace
-from qmon.station.views.static import StaticView
 from qmon.storage.settings_file import load_settings, save_settings
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ class FileActions(QObject):
             self._controller.noticed.emit(f"Saved {path}.")
 
     def export_rows(self, whole_run: bool) -> None:
-        from qmon.station.export.rows import export_rows
+        from qmon.client.export.rows import export_rows
 
         view, source = self._window.monitor.panel.view, self._controller.path
         window_ns = None if whole_run else (view.start_ns, view.end_ns)

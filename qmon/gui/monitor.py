@@ -4,6 +4,8 @@ import time
 
 from PySide6.QtCore import QTimer
 
+from qmon.analysis.run_view import RunView
+from qmon.client.views.attached import StationView
 from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
 from qmon.gui.panels.trends import TrendsPanel
@@ -12,8 +14,6 @@ from qmon.gui.parts.theme import Theme, tab_style
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.viewers.panels import DataPanels
 from qmon.model.trace import NONE
-from qmon.station.views.attached import StationView
-from qmon.station.views.run_view import RunView
 
 _SLOW_TURN_S = 0.12
 _SETTLE_MS = 80

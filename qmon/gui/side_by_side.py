@@ -4,14 +4,14 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QGridLayout, QWidget
 
 from qmon.analysis.caption import MEASURED, describe_setup
-from qmon.analysis.programs.comparison import compare_summaries
+from qmon.analysis.run_view import RunView
 from qmon.analysis.status import status
 from qmon.analysis.summary import in_words
+from qmon.client.views.static import StaticView
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, label, yielding
 from qmon.gui.timeline.panel import TimelinePanel
-from qmon.station.views.run_view import RunView
-from qmon.station.views.static import StaticView
+from qmon.programs.advice.comparison import compare_summaries
 
 _SHOWN = ("Device", "Duration", *MEASURED, "Commands", "Bottleneck")
 _FOLLOW_MS = 200

@@ -11,7 +11,7 @@ from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.save_button import SaveButton
 from qmon.gui.parts.widgets import button, label, row, tip
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.sources.registry import SIMULATOR
 from qmon.storage.presets import presets
 

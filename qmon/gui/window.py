@@ -13,6 +13,8 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.status import losses
+from qmon.client.link import Address
+from qmon.client.views.opening import open_trace
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.options_form import OptionsForm, all_options_dialog, in_group
 from qmon.gui.docks import LAYOUT_VERSION, Scrolling
@@ -36,8 +38,6 @@ from qmon.gui.timeline.past import past_explanation, past_status, settings_time_
 from qmon.gui.toolbar import PAGES, Toolbar
 from qmon.model.files import RESOURCES
 from qmon.model.settings import OPTIONS, Settings
-from qmon.station.link.client import Address
-from qmon.station.views.opening import open_trace
 from qmon.storage.presets import Preset
 
 FIRST_SIZE = (1366, 720)

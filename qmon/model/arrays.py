@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from qmon.model.counts import Ledger, PacketCounts
 from qmon.model.errors import QmonError
 from qmon.model.files import KERNELS
 from qmon.model.plan import Plan, Step
 from qmon.model.program.info import Program
 from qmon.model.results.preview import Preview
-from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import MAX_RATE, Settings
-from qmon.model.sources.source import SourceInfo
-from qmon.model.sources.stream import PacketCounts
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.timing.effort import Effort
 from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses

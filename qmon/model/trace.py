@@ -13,6 +13,7 @@ Times = NDArray[np.int64]
 StageKind = Literal["upload", "kernel", "download", "other"]  # only another program has the last
 
 NONE = -1
+NEVER = 1 << 62
 
 
 class Outcome(IntEnum):

@@ -10,16 +10,16 @@ from qmon.model.errors import Failure
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup
 from qmon.model.processing import Listener
 from qmon.model.results.saving import CUT_SHORT, AbandonResults, other_format
-from qmon.model.results.sink import ResultBlock, Sink
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Source
 from qmon.model.units import counted
 from qmon.results.closing import Closing
 from qmon.results.formats.file import ResultFile
 from qmon.results.formats.hdf5 import H5File, is_hdf5
 from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
+from qmon.results.sink import ResultBlock, Sink
 from qmon.results.writer import Writer, marks_for
+from qmon.sources.interface.source import Source
 from qmon.storage.files import claim, is_device, write_refusal
 from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.locks import FileLock

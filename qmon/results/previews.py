@@ -8,11 +8,11 @@ import numpy as np
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup
 from qmon.model.processing import Listener, ResultsChanged
 from qmon.model.results.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
-from qmon.model.results.sink import ResultBlock, Sink
 from qmon.model.results.tiles import kind_of
 from qmon.model.results.viewports import Viewports
 from qmon.model.samples import Bytes
 from qmon.results.reducer import Latest, Reducer
+from qmon.results.sink import ResultBlock, Sink
 
 _PREVIEWS_PER_NS = 60e-9
 _BURST = 32

@@ -9,9 +9,9 @@ import numpy as np
 
 from qmon.model.arrays import ArrayInfo
 from qmon.model.results.preview import WHOLE_BYTES, Preview
-from qmon.model.results.sink import ResultBlock
 from qmon.model.results.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
 from qmon.model.samples import Bytes
+from qmon.results.sink import ResultBlock
 
 _INTERVAL_S = 0.025
 _POLL_S = 0.008  # shorter than _INTERVAL_S, or two previews would often land in one report

@@ -12,10 +12,10 @@ from qmon.model.errors import Failure
 from qmon.model.messages import RunEvent, RunRequest
 from qmon.model.processing import ResultsChanged, StateRestarted
 from qmon.model.results.saving import CUT_SHORT
-from qmon.model.results.sink import ResultBlock
 from qmon.model.timing.effort import EffortMeter
 from qmon.results.formats.disk import Abandoned, Vanished
 from qmon.results.formats.file import Mark, ResultFile
+from qmon.results.sink import ResultBlock
 from qmon.storage.files import write_failure
 
 _GATHER_S = 0.02

@@ -9,9 +9,9 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
-from qmon.model.sources.stream import Stream
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import format_bytes
+from qmon.sources.interface.stream import Stream
 
 SILENCE_S = 0.05
 

@@ -6,7 +6,7 @@ from typing import Literal
 from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
 
 MAX_RECORD_BYTES = 1 << 30

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Replay, Source, names_a_file, names_a_windows_pipe
+from qmon.model.source_kinds import names_a_file, names_a_windows_pipe
+from qmon.sources.interface.source import Replay, Source
 
 
 @dataclass(frozen=True, slots=True)

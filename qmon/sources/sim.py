@@ -4,8 +4,8 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
+from qmon.sources.interface.source import Pattern
 
 # Not a power of two, so that each repeat splits into different records, but a whole number of pages, for DMA.
 _PERIOD_SAMPLES = 2_048_000

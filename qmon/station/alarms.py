@@ -17,12 +17,12 @@ from qmon.analysis.history.silences import FIRST_RECORD_NS
 from qmon.analysis.saving import describe_unsaved
 from qmon.analysis.status import HELD_WARNING, awaited_source, describe_upstream, lost_packets, upstream_losses
 from qmon.analysis.upstream import upstream_unit
+from qmon.ipc.console import NO_CTRL_C
+from qmon.ipc.spawn import describe_exit
 from qmon.model.messages import Notice, Totals
 from qmon.model.settings import Settings
-from qmon.model.sources.stream import COMMAND_FAILED
 from qmon.model.units import counted, format_ns
-from qmon.station.console import NO_CTRL_C
-from qmon.station.engine.spawn import describe_exit
+from qmon.sources.interface.stream import COMMAND_FAILED
 
 TIMEOUT_S = 60
 MAX_RUNNING = 8

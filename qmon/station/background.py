@@ -10,13 +10,13 @@ from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from threading import Thread
 
+from qmon.ipc.channel import Channel
+from qmon.ipc.spawn import Helper, describe_exit, inherited_pipe, take_signals
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import ProcessEngine, ThreadEngine
-from qmon.station.engine.spawn import Helper, describe_exit, inherited_pipe, take_signals
+from qmon.station.engines import ProcessEngine, ThreadEngine
 from qmon.station.link import local
-from qmon.station.link.channel import Channel
 from qmon.station.link.local import LocalFrames
 from qmon.station.process import discard_spare, station_process
 

@@ -1,7 +1,7 @@
 """Settings that run code. They can be given only when a station starts, and in a file they need the user's consent."""
 
 from qmon.model.settings import Settings
-from qmon.model.sources.source import runs_code
+from qmon.model.source_kinds import runs_code
 
 _FIXED_AT_START = ("name", "engine", "on_alarm")
 

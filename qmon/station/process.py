@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from qmon.ipc.console import is_terminal
+from qmon.ipc.spawn import STATION_FLAG, spawn
 from qmon.model.errors import Failure
-from qmon.station.console import is_terminal
-from qmon.station.engine.spawn import STATION_FLAG, spawn
 from qmon.station.link import local
 
 

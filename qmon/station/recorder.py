@@ -15,12 +15,12 @@ from qmon.analysis.history.history import Entry, History
 from qmon.analysis.history.intervals import Track
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.history.table import pick
+from qmon.ipc.mailbox import Mailbox
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, Message, Report, Started
 from qmon.model.results.preview import Preview
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows
-from qmon.station.mailbox import Mailbox
 from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.locks import FileLock
 from qmon.storage.recording.schema import Event

@@ -12,6 +12,7 @@ from threading import Lock
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
+from qmon.analysis.run_view import RunView
 from qmon.analysis.saving import current_saving
 from qmon.analysis.status import format_hint, shortfall
 from qmon.analysis.summary import Summary, summarise
@@ -31,10 +32,9 @@ from qmon.model.messages import (
 )
 from qmon.model.results.saving import CUT_SHORT, AbandonResults, SavingStatus
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import Engine, start_engine
+from qmon.station.engines import Engine, start_engine
 from qmon.station.recorder import Journal, Recorder, claim_for_run
 from qmon.station.trigger import TRIGGER_OPTIONS, Trigger
-from qmon.station.views.run_view import RunView
 from qmon.storage.recording.writer import append_note
 
 THREAD_WARNING = "The engine shares this process, so painting and analysis can themselves cause overruns."

@@ -24,10 +24,10 @@ from qmon.model.messages import (
     Totals,
 )
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings, find_option
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.model.units import counted
 from qmon.station.alarms import Alarms
-from qmon.station.engine.engines import Engine, start_engine
+from qmon.station.engines import Engine, start_engine
 from qmon.station.link import protocol
 from qmon.station.link.protocol import Answer, Findings, Glance, StationState
 from qmon.station.machine.witness import Witness

@@ -13,12 +13,12 @@ import numpy as np
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
+from qmon.ipc import pictures
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished, Message, Notice, Report
 from qmon.model.settings import OPTIONS, Settings
 from qmon.model.trace import Outcome
 from qmon.model.units import format_bytes
-from qmon.station.export import pictures
 from qmon.station.recorder import Journal, Snapshot
 from qmon.storage.files import check_writable
 from qmon.storage.recording.writer import RecordingWriter

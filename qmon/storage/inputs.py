@@ -14,7 +14,7 @@ from qmon import ring
 from qmon.model.errors import BadInput
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.storage.files import is_windows_pipe
 from qmon.workloads.file import BUILT_IN
 

@@ -11,7 +11,7 @@ import tomli_w
 from qmon.model.errors import BadInput
 from qmon.model.files import read_toml
 from qmon.model.settings import Settings, find_option
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.storage.files import replacing
 from qmon.workloads.file import BUILT_IN
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from qmon.model.arrays import ArrayInfo, Axis, Table, shape_text
 from qmon.model.errors import BadInput
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.file import ArraySpec, AxisSpec, TableSpec, listed
 from qmon.workloads.scope import Scope
 

@@ -10,7 +10,7 @@ from qmon.model.arrays import ArrayInfo, Axis, Table, power_spectra, raw_bytes, 
 from qmon.model.errors import BadInput, suggest
 from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Parameter, Plan, Step
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.access import accesses, in_safe_order, read_before_written
 from qmon.workloads.arrays import GivenShape, capturing, declared_array, declared_table, input_array
 from qmon.workloads.file import StageSpec, Workload, listed

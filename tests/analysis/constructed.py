@@ -9,20 +9,20 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from qmon.acquisition.buffers import Ring
+from qmon.acquisition.instrument import PacedInstrument
+from qmon.acquisition.schedule import Schedule
+from qmon.acquisition.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.analysis.advice.analyst import Analyst, predictor_for, window
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.engine.collector import Collector
 from qmon.model.messages import Changed, DeviceInfo, Finished, Setup, Started
 from qmon.model.plan import Plan, Step, assign_queues
-from qmon.model.ring.buffers import Ring
-from qmon.model.ring.instrument import PacedInstrument
-from qmon.model.ring.schedule import NEVER, Schedule
-from qmon.model.ring.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import AUTO, MAX_RATE, Settings
-from qmon.model.sources.source import SourceInfo
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, Stage, to_rows
+from qmon.model.source_kinds import SourceInfo
+from qmon.model.trace import COMMAND, FILL, LOSS, NEVER, NONE, SPAN, Activity, Outcome, Stage, to_rows
 
 US = 1000
 UPLOAD, KERNEL, DOWNLOAD = range(3)

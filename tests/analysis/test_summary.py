@@ -4,8 +4,8 @@ from datetime import datetime
 import pytest
 
 from qmon.analysis.summary import in_words, summarise
+from qmon.client.views.opening import open_trace
 from qmon.model.timing.clock_time import format_moment, format_time
-from qmon.station.views.opening import open_trace
 from tests.analysis.constructed import Rig, Run
 from tests.released.fixtures import FOLDER
 

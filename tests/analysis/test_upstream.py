@@ -10,8 +10,8 @@ from qmon.analysis.history.silences import Silences
 from qmon.analysis.status import format_hint, shortfall, status
 from qmon.analysis.summary import in_words, summarise
 from qmon.cli.output import summary_rows
+from qmon.model.counts import Ledger
 from qmon.model.messages import Notice, Report, Started, Totals
-from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import Settings
 from qmon.model.timing.clock_time import format_moment
 from qmon.station.link.backlog import restore_history, take_backlog

@@ -12,11 +12,11 @@ from time import perf_counter
 import numpy as np
 import pyopencl as cl
 
+from qmon.acquisition.sizing import Needs
 from qmon.engine.builder import build, specify
-from qmon.engine.feeds.pattern import PatternProducer
 from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.opencl.native import loader
-from qmon.model.ring.sizing import Needs
+from qmon.engine.producers.pattern import PatternProducer
 from qmon.sources.sim import Simulator
 
 STAMPS = (cl.profiling_info.QUEUED, cl.profiling_info.SUBMIT, cl.profiling_info.START, cl.profiling_info.END)

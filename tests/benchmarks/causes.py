@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 TARGET = 0.9

@@ -11,7 +11,7 @@ from common import Row, in_turn, run, settings, steady_rate
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
 from qmon.model.units import format_byte_rate, format_ns, format_rate
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 
 LARGE = 16 << 20
 

@@ -20,10 +20,10 @@ sys.path.append(str(Path(__file__).parents[2]))
 from common import prepare_environment, settings
 from window_rows import open_window, spin
 
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
 from qmon.gui.app import destroy
 from qmon.station.link import protocol
-from qmon.station.link.client import Address
-from qmon.station.views.attached import StationView
 
 CHOICES = {
     "queues": (1, 2, 3, 8, 16),

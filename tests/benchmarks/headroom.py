@@ -24,7 +24,7 @@ from common import settings
 
 from qmon.engine.scheduler import Scheduler
 from qmon.ring import Writer
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 RATE, RECORD_BYTES, PAYLOAD_BYTES = 100, 65536, 8192

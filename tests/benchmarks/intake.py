@@ -18,9 +18,10 @@ from pathlib import Path
 import numpy as np
 import zmq
 
+from qmon.ipc.spawn import own_command
 from qmon.model.settings import Settings
 from qmon.sources.registry import open_source
-from qmon.station.engine.engines import own_command, start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 TARGETS = {"pipe": 0.95, "zeromq": 0.8}

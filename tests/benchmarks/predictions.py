@@ -8,7 +8,7 @@ from statistics import median, quantiles
 
 from qmon.analysis.advice.analyst import predictor_for, window
 from qmon.model.settings import MAX_RATE, Settings
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 TARGET = 0.1

@@ -23,7 +23,7 @@ from qmon import ring
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import host_blocks
 from qmon.model.units import format_byte_rate, format_ns, format_rate, parse_bytes
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 
 SLOTS, PIPELINE = 64, {"layout": "per-stage", "queues": 3, "force": "true"}
 FFT_SIZES = (256, 1000, 1664, 2048, 4096, 65536, 1000000, 1048576, 1009, 10007, 999983, 999998)

@@ -23,7 +23,7 @@ from stamped import Stamped
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import host_blocks
 from qmon.model.units import format_byte_rate, format_bytes, format_rate, parse_bytes
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 
 HERE = Path(__file__).parent
 BUFFERS = 4

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from qmon.client.views.opening import open_trace
+from qmon.model.counts import Ledger
 from qmon.model.messages import Finished, Started
-from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
-from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter
 
 PAIRS = 8
@@ -26,7 +26,7 @@ FLAT_OUT = Settings().with_options({"workload": "copy", "rate": "max", "record-s
 OPEN = """
 import sys, time, psutil
 from pathlib import Path
-from qmon.station.views.opening import open_trace
+from qmon.client.views.opening import open_trace
 start = time.perf_counter()
 watched = open_trace(Path(sys.argv[1]))
 watched.need(0, end := watched.history.now_ns)

@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 from common import Row, run, settings
 
 from qmon.model.results.saving import SavingStatus, StartSaving
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 

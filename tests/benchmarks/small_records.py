@@ -9,7 +9,7 @@ from common import Row, in_turn, run, settings
 
 from qmon.engine.opencl.devices import Device
 from qmon.model.units import format_ns, format_rate
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 
 AUTO = {"record_size": 4096, "batch": "auto", "buffers": "auto"}
 WRITER = """

@@ -17,10 +17,10 @@ sys.path.append(str(Path(__file__).parents[2]))
 from common import HEADINGS, Row, in_turn, prepare_environment
 from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 
+from qmon.client.link import Address, Caller
+from qmon.ipc.spawn import own_command
 from qmon.model.units import format_byte_rate, format_ns, format_rate
-from qmon.station.engine.engines import own_command
 from qmon.station.link import local, protocol
-from qmon.station.link.client import Address, Caller
 from qmon.station.machine.nvidia import Nvidia
 from qmon.station.machine.samples import Sampler
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from common import Row, settings
 
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 TARGET, OVERLOAD = 0.9, 1.5

@@ -19,9 +19,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from qmon.station.views.opening import open_trace
-from qmon.watch.loaders import knows_layers
-from qmon.watch.watcher import Watcher
+from qmon.client.views.opening import open_trace
+from qmon.programs.watch.loaders import knows_layers
+from qmon.programs.watch.watcher import Watcher
 
 ROOT = Path(__file__).parents[2]
 RUNS, CURED_RUNS, RUN_S = 10, 3, "0.2"

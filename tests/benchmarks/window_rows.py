@@ -15,13 +15,13 @@ from common import Row, in_turn, run, settings, steady_rate
 from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 
+from qmon.client.views.static import StaticView
 from qmon.engine.opencl.devices import Device
 from qmon.gui.app import application, destroy, make_window
 from qmon.gui.parts.theme import load_theme
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.units import format_ns, format_rate
-from qmon.station.engine.engines import start_engine
-from qmon.station.views.static import StaticView
+from qmon.station.engines import start_engine
 from tests.steady import PERIOD_NS, Steady
 
 

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from qmon.client.export.page import write_page
+from qmon.client.views.opening import open_trace
+from qmon.ipc import pictures
 from qmon.model.messages import Note
-from qmon.station.export import pictures
-from qmon.station.export.page import write_page
-from qmon.station.views.opening import open_trace
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1.qmon"
 

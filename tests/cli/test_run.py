@@ -5,7 +5,7 @@ import subprocess
 import psutil
 import pytest
 
-from qmon.station.engine.engines import own_command
+from qmon.ipc.spawn import own_command
 from tests.console import OWN_CONSOLE, press_ctrl_break, press_ctrl_c
 from tests.systems import WINDOWS, linux_only
 

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 from qmon.cli import app, run, stations
+from qmon.client.views.attached import StationView
+from qmon.ipc.spawn import own_command
 from qmon.model.messages import Notice
-from qmon.station.engine.engines import own_command
 from qmon.station.link import local
-from qmon.station.views.attached import StationView
 from tests.stations import eventually
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from qmon.model.trace import Activity
-from qmon.station.engine.engines import list_devices
+from qmon.station.engines import list_devices
 from qmon.station.session import Session
 from tests.systems import linux_only
 

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from qmon.acquisition.arena import Arena
+from qmon.acquisition.buffers import Ring
+from qmon.acquisition.live import Intake, LiveInstrument
 from qmon.engine.growth import Growth
+from qmon.model.counts import Ledger
 from qmon.model.messages import Report, Totals
-from qmon.model.ring.arena import Arena
-from qmon.model.ring.buffers import Ledger, Ring
-from qmon.model.ring.live import Intake, LiveInstrument
 from qmon.model.settings import Settings
 
 REPORT_NS, RECORDS = 33_000_000, 330

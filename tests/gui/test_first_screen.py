@@ -9,9 +9,9 @@ from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.advice.advice import Advice, Assessment
 from qmon.analysis.history.history import Entry
+from qmon.client.views.static import StaticView
 from qmon.gui.parts.widgets import label, yielding
 from qmon.model.messages import Changed
-from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 
 EVIDENCE = "The host stalled for 48 ms, which is longer than the deadline of 15 ms. "

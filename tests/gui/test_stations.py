@@ -6,14 +6,14 @@ import psutil
 import pytest
 from PySide6.QtCore import QSettings
 
+from qmon.client.link import Address, Caller
+from qmon.client.views.attached import StationView
+from qmon.client.views.opening import open_trace
 from qmon.gui.app import destroy, timeline_first
 from qmon.gui.stations.visits import KEEP, STOP
 from qmon.gui.window import Window
 from qmon.station.link import local
-from qmon.station.link.client import Address, Caller
 from qmon.station.link.protocol import EndStation
-from qmon.station.views.attached import StationView
-from qmon.station.views.opening import open_trace
 from tests.stations import eventually, has_gone
 
 

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QApplication
 
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.status import State, Status
+from qmon.client.views.static import StaticView
 from qmon.gui.export import timeline_picture
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.parts.theme import load_theme
@@ -19,7 +20,6 @@ from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.timeline.past import past_status
 from qmon.model.messages import Finished
 from qmon.model.trace import SPAN, Activity
-from qmon.station.views.static import StaticView
 from tests.steady import PERIOD_NS, Steady
 
 THEME = load_theme("dark")

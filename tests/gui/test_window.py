@@ -6,10 +6,10 @@ from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog, QLineEdit, QSlider
 
+from qmon.client.views.opening import open_trace
 from qmon.gui import file_actions
 from qmon.gui.dialogs.options_form import all_options_dialog
 from qmon.model.settings import OPTIONS
-from qmon.station.views.opening import open_trace
 from qmon.storage.presets import find_preset
 from tests.stations import children
 

@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.client.export.rows import export_rows
+from qmon.client.views.opening import open_trace
 from qmon.model.settings import Settings
-from qmon.station.export.rows import export_rows
-from qmon.station.views.opening import open_trace
 from qmon.storage.settings_file import load_settings
 from tests.plotted import plotted
 from tests.released.fixtures import FOLDER, INTERFACE

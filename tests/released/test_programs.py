@@ -14,6 +14,7 @@ import pytest
 import typer
 
 from qmon.cli import app
+from qmon.client.views.opening import open_trace
 from qmon.experiments.compare.compare import compare
 from qmon.experiments.doctor.checks import judge
 from qmon.experiments.job import Job
@@ -21,7 +22,6 @@ from qmon.experiments.tune.tune import Goal, tune
 from qmon.model.doctor.measurements import Advertised, ProbeFailed
 from qmon.model.messages import DeviceInfo, Measurement
 from qmon.model.settings import Settings, find_option
-from qmon.station.views.opening import open_trace
 from tests.released.fixtures import FOLDER, INTERFACE, missing_keys
 
 

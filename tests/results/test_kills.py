@@ -7,14 +7,14 @@ import h5py
 import numpy as np
 import pytest
 
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
+from qmon.acquisition.buffers import Block
 from qmon.results.formats import hdf5_layout
 from qmon.results.formats.disk import DiskFile, split
 from qmon.results.formats.file import PAGE_BYTES, Mark
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
+from qmon.results.sink import ResultBlock
 from qmon.station.session import Session
 
 ROW_BYTES = 24

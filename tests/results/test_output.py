@@ -6,11 +6,11 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.acquisition.buffers import Block
 from qmon.analysis.summary import in_words, lost_anything
+from qmon.model.counts import Ledger
 from qmon.model.errors import BadInput
 from qmon.model.messages import Totals
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block, Ledger
 from qmon.model.settings import Settings
 from qmon.results.formats.disk import DiskFile, Vanished, as_bytes
 from qmon.results.formats.hdf5 import H5File
@@ -18,6 +18,7 @@ from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
 from qmon.results.mend import mend_output
 from qmon.results.output import reserve_outputs
+from qmon.results.sink import ResultBlock
 from tests.results.pipes import named_pipe
 from tests.systems import WINDOWS, WINE, windows_only
 

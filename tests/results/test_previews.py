@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
+from qmon.acquisition.buffers import Block
+from qmon.ipc.mailbox import Mailbox
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.messages import Report
 from qmon.model.processing import ResultsChanged
 from qmon.model.results.preview import Viewport
-from qmon.model.results.sink import ResultBlock
 from qmon.model.results.tiles import Crop
 from qmon.model.results.viewports import Viewports
-from qmon.model.ring.buffers import Block
 from qmon.results.previews import PreviewSink
 from qmon.results.reducer import Reducer
+from qmon.results.sink import ResultBlock
 from qmon.station.link.previews import for_window, is_viewport
-from qmon.station.mailbox import Mailbox
 
 INFO = ArrayInfo("image", "float32", (Axis("row", 512), Axis("column", 512)))
 IMAGE = np.arange(512 * 512, dtype=np.float32).reshape(512, 512)

@@ -5,14 +5,14 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.acquisition.buffers import Block
 from qmon.model.errors import BadInput
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
 from qmon.model.trace import Activity
 from qmon.results.formats.file import Mark
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.formats.hdf5_layout import EmptyFile
 from qmon.results.formats.raw import BinFile, gaps_path
+from qmon.results.sink import ResultBlock
 from tests.results.pipes import named_pipe
 from tests.systems import posix_only
 

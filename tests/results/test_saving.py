@@ -8,17 +8,17 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.acquisition.buffers import Block
 from qmon.analysis.status import State, status
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.messages import Report
 from qmon.model.processing import StateRestarted
 from qmon.model.results.saving import SavingRefused, SavingStatus, SnapshotSaved, StartSaving, StopSaving
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
 from qmon.results.closing import Closing
 from qmon.results.formats.hdf5 import H5File
 from qmon.results.saving import save as save_module
 from qmon.results.saving.sink import SavingSink
+from qmon.results.sink import ResultBlock
 from tests.systems import WINDOWS
 
 MIB = 1 << 20

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from qmon.analysis.history.history import History
+from qmon.model.counts import Ledger
 from qmon.model.errors import Failure
 from qmon.model.messages import Finished, Notice, Report, Started, Totals
-from qmon.model.ring.buffers import Ledger
 from qmon.model.settings import Settings
 from qmon.model.trace import LOSS, Outcome, to_rows
 from qmon.station.alarms import Alarms

@@ -10,12 +10,12 @@ from contextlib import closing
 import psutil
 import pytest
 
+from qmon.client.link import Address, Caller
+from qmon.client.views.attached import StationView
+from qmon.client.views.opening import open_trace
+from qmon.ipc.spawn import own_command
 from qmon.model.errors import BadInput
-from qmon.station.engine.engines import own_command
 from qmon.station.link import local, protocol
-from qmon.station.link.client import Address, Caller
-from qmon.station.views.attached import StationView
-from qmon.station.views.opening import open_trace
 from tests.console import OWN_CONSOLE, close_console
 from tests.stations import answer_to, children, eventually, has_gone
 from tests.systems import WINDOWS, linux_only, posix_only, silent_pipe

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from qmon.model.counts import Ledger
 from qmon.model.errors import BadInput, Failure
 from qmon.model.files import RESOURCES
 from qmon.model.messages import Finished, Report, Started, Totals
-from qmon.model.ring.buffers import Ledger
 from qmon.station.metrics import Metrics
 
 RULES = RESOURCES / "prometheus" / "qmon-alerts.yml"

@@ -8,11 +8,11 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 
+from qmon.client.views.opening import open_trace
+from qmon.ipc.spawn import own_command
 from qmon.model.errors import BadInput
 from qmon.model.messages import Note, Report
-from qmon.station.engine.engines import own_command
 from qmon.station.session import Session
-from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter
 from tests.plotted import plotted
 from tests.systems import posix_only

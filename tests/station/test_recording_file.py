@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 from qmon.analysis.status import State, status
+from qmon.client.views.opening import open_trace
 from qmon.model.errors import BadInput
 from qmon.station.session import Session
-from qmon.station.views.opening import open_trace
 from qmon.storage.recording.writer import RecordingWriter
-from tests.station.views.test_playback import Instrument
+from tests.client.views.test_playback import Instrument
 from tests.systems import posix_only
 
 

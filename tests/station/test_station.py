@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from qmon.analysis.status import State
+from qmon.client.link import Address, Caller
+from qmon.client.survey import survey
+from qmon.ipc.channel import Channel
 from qmon.model.errors import BadInput, Failure
 from qmon.station.link import local, protocol, server
-from qmon.station.link.channel import Channel
-from qmon.station.link.client import Address, Caller
-from qmon.station.link.survey import survey
 from tests.stations import answer_to, eventually
 from tests.systems import posix_only, silent_pipe
 

@@ -7,13 +7,13 @@ import pytest
 
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
+from qmon.client.views.opening import open_trace
+from qmon.ipc import pictures
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Finished, Report, Started
 from qmon.model.trace import COMMAND, FILL, LOSS, Outcome, to_rows
-from qmon.station.export import pictures
 from qmon.station.recorder import Journal
 from qmon.station.trigger import Trigger
-from qmon.station.views.opening import open_trace
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1.qmon"
 S = 1_000_000_000

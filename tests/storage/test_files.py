@@ -11,11 +11,11 @@ import pytest
 
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.settings import Settings
+from qmon.programs.watch.build import build_layer
 from qmon.station.trigger import Trigger
 from qmon.storage.files import claim, replacing
 from qmon.storage.recording.writer import claim_recording
 from qmon.storage.settings_file import save_settings
-from qmon.watch.build import build_layer
 from tests.systems import windows_only
 
 
@@ -45,7 +45,7 @@ def denied(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "mkdir", denying(os.mkdir))
     monkeypatch.setattr(tempfile, "_os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     monkeypatch.setattr(tempfile, "_O_TMPFILE_WORKS", False, raising=False)
-    monkeypatch.setattr("qmon.watch.build.user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("qmon.programs.watch.build.user_cache_path", lambda *_, **__: tmp_path)
     return tmp_path
 
 

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qmon.engine.opencl.devices import Device
+from qmon.engine.process.wiring import serve
 from qmon.model.arrays import Axis
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Notice, Start
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
-from qmon.station.engine.wiring import serve
+from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.file import load_workload
 from qmon.workloads.planner import make_plan
 

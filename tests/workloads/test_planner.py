@@ -8,7 +8,7 @@ from qmon.model.errors import BadInput
 from qmon.model.plan import assign_queues
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.file import load_workload
 from qmon.workloads.formula import evaluate
 from qmon.workloads.planner import make_plan

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from qmon.analysis.advice.advice import Advice
+from qmon.model.counts import PacketCounts
 from qmon.model.messages import Totals
-from qmon.model.sources.stream import PacketCounts
 from qmon.model.units import counted
 
 

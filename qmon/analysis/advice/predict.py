@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
+from qmon.acquisition.schedule import Schedule
+from qmon.acquisition.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.analysis.advice.costs import Costs, costs
 from qmon.analysis.advice.profile import Profile
 from qmon.analysis.advice.simulate import reorders, simulate, workspaces
-from qmon.model.ring.schedule import Schedule
-from qmon.model.ring.sizing import ORDINARY_STALL_NS, chain_limit, wanted_buffers
 from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_RATE, MAX_SLOTS, Settings
 
 _SIMULATED_COMMANDS = 250

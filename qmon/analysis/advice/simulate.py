@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qmon.acquisition.buffers import Block, Ring
+from qmon.acquisition.instrument import PacedInstrument
+from qmon.acquisition.schedule import Schedule
+from qmon.acquisition.sizing import chain_limit
 from qmon.analysis.advice.costs import Costs
 from qmon.analysis.advice.profile import Profile, Values
 from qmon.model.plan import assign_queues
-from qmon.model.ring.buffers import Block, Ring
-from qmon.model.ring.instrument import PacedInstrument
-from qmon.model.ring.schedule import NEVER, Schedule
-from qmon.model.ring.sizing import chain_limit
 from qmon.model.settings import AUTO, MAX_RATE, Settings
+from qmon.model.trace import NEVER
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.intervals import Track
-from qmon.model.ring.schedule import NEVER
 from qmon.model.timing.overlap import busy_and_overlapped_ns
-from qmon.model.trace import NONE, Activity
+from qmon.model.trace import NEVER, NONE, Activity
 
 HOST_ACTIVITIES = tuple(one for one in Activity if one < Activity.GATE)
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.intervals import Track
 from qmon.model.program.calls import GL_CALLS
-from qmon.model.ring.schedule import NEVER
-from qmon.model.trace import NONE, Activity, Rows, Times
+from qmon.model.trace import NEVER, NONE, Activity, Rows, Times
 
 _BLOCKED_CALL_NS = 200_000
 _HOLD_SLACK_NS = 1000  # allows for rounding in a schedule that has slipped

@@ -9,8 +9,7 @@ from qmon.analysis.history.intervals import Track
 from qmon.analysis.history.table import Table
 from qmon.model.messages import Report
 from qmon.model.program.info import Program
-from qmon.model.ring.schedule import NEVER
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, lanes_of
+from qmon.model.trace import COMMAND, FILL, LOSS, NEVER, NONE, SPAN, Rows, Stage, lanes_of
 
 MAX_ROWS = 1_000_000
 _KEPT_SHARE = 0.6

@@ -11,7 +11,7 @@ from qmon.model.results import tiles
 from qmon.model.results.preview import WHOLE_BYTES, Preview
 from qmon.model.results.tiles import Array, Crop, Kind, Tile
 from qmon.model.samples import SampleFormat
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 
 _INPUT_SAMPLES = 2048
 _SATURATED_SHARE = 0.95  # below full scale, since a dark frame may have been subtracted

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.analysis.history.intervals import Track
-from qmon.model.ring.schedule import NEVER
-from qmon.model.trace import Rows, Times, join
+from qmon.model.trace import NEVER, Rows, Times, join
 
 Where = tuple[tuple[str, int], ...]
 _MAX_TRACKS = 512

@@ -7,9 +7,9 @@ import numpy as np
 import psutil
 import pyopencl as cl
 
+from qmon.acquisition.arena import Arena
 from qmon.engine.opencl.devices import Device
 from qmon.model.errors import BadInput
-from qmon.model.ring.arena import Arena
 from qmon.model.samples import Bytes
 from qmon.model.units import format_bytes
 

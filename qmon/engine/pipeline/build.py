@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from qmon.acquisition.arena import Arena
 from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.workspace import Arguments
 from qmon.model.messages import Setup
-from qmon.model.ring.arena import Arena
 from qmon.workloads.file import Workload
 
 

@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from qmon.engine.pipeline.stages import Events
 from qmon.engine.pipeline.workspace import Workspace
-from qmon.model.results.sink import ResultBlock
+from qmon.results.sink import ResultBlock
 
 STATUS = int(cl.event_info.COMMAND_EXECUTION_STATUS)
 

@@ -5,11 +5,11 @@ from collections import deque
 import numpy as np
 import pyopencl as cl
 
+from qmon.acquisition.buffers import Block
 from qmon.engine.opencl.memory import host_blocks, new_arena
 from qmon.model.messages import Setup
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
 from qmon.model.samples import Bytes
+from qmon.results.sink import ResultBlock
 
 _OUTPUT_BYTES = 64 << 20  # so that a slow disk does not hold the ring at once
 _OUTPUT_BLOCKS = 16384

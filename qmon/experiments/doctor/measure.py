@@ -9,7 +9,7 @@ from qmon.experiments.job import Job
 from qmon.model.doctor.measurements import Advertised, ProbeFailed, Probing
 from qmon.model.errors import Failure
 from qmon.model.messages import Examine, Finished, Measurement
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 
 Measurements = dict[type[Measurement], Measurement]  # a probe that failed has a ProbeFailed under its type
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from qmon.acquisition.sizing import ORDINARY_STALL_NS
 from qmon.analysis.advice.predict import most_buffers
 from qmon.experiments.doctor.checks.speed import link_bytes_per_s
 from qmon.experiments.doctor.examination import Bar, Check, Rating
@@ -12,7 +13,6 @@ from qmon.experiments.doctor.trial_run import ChainTimes, TrialRun
 from qmon.experiments.trials import Trial, is_live
 from qmon.model.doctor.measurements import Bandwidth, HostStalls, Kind
 from qmon.model.errors import Failure, QmonError
-from qmon.model.ring.sizing import ORDINARY_STALL_NS
 from qmon.model.settings import AUTO, Settings
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from qmon.acquisition.sizing import ORDINARY_STALL_NS, wanted_buffers
 from qmon.analysis.advice.predict import most_buffers
 from qmon.experiments.trials import Trial
 from qmon.model.errors import BadInput
-from qmon.model.ring.sizing import ORDINARY_STALL_NS, wanted_buffers
 from qmon.model.settings import AUTO, MAX_BATCH, MAX_RATE, Settings
 from qmon.model.units import format_bytes, format_ns
 

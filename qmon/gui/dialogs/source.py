@@ -11,7 +11,7 @@ from qmon.gui.dialogs.options_form import OptionsDialog, in_group
 from qmon.gui.parts.fields import TextField
 from qmon.gui.parts.widgets import button, column, label, row, tip
 from qmon.model.settings import Settings
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.sources.files.formats import FORMATS
 from qmon.sources.registry import KINDS, SourceKind
 

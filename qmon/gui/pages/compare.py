@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from qmon.client.views.static import StaticView
 from qmon.experiments.compare.compare import TRIAL_S, Comparison, compare
 from qmon.experiments.job import Job
 from qmon.gui.controller import Controller
@@ -12,7 +13,6 @@ from qmon.gui.parts.widgets import clear, column, entry, label, row
 from qmon.gui.side_by_side import SideBySide
 from qmon.model.settings import parse_as, parse_share, seconds
 from qmon.model.units import exact_seconds
-from qmon.station.views.static import StaticView
 from qmon.storage.presets import Preset
 
 _PURPOSE = "Is B really faster than A?"

@@ -7,7 +7,11 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from qmon.analysis.history.history import History
+from qmon.analysis.run_view import RunView
 from qmon.analysis.status import State, Status, status
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
+from qmon.client.views.static import StaticView
 from qmon.gui.stations.visits import Visits
 from qmon.model.errors import QmonError
 from qmon.model.messages import (
@@ -25,11 +29,7 @@ from qmon.model.messages import (
 from qmon.model.results.preview import Viewport
 from qmon.model.settings import Settings
 from qmon.station.link import protocol
-from qmon.station.link.client import Address
 from qmon.station.link.protocol import Answer, Command, StationState
-from qmon.station.views.attached import StationView
-from qmon.station.views.run_view import RunView
-from qmon.station.views.static import StaticView
 
 _POLL_MS = 8  # short, because the link fetches the next report only once the last has been taken
 _IDLE_POLL_MS = 100  # once the run has ended

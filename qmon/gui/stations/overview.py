@@ -15,14 +15,14 @@ from PySide6.QtWidgets import (
 )
 
 from qmon.analysis.status import State, Status
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
 from qmon.gui.panels.status_strip import state_colours
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import button, column, entry, label, row, sized, tip, yielding
 from qmon.model.errors import QmonError
 from qmon.model.units import format_byte_rate
 from qmon.station.link import local
-from qmon.station.link.client import Address
-from qmon.station.views.attached import StationView
 
 _REFRESH_MS = 250
 _COLUMNS = {

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from qmon.station.link.client import Address
+from qmon.client.link import Address
+from qmon.client.views.attached import StationView
 from qmon.station.link.protocol import KeepRunning, StopRun
-from qmon.station.views.attached import StationView
 
 STOP, KEEP = "Stop", "Keep running"
 

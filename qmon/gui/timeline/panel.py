@@ -3,12 +3,12 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QScrollBar, QWidget
 
+from qmon.analysis.run_view import RunView
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, row, switch, tool
 from qmon.gui.timeline.view import View, opening_span_ns
 from qmon.gui.timeline.widget import Timeline
 from qmon.model.trace import NONE
-from qmon.station.views.run_view import RunView
 
 
 class TimelinePanel(QWidget):

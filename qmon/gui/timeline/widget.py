@@ -4,6 +4,7 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
+from qmon.analysis.run_view import RunView
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import tip
 from qmon.gui.timeline.describe import describe
@@ -12,7 +13,6 @@ from qmon.gui.timeline.paint import Painting, label_px
 from qmon.gui.timeline.scene import Scene
 from qmon.gui.timeline.view import View
 from qmon.model.trace import NONE
-from qmon.station.views.run_view import RunView
 
 _GRAB_PX = 5
 _DRAG_PX = 4

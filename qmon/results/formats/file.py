@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from qmon.model.results.sink import ResultBlock
 from qmon.results.formats.disk import Buffers
+from qmon.results.sink import ResultBlock
 
 PAGE_BYTES = 4096  # a write within one page of a file is atomic, even if the process is killed
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
+from qmon.acquisition.buffers import Block
 from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
 from qmon.results.formats.file import Mark, ResultFile, side_by_side
 from qmon.results.formats.growing import GrowingFile
 from qmon.results.formats.hdf5_layout import CHANGE, EmptyFile
+from qmon.results.sink import ResultBlock
 from qmon.storage.files import DISK_FULL
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from qmon.model.results.sink import ResultBlock
 from qmon.results.formats.disk import DiskFile, as_bytes
 from qmon.results.formats.file import PAGE_BYTES, Mark, ResultFile, side_by_side
+from qmon.results.sink import ResultBlock
 from qmon.storage.files import is_device
 
 _HEADER = b"# qmon gaps, version 1\nkind,first_record,records,byte_offset\n"

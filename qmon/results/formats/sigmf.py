@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import qmon
+from qmon.acquisition.buffers import Block
 from qmon.model.messages import Setup
 from qmon.model.results.saving import sigmf_paths
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
 from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
 from qmon.results.formats.file import PAGE_BYTES, Mark, ResultFile
+from qmon.results.sink import ResultBlock
 
 _END = b"\n]}\n"
 

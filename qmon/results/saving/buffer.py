@@ -5,8 +5,8 @@ from collections import deque
 
 import numpy as np
 
-from qmon.model.results.sink import ResultBlock
-from qmon.model.ring.buffers import Block
+from qmon.acquisition.buffers import Block
+from qmon.results.sink import ResultBlock
 
 _MAX_BLOCKS = 65536
 

@@ -12,11 +12,11 @@ from qmon.model.crash_log import unexpected
 from qmon.model.errors import QmonError
 from qmon.model.messages import Setup
 from qmon.model.results.saving import SavingStatus, StartSaving
-from qmon.model.results.sink import ResultBlock
 from qmon.model.trace import NONE
 from qmon.model.units import exact_number
 from qmon.results.formats.file import Mark, ResultFile
 from qmon.results.saving.buffer import SaveBuffer
+from qmon.results.sink import ResultBlock
 from qmon.results.writer import Writer, add_unwritten
 
 SLOW_DISK = "The disk is too slow."

@@ -18,11 +18,11 @@ from qmon.model.results.saving import (
     StartSaving,
     StopSaving,
 )
-from qmon.model.results.sink import ResultBlock, Sink
 from qmon.model.units import counted
 from qmon.results.closing import Closing
 from qmon.results.saving.save import Save
 from qmon.results.saving.target import check_request, open_target
+from qmon.results.sink import ResultBlock, Sink
 from qmon.results.writer import marks_for
 
 _STATUS_NS = 250_000_000

@@ -12,9 +12,9 @@ from types import ModuleType
 
 from qmon.model.errors import BadInput, suggest
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Replay
 from qmon.sources.describe import shape_text, source_options
 from qmon.sources.files.foreign import foreign_by_content, foreign_by_suffix
+from qmon.sources.interface.source import Replay
 
 _HEAD_BYTES = 16384
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

@@ -9,11 +9,12 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
-from qmon.model.sources.source import Replay, SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.sources.describe import describe
 from qmon.sources.files.names import read_name
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.sample_format import FileSampleFormat
+from qmon.sources.interface.source import Replay
 
 
 class RawFile(Replay):

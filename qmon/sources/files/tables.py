@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Replay
 from qmon.sources.files.arrays.stored import StoredArray
 from qmon.sources.files.formats import CSV, RAW, identify
 from qmon.sources.files.names import read_name
 from qmon.sources.files.positional import check_fits_in_memory
 from qmon.sources.files.sample_format import is_sample_type
+from qmon.sources.interface.source import Replay
 
 _TOO_LARGE = "Save the part that is needed"
 

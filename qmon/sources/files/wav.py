@@ -13,13 +13,14 @@ import soundfile
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Replay, SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.sources.describe import describe
 from qmon.sources.files.names import Named, read_name, wav_is_iq
 from qmon.sources.files.positional import PositionalFile
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.riff import WavLayout, read_layout
 from qmon.sources.files.sample_format import FileSampleFormat
+from qmon.sources.interface.source import Replay
 
 # The type that each is played as, and the bytes that a sample takes in the file. Other encodings are decoded to i16.
 _PLAIN = {

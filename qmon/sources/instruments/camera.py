@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput, Failure, QmonError, suggest
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings, parse_as, seconds, size
-from qmon.model.sources.stream import Stream
 from qmon.model.units import counted
 from qmon.plugin import Overflow
 from qmon.sources.describe import describe
+from qmon.sources.interface.stream import Stream
 
 SILENCE_S = 0.05
 _RETRY_S = 1.0

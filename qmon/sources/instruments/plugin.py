@@ -13,9 +13,9 @@ import msgspec
 from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import OPTIONS, Settings
-from qmon.model.sources.source import CardSource, card_failure
 from qmon.plugin import Card, PeerCard
 from qmon.sources.describe import describe
+from qmon.sources.interface.source import CardSource, card_failure
 
 _TYPES = {kind.__name__: kind for kind in (int, float, bool, str)}
 _DECLARED = ("dtype", "channels", "sample_rate", "centre_frequency")

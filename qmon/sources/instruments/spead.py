@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, count, parse_as
-from qmon.model.sources.source import SourceInfo
-from qmon.model.sources.stream import PacketCounts
+from qmon.model.source_kinds import SourceInfo
 from qmon.sources.assembler import SILENCE_S, StreamAssembler
 from qmon.sources.describe import describe, source_options
 from qmon.sources.extras import import_extra

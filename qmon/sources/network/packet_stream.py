@@ -1,7 +1,7 @@
 """What UDP and ZeroMQ share: every packet or message that is received is either stored or counted as discarded."""
 
-from qmon.model.sources.source import SourceInfo
-from qmon.model.sources.stream import PacketCounts
+from qmon.model.counts import PacketCounts
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
 from qmon.sources.assembler import StreamAssembler
 

@@ -10,7 +10,7 @@ import numpy as np
 from qmon.model.errors import BadInput, Failure, suggest
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
 from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe

@@ -9,9 +9,9 @@ from threading import Thread
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.sources.stream import COMMAND_FAILED
 from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.stream import COMMAND_FAILED
 from qmon.sources.processes import system_pipes
 from qmon.sources.processes.pipe import Pipe
 from qmon.sources.processes.process_tree import ProcessTree

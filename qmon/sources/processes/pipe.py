@@ -9,7 +9,7 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.sources.source import SourceInfo, names_a_windows_pipe
+from qmon.model.source_kinds import SourceInfo, names_a_windows_pipe
 from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
 from qmon.sources.describe import describe
 from qmon.sources.processes import system_pipes

@@ -15,11 +15,11 @@ from qmon import ring
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.shared_ring import RingReplaced, SharedRing, Span
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted, format_bytes
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.shared_ring import RingReplaced, SharedRing, Span
 
 _CATCH_UP_NS = 500_000_000
 _WRITER_CHECK_NS = 100_000_000  # between checks that a silent writer is still running

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
+from qmon.sources.interface.source import Pattern
 
 FULL_SCALE = 65535
 _PERIOD_PIXELS = 1 << 23

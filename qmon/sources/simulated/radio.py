@@ -4,8 +4,8 @@ import numpy as np
 
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.sources.source import Pattern
 from qmon.sources.describe import describe
+from qmon.sources.interface.source import Pattern
 
 _RATE, _CENTRE = 2_048_000, 100e6
 _SAMPLES = 2_048_000  # so that at that rate, any whole number of hertz fits the loop

@@ -1,1 +1,1 @@
-"""How qmon's processes talk: the engine with its station, and a station with windows and commands."""
+"""A station's end of the link to its clients."""

@@ -7,8 +7,7 @@ import numpy as np
 from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track
 from qmon.model.messages import Report
-from qmon.model.ring.schedule import NEVER
-from qmon.model.trace import Times
+from qmon.model.trace import NEVER, Times
 from qmon.station.link.protocol import Backlog, Excerpt
 
 

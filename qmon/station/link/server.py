@@ -9,11 +9,12 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from qmon.ipc.channel import Channel
+from qmon.ipc.mailbox import Mailbox
 from qmon.model.errors import QmonError
 from qmon.model.messages import Message, Report
 from qmon.model.results.viewports import Viewports
 from qmon.station.link.backlog import take_backlog, take_excerpt, take_latest
-from qmon.station.link.channel import Channel
 from qmon.station.link.local import Listener, LocalFrames
 from qmon.station.link.previews import for_window, is_viewport
 from qmon.station.link.protocol import (
@@ -26,7 +27,6 @@ from qmon.station.link.protocol import (
     StationState,
     Update,
 )
-from qmon.station.mailbox import Mailbox
 from qmon.station.station import Station
 
 MAX_CLIENTS = 64

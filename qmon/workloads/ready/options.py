@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from qmon.model.errors import suggest
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.formula import Formula
 from qmon.workloads.ready.program import Signal
 

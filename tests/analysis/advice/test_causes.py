@@ -7,9 +7,9 @@ import pytest
 
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
+from qmon.model.counts import PacketCounts
 from qmon.model.messages import Report, Started, Totals
 from qmon.model.settings import Settings
-from qmon.model.sources.stream import PacketCounts
 from qmon.model.timing.effort import Effort
 from qmon.model.trace import Activity
 from tests.analysis.constructed import Rig, Run, kernel

@@ -16,7 +16,7 @@ from qmon.experiments.job import Cancelled, Job
 from qmon.model.doctor import measurements as m
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from tests.engine.stand_ins import constant_timestamps, count_ticks
 
 OVERLAPS = ("copy_compute_overlap", "duplex", "concurrent_kernels", "out_of_order")

@@ -7,7 +7,7 @@ import pytest
 
 from qmon.model.errors import BadInput, Failure
 from qmon.sources.instruments.micromanager import MicroManagerCamera
-from qmon.station.engine.engines import start_engine
+from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
 pytest.importorskip("pymmcore")

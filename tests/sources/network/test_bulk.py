@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
+from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
-from qmon.model.sources.stream import PacketCounts
 from qmon.sources.network import udp as udp_module
 from qmon.sources.network.sequence import Sequence
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qmon.model.samples import SampleFormat
-from qmon.model.sources.source import SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import WAIT_S, WINDOW, Packet, Sequence
 

@@ -7,8 +7,8 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
-from qmon.model.sources.stream import PacketCounts
 from qmon.sources.network.gnuradio import MAGIC, read_header
 
 DATA = np.random.default_rng(0).bytes(10_000)

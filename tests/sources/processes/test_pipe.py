@@ -12,7 +12,7 @@ from scipy.signal import welch
 
 from qmon.model.errors import BadInput
 from qmon.model.samples import DTYPES, SampleFormat
-from qmon.model.sources.source import names_a_file
+from qmon.model.source_kinds import names_a_file
 from qmon.sources.registry import PIPE, kind_of
 from tests.sources.programs import python
 from tests.systems import WINDOWS, posix_only, windows_only

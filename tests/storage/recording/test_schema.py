@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from typing_extensions import TypeAliasType
 
+from qmon.client.views.opening import open_trace
+from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Report, Started, Totals
 from qmon.model.results.preview import Preview
 from qmon.model.settings import OPTIONS, Settings
-from qmon.model.sources.stream import PacketCounts
 from qmon.model.trace import LOSS, Activity, Outcome
 from qmon.station.recorder import Findings
-from qmon.station.views.opening import open_trace
 from qmon.storage.recording import format as form
 from qmon.storage.recording import schema
 from qmon.storage.recording.values import field_types, from_stored, has_fields, live_names, to_stored

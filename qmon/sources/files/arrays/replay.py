@@ -9,12 +9,13 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.samples import MAX_CHANNELS, Bytes
 from qmon.model.settings import FLAG, Settings, parse_as
-from qmon.model.sources.source import Replay, SourceInfo
+from qmon.model.source_kinds import SourceInfo
 from qmon.sources.describe import describe, shape_text
 from qmon.sources.files.arrays.fields import select_fields
 from qmon.sources.files.arrays.stored import StoredArray
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
+from qmon.sources.interface.source import Replay
 
 _SHORTEST_SIDE = 16  # an axis shorter than this is taken as channels, not as a shot or a side of an image
 _MANY_CHANNELS = 64

@@ -1,0 +1,1 @@
+"""The engine process's entry, where the engine meets its sources and sinks."""

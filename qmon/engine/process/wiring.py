@@ -1,0 +1,54 @@
+"""Connects the engine to its sources and sinks. This code runs in the engine's process or thread."""
+
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from qmon.engine.run import Wiring
+from qmon.engine.worker import Worker
+from qmon.model.messages import Message, Notice, Report, Request, Setup
+from qmon.model.results.saving import AbandonResults
+from qmon.model.steps import Steps
+from qmon.results.closing import Closing
+from qmon.results.output import OutputSink, open_output, reserve_outputs
+from qmon.results.previews import PreviewSink
+from qmon.results.saving.sink import SavingSink
+from qmon.results.sink import Sink
+from qmon.sources.files.tables import read_array
+from qmon.sources.interface.source import Source
+from qmon.sources.registry import open_source
+
+
+def serve(
+    requests: SimpleQueue[Request | None],
+    send: Callable[[Message], None],
+    publish: Callable[[Report], Steps[None]] | None = None,
+) -> None:
+    def send_at_once(report: Report) -> Steps[None]:
+        send(report)
+        yield
+
+    def given_up() -> bool:
+        """Peeks at the requests while a sink is closing, when the run no longer reads them. None is removed."""
+        waiting = [requests.get() for _ in range(requests.qsize())]
+        for request in waiting:
+            requests.put(request)
+        return AbandonResults() in waiting
+
+    def open_sinks(setup: Setup, source: Source) -> list[Sink]:
+        closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
+        sinks: list[Sink] = [PreviewSink(setup), SavingSink(setup, source.files, send, closing)]
+        if (output := setup.settings.output) is not None:
+            sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, closing))
+        return sinks
+
+    Worker(
+        Wiring(
+            send,
+            publish or send_at_once,
+            requests,
+            open_source,
+            open_sinks,
+            reserve_outputs=reserve_outputs,
+            read_array=read_array,
+        )
+    ).serve()

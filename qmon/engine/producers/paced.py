@@ -1,0 +1,38 @@
+"""Sources that qmon paces itself, as if a digitiser wrote their records."""
+
+from time import perf_counter_ns
+
+from qmon.acquisition.buffers import Ring
+from qmon.acquisition.instrument import PacedInstrument
+from qmon.acquisition.schedule import Schedule
+from qmon.engine.pipeline.build import Build
+from qmon.engine.producers.producer import Producer, Terms
+from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.trace import NEVER
+
+# The instrument's clock starts this much later, so that the remaining setup cannot overrun a short ring.
+_LEAD_NS = 10_000_000
+
+
+class PacedProducer(Producer):
+    instrument: PacedInstrument
+    _default_rate = MAX_RATE
+
+    def terms(self, settings: Settings) -> Terms:
+        info, rate = self.source.info, settings.rate
+        if rate is None:
+            rate = info.sample_rate / self.frames if info.sample_rate and not info.rate_is_inferred else None
+        rate = rate or self._default_rate
+        return Terms(rate, "wait" if rate == MAX_RATE else settings.on_overrun or "drop")
+
+    def _records(self, settings: Settings) -> int:
+        """The most records that the run may produce."""
+        return settings.records or NEVER
+
+    def start(self, build: Build) -> int:
+        setup, settings = build.setup, build.setup.settings
+        schedule = Schedule(setup.rate or MAX_RATE, settings.fill, settings.jitter, settings.burst, settings.seed)
+        end_ns = round(settings.duration * 1e9) if settings.duration else NEVER
+        self.instrument = PacedInstrument(Ring(1), setup.batch, setup.policy, schedule, self._records(settings), end_ns)
+        self.resume(build)
+        return perf_counter_ns() + _LEAD_NS

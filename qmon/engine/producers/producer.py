@@ -1,0 +1,106 @@
+"""What the scheduler needs from each kind of source."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import pyopencl as cl
+
+from qmon.acquisition.arena import Arena
+from qmon.acquisition.buffers import Block
+from qmon.acquisition.instrument import Instrument
+from qmon.engine.opencl.memory import new_arena
+from qmon.engine.pipeline.build import Build
+from qmon.engine.pipeline.workspace import Workspace
+from qmon.engine.waiting import Doorbell
+from qmon.model.errors import BadInput
+from qmon.model.messages import Setup, Totals
+from qmon.model.settings import Settings
+from qmon.sources.interface.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """The rate, overrun policy and ring limits that a source derives from the settings, before planning."""
+
+    rate: float | None  # records/s
+    policy: str
+    ring_records: int | None = None  # where the source's own memory is the ring
+    can_grow: bool = True  # whether its memory can be replaced with no pause in its intake
+
+
+class Producer(ABC):
+    """Brings a source's records into memory that the device can read, and lends that memory to the scheduler.
+
+    The builder calls `terms`, `fit` and `allocate`, at the start and for each change of settings, possibly on another
+    thread. Everything else runs on the scheduling thread. Its `instrument` puts blocks and losses into the ring.
+    """
+
+    instrument: Instrument
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        frame_bytes = source.info.format.frame_bytes
+        self.source = source
+        self.frames = source.info.record_frames or settings.record_size // frame_bytes
+        self.record_bytes = self.frames * frame_bytes
+        self.doorbell = Doorbell()  # for its threads to wake the scheduler
+        if not self.frames:
+            raise BadInput(
+                f"A record of {settings.record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size."
+            )
+
+    @abstractmethod
+    def terms(self, settings: Settings) -> Terms:
+        """Raises BadInput if the source cannot work with these settings."""
+
+    @abstractmethod
+    def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
+        """The setup with its `input_bytes` and any intake. Raises BadInput for a plan that it cannot feed."""
+
+    def allocate(self, queue: cl.CommandQueue, setup: Setup) -> Arena:
+        records, pinned = setup.ring_records + setup.intake_records, setup.settings.memory == "pinned"
+        return new_arena(queue, self.record_bytes, records, setup.block_records, pinned)
+
+    @abstractmethod
+    def start(self, build: Build) -> int:
+        """Creates the instrument. Returns the run's time zero, on the clock of `perf_counter_ns`."""
+
+    def pause(self, build: Build, now_ns: int) -> None:
+        """Lets the ring drain before the switch to `build`."""
+        self.instrument.pause(now_ns)
+
+    def resume(self, build: Build) -> None:
+        self.instrument.ring.resize(build.setup.buffers, build.setup.chain_records)
+        self.instrument.resume(build.setup.batch)
+        self._arena = build.arena
+
+    @abstractmethod
+    def lend(self, block: Block) -> bool:
+        """Sets the block's `data`. Returns False if the data is not available yet."""
+
+    def release(self, block: Block) -> None:  # noqa: B027
+        """Nothing will read this block's data again."""
+
+    def watch(self, ran_ns: int, setup: Setup) -> None:  # noqa: B027
+        """Called with each report. Raises Failure if the source has hung."""
+
+    def add_to(self, totals: Totals) -> Totals:
+        """Returns the totals with the source's own counts added."""
+        return totals
+
+    def close(self) -> None:  # noqa: B027
+        """Make sure that nothing writes into the arena any more."""
+
+
+class PeerProducer(Producer):
+    """A source that fills device memory itself: its chains wait for its signal, and have no upload."""
+
+    @abstractmethod
+    def signals(self, block: Block, workspace: Workspace, gate: list[cl.Event]) -> list[cl.Event]:
+        """What the block's chain must wait for. A pre-armed chain has a gate, which the host opens on arrival."""
+
+    def writing(self, block: Block, workspace: Workspace) -> None:
+        """The card has begun this block, and no chain is using its workspace. May be called repeatedly."""
+
+    def spoiled(self, block: Block) -> bool:
+        """Called once per collected chain. Returns whether the card overwrote the block, which the ring cannot see."""
+        return False

@@ -1,0 +1,191 @@
+"""Streams of bytes, received straight into the memory that is uploaded."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qmon.acquisition.buffers import Block
+from qmon.acquisition.live import Arrival, Intake
+from qmon.acquisition.pace import INTAKE_NS
+from qmon.engine.pipeline.build import Build
+from qmon.engine.producers.live import ThreadedProducer
+from qmon.engine.producers.producer import Terms
+from qmon.engine.waiting import Doorbell
+from qmon.model.errors import BadInput, QmonError
+from qmon.model.messages import Setup, Totals
+from qmon.model.samples import Bytes
+from qmon.model.settings import Settings
+from qmon.plugin import Overflow
+from qmon.sources.interface.stream import Stream
+
+_BURST_BYTES = 32 << 20  # the smallest intake
+_BURST_BLOCKS = 16384
+_SCRATCH_BYTES = 4 << 20
+_MOST_HOLE_BYTES = 8 << 20
+_HOLE_NS = 1_000_000_000  # the longest gap to fill with silence, which the intake absorbs as a burst
+_HOLD_NS = 20_000_000
+
+
+class StreamProducer(ThreadedProducer):
+    """The arena holds the ring and the intake. What arrives while it is full is read and dropped, or left waiting."""
+
+    source: Stream
+
+    def __init__(self, source: Stream, settings: Settings) -> None:
+        super().__init__(source, settings)
+        self._position = 0  # in the arena, of the record that is coming in
+        self._partial = 0  # how many of its bytes have come
+        self._begin_ns = 0  # when the first of those came
+        self._kept = True  # whether they are in the arena
+        self._pending: Bytes = np.empty(0, np.uint8)  # received, and not yet in its place
+        self._padded_bytes = 0
+        self._room_made = Doorbell()
+        self._is_held = False
+
+    def terms(self, settings: Settings) -> Terms:
+        if settings.on_overrun == "wait" and not self.source.can_be_held:
+            raise BadInput(
+                f"{self.source.info.name} cannot be told to wait. Set on-overrun to drop, overwrite or stop."
+            )
+        return Terms(self._declared_rate, settings.on_overrun or ("wait" if self.source.can_be_held else "drop"))
+
+    def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
+        block_records = setup.block_records
+        records = max(2 * block_records, min(_BURST_BLOCKS * block_records, _BURST_BYTES // self.record_bytes))
+        if rate := setup.rate or measured_rate:
+            room = setup.settings.memory_limit // self.record_bytes - setup.ring_records
+            records = max(records, min(room, math.ceil(1.25 * rate * INTAKE_NS / 1e9)))
+        input_bytes = (setup.ring_records + records) * self.record_bytes
+        return replace(setup, intake_records=records, intake_ns=INTAKE_NS, input_bytes=input_bytes)
+
+    def _open_intake(self, build: Build) -> Intake:
+        self.source.record_bytes = self.record_bytes
+        self._limit_holes(1e9 / build.setup.rate if build.setup.rate else 0)
+        return Intake(build.arena, is_own=True)
+
+    def release(self, block: Block) -> None:
+        self._arena.release(block.position, block.count)
+        if self._is_held:
+            self._room_made.ring()
+
+    def watch(self, ran_ns: int, setup: Setup) -> None:
+        self._limit_holes(self.instrument.pace.period_ns)
+
+    def _limit_holes(self, period_ns: float) -> None:
+        records = max(1, int(_HOLE_NS / period_ns)) if period_ns else _MOST_HOLE_BYTES
+        self.source.max_hole_bytes = min(_MOST_HOLE_BYTES, records * self.record_bytes)
+
+    def add_to(self, totals: Totals) -> Totals:
+        stream = self.source
+        return replace(
+            totals, padded_bytes=self._padded_bytes, lost_upstream=stream.lost_upstream, packets=stream.packets
+        )
+
+    def _read(self) -> None:
+        intake, scratch = self._intake, np.empty(_SCRATCH_BYTES, np.uint8)
+        try:
+            while self._record < self._limit and (len(self._pending) or not intake.stopping):
+                if intake.wanted_arena is not intake.arena:
+                    self._move()
+                if (room := self._room()) and (self._kept or not self._partial):
+                    into = intake.arena.view(self._position, room)[self._partial :]
+                    self._stored(self._receive(into), kept=True)
+                elif self.instrument.policy == "wait" and not (self._partial or intake.stopping):
+                    self._hold()
+                else:
+                    self._drop(scratch, 1 if room else self._limit - self._record)
+        except (EOFError, QmonError) as end:
+            self._pad()
+            if not isinstance(end, EOFError):
+                raise
+        finally:
+            self.source.finish()
+
+    def _room(self) -> int:
+        """How many consecutive records fit into the arena now."""
+        arena, position = self._intake.arena, self._position
+        return min(arena.freed + arena.capacity - position, arena.left_in_piece(position), self._limit - self._record)
+
+    def _receive(self, into: Bytes) -> int:
+        if nbytes := min(len(into), len(self._pending)):
+            into[:nbytes], self._pending = self._pending[:nbytes], self._pending[nbytes:]
+            return nbytes
+        try:
+            return self.source.receive(into)
+        except Overflow as overflow:  # a camera's library has dropped whole records
+            lost = Arrival(self._record, self._intake.arena, None, self._begin_ns)
+            self._deliver(lost, min(overflow.records or 1, self._limit - self._record))
+            return 0
+
+    def _drop(self, scratch: Bytes, records: int) -> None:
+        nbytes = self._receive(scratch[: min(len(scratch), records * self.record_bytes - self._partial)])
+        if (
+            not self._partial and not len(self._pending) and self._room()
+        ):  # room became free while the call waited for data
+            self._pending = scratch[:nbytes]
+        else:
+            self._stored(nbytes, kept=False)
+
+    def _stored(self, nbytes: int, kept: bool) -> None:
+        if not nbytes:
+            return
+        intake = self._intake
+        now_ns = intake.heard_ns = self._now_ns()
+        if not self._partial:
+            self._begin_ns, self._kept = now_ns, kept
+        count, self._partial = divmod(self._partial + nbytes, self.record_bytes)
+        if count:
+            arrival = self._arrival()
+            if self.source.holes:
+                arrival.holed = self._holed(self._record, self._record + count)
+            intake.filling, self._begin_ns = None, now_ns
+            self._position += count * kept
+            self._deliver(arrival, count)
+        if self._partial and intake.filling is None:
+            intake.filling = self._arrival()
+
+    def _arrival(self) -> Arrival:
+        return Arrival(self._record, self._intake.arena, self._position if self._kept else None, self._begin_ns)
+
+    def _move(self) -> None:
+        """Switches to the new arena, carrying over any partly received record."""
+        intake = self._intake
+        if self._kept and self._partial:
+            begun = intake.arena.view(self._position, 1)[: self._partial]
+            self._pending, self._partial = np.concatenate([begun, self._pending]), 0
+        intake.filling, self._position = None, 0
+        intake.arena = intake.wanted_arena
+
+    def _hold(self) -> None:
+        intake, start_ns = self._intake, self._now_ns()
+        self._is_held = True
+        while not (self._room() or intake.stopping) and intake.wanted_arena is intake.arena:
+            if self._now_ns() - start_ns > _HOLD_NS:
+                break
+            self._room_made.wait(_HOLD_NS // 10)
+        self._is_held = False
+        intake.heard_ns = end_ns = self._now_ns()
+        self.instrument.held_ns += end_ns - start_ns
+        self.instrument.holds.append((start_ns, end_ns))
+
+    def _pad(self) -> None:
+        """Pads a partial last record with silence."""
+        if self._partial:
+            form = self.source.info.format
+            whole_frames = self._partial - self._partial % form.frame_bytes
+            if self._kept:
+                form.pad(self._intake.arena.view(self._position, 1)[whole_frames:])
+            self._padded_bytes = self.record_bytes - whole_frames
+            self._stored(self.record_bytes - self._partial, self._kept)
+
+    def _holed(self, first: int, end: int) -> tuple[int, ...]:
+        holes, holed = self.source.holes, set[int]()
+        while holes and holes[0][0] < end * self.record_bytes:
+            start, stop = holes[0]
+            last = max(start, stop - 1) // self.record_bytes
+            holed.update(range(max(first, start // self.record_bytes), min(end, last + 1)))
+            if last >= end:
+                break
+            holes.popleft()
+        return tuple(sorted(holed))

@@ -1,0 +1,1 @@
+"""How qmon's processes start one another and talk."""

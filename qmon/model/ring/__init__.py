@@ -1,1 +1,0 @@
-"""The ring rule, with no clock: buffers, the ledger, and how instruments fill them."""

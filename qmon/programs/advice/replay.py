@@ -1,0 +1,155 @@
+"""Predicting how fast a program's loop would run after a change, by replaying its calls on a model of the device.
+
+Each thread makes its calls in order. A command starts once it has been called, the commands before it have ended, and
+its engine is free: one for uploads, one for downloads, and the compute units, of which a kernel takes its share.
+"""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from qmon.model.program.calls import GL_CALLS
+from qmon.programs.advice.loop import Call, Loop, period_ns
+
+SMALL_BYTES = 64 << 10
+_LEAST_MERGED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    pinned_bytes_per_s: float | None = None  # large transfers use pinned memory, which is this fast
+    waits_later: bool = False  # each wait is for the previous record, not the current one
+    copies: int = 1  # of each queue; records go to the copies in turn
+    reorders: bool = False  # out-of-order queues keep only the order of their wait lists
+    reuses_memory: bool = False
+    merges: bool = False  # a record's small transfers of one kind become one
+    batch: int = 1  # records that share the costs of each call
+    keeps_gl_objects: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    length_ns: float = 0
+    engine: tuple[str, str] | None = None
+    share: float = 1
+    ready_ns: float = 0
+    unmet: int = 0
+    followers: list[tuple["_Step", float]] = field(default_factory=list)  # with the delay after this one's end
+
+    def follow(self, other: "_Step", delay_ns: float) -> None:
+        other.followers.append((self, delay_ns))
+        self.unmet += 1
+
+
+def _run(steps: list[_Step]) -> None:
+    """Each step's `ready_ns` becomes its start."""
+    places = {step: at for at, step in enumerate(steps)}
+    ready = [(0.0, at) for at, step in enumerate(steps) if not step.unmet]
+    free_ns: dict[tuple[str, str], float] = defaultdict(float)
+    while ready:
+        step = steps[heapq.heappop(ready)[1]]
+        if step.engine:
+            step.ready_ns = max(step.ready_ns, free_ns[step.engine])
+            free_ns[step.engine] = step.ready_ns + step.length_ns * step.share
+        for follower, delay_ns in step.followers:
+            follower.ready_ns = max(follower.ready_ns, step.ready_ns + step.length_ns + delay_ns)
+            follower.unmet -= 1
+            if not follower.unmet:
+                heapq.heappush(ready, (follower.ready_ns, places[follower]))
+
+
+def is_pageable(call: Call) -> bool:
+    return bool(call.traits.pageable) and call.nbytes >= SMALL_BYTES
+
+
+def small_transfers(loop: Loop) -> list[list[Call]]:
+    """Groups of small transfers with the same name and record, if there are enough to merge."""
+    groups = defaultdict(list)
+    for call in loop.commands:
+        if call.kind != "kernel" and 0 < call.nbytes < SMALL_BYTES:
+            groups[call.record, call.name].append(call)
+    return [group for group in groups.values() if len(group) >= _LEAST_MERGED]
+
+
+class _Replay:
+    def __init__(self, loop: Loop, change: Change, link_bytes_per_s: float) -> None:
+        self._loop, self._change = loop, change
+        self._steps: list[_Step] = []
+        self._threads: dict[int, _Step] = {}  # the last step of each
+        self._commands: dict[Call, _Step] = {}
+        self._lines: dict[tuple[int, int], _Step] = {}  # the last command of each copy of each queue
+        self._turns: dict[int, dict[int, int]] = defaultdict(dict)  # by queue, the place of each record that uses it
+        self._dropped: set[Call] = set()
+        self._merged_ns: dict[Call, float] = {}
+        for group in small_transfers(loop) if change.merges else ():
+            self._dropped.update(group[:-1])
+            moving_ns = 1e9 * sum(call.nbytes for call in group) / link_bytes_per_s
+            self._merged_ns[group[-1]] = min(call.run_ns for call in group) + moving_ns
+        for call in loop.calls:
+            if (change.reuses_memory and call.kind == "allocate") or (
+                change.keeps_gl_objects and call.name in GL_CALLS
+            ):
+                self._dropped.add(call)
+            self._add(call)
+
+    def period_ns(self) -> float:
+        _run(self._steps)
+        return period_ns((call.record, step.ready_ns + step.length_ns) for call, step in self._commands.items())
+
+    def _step(self, step: _Step) -> _Step:
+        self._steps.append(step)
+        return step
+
+    def _is_pinned_now(self, call: Call) -> bool:
+        return self._change.pinned_bytes_per_s is not None and is_pageable(call)
+
+    def _cost_ns(self, call: Call) -> float:
+        """The cost of the call itself, without any waiting."""
+        quick_ns = min(call.call_ns, self._loop.quick_call_ns)
+        # A driver may put off an allocation until the first command that uses the memory.
+        if call.waits or self._is_pinned_now(call) or (self._change.reuses_memory and not is_pageable(call)):
+            return quick_ns / self._change.batch
+        return call.call_ns / self._change.batch
+
+    def _add(self, call: Call) -> None:
+        loop, change, dropped = self._loop, self._change, call in self._dropped
+        entered = self._step(_Step())
+        if previous := self._threads.get(call.traits.thread):
+            # A merged transfer also saves the little work of preparing its call.
+            saved_ns = call.call_ns if dropped and call.is_command and call.name not in GL_CALLS else 0
+            entered.follow(previous, max(0, call.think_ns - saved_ns))
+        cost_ns = 0 if dropped else self._cost_ns(call)
+        returned = self._threads[call.traits.thread] = self._step(_Step())
+        returned.follow(entered, cost_ns)
+        if call.is_command:
+            command = self._commands[call] = self._step(_Step() if dropped else self._command(call))
+            scale = 0 if dropped else 1 / change.batch
+            # A staged upload runs during its call.
+            command.follow(entered, min(cost_ns, max(0, call.start_ns - call.called_ns)) + loop.launch_ns * scale)
+            self._order(call, command, scale)
+        for awaited in () if dropped else call.awaited:
+            if (target := awaited.earlier if change.waits_later else awaited) in self._commands:
+                returned.follow(self._commands[target], loop.waking_ns / change.batch)
+
+    def _command(self, call: Call) -> _Step:
+        length_ns = self._merged_ns.get(call, call.alone_ns)
+        if (speed := self._change.pinned_bytes_per_s) and is_pageable(call):
+            length_ns = min(length_ns, 1e9 * call.nbytes / speed)
+        return _Step(length_ns, call.engine, call.share)
+
+    def _order(self, call: Call, command: _Step, scale: float) -> None:
+        loop, change, turns = self._loop, self._change, self._turns[call.queue]
+        for other in call.after:
+            if other in self._commands:
+                gap_ns = loop.gap_ns if other.queue == call.queue and not change.reorders else loop.crossing_ns
+                command.follow(self._commands[other], gap_ns * scale)
+        line = call.queue, turns.setdefault(call.record, len(turns)) % change.copies
+        in_order = call.ahead and not (change.reorders and call.queue in loop.serialised)
+        if in_order and line in self._lines:
+            command.follow(self._lines[line], loop.gap_ns * scale)
+        self._lines[line] = command
+
+
+def replay(loop: Loop, change: Change, link_bytes_per_s: float) -> float:
+    """The predicted time of one cycle."""
+    return _Replay(loop, change, link_bytes_per_s).period_ns()

@@ -1,0 +1,1 @@
+"""Finding the cycle in another program's commands, and numbering its records."""

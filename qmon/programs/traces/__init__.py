@@ -1,0 +1,1 @@
+"""Reading the Chrome traces that other programs write."""

@@ -1,0 +1,131 @@
+"""One process's entries as rows of a trace."""
+
+from collections.abc import Iterator
+from time import perf_counter_ns
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qmon.model.program.calls import activity_of
+from qmon.model.program.info import QueueTraits, StageTraits
+from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Rows, Times, join
+from qmon.programs.watch.catalogue import Catalogue
+from qmon.programs.watch.channel import ENTRY, IS_BLOCKING, IS_COMMAND, IS_LINK, IS_PAGEABLE, IS_UNTIMED, Channel
+from qmon.programs.watch.clock import FALSE_TIMESTAMP, WatchedClock
+from qmon.programs.watch.links import ORIGIN, Links
+
+_TIMESTAMPS = ("queued", "submitted", "start", "end")
+_TRAITS = ("call", "kernel", "flags", "thread", "size", "groups")
+_MIXERS = np.random.default_rng(0).integers(1, 1 << 62, len(_TRAITS)) | 1
+_CREATE_USER_EVENT, _SET_USER_EVENT = 84, 85  # their indexes in the dispatch table
+
+
+class Process:
+    """Converts one process's channel entries for the `Watcher`.
+
+    Entries arrive as commands finish. They are kept until all earlier calls have arrived, so that wait lists resolve.
+    """
+
+    def __init__(self, channel: Channel, catalogue: Catalogue, epoch_ns: int) -> None:
+        self.channel, self._catalogue, self._epoch_ns = channel, catalogue, epoch_ns
+        self.id = channel.counter("process")
+        self.queues: list[int] = []  # by lane
+        self.untimed = self.unplaced = 0  # commands with no timestamps, and those past the limit of queues
+        self._kept, self._links = np.empty(0, ENTRY), Links()
+        self._devices: dict[int, tuple[str, WatchedClock]] = {}
+
+    def read(self) -> int:
+        """Reads new entries. Returns the time before which every call has now been reported, and can be taken."""
+        entries, settled_ns = self.channel.read()
+        now_ns = perf_counter_ns() - self._epoch_ns
+        for name in ("call_start", "call_end"):
+            entries[name] -= self._epoch_ns
+        self._kept = join([self._kept, entries])
+        for lane in self.channel.lanes[len(self.queues) : int(entries["lane"].max(initial=NONE)) + 1]:
+            self._add_lane(lane)
+        for clock, its in self._by_device(entries):
+            if not clock.is_checked:
+                clock.examine(entries.compress(its & (entries["flags"] & IS_UNTIMED == 0)), now_ns)
+        held_ns = (clock.held_from_ns(now_ns) for _, clock in self._devices.values())
+        return min(NEVER, settled_ns - self._epoch_ns, *held_ns)
+
+    def notices(self, ended: bool) -> list[str]:
+        """What is unusual about the devices' timestamps."""
+        notices = (clock.notice(name) for name, clock in self._devices.values() if ended or clock.is_checked)
+        return list(filter(None, notices))
+
+    def _by_device(self, entries: Rows) -> Iterator[tuple[WatchedClock, NDArray[np.bool_]]]:
+        """Each device's clock, and which of the entries are its commands."""
+        devices = self.channel.lanes["device"][entries["lane"]]
+        for device, (_, clock) in self._devices.items():
+            if (its := (devices == device) & (entries["flags"] & IS_COMMAND != 0)).any():
+                yield clock, its
+
+    def _add_lane(self, lane: np.void) -> None:
+        if (device := int(lane["device"])) not in self._devices:
+            name = lane["device_name"].decode(errors="replace").strip()
+            alike = sum(other.partition(" #")[0] == name for other, _ in self._devices.values())
+            self._devices[device] = f"{name} #{alike + 1}" if alike else name, WatchedClock()
+        traits = bool(lane["out_of_order"]), int(lane["compute_units"]), bool(lane["is_cpu"])
+        self.queues.append(self._catalogue.queue(QueueTraits(self._devices[device][0], *traits)))
+
+    def take(self, until_ns: int) -> tuple[Rows, Rows]:
+        """The commands and the spans of the calls that began before `until_ns`."""
+        openings = self._kept.compress(self._kept["call"] == _SET_USER_EVENT)
+        due = self._kept["call_start"] < until_ns
+        entries, self._kept = self._kept.compress(due), self._kept.compress(~due)
+        is_link = entries["flags"] & IS_LINK != 0
+        waits, entries = entries.compress(is_link), entries.compress(~is_link)
+
+        queues, stages = np.array([*self.queues, NONE])[entries["lane"]], self._stages(entries)
+        timed = (entries["flags"] & IS_UNTIMED == 0) & (entries["start"] > FALSE_TIMESTAMP)
+        timed &= entries["end"] >= entries["start"]
+        for clock, its in self._by_device(entries):
+            if clock.check.trusted:
+                self.untimed += int(np.count_nonzero(its & ~timed))
+            else:
+                timed &= ~its
+        self.unplaced += int(np.count_nonzero(timed & (queues == NONE)))
+        timed &= queues != NONE
+        commands = self._commands(entries.compress(timed), queues[timed], stages[timed])
+
+        origins = np.empty(len(entries), ORIGIN)
+        origins["event"], origins["call_start"] = entries["event"], entries["call_start"]
+        origins["queue"], origins["stage"] = np.where(timed, queues, NONE), stages
+        origins["end"] = np.where(entries["call"] == _CREATE_USER_EVENT, NONE, entries["call_end"])
+        origins["end"][timed] = commands["end"]
+        links = self._links.spans(origins.compress(entries["event"] != 0), waits, openings, until_ns)
+        return commands, join([self._spans(entries.compress(~timed), queues[~timed], stages[~timed]), links])
+
+    def _stages(self, entries: Rows) -> Times:
+        columns = np.array([entries[name] for name in _TRAITS], np.int64)
+        columns[-2:, entries["kernel"] == 0] = NONE
+        _, firsts, alike = np.unique(_MIXERS @ columns, return_index=True, return_inverse=True)
+        stages = np.empty(len(firsts), np.int64)
+        for at in np.argsort(entries["call_start"][firsts]):
+            call, kernel, flags, thread, items, groups = columns[:, firsts[at]].tolist()
+            traits = StageTraits(
+                self.channel.name(call), self._catalogue.thread(self.id, thread), bool(flags & IS_BLOCKING),
+                bool(flags & IS_PAGEABLE), items, groups,
+            )  # fmt: skip
+            stages[at] = self._catalogue.stage(self.channel.name(kernel), traits)
+        return stages[alike]
+
+    def _commands(self, entries: Rows, queues: Times, stages: Times) -> Rows:
+        commands = np.full(len(entries), NONE, COMMAND)
+        commands["queue"], commands["stage"] = queues, stages
+        commands["bytes"] = np.where(entries["kernel"] == 0, entries["size"], NONE)
+        commands["call_start"], commands["call_end"] = entries["call_start"], entries["call_end"]
+        for clock, its in self._by_device(entries):
+            clock.add(own := entries.compress(its))
+            for name in _TIMESTAMPS:
+                commands[name][its] = np.where(own[name] > 0, np.maximum(0, clock.fit.to_host(own[name])), NONE)
+        return commands
+
+    def _spans(self, entries: Rows, queues: Times, stages: Times) -> Rows:
+        spans = np.full(len(entries), NONE, SPAN)
+        spans["queue"], spans["stage"] = queues, stages
+        spans["start"], spans["end"] = entries["call_start"], entries["call_end"]
+        for call in np.unique(entries["call"]).tolist():
+            spans["activity"][entries["call"] == call] = activity_of(self.channel.name(call))
+        return spans

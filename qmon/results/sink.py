@@ -1,0 +1,56 @@
+"""The interface between the engine and the consumers of its results."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from qmon.acquisition.buffers import Block
+from qmon.model.messages import Report, Setup
+from qmon.model.samples import Bytes
+
+
+@dataclass(slots=True, eq=False)
+class ResultBlock:
+    """The results of one block, in the memory that they were downloaded into.
+
+    The memory comes from a pool, which reuses it after the last `release`. A sink that needs the memory after `put` has
+    returned must call `hold` first. No chain starts while the pool is empty.
+    """
+
+    block: Block  # its `data`, the input, is valid only during `put`
+    parts: list[Bytes]  # for each download of the workload: a row of bytes for each record
+    position: int = 0  # in the pool
+    users: list[None] = field(default_factory=lambda: [None])  # a reference count; append and pop need no lock
+    taken_ns: int = 0  # when the host collected the result, on the same clock as the block's times
+    # Shared with the pool: lower positions have been reused.
+    reused_below: list[int] = field(default_factory=lambda: [0])
+
+    @property
+    def is_intact(self) -> bool:
+        """False once the memory has been reused. A reader that copies without a `hold` checks this afterwards."""
+        return self.position >= self.reused_below[0]
+
+    def hold(self) -> None:
+        self.users.append(None)
+
+    def release(self) -> None:
+        self.users.pop()
+
+
+class Sink(ABC):
+    """Consumes the good results in record order. The scheduling thread calls it, so only `close` may block."""
+
+    @abstractmethod
+    def put(self, result: ResultBlock) -> None: ...
+
+    def change(self, setup: Setup) -> None:  # noqa: B027
+        """The settings have changed."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raises Failure if the run cannot go on."""
+
+    def add_to(self, report: Report) -> Report:
+        """Returns the report with this sink's data added. The last report is made after `close`."""
+        return report
+
+    def close(self, produced: int) -> None:  # noqa: B027
+        """Finishes pending work. Raises Failure if anything could not be written."""

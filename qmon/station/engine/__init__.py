@@ -1,1 +1,0 @@
-"""The station's engine: the engine process, and its connections to sources and sinks."""
