@@ -1,35 +1,34 @@
 """Messages between processes, as MessagePack.
 
-A message is any value made of numbers, text, tuples, lists, sets, dicts, NumPy arrays and the model's dataclasses,
-so a new field or message type needs no code here. Decoding builds only those types, so it runs no foreign code.
+A message is any value made of numbers, text, collections, NumPy arrays and qmon's data classes, so a new field or
+message class needs no code here. Decoding builds only those types, so it runs no foreign code.
 
-A compound value is sent as a list that starts with its tag. A large array follows in a frame of its own, which is
-written straight from the array's memory: the engine process must not hold the interpreter lock for a copy.
+The codec reads a field by its annotation. Where that leaves the class open, as a union, a base class or `Any` does,
+the value goes in a list that starts with a label. A large array goes in a frame of its own, which is written
+straight from the array's memory: the engine process must not hold the interpreter lock for a copy.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
-from enum import Enum
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from enum import Enum, EnumType
+from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from types import NoneType
+from typing import Any, Literal, Protocol, get_args
 
 import msgspec
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
-from numpy.typing import NDArray
 
-from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.messages import RunEvent
+from qmon.model import codec
+from qmon.model.messages import Report, RunEvent, Totals
 from qmon.model.steps import Steps
-from qmon.model.timing.histogram import Histogram
 
 MAX_MESSAGE_BYTES = 1 << 30
-_INLINE_BYTES = 256 << 10
 # The only modules whose classes may be named in a message.
 _DATA_MODULES = ("qmon.model.", "qmon.analysis.", "qmon.station.link.protocol")
-_SCALARS = {type(None), bool, int, float, bytes}
-_COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
+_SCALARS = (NoneType, bool, int, float, str, bytes)
+_COLLECTIONS = {kind.__name__: kind for kind in codec.COLLECTIONS}
+_HOOKED_TYPES = {kind.__name__: kind for kind in codec.HOOKED_TYPES}
 
 
 class BadMessage(OSError):
@@ -53,31 +52,48 @@ class Encoded(RunEvent):
     frames: tuple[Any, ...]
 
 
-def _encoded(tree: Any, large: list[NDArray[np.uint8]]) -> Encoded:
-    return Encoded((msgspec.msgpack.encode([len(large), tree]), *large))
+def encode(message: object) -> Encoded:
+    return _frame(_label(message), [])
 
 
-def encode_in_steps(message: object) -> Steps[Encoded]:
-    large: list[NDArray[np.uint8]] = []
-    return _encoded((yield from _flatten_in_steps(message, large)), large)
+def encode_in_steps(report: Report) -> Steps[Encoded]:
+    """Takes a step for each histogram, table and preview. One call for all would hold up a record for too long."""
+    large: list[memoryview] = []
+    label, name, typed, labelled = _label(report)
+    typed = yield from _encode_parts(typed, large)
+    yield
+    return _frame([label, name, typed, labelled], large)
 
 
-def _flatten_in_steps(value: Any, large: list[NDArray[np.uint8]]) -> Steps[Any]:
+def _encode_parts(fields: dict[str, Any], large: list[memoryview]) -> Steps[dict[str, Any]]:
+    for name, value in fields.items():
+        if isinstance(value, codec.HOOKED_TYPES):
+            yield
+            fields[name] = msgspec.Raw(codec.encode(value, large))
+        elif isinstance(value, Totals):
+            fields[name] = yield from _encode_parts(_field_values(value), large)
+        elif name == "previews":
+            fields[name] = []
+            for preview in value:
+                yield
+                fields[name].append(msgspec.Raw(codec.encode(preview, large)))
+    return fields
+
+
+def _field_values(value: Any) -> dict[str, Any]:
     kind: Any = type(value)
-    if kind is tuple:
-        items = []
-        for one in value:
-            items.append((yield from _flatten_in_steps(one, large)))
-        return ["tuple", *items]
-    if not hasattr(kind, "__dataclass_fields__"):
-        yield
-        return _flatten(value, large)
-    name, names = _layout(kind)
-    values = {field: getattr(value, field) for field in names}
-    for field, one in values.items():
-        if type(one) not in _SCALARS:
-            values[field] = yield from _flatten_in_steps(one, large)
-    return ["object", name, values]
+    return {name: getattr(value, name) for name in codec.field_types(kind)}
+
+
+def _frame(body: Any, large: list[memoryview]) -> Encoded:
+    """A message's frame is `[0, body]`. Any large arrays go before it, after a frame of `[their count, None]`.
+
+    Every release frames its greeting so, and can therefore read that of any other.
+    """
+    frame = codec.encode([0, body], large)
+    if large:
+        return Encoded((codec.encode([len(large), None]), *large, frame))
+    return Encoded((frame,))
 
 
 class Channel:
@@ -87,121 +103,121 @@ class Channel:
     """
 
     def __init__(self, frames: Frames, max_bytes: int = MAX_MESSAGE_BYTES) -> None:
-        self.frames, self._max_bytes = frames, max_bytes
+        self.frames = frames
+        self._max_bytes = max_bytes
 
     def send(self, message: object) -> None:
         if not isinstance(message, Encoded):
-            large: list[NDArray[np.uint8]] = []
-            message = _encoded(_flatten(message, large), large)
+            message = encode(message)
         for frame in message.frames:
             self.frames.send_bytes(frame)
 
     def receive(self) -> Any:
-        head = self.frames.recv_bytes(self._max_bytes)
+        frame = self.frames.recv_bytes(self._max_bytes)
         try:
-            count, tree = msgspec.msgpack.decode(head)
-            room, large = self._max_bytes - len(head), []
-            for _ in range(min(count, room // _INLINE_BYTES)):
-                large.append(self.frames.recv_bytes(room))
-                room -= len(large[-1])
-            return _build(tree, iter(large))
+            count, body = codec.decode(frame)
+            large: list[bytes] = []
+            if count:
+                *large, frame = self._receive_frames(count + 1)
+                _, body = codec.decode(frame)
+            return _build(body, codec.Builder(large))
         except (OSError, EOFError):
             raise
         except Exception as error:
             raise BadMessage(f"a message cannot be read: {error!r}"[:200]) from None
+
+    def _receive_frames(self, count: int) -> Iterator[bytes]:
+        room_bytes = self._max_bytes
+        if count > room_bytes // codec.LARGE_BYTES + 1:
+            raise BadMessage("a message is too large")
+        for _ in range(count):
+            frame = self.frames.recv_bytes(room_bytes)
+            room_bytes -= len(frame)
+            yield frame
 
     def close(self) -> None:
         self.frames.close()
 
 
 @cache
-def _layout(kind: type) -> tuple[str, tuple[str, ...]]:
-    """A class's name in messages, and its fields."""
+def _name_class(kind: type) -> str:
     name = f"{kind.__module__}:{kind.__name__}"
     if _find_class(name) is not kind:
         raise TypeError(f"{name} cannot be sent")
-    if is_dataclass(kind):
-        return name, tuple(one.name for one in fields(kind))
-    return name, getattr(kind, "__struct_fields__", ())
+    return name
 
 
 @cache
 def _find_class(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    kind = getattr(import_module(module), attribute) if module.startswith(_DATA_MODULES) else None
-    is_data = isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, msgspec.Struct | Enum))
-    if not is_data or kind.__module__ != module:
-        raise TypeError(f"{name} is not one of qmon's data classes")
-    return kind
+    if module.startswith(_DATA_MODULES):
+        kind = getattr(import_module(module), attribute)
+        if (codec.is_data_class(kind) or isinstance(kind, EnumType)) and kind.__module__ == module:
+            return kind
+    raise TypeError(f"{name} is not one of qmon's data classes")
+
+
+def _needs_label(annotation: Any) -> bool:
+    base = codec.class_of(annotation)
+    parts = [part for part in get_args(annotation) if part not in (NoneType, ...)]
+    if base in (*_SCALARS, *codec.HOOKED_TYPES, Literal):
+        return False
+    if codec.is_union(annotation) and len(parts) > 1:
+        return not all(part in _SCALARS for part in parts)
+    if codec.is_union(annotation) or base in codec.COLLECTIONS:
+        return not parts or any(map(_needs_label, parts))
+    if isinstance(annotation, EnumType):
+        return not issubclass(annotation, int | str)
+    if codec.is_data_class(annotation):
+        is_base_class = annotation.__subclasses__() or not codec.field_types(annotation)
+        return bool(is_base_class or _labelled_fields(annotation))
+    return True
 
 
 @cache
-def _describe(dtype: np.dtype[Any]) -> bytes:
-    return msgspec.msgpack.encode(dtype_to_descr(dtype))
+def _labelled_fields(kind: type) -> frozenset[str]:
+    return frozenset(name for name, annotation in codec.field_types(kind).items() if _needs_label(annotation))
 
 
-@lru_cache(256)
-def _find_dtype(description: bytes) -> np.dtype[Any]:
-    return descr_to_dtype(msgspec.msgpack.decode(description))
-
-
-def _flatten(value: Any, large: list[NDArray[np.uint8]]) -> Any:
+def _label(value: Any) -> Any:
     kind: Any = type(value)
-    if kind in _SCALARS:
+    if kind in _SCALARS or isinstance(value, np.generic):
         return value
-    if kind is str:  # a file's name may hold bytes that are not UTF-8
-        return value if value.isascii() else ["text", value.encode(errors="surrogatepass")]
-    if kind.__name__ in _COLLECTIONS:
-        return [kind.__name__, *(_flatten(one, large) for one in value)]
-    match value:
-        case np.ndarray():
-            data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-            if is_large := data.nbytes >= _INLINE_BYTES:
-                large.append(data)
-            return ["array", _describe(value.dtype), value.shape, None if is_large else data.data]
-        case np.generic():
-            return value.item()
-        case dict():
-            return ["dict", *(_flatten(pair, large) for pair in value.items())]
-        case Histogram():
-            used = np.flatnonzero(value.counts)
-            return ["histogram", _flatten((vars(value) | {"counts": None}, used, value.counts[used]), large)]
-        case QmonError():
-            return ["error", isinstance(value, BadInput), _flatten(str(value), large)]
-        case Enum():
-            return ["member", _layout(kind)[0], value.name]
-        case type():
-            return ["class", _layout(value)[0]]
-    name, names = _layout(kind)
-    return ["object", name, {field: _flatten(getattr(value, field), large) for field in names}]
+    if codec.is_data_class(kind):
+        typed = _field_values(value)
+        labelled = {name: _label(typed.pop(name)) for name in _labelled_fields(kind)}
+        return ["object", _name_class(kind), typed, labelled]
+    if isinstance(value, dict):
+        return ["dict", *map(_label, value.items())]
+    if kind in codec.COLLECTIONS:
+        return [kind.__name__, *map(_label, value)]
+    if isinstance(value, Enum):
+        return ["member", _name_class(kind), value.name]
+    for label, hooked_type in _HOOKED_TYPES.items():
+        if isinstance(value, hooked_type):
+            return [label, value]
+    if isinstance(value, type):
+        return ["class", _name_class(value)]
+    raise TypeError(f"{kind.__name__} cannot be sent")
 
 
-def _build(tree: Any, large: Iterator[bytes]) -> Any:
-    if type(tree) in _SCALARS or type(tree) is str:
-        return tree
-    match tree:
-        case ["object", name, values]:
-            return _find_class(name)(**{field: _build(one, large) for field, one in values.items()})
-        case ["array", description, shape, data]:
-            data = bytearray(next(large) if data is None else data)
-            return np.frombuffer(data, _find_dtype(description)).reshape(shape)
-        case [tag, *items] if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag]([_build(one, large) for one in items])
-        case ["dict", *pairs]:
-            return dict([_build(pair, large) for pair in pairs])
-        case ["text", data]:
-            return data.decode(errors="surrogatepass")
-        case ["histogram", parts]:
-            attributes, used, counts = _build(parts, large)
-            histogram = Histogram(1)
-            empty = histogram.counts
-            vars(histogram).update({name: attributes[name] for name in vars(histogram)}, counts=empty)
-            histogram.counts[used] = counts
-            return histogram
-        case ["error", is_bad_input, text]:
-            return (BadInput if is_bad_input else Failure)(_build(text, large))
+def _build(plain: Any, builder: codec.Builder) -> Any:
+    if type(plain) in _SCALARS:
+        return plain
+    match plain:
+        case ["object", name, typed, labelled]:
+            kind = _find_class(name)
+            values = {field: _build(one, builder) for field, one in labelled.items()}
+            return kind(**builder.build_fields(typed, kind), **values)
+        case [label, *items] if label in _COLLECTIONS:
+            return _COLLECTIONS[label]([_build(one, builder) for one in items])
         case ["member", name, member]:
             return _find_class(name)[member]
+        case [label, value] if label in _HOOKED_TYPES:
+            return builder.build(value, _HOOKED_TYPES[label])
         case ["class", name]:
             return _find_class(name)
-    raise ValueError("unknown tag")
+    raise ValueError("unknown label")
+
+
+_label(Report())  # fills the caches, which takes too long for a step of the scheduling thread

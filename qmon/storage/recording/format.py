@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import msgspec
 import numpy as np
 
+from qmon.model import codec
 from qmon.model.timing.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows
 from qmon.storage.recording import schema
-from qmon.storage.recording.values import from_stored, live_names, to_stored
+from qmon.storage.recording.values import from_stored, to_stored
 
-VERSION = 2
+VERSION = 3
 APPLICATION_ID = int.from_bytes(b"qmon")
 MAX_BLOB_BYTES = 32 << 20  # packed or unpacked
 _MAX_ROWS = 1 << 17  # of one table in one block
@@ -72,15 +72,15 @@ def _inflate(blob: bytes) -> bytes:
 
 
 def pack(value: Any) -> bytes:
-    return _deflate(msgspec.msgpack.encode(to_stored(value)))
+    return _deflate(codec.encode(to_stored(value)))
 
 
 def unpacked_bytes(value: Any) -> int:
-    return len(msgspec.msgpack.encode(to_stored(value)))
+    return len(codec.encode(to_stored(value)))
 
 
 def unpack(blob: bytes, kind: type[T]) -> T:
-    value: T = from_stored(msgspec.msgpack.decode(_inflate(blob)), kind)
+    value: T = from_stored(codec.decode(_inflate(blob)), kind)
     return value
 
 
@@ -108,13 +108,13 @@ def columns_of(dtype: np.dtype[Any]) -> Iterator[tuple[str, str, int | None]]:
     """The stored name of each column, its live name, and its value in recordings that lack it."""
     for entry in schema.COLUMNS[dtype].split():
         names, _, absent = entry.partition("=")
-        for stored, live in live_names(names).items():
-            yield stored, live, int(absent) if absent else None
+        stored, _, live = names.partition(":")
+        yield stored, live or stored, int(absent) if absent else None
 
 
 def pack_rows(*parts: Rows) -> bytes:
     tables = [{stored: _planes(rows[live]) for stored, live, _ in columns_of(rows.dtype)} for rows in parts]
-    return _deflate(msgspec.msgpack.encode(tables), zlib.Z_RLE)
+    return _deflate(codec.encode(tables), zlib.Z_RLE)
 
 
 def unpack_rows(blob: bytes, *dtypes: np.dtype[Any]) -> list[Rows]:

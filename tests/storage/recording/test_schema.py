@@ -1,58 +1,74 @@
 """The schema keeps up with the live classes, and no change to those reaches a file unseen."""
 
-from contextlib import closing
+import inspect
+import tomllib
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar, get_args
 
+import msgspec
 import numpy as np
 import pytest
 from typing_extensions import TypeAliasType
 
 from qmon.client.views.opening import open_trace
+from qmon.model import codec
 from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
-from qmon.model.messages import Finished, Report, Started, Totals
+from qmon.model.messages import Finished, Note, Report, Started, Totals
 from qmon.model.results.preview import Preview
 from qmon.model.settings import OPTIONS, Settings
 from qmon.model.trace import LOSS, Activity, Outcome
 from qmon.station.recorder import Findings
 from qmon.storage.recording import format as form
 from qmon.storage.recording import schema
-from qmon.storage.recording.values import field_types, from_stored, has_fields, live_names, to_stored
+from qmon.storage.recording.values import from_stored, stored_fields, to_stored
 
 FILE = "qmon/storage/recording/schema.py"
 ROOTS = (*schema.EVENTS.values(), form.Head, Report, Preview, Findings)
+RELEASED = tomllib.loads(Path(__file__).with_name("stored_names.toml").read_text())
 
 
 def stored_classes(kinds=ROOTS):
     for kind in kinds:
-        if has_fields(kind):
-            yield kind
-            stored = live_names(schema.FIELDS.get(kind.__name__, "")).values()
-            yield from stored_classes([one for name, one in field_types(kind).items() if name in stored])
-        else:
+        if not codec.is_data_class(kind):
             yield from stored_classes(get_args(kind))
+        elif kind is not Settings:
+            yield kind
+            yield from stored_classes([codec.field_types(kind)[name] for name in stored_fields(kind)])
 
 
-@pytest.mark.parametrize("kind", dict.fromkeys(stored_classes()), ids=lambda kind: kind.__name__)
-def test_each_field_is_stored_or_listed_as_not_stored(kind):
-    name, live = kind.__name__, set(field_types(kind))
-    assert name in schema.FIELDS, f"Recordings hold a {name}. List its fields in FIELDS in {FILE}."
-    listed = {*live_names(schema.FIELDS[name]).values(), *schema.NOT_STORED.get(name, "").split()}
-    assert not listed - live, (
-        f"{name} no longer has {listed - live}. If it was renamed, write `stored_name:new_name` in {FILE}. "
-        "If it is gone, delete its name there, and never use that name again."
-    )
-    assert not live - listed, (
-        f"Add {live - listed} to FIELDS[{name!r}] in {FILE}, with a default in the class for older recordings. "
-        "If a recording does not need it, add it to NOT_STORED."
-    )
+STORED = {kind.__name__: kind for kind in stored_classes()}
 
 
-def test_the_schema_lists_each_stored_class_once_and_no_other():
-    assert sorted(kind.__name__ for kind in set(stored_classes())) == sorted(schema.FIELDS)
+def required_fields(kind):
+    return {name for name, one in inspect.signature(kind).parameters.items() if one.default is one.empty}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_released_fields_keep_their_names_and_new_ones_have_defaults(name):
+    assert name in STORED, f"Recordings hold a {name}. If the class was renamed, rename it in stored_names.toml too."
+    released = set(RELEASED[name].split())
+    gone = released - set(stored_fields(STORED[name]))
+    assert not gone, f"Recordings hold {gone} of {name}. Add to UPGRADES in {FILE}, and then edit stored_names.toml."
+    assert required_fields(STORED[name]) <= released, "Give each new field a default that is true of older recordings."
+
+
+@pytest.mark.parametrize("kind", STORED.values(), ids=STORED)
+def test_each_stored_field_can_be_read_by_its_annotation(kind):
+    for name in stored_fields(kind):
+        with suppress(msgspec.ValidationError):  # an annotation that msgspec cannot follow raises TypeError
+            codec.Builder().build_fields({name: None}, kind)
+    assert required_fields(kind) <= set(stored_fields(kind))
+
+
+def test_the_schema_names_only_what_is_stored():
+    assert len(set(stored_classes())) == len(STORED), "The schema knows a class by its name, and two have the same."
     assert set(schema.EVENTS.values()) == set(get_args(schema.Event))
+    assert set(schema.UPGRADES) <= set(STORED)
+    for name, left_out in schema.NOT_STORED.items():
+        assert set(left_out.split()) <= set(codec.field_types(STORED[name]))
 
 
 @pytest.mark.parametrize("dtype", [*form.DETAIL, *form.SERIES.values()])
@@ -75,9 +91,9 @@ def test_fields_can_be_renamed_added_and_removed(monkeypatch):
         renamed: int
         added: str = "default"
 
-    monkeypatch.setitem(schema.FIELDS, "Example", "old:renamed added")
+    monkeypatch.setitem(schema.UPGRADES, "Example", lambda stored: {"renamed": stored.get("old")} | stored)
     assert from_stored({"old": 3, "removed": 1}, Example) == Example(3)
-    assert to_stored(Example(3)) == {"old": 3, "added": "default"}
+    assert to_stored(Example(3)) == {"renamed": 3, "added": "default"}
 
 
 def test_columns_can_be_renamed_added_and_widened(monkeypatch):
@@ -121,7 +137,14 @@ def test_values_survive_storing():
     assert replace(again, latency_ns=totals.latency_ns, deadline_used=totals.deadline_used) == totals
 
 
+def test_text_that_is_not_utf8_survives_storing():
+    text = "caf\xe9-\udcff"
+    for value in (Note(1, text), Settings(output=text, table=(("dark", text),)), {text: 1}):
+        kind = dict[str, int] if isinstance(value, dict) else type(value)
+        assert form.unpack(form.pack(value), kind) == value
+
+
 def test_an_array_is_known_through_a_type_alias():
     T = TypeVar("T")
     alias = TypeAliasType("NDArray", np.ndarray[tuple[int], np.dtype[T]], type_params=(T,))
-    assert from_stored(to_stored(np.arange(3)), alias[np.int64] | None).tolist() == [0, 1, 2]
+    assert form.unpack(form.pack(np.arange(3)), alias[np.int64] | None).tolist() == [0, 1, 2]
