@@ -11,6 +11,9 @@ from qmon.model.trace import NONE, Outcome, Rows
 ORDINARY_STALL_NS = 100_000_000
 _LEAST_BUFFERS = 16
 _UNPACED_BYTES = 32 << 20  # of slots, where no rate says how many are needed
+# A stream whose rate is still being measured may be this fast.
+_FAST_BYTES_PER_S = 1e9
+_FAST_RECORDS_PER_S = 1e6
 _CHAIN_BYTES = 64 << 20
 _NEAR, _STALL_SHARE = 0.5, 0.25  # of the deadline
 _MARGIN = 3  # times the worst latency
@@ -28,6 +31,12 @@ class Needs:
 def chain_limit(buffers: int, record_bytes: int) -> int:
     """The most records in one chain under an automatic batch."""
     return max(1, min(buffers // 4, _CHAIN_BYTES // record_bytes, MAX_BATCH))
+
+
+def rate_to_expect(measured_rate: float | None, record_bytes: int) -> float:
+    """The rate for which to size the intake of a stream that declares none, so that it lasts while qmon measures."""
+    fast_rate = min(_FAST_RECORDS_PER_S, _FAST_BYTES_PER_S / record_bytes)
+    return max(fast_rate, measured_rate or 0)
 
 
 def wanted_buffers(stall_ns: int, rate: float | None, batch: int, slot_bytes: int) -> int:

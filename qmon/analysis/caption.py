@@ -25,7 +25,7 @@ def time_of_day(history: History, time_ns: int, digits: int = 0) -> str:
 
 
 def describe_setup(setup: Setup) -> str:
-    settings, source, form = setup.settings, setup.source, setup.source.format
+    settings, source, form = setup.resolved, setup.source, setup.source.format
     rate = "" if setup.rate is None else f"rate {OPTIONS['rate'].kind.show(float(f'{setup.rate:.6g}'))}"
     rate += " records/s" * setup.paced
     names: list[str] = [name for name in ("fft_size", "kernel_time") if name in setup.plan.uses]

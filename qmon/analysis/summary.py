@@ -129,7 +129,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         "notices": [entry.text for entry in history.log if entry.kind == "notice"],
         "notes": _entries(history, "note"),
         "changes": _entries(history, "change"),
-        "settings": setup and setup.settings.as_options(),
+        "settings": setup and setup.resolved.as_options(),
     } | (program_summary(observed.program) if observed else {})
 
 

@@ -10,7 +10,7 @@ import typer
 
 from qmon.cli.output import confirm
 from qmon.model.errors import BadInput
-from qmon.model.settings import FLAG, OPTIONS, Option, Settings
+from qmon.model.settings import FLAG, NOT_SET, OPTIONS, Option, Settings
 from qmon.station.permissions import code_in
 from qmon.storage.inputs import refuse_inputs
 from qmon.storage.settings_file import load_settings
@@ -21,7 +21,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on sta
 def _parameter(option: Option) -> inspect.Parameter:
     default, kind = getattr(Settings(), option.name), option.kind
     words = [option.help, f"One of: {', '.join(kind.choices)}." if kind.choices else ""]
-    words.append(f"Default: {kind.show(default)}." if default not in (None, ()) and kind is not FLAG else "")
+    words.append(f"Default: {kind.show(default)}." if default not in (None, (), NOT_SET) and kind is not FLAG else "")
     flag = f"--{option.key}/--no-{option.key}" if kind is FLAG else f"--{option.key}"
     details = typer.Option(
         flag,

@@ -1,11 +1,13 @@
 """Validates settings and builds a pipeline for them, without disturbing the pipeline that is running."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pyopencl as cl
 
-from qmon.acquisition.sizing import Needs, chain_limit, wanted_buffers
+from qmon.acquisition.sizing import Needs, chain_limit, rate_to_expect, wanted_buffers
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import check_memory
 from qmon.engine.pipeline.build import Build
@@ -16,9 +18,9 @@ from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, given_tables, no_files
 from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Setup
+from qmon.model.messages import Setup, default_buffers
 from qmon.model.plan import Plan, without_uploads
-from qmon.model.settings import AUTO, MAX_BUFFERS, MAX_SLOTS, Settings
+from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_BUFFERS, MAX_SLOTS, NOT_SET, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.trace import Stage
 from qmon.model.units import format_bytes
@@ -42,51 +44,134 @@ class PipelineSpec:
     keeps_state: bool
 
 
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """The size of the ring and of its chains, and the plan for the longest chain."""
+
+    terms: Terms
+    buffers: int
+    chain_records: int  # 0 under a fixed batch
+    plan: Plan
+    chain_sizes: ChainSizes | None
+
+
 def specify(
-    device: Device, producer: Producer, settings: Settings, needs: Needs, running: Build | None = None,
-    edit: Edit = NO_EDIT, read_array: ReadArray = no_files,
-) -> PipelineSpec:  # fmt: skip
-    before, info = running.setup if running else None, producer.source.info
+    device: Device,
+    producer: Producer,
+    settings: Settings,
+    needs: Needs,
+    running: Build | None = None,
+    edit: Edit = NO_EDIT,
+    read_array: ReadArray = no_files,
+) -> PipelineSpec:
+    """Decides how these settings would run. Raises BadInput if they cannot."""
+    before = running.setup if running else None
+    info = producer.source.info
     same_workload = before is not None and settings.workload == before.settings.workload
-    known = same_workload and not edit.reload
-    workload = running.workload if running and known else load_workload(settings.workload)
-    tables = given_tables(
-        workload, settings, running.shared.given if running and same_workload else {}, edit, read_array
-    )
+    is_loaded = same_workload and not edit.reload
+    workload = running.workload if running and is_loaded else load_workload(settings.workload)
+    earlier_tables = running.shared.given if running and same_workload else {}
+    tables = given_tables(workload, settings, earlier_tables, edit, read_array)
     plan_for = partial(_plan, workload, settings, info, producer.frames, device, tables)
-    terms = producer.terms(settings)
-    if settings.batch == AUTO and settings.submit == "pre-armed":
-        raise BadInput("Pre-armed submission needs a fixed batch. Set batch to a number, or submit to on-arrival.")
-    buffers = _buffers(settings, terms, needs, producer.record_bytes, plan_for(settings.batch or 1))
-    chain_records = chain_limit(buffers, producer.record_bytes) if settings.batch == AUTO else 0
-    plan = plan_for(chain_records or settings.batch)
-    if plan.state and "overwrite" in (terms.policy, settings.on_overrun):
+    shape = _best_shape(device, producer, settings, needs, plan_for, before)
+    plan = shape.plan
+    if plan.state and "overwrite" in (shape.terms.policy, settings.on_overrun):
         raise BadInput(
             f"{plan.name} keeps state from record to record, and one overwritten record would corrupt that state. "
             "Set on-overrun to drop, stop or wait."
         )
-    chain_sizes = ChainSizes(plan_for, chain_records, device.info.kind == "CPU") if chain_records else None
     stages, first_stage = _numbered(plan, before)
     setup = Setup(
-        settings, device.info, info, plan, stages, first_stage, producer.record_bytes, terms.rate, terms.policy, 0, 0,
-        ring_buffers=buffers, chain_records=chain_records, can_grow=terms.can_grow, timed=device.timestamps.trusted,
-    )  # fmt: skip
+        settings=settings,
+        device=device.info,
+        source=info,
+        plan=plan,
+        stages=stages,
+        first_stage=first_stage,
+        record_bytes=producer.record_bytes,
+        rate=shape.terms.rate,
+        policy=shape.terms.policy,
+        host_bytes=0,
+        device_bytes=0,
+        ring_buffers=shape.buffers,
+        chain_records=shape.chain_records,
+        can_grow=shape.terms.can_grow,
+        timed=device.timestamps.trusted,
+    )
     if before and settings.output and _result_layout(setup) != _result_layout(before):
         raise BadInput("This would change the size or type of the results in the output file. Stop the run first.")
-    setup = producer.fit(setup, needs.measured_rate)
-    setup = replace(
-        setup,
-        host_bytes=setup.input_bytes + plan.result_bytes * pool_blocks(setup),
-        device_bytes=sum(plan.buffers.values()) * setup.workspaces + sum(plan.shared_sizes),
-    )
+    setup = _with_memory(producer, setup, needs)
     keeps_arena = before is not None and _arena_shape(before) == _arena_shape(setup)
-    keeps_pipeline = running is not None and known and running.pipeline.serves(setup)
+    keeps_pipeline = running is not None and is_loaded and running.pipeline.serves(setup)
     if not (keeps_pipeline and keeps_arena):
         largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), *plan.shared_sizes)
         in_use = before.device_bytes if before and not keeps_pipeline else 0
         check_memory(device, largest, setup.device_bytes, setup.host_bytes, in_use)
     keeps_state = before is not None and same_workload and not edit.reset and not _moves_axes(before.plan, plan)
-    return PipelineSpec(setup, workload, chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state)
+    return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state)
+
+
+def _best_shape(
+    device: Device,
+    producer: Producer,
+    settings: Settings,
+    needs: Needs,
+    plan_for: Callable[[int], Plan],
+    before: Setup | None,
+) -> _Shape:
+    """Where the user has set no batch, a live source gets an automatic one unless something refuses it."""
+    info = producer.source.info
+    buffers = default_buffers(info)
+    # The memory limit is for a ring that the user asked qmon to size. A default ring is never refused for it.
+    least = DEFAULT_BUFFERS if settings.buffers == NOT_SET and settings.max_memory is None else 0
+    if settings.batch == NOT_SET and info.kind == "LIVE":
+        with suppress(BadInput):
+            return _shape(device, producer, settings.with_counts(buffers, AUTO), needs, plan_for, before, least)
+    return _shape(device, producer, settings.with_counts(buffers), needs, plan_for, before, least)
+
+
+def _shape(
+    device: Device,
+    producer: Producer,
+    settings: Settings,
+    needs: Needs,
+    plan_for: Callable[[int], Plan],
+    before: Setup | None,
+    least_buffers: int,
+) -> _Shape:
+    terms = producer.terms(settings)
+    if settings.batch == AUTO and settings.submit == "pre-armed":
+        raise BadInput("Pre-armed submission needs a fixed batch. Set batch to a number, or submit to on-arrival.")
+    plan = plan_for(settings.batch or 1)
+    wanted = _wanted_buffers(settings, terms, needs, producer.record_bytes, before)
+    buffers = _buffers(settings, terms, wanted, least_buffers, producer.record_bytes, plan)
+    if settings.batch != AUTO:
+        return _Shape(terms, buffers, 0, plan, None)
+    chain_records = chain_limit(buffers, producer.record_bytes)
+    chain_sizes = ChainSizes(plan_for, chain_records, device.info.kind == "CPU")
+    return _Shape(terms, buffers, chain_records, plan_for(chain_records), chain_sizes)
+
+
+def _wanted_buffers(settings: Settings, terms: Terms, needs: Needs, record_bytes: int, before: Setup | None) -> int:
+    """The size of an automatic ring, if memory allows."""
+    slot_bytes = record_bytes if settings.batch == AUTO else 0
+    wanted = wanted_buffers(needs.stall_ns, terms.rate or needs.measured_rate, settings.batch or 1, slot_bytes)
+    if before and before.rate is None and (before.resolved.buffers, before.resolved.batch) == (AUTO, settings.batch):
+        return max(wanted, before.buffers)  # a stream that proves slow keeps the ring that it started with
+    return wanted
+
+
+def _with_memory(producer: Producer, setup: Setup, needs: Needs) -> Setup:
+    rate = needs.measured_rate
+    if setup.resolved.buffers == AUTO and setup.policy != "wait":
+        rate = rate_to_expect(rate, setup.record_bytes)
+    setup = producer.fit(setup, rate)
+    plan = setup.plan
+    return replace(
+        setup,
+        host_bytes=setup.input_bytes + plan.result_bytes * pool_blocks(setup),
+        device_bytes=sum(plan.buffers.values()) * setup.workspaces + sum(plan.shared_sizes),
+    )
 
 
 def _moves_axes(before: Plan, after: Plan) -> bool:
@@ -101,17 +186,23 @@ def _result_layout(setup: Setup) -> object:
 
 
 def _plan(
-    workload: Workload, settings: Settings, info: SourceInfo, frames: int, device: Device, tables: GivenTables,
+    workload: Workload,
+    settings: Settings,
+    info: SourceInfo,
+    frames: int,
+    device: Device,
+    tables: GivenTables,
     records: int,
-) -> Plan:  # fmt: skip
+) -> Plan:
     shapes = {name: GivenShape(table.values.shape, table.origin) for name, table in tables.items()}
     plan = make_plan(workload, replace(settings, batch=records), info, frames, device.names, shapes, device.has_doubles)
     return without_uploads(plan) if info.peer else plan
 
 
-def _buffers(settings: Settings, terms: Terms, needs: Needs, record_bytes: int, plan: Plan) -> int:
+def _buffers(settings: Settings, terms: Terms, wanted: int, least: int, record_bytes: int, plan: Plan) -> int:
     """The number of buffers in the ring. `plan` is sized for one buffer."""
-    batch, is_slots = settings.batch or 1, settings.batch == AUTO
+    batch = settings.batch or 1
+    is_slots = settings.batch == AUTO
     most = MAX_SLOTS if is_slots else MAX_BUFFERS
     if terms.ring_records is not None:
         return min(most, terms.ring_records // batch)
@@ -121,13 +212,15 @@ def _buffers(settings: Settings, terms: Terms, needs: Needs, record_bytes: int, 
         return settings.buffers
     # A slot needs only its input. The few workspaces of an automatic batch hold a quarter of the ring each.
     work_bytes = plan.result_bytes + sum(plan.buffers.values())
-    buffer_bytes = record_bytes * batch + (work_bytes * max(2, settings.queues) // 4 if is_slots else work_bytes)
-    if (affordable := settings.memory_limit // buffer_bytes) < 2:
+    if is_slots:
+        work_bytes = work_bytes * max(2, settings.queues) // 4
+    buffer_bytes = record_bytes * batch + work_bytes
+    affordable = max(least, settings.memory_limit // buffer_bytes)
+    if affordable < 2:
         raise BadInput(
             f"Two buffers take {format_bytes(2 * buffer_bytes)}, which is more than max-memory. "
             "Raise max-memory, or lower batch or record-size."
         )
-    wanted = wanted_buffers(needs.stall_ns, terms.rate or needs.measured_rate, batch, record_bytes * is_slots)
     return min(wanted, affordable, most)
 
 

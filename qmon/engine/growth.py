@@ -31,7 +31,7 @@ class Growth:
         overran, self._lost = lost > self._lost, lost
         keeps_up = self._keeps_up(report.intake_share or 0, overran, report.time_ns)
         pace = instrument.pace if isinstance(instrument, LiveInstrument) else None
-        is_auto = setup.settings.buffers == AUTO
+        is_auto = setup.resolved.buffers == AUTO
         if self._at_limit or not (is_auto or pace) or not setup.can_grow:
             return None
         ring_share = report.occupied / setup.buffers

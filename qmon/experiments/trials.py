@@ -32,7 +32,7 @@ def as_seen(history: History, settings: Settings) -> Settings:
     source = setup.source
     rate = 1e9 * setup.batch / history.period_ns if history.period_ns else None
     return replace(
-        settings,
+        setup.with_sizes(settings),
         dtype=source.format.dtype,
         channels=source.format.channels,
         sample_rate=source.sample_rate,
@@ -45,9 +45,16 @@ def as_seen(history: History, settings: Settings) -> Settings:
 def for_trials(settings: Settings) -> tuple[Settings, tuple[str, ...]]:
     """Returns settings that write no file and open no instrument, and notices that say what the trials leave out."""
     trial = replace(
-        settings, output=None, record=None, trigger="off", trigger_folder=None, metrics_port=None, duration=None,
-        on_overrun="drop", loop=True,
-    )  # fmt: skip
+        settings.with_counts(),
+        output=None,
+        record=None,
+        trigger="off",
+        trigger_folder=None,
+        metrics_port=None,
+        duration=None,
+        on_overrun="drop",
+        loop=True,
+    )
     notices = []
     if is_live(settings.source):
         trial = replace(trial, source="sim", header="none", source_options=())

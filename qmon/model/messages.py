@@ -10,7 +10,7 @@ from qmon.model.files import KERNELS
 from qmon.model.plan import Plan, Step
 from qmon.model.program.info import Program
 from qmon.model.results.preview import Preview
-from qmon.model.settings import MAX_RATE, Settings
+from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_RATE, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.timing.effort import Effort
 from qmon.model.timing.histogram import Histogram
@@ -42,11 +42,18 @@ class DeviceInfo:
         )
 
 
+def default_buffers(source: SourceInfo) -> int:
+    """A peer-to-peer card keeps a count, because its buffers must fit into the device's small bus aperture."""
+    if source.kind == "LIVE" and not source.peer:
+        return AUTO
+    return DEFAULT_BUFFERS
+
+
 @dataclass(frozen=True, slots=True)
 class Setup:
     """Settings as the engine runs them."""
 
-    settings: Settings
+    settings: Settings  # as requested; `resolved` adds the sizes that were left to qmon
     device: DeviceInfo
     source: SourceInfo
     plan: Plan
@@ -67,13 +74,25 @@ class Setup:
     timed: bool = True  # False if the device's timestamps cannot be trusted; reports then have no command rows
 
     @property
+    def resolved(self) -> Settings:
+        """The settings that ran: with buffers, batch and record size filled in where the user set none."""
+        batch = AUTO if self.chain_records else 1
+        settings = self.settings.with_counts(default_buffers(self.source), batch)
+        return replace(settings, record_size=settings.record_size or self.record_bytes)
+
+    def with_sizes(self, settings: Settings) -> Settings:
+        """Other settings, with this run's buffers, batch and record size wherever they set none."""
+        settings = settings.with_counts(self.resolved.buffers, self.resolved.batch)
+        return replace(settings, record_size=settings.record_size or self.record_bytes)
+
+    @property
     def buffers(self) -> int:
-        return self.ring_buffers or self.settings.buffers
+        return self.ring_buffers or self.resolved.buffers
 
     @property
     def batch(self) -> int:
         """Records in a buffer, which is one under an automatic batch."""
-        return self.settings.batch or 1
+        return max(1, self.settings.batch)
 
     @property
     def ring_records(self) -> int:

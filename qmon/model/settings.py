@@ -14,6 +14,9 @@ MAX_RATE = math.inf
 MAX_QUEUES, MAX_BUFFERS, MAX_BATCH = 16, 16384, 65536
 MAX_SLOTS = 1 << 20  # buffers under an automatic batch
 AUTO = 0  # for buffers and batch
+NOT_SET = -1  # for buffers and batch, which then depend on the source: see `Setup.resolved`
+DEFAULT_BUFFERS = 16
+DEFAULT_RECORD_SIZE = 65536
 DEFAULT_MEMORY_LIMIT = 1 << 30
 
 
@@ -45,12 +48,15 @@ def count(low: int, high: int) -> Kind:
 
 def count_or_auto(high: int) -> Kind:
     plain = count(1, high)
-    return Kind(
-        lambda text: AUTO if text.strip().lower() == "auto" else plain.parse(text),
-        lambda value: "auto" if value == AUTO else str(value),
-        f"auto, or {plain.wanted}",
-        "N|auto",
-    )
+    words = {AUTO: "auto", NOT_SET: "default"}
+
+    def parse(text: str) -> Any:
+        for value, word in words.items():
+            if text.strip().lower() == word:
+                return value
+        return plain.parse(text)
+
+    return Kind(parse, lambda value: words.get(value, str(value)), f"auto, or {plain.wanted}", "N|auto")
 
 
 def number(low: float, high: float) -> Kind:
@@ -169,8 +175,8 @@ class Settings:
         "or py:MODULE:NAME.")
     rate: float | None = _option(None, _RATE, "Source",
         "Records per second, or max to run as fast as the pipeline can. Default: the source's own rate.")
-    record_size: int = _option(65536, size(1, 1 << 30), "Source",
-        "Size of one input record, rounded down to a whole number of samples per channel.")
+    record_size: int | None = _option(None, size(1, 1 << 30), "Source",
+        "Size of one input record, rounded down to a whole number of samples per channel. Default: 64 KiB.")
     shape: tuple[int, int] | None = _option(None, _SHAPE, "Source",
         "Treat each record as one image of this shape. Overrides record-size. Not needed for a 3-D file.")
     dtype: str | None = _option(None, _DTYPE, "Source",
@@ -202,12 +208,12 @@ class Settings:
         "Load the workload's constant arrays (tables) from files, such as dark=dark.npy.")
     queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
         "Number of OpenCL command queues. Commands in different queues can overlap.")
-    buffers: int = _option(16, count_or_auto(MAX_SLOTS), "Pipeline",
+    buffers: int = _option(NOT_SET, count_or_auto(MAX_SLOTS), "Pipeline",
         "Number of buffers in the ring. More buffers survive longer stalls: each adds one period to the deadline. "
-        "auto sizes the ring from the measured stalls.")
-    batch: int = _option(1, count_or_auto(MAX_BATCH), "Pipeline",
+        "auto sizes the ring from the measured stalls. Default: auto for a live source, else 16.")
+    batch: int = _option(NOT_SET, count_or_auto(MAX_BATCH), "Pipeline",
         "Records per buffer. A larger batch lowers the overhead per record, but adds latency. "
-        "auto processes all waiting records together.")
+        "auto processes all waiting records together. Default: auto for a live source that allows it, else 1.")
     max_memory: int | None = _option(None, size(1, 1 << 44), "Pipeline",
         "Memory limit (host plus device) for a ring sized by buffers auto or by tune. "
         "Also limits a stream's intake buffer. Default: 1 GiB, and no limit for tune.")
@@ -280,6 +286,15 @@ class Settings:
     def memory_limit(self) -> int:
         return self.max_memory or DEFAULT_MEMORY_LIMIT
 
+    def with_counts(self, buffers: int = DEFAULT_BUFFERS, batch: int = 1) -> "Settings":
+        """These settings with these counts wherever the user has set none."""
+        settings = self
+        if self.buffers == NOT_SET:
+            settings = replace(settings, buffers=buffers)
+        if self.batch == NOT_SET:
+            settings = replace(settings, batch=batch)
+        return settings
+
     def with_options(self, texts: Mapping[str, str]) -> "Settings":
         """These settings with some replaced, by option name and as typed."""
         changes = {}
@@ -316,7 +331,7 @@ class Settings:
         plain: dict[str, Any] = {}
         for name, option in OPTIONS.items():
             value = getattr(self, name)
-            if value is None or value == ():
+            if value in (None, (), NOT_SET):
                 continue
             if option.kind is _SHAPE:
                 value = self.text(name)

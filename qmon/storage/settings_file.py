@@ -1,7 +1,7 @@
 """Settings as a TOML file. Its keys are the names of the options."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import tomli_w
 
 from qmon.model.errors import BadInput
 from qmon.model.files import read_toml
-from qmon.model.settings import Settings, find_option
+from qmon.model.settings import OPTIONS, Settings, find_option
 from qmon.model.source_kinds import names_a_file
 from qmon.storage.files import replacing
 from qmon.workloads.file import BUILT_IN
@@ -58,8 +58,11 @@ def load_settings(path: Path) -> Settings:
     return _with_paths(settings, lambda one: str(path.parent.absolute() / one))
 
 
-def save_settings(settings: Settings, path: Path) -> None:
-    """`force` is not saved, since permission to replace files applies to one run only."""
+def save_settings(settings: Settings, path: Path, chosen: Iterable[str] = ()) -> None:
+    """Saves what the user set: the options that differ from their defaults, and those named in `chosen`.
+
+    `force` is not saved, since permission to replace files applies to one run only.
+    """
     folder = Path(os.path.abspath(path.parent))  # noqa: PTH100
 
     def relative(one: Path) -> str:
@@ -67,6 +70,8 @@ def save_settings(settings: Settings, path: Path) -> None:
         return f"./{whole.relative_to(folder).as_posix()}" if whole.is_relative_to(folder) else str(whole)
 
     options = _with_paths(settings, relative).as_options()
-    del options["force"]
+    names = {*settings.differences(Settings()), *chosen} - {"force"}
+    keys = {OPTIONS[name].key for name in names}
+    options = {key: value for key, value in options.items() if key in keys}
     with replacing(path) as scratch:
         scratch.write_text(tomli_w.dumps({"version": VERSION, **options}), encoding="utf-8")

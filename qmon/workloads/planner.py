@@ -29,7 +29,7 @@ def make_plan(
 ) -> Plan:  # fmt: skip
     """`table_shapes` holds the shapes of the arrays supplied for the workload's tables."""
     try:
-        return _Planner(workload, settings, source, frames, device, has_doubles).plan(table_shapes)
+        return _Planner(workload, settings.with_counts(), source, frames, device, has_doubles).plan(table_shapes)
     except ValueError as error:
         raise BadInput(f"{workload.path.name}: {error}") from None
 

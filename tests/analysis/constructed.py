@@ -73,6 +73,7 @@ class Rig:
     can_grow: bool = True
 
     def setup(self, settings, earlier=()):
+        settings = replace(settings.with_counts(), record_size=settings.record_size or 65536)
         batch, is_auto = settings.batch or 1, settings.batch == AUTO
         buffers = settings.buffers or min(
             wanted_buffers(ORDINARY_STALL_NS, settings.rate, batch, settings.record_size * is_auto),
@@ -103,7 +104,7 @@ class Run:
     def __init__(self, rig=None, then=None, watch=None, **options):
         texts = {name: str(value) for name, value in ({"duration": 2} | options).items()}
         self.rig, self.options, self._watch = rig or Rig(), options, watch
-        self.settings = settings = Settings().with_options(texts)
+        self.settings = settings = Settings(record_size=65536).with_options(texts).with_counts()
         self.history, self._setup = History(), self.rig.setup(settings)
         self.analyst, self._ring = Analyst(self.history), Ring(self._setup.buffers, self._setup.chain_records)
         schedule = Schedule(settings.rate, settings.fill, settings.jitter, settings.burst, settings.seed)

@@ -57,7 +57,9 @@ class Loop:
 
     def __init__(self, device, settings):
         producer = PatternProducer(Simulator(settings), settings)
-        self.built, self.batch = build(device, producer, specify(device, producer, settings, Needs())), settings.batch
+        self.built = build(device, producer, specify(device, producer, settings, Needs()))
+        settings = self.built.setup.resolved
+        self.batch = settings.batch
         plan, workspaces = self.built.setup.plan, self.built.pipeline.workspaces
         nbytes, pattern = settings.record_size * settings.batch, self.built.arena.pieces[0]
         self.records = [pattern[at : at + nbytes] for at in range(0, len(pattern) - nbytes, nbytes)]

@@ -174,3 +174,31 @@ def test_the_ring_does_not_grow_against_an_overload(run):
     session = run(workload="copy", record_size=1024, rate=200, buffers="auto", host_time="15ms", duration=1.2)
     assert session.history.totals.ledger.dropped
     assert [setup.buffers for _, setup in session.history.setups] == [32]
+
+
+@pytest.mark.parametrize(
+    ("options", "define", "sizes"),
+    [
+        ({}, "1", (AUTO, AUTO)),
+        ({"buffers": 8}, "1", (8, AUTO)),
+        ({"batch": 2}, "1", (AUTO, 2)),
+        ({"submit": "pre-armed"}, "1", (AUTO, 1)),
+        ({}, "batch", (AUTO, 1)),
+        ({"source": "sim", "records": 1}, "1", (16, 1)),
+    ],
+)
+def test_a_live_source_is_automatic_wherever_that_is_allowed_and_not_set(run, tmp_path, options, define, sizes):
+    DATA[:4].tofile(tmp_path / "in.bin")
+    source = "cmd:" + shell_line(sys.executable, "-c", CAT, tmp_path / "in.bin")
+    session = run(**{"source": source, "workload": own_workload(tmp_path, define), "max_memory": "8MiB"} | options)
+    setup = session.history.setup
+    assert session.history.totals.ledger.processed == 1
+    assert (setup.resolved.buffers, setup.resolved.batch, setup.resolved.record_size) == (*sizes, 65536)
+    assert setup.settings.record_size is None
+    assert session.summary()["settings"]["batch"] == (sizes[1] or "auto")
+
+
+def test_a_stream_of_unknown_rate_starts_with_room_for_the_time_that_measuring_takes(run):
+    source = "cmd:" + shell_line(sys.executable, "-c", "")
+    setup = run(source=source, workload="copy", record_size=256, on_overrun="drop").history.setups[0][1]
+    assert setup.intake_records >= 0.3 * 1e6

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from qmon.experiments.job import Job
 from qmon.experiments.tune.tune import Goal, tune
 from qmon.model.doctor.measurements import Advertised, ProbeFailed
 from qmon.model.messages import DeviceInfo, Measurement
-from qmon.model.settings import Settings, find_option
+from qmon.model.settings import find_option
 from tests.released.fixtures import FOLDER, INTERFACE, missing_keys
 
 
@@ -32,10 +33,12 @@ def test_every_command_keeps_its_flags():
         assert set(flags.split()) <= {flag for one in commands[name].params for flag in one.opts + one.secondary_opts}
 
 
-def test_every_option_keeps_its_default_and_its_choices():
+def test_every_option_keeps_its_default_and_its_choices(run):
+    ran = run(records=1).history.setup.resolved
+    defaults = replace(ran, records=None)
     for key, text in INTERFACE["defaults"].items():
         option = find_option(key)
-        assert getattr(Settings(), option.name) == (None if text is None else option.parse(text)), key
+        assert getattr(defaults, option.name) == (None if text is None else option.parse(text)), key
     for key, choices in INTERFACE["choices"].items():
         assert [find_option(key).parse(one) for one in choices.split()] == choices.split()
 

@@ -1,9 +1,11 @@
 import shutil
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from qmon.model.errors import BadInput
-from qmon.model.settings import Settings
+from qmon.model.settings import AUTO, Settings
 from qmon.storage.presets import presets
 from qmon.storage.settings_file import load_settings, save_settings
 
@@ -15,6 +17,17 @@ def test_settings_come_back_as_they_were_saved(settings, tmp_path):
     save_settings(saved.with_options({"force": "true"}), tmp_path / "s.toml")
     assert load_settings(tmp_path / "s.toml") == saved
     assert (tmp_path / "s.toml").read_text().startswith("version = 1\n")
+
+
+def test_only_what_the_user_set_is_saved(settings, tmp_path):
+    save_settings(settings(source="shm:cam", buffers=16), tmp_path / "s.toml")
+    assert tomllib.loads((tmp_path / "s.toml").read_text()) == {"version": 1, "source": "shm:cam", "buffers": 16}
+
+
+@pytest.mark.parametrize(("release", "sizes"), [("8500914", (12, 4, 1024)), ("a4a8a1f", (16, 1, 65536))])
+def test_an_old_file_keeps_its_counts(release, sizes):
+    old = load_settings(Path(__file__).parents[1] / "fixtures" / release / "settings.toml").with_counts(AUTO, AUTO)
+    assert (old.buffers, old.batch, old.record_size) == sizes
 
 
 def test_a_folder_of_settings_and_data_can_be_moved(settings, tmp_path):

@@ -68,8 +68,8 @@ def calm_times(fills: Rows) -> Times:
 
 def _with_deep_ring(predictor: Predictor) -> Settings:
     setup = predictor.profile.setup
-    deep = predictor.deep_ring(setup.settings) if setup.chain_records else MAX_BUFFERS
-    return replace(setup.settings, buffers=max(deep, setup.buffers))
+    deep = predictor.deep_ring(setup.resolved) if setup.chain_records else MAX_BUFFERS
+    return replace(setup.resolved, buffers=max(deep, setup.buffers))
 
 
 def overloaded(predictor: Predictor, rate: float) -> bool:
@@ -89,9 +89,9 @@ class Case:
         self.predictor, self.load, self.rate, self.totals = predictor, load, rate, totals
         self._fills, self._losses, self._calm_ns = fills, losses, calm_times(fills)
         self.profile, self.setup = predictor.profile, predictor.profile.setup
-        self.settings = replace(self.setup.settings, buffers=self.setup.buffers)  # with the ring's real size
+        self.settings = replace(self.setup.resolved, buffers=self.setup.buffers)  # with the ring's real size
         self.ring_is_shared = self.settings.source.startswith("shm:")
-        self.ring_is_auto = self.setup.settings.buffers == AUTO and not self.ring_is_shared
+        self.ring_is_auto = self.setup.resolved.buffers == AUTO and not self.ring_is_shared
         self.paced = rate != MAX_RATE
         self.period_ns = 1e9 * self.setup.batch / rate
         latency_ns = fills["end"] - fills["complete"]

@@ -194,7 +194,7 @@ class Analyst:
         """Whether an earlier overload's backlog is still draining. Its losses say nothing about the new settings."""
         history, predictor = self._history, predictor_for(self._history, window(self._history))
         if predictor is not None:
-            spare = predictor.capacity(replace(setup.settings, buffers=setup.buffers)) - self._rate(
+            spare = predictor.capacity(replace(setup.resolved, buffers=setup.buffers)) - self._rate(
                 setup, predictor.profile.backlogged
             )
             if spare <= 0:

@@ -103,7 +103,7 @@ def _extrapolated(times_ns: Values, records: Times, fixed_ns: float, batch: int)
 def _calls(profile: Profile, settings: Settings) -> tuple[Values, float, list[float]]:
     """The times in enqueue calls, of a launch, and of each handoff."""
     setup, calling_ns = profile.setup, profile.calling_ns
-    measured = setup.settings
+    measured = setup.resolved
     if (measured.allocate, measured.memory) != (settings.allocate, settings.memory):
         # Any time beyond that of a plain call was spent by the driver on allocating or copying.
         handoff_ns = [min(one, _PLAIN_CALL_NS) for one in profile.handoff_ns]

@@ -53,7 +53,7 @@ class Predictor:
         self._capacities: dict[Settings, float] = {}
         self._kernels = np.array([step.kind == "kernel" for step in profile.setup.plan.steps])
         if saturated and profile.records_per_s:
-            measured = replace(profile.setup.settings, buffers=profile.setup.buffers)
+            measured = replace(profile.setup.resolved, buffers=profile.setup.buffers)
             self._speed = float(np.clip(profile.records_per_s / self.capacity(measured), 0.5, 2))
 
     def ring_bytes(self, settings: Settings) -> int:
@@ -71,8 +71,8 @@ class Predictor:
         wanted = wanted_buffers(
             ORDINARY_STALL_NS, rate, settings.batch or 1, setup.record_bytes * (settings.batch == AUTO)
         )
-        if (setup.settings.buffers, setup.settings.batch) == (AUTO, settings.batch):
-            if settings.memory_limit == setup.settings.memory_limit:
+        if (setup.resolved.buffers, setup.resolved.batch) == (AUTO, settings.batch):
+            if settings.memory_limit == setup.resolved.memory_limit:
                 return setup.buffers
             wanted = most_buffers(settings)
         affordable = settings.memory_limit * wanted // self.ring_bytes(replace(settings, buffers=wanted))

@@ -151,7 +151,7 @@ class History:
                 self.log.append(Entry(self.now_ns, "error" if error else "end", str(error or f"Ended: {ended}.")))
 
     def _describe_change(self, setup: Setup) -> str:
-        old, new = (self.setup or setup).settings, setup.settings
+        old, new = (self.setup or setup).resolved, setup.resolved
         names = [name for name in new.differences(old) if name != "table"]
         changes = [f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in names]
         for table in sorted({table for table, _ in {*old.table} ^ {*new.table}}):

@@ -74,7 +74,7 @@ def tune(
     with terminal_job() as job:
         tuning = experiment.tune(settings, goal, job, budget_s)
     if path and tuning.holds:
-        save_settings(tuning.settings, path)
+        save_settings(tuning.settings, path, chosen=experiment.TUNED)
     if path:
         say(f"Saved {path}. Use it with --config." if tuning.holds else f"No settings held, so {path} was not written.")
     if as_json:

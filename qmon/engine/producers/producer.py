@@ -14,7 +14,7 @@ from qmon.engine.pipeline.workspace import Workspace
 from qmon.engine.waiting import Doorbell
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup, Totals
-from qmon.model.settings import Settings
+from qmon.model.settings import DEFAULT_RECORD_SIZE, Settings
 from qmon.sources.interface.source import Source
 
 
@@ -40,13 +40,12 @@ class Producer(ABC):
     def __init__(self, source: Source, settings: Settings) -> None:
         frame_bytes = source.info.format.frame_bytes
         self.source = source
-        self.frames = source.info.record_frames or settings.record_size // frame_bytes
+        record_size = settings.record_size or DEFAULT_RECORD_SIZE
+        self.frames = source.info.record_frames or record_size // frame_bytes
         self.record_bytes = self.frames * frame_bytes
         self.doorbell = Doorbell()  # for its threads to wake the scheduler
         if not self.frames:
-            raise BadInput(
-                f"A record of {settings.record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size."
-            )
+            raise BadInput(f"A record of {record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size.")
 
     @abstractmethod
     def terms(self, settings: Settings) -> Terms:

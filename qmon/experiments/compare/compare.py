@@ -134,6 +134,8 @@ def compare(a: Settings, b: Settings, job: Job, smallest: float = 0.05, trial_s:
                 if (verdict := judge(interval, smallest)) != "inconclusive":
                     break
     typical = _most_typical_first(kept, pairs, ratio * sizes[0] / sizes[1])[0]
+    a = last[0].setup.with_sizes(a)
+    b = last[1].setup.with_sizes(b)
     return Comparison(
         verdict, ratio, interval, smallest, tuple(pairs), sizes, (a, b), kept[typical],
         tuple(dict.fromkeys(notices + more)), typical,

@@ -115,6 +115,7 @@ def _starting_point(settings: Settings, goal: Goal) -> tuple[Settings, tuple[str
 
 def tune(settings: Settings, goal: Goal, job: Job, budget_s: float = BUDGET_S) -> Tuning:
     """The trials shrink and grow with the budget. Slow rates and slow kernels can exceed the budget."""
+    settings = settings.with_counts()  # tune searches for counts, unless the user has asked for auto
     automatic = {name for name in ("buffers", "batch") if getattr(settings, name) == AUTO}
     deadline_records = max(0, settings.buffers - settings.fill) * (settings.batch or 1)
     goal = replace(goal, locked=goal.locked | automatic, present_deadline_records=deadline_records)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,9 @@ class TuningPanel(QWidget):
 
     def show_settings(self, settings: Settings, setup: Setup | None) -> None:
         self._settings = settings
+        if setup:
+            settings = setup.with_sizes(settings)
+            setup = replace(setup, settings=setup.resolved)
         own = settings.workload not in BUILT_IN
         self.workload.show_text(Path(settings.workload).name if own else settings.workload)
         self.workload.box.setItemData(self.workload.box.currentIndex(), settings.workload)

@@ -62,7 +62,7 @@ def _attributes(setup: Setup, wall_time_s: float, tables: tuple[tuple[str, str],
     origins = {name: PurePath(file).name for name, file in setup.settings.table} | dict(tables)
     about = {
         "format": "qmon results", "version": VERSION, "qmon": qmon.__version__,
-        "settings": json.dumps(setup.settings.as_options()), "tables": json.dumps(origins) if origins else None,
+        "settings": json.dumps(setup.resolved.as_options()), "tables": json.dumps(origins) if origins else None,
         "start_time": datetime.fromtimestamp(wall_time_s, UTC).isoformat(), "device": setup.device.name,
         "dtype": source.format.dtype, "channels": source.format.channels, "record_bytes": setup.record_bytes,
         "sample_rate": source.sample_rate, "centre_frequency": source.centre_frequency,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qmon import ring
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
-from qmon.model.settings import Settings
+from qmon.model.settings import AUTO, DEFAULT_BUFFERS, DEFAULT_RECORD_SIZE, NOT_SET, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted, format_bytes
 from qmon.sources.assembler import check_header
@@ -295,10 +295,10 @@ def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
     own = SampleFormat(layout.dtype, layout.channels)
     record = layout.shape or (layout.record_bytes // own.frame_bytes,)
     info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None, record=record)
-    notices, usual = info.notices, Settings()
-    if settings.record_size not in (usual.record_size, layout.record_bytes):
+    notices = info.notices
+    if settings.record_size not in (None, DEFAULT_RECORD_SIZE, layout.record_bytes):
         notices += (f"{info.name} has records of {format_bytes(layout.record_bytes)}, so record-size is ignored.",)
-    if settings.buffers not in (usual.buffers, layout.slots):
+    if settings.buffers not in (NOT_SET, AUTO, DEFAULT_BUFFERS, layout.slots):
         notices += (f"The {layout.slots:,} slots of {info.name} are the ring, so buffers is ignored.",)
     return replace(info, notices=notices)
 

@@ -16,7 +16,7 @@ def test_trials_alternate_and_bytes_are_compared(monkeypatch, run, settings):
     def pretend(self, tried):
         order.append("A" if tried.record_size == 1024 else "B")
         assert tried.rate == MAX_RATE
-        setup = replace(history.setup, settings=tried, record_bytes=tried.record_size)
+        setup = replace(history.setup, settings=tried, record_bytes=tried.record_size or 65536)
         return Trial(setup, history, length_s=1, records=1000 if order[-1] == "A" else 500)
 
     monkeypatch.setattr(Bench, "run", pretend)

@@ -50,7 +50,7 @@ class Machine:
         return self.trial(settings)
 
     def search(self, rate, goal, **fixed):
-        first = self.trial(replace(self.history.setup.settings, rate=rate, **fixed))
+        first = self.trial(replace(self.history.setup.resolved, rate=rate, **fixed))
         search = Search(first, goal, self.run, lambda: self.now_s, BUDGET_S)
         best = search.fastest() if rate == MAX_RATE else search.smallest_ring()
         assert self.now_s < 30
@@ -59,7 +59,7 @@ class Machine:
 
     def holding(self, rate, goal):
         grid = itertools.product((1, 2, 3, 4), range(1, 65), (1 << power for power in range(11)))
-        base = replace(self.history.setup.settings, rate=rate)
+        base = replace(self.history.setup.resolved, rate=rate)
         trials = (self.trial(replace(base, queues=q, buffers=b, batch=n)) for q, b, n in grid)
         return [trial for trial in trials if not goal.missed_by(trial)]
 
