@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from qmon.model.counts import Ledger
 from qmon.model.samples import Bytes
+from qmon.model.stamps import Stamps
 from qmon.model.trace import CARD_STOPPED, NONE, Outcome
 
 
@@ -29,6 +30,8 @@ class Block:
     width: int = 1  # in buffers: one, or one for each record under an automatic batch
     chained: bool = False
     spoiled_ns: int = NONE
+    stamps: tuple[Stamps, ...] = ()  # for `stamps_by_record`; they may cover other records too
+    padded_bytes: int = 0  # of silence at the end of its last record, because the stream ended or was stopped there
 
 
 class Ring:

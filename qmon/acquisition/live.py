@@ -7,6 +7,7 @@ from qmon.acquisition.arena import Arena
 from qmon.acquisition.buffers import Block, Ring
 from qmon.acquisition.instrument import Instrument
 from qmon.acquisition.pace import INTAKE_NS, StreamPace
+from qmon.model.stamps import Stamps
 from qmon.model.trace import NEVER, NONE, Outcome, Times
 
 _PAUSE_NS = 100_000_000  # an incomplete batch is sent once it is this much overdue
@@ -30,6 +31,8 @@ class Arrival:
     times_ns: Times | None = None  # when each record was complete, where the source says
     lost_as: Outcome = Outcome.DROPPED
     planned: bool = False  # lost while qmon had the card stopped for a change, which is no overrun
+    stamps: tuple[Stamps, ...] = ()
+    padded_bytes: int = 0  # only in an arrival of one record
 
 
 class Intake:
@@ -191,6 +194,9 @@ class LiveInstrument(Instrument):
         arrival.begin_ns = complete_ns
         if arrival.position is not None:
             arrival.position += count
+        if block is not None:
+            block.stamps += arrival.stamps
+            block.padded_bytes = arrival.padded_bytes
         if arrival.holed and block is not None:
             block.holed += tuple(one for one in arrival.holed if arrival.record - count <= one < arrival.record)
         return complete_ns
