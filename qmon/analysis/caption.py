@@ -4,14 +4,18 @@ from datetime import datetime
 from pathlib import PurePath
 
 from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.figures import figures_between
 from qmon.analysis.history.history import History
 from qmon.analysis.summary import in_words, summarise
 from qmon.model.messages import Setup
 from qmon.model.processing import ResultsChanged, TableStatus
 from qmon.model.settings import OPTIONS, Settings
-from qmon.model.units import exact_hertz, exact_number, format_bytes, format_ns
+from qmon.model.units import counted, exact_hertz, exact_number, format_bytes, format_ns, format_rate
+
+Range = tuple[int, int]
 
 MEASURED = ("Records", "Lost upstream", "Incomplete", "Throughput", "Latency", "Headroom")
+_MAX_CHANGES = 3
 _ALWAYS = ("queues", "buffers", "batch", "layout")
 _WHEN_CHANGED = ("threads", "submit", "memory", "allocate", "host_time", "engine", "fill", "jitter", "burst")
 
@@ -55,20 +59,58 @@ def note_lines(note: str) -> list[str]:
     return [f"Note: {note.strip()}"] if note.strip() else []
 
 
-def caption(history: History, start_ns: int, end_ns: int, note: str = "") -> list[str]:
-    rows, setup = dict(in_words(summarise(history, Assessment()))), history.setup_at(end_ns)
-    when = f"from {start_ns / 1e9:.6f} s"
+def describe_run(history: History, time_ns: int) -> list[str]:
+    """A line for the source and the device, and one for the settings that were in force at that time."""
+    rows = dict(in_words(summarise(history, Assessment())))
+    source = " · ".join(filter(None, [history.title, rows.get("Device")]))
+    if setup := history.setup_at(time_ns):
+        return [source, ", ".join([describe_setup(setup), *_describe_tables(history, setup, time_ns)])]
+    return [source, f"Commands: {rows['Commands']}"]
+
+
+def _describe_range(history: History, start_ns: int, end_ns: int) -> str:
+    when = f"{start_ns / 1e9:.6f} s"
     if history.wall_time_s is not None:
         moment = datetime.fromtimestamp(history.wall_time_s + max(0, start_ns) / 1e9).astimezone()
-        when = f"from {moment.isoformat(' ', 'milliseconds')}"
-    counts = [f"{label}: {rows[label].rstrip('.')}" for label in MEASURED if label in rows]
-    lines = [
-        " · ".join(filter(None, [history.title, rows.get("Device")])),
-        ", ".join([describe_setup(setup), *_describe_tables(history, setup, end_ns)])
-        if setup
-        else f"Commands: {rows['Commands']}",
-        f"The timeline shows {format_ns(end_ns - start_ns)} {when}. Whole run: {rows['Duration']}. "
-        + ". ".join(counts),
-        *note_lines(note),
-    ]
+        when = moment.isoformat(" ", "milliseconds")
+    extent = f"{format_ns(end_ns - start_ns)} from {when}"
+    if history.setup is None:
+        return f"{extent}."
+    figures = figures_between(history, start_ns, end_ns)
+    parts = [f"{counted(figures.lost, 'record')} lost"]
+    if figures.records_per_s is not None:
+        parts.append(f"{format_rate(figures.records_per_s)} records/s")
+    if figures.longest_latency_ns is not None:
+        parts.append(f"latency up to {format_ns(figures.longest_latency_ns)}")
+    if figures.least_headroom is not None:
+        parts.append(f"least headroom {figures.least_headroom:.0%}")
+    changes = [one for one in history.log if one.kind == "change" and start_ns <= one.time_ns <= end_ns]
+    words = [f"{one.text} at {time_of_day(history, one.time_ns)}" for one in changes[-_MAX_CHANGES:]]
+    if len(changes) > _MAX_CHANGES:
+        words.insert(0, counted(len(changes) - _MAX_CHANGES, "earlier change"))
+    changed = f" Changed: {'; '.join(words)}." if words else ""
+    return f"{extent}: {', '.join(parts)}.{changed}"
+
+
+def _describe_totals(history: History) -> str:
+    rows = dict(in_words(summarise(history, Assessment())))
+    counts = [f"{label}: {rows[label].rstrip('.')}." for label in MEASURED if label in rows]
+    settings = ", with all its settings" if len(history.setups) > 1 else ""
+    return " ".join([f"Whole run{settings}: {rows['Duration']}.", *counts])
+
+
+def caption(history: History, start_ns: int, end_ns: int, note: str = "", trends_ns: Range | None = None) -> list[str]:
+    """For a picture of the timeline, which may include trends with a range of their own."""
+    shown = [f"The timeline shows {_describe_range(history, start_ns, end_ns)}"]
+    if trends_ns:
+        shown.append(f"The trends show {_describe_range(history, *trends_ns)}")
+    return _framed(history, end_ns, shown, note)
+
+
+def trends_caption(history: History, start_ns: int, end_ns: int, note: str) -> list[str]:
+    return _framed(history, end_ns, [f"The trends show {_describe_range(history, start_ns, end_ns)}"], note)
+
+
+def _framed(history: History, time_ns: int, shown: list[str], note: str) -> list[str]:
+    lines = [*describe_run(history, time_ns), *shown, _describe_totals(history), *note_lines(note)]
     return [line for line in lines if line]

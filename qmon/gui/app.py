@@ -20,10 +20,13 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import QApplication
 
-from qmon.analysis.caption import caption
+from qmon.analysis.caption import trends_caption
 from qmon.client.views.opening import open_trace
-from qmon.gui.export import timeline_picture, widget_picture
+from qmon.gui.export import trends_picture
 from qmon.gui.parts.fonts import load_windows_font
+from qmon.gui.timeline.view import View as TimelineView
+from qmon.gui.trends.frame import make_frame
+from qmon.gui.trends.panel import WHOLE_RUN
 from qmon.gui.window import Window
 from qmon.ipc.pictures import View
 from qmon.model.errors import QmonError
@@ -164,20 +167,18 @@ def draw_picture(trace: Path, path: Path, what: View, window_ns: tuple[int, int]
         window.show()
         monitor.panel.view.show(*(window_ns or watched.focus_ns or (0, watched.history.now_ns)))
         monitor.panel.timeline.changed()
-        monitor.trends.range.setCurrentText("Whole run")
+        monitor.trends.range.setCurrentText(WHOLE_RUN)
         monitor.refresh(everything=True)
         application().processEvents()
         notes = [entry.text for entry in watched.history.log if entry.kind == "note"]
-        words = caption(watched.history, monitor.panel.view.start_ns, monitor.panel.view.end_ns, "".join(notes[-1:]))
-        if what == "timeline":
-            timeline_picture(monitor.panel.timeline, words).save(path)
-            return
+        window.files.note = "".join(notes[-1:])
         if what == "trends":
-            monitor.docks["trends"].bring_forward()
-            monitor.trends.canvas.setFixedSize(1100, 240)
-            application().processEvents()
-            widget_picture(monitor.trends.canvas, words, window.theme).save(path)
+            range_ns = window_ns or (0, max(1, watched.history.now_ns))
+            words = trends_caption(watched.history, *range_ns, window.files.note)
+            frame = make_frame(watched.history, *range_ns, TimelineView(), with_latency=True)
+            trends_picture(frame, words, monitor.panel.timeline).save(path)
         else:
-            window.picture(words).save(path)
+            window.files.with_trends = False
+            window.files.picture(whole_window=what == "window").save(path)
     finally:
         destroy(window)

@@ -1,21 +1,28 @@
 """Panels that dock, float and close, and the layout that is remembered."""
 
-from PySide6.QtCore import QByteArray, QChildEvent, QDataStream, QEvent, QSettings, QSize, Qt, Signal
+from PySide6.QtCore import QByteArray, QChildEvent, QEvent, QSettings, QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QMouseEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QMenu, QScrollArea, QTabBar, QTabWidget, QWidget
 
 from qmon.gui.parts.widgets import holding, row
+from qmon.gui.saved_layouts import collapsed_panels, is_default_of_version_2, splitter_sizes
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
+_STATE_VERSION = 2  # Qt restores only a state with this number, and the panels' names have not changed since
 DATA = "data"
+_TITLES = {"tuning": "Controls", "tables": "Calibration"}  # saved layouts know these panels by their older names
 # The groups of tabs in the default layout. The first tab of each is in front.
-_SETTINGS = ("tuning", "experiments", "tables")
+_SETTINGS = ("tuning", "tables", "experiments")
 _TIMELINE = ("timeline",)
-_BELOW_TIMELINE = ("advice", "events", "trends", "waits")
+_BELOW_TIMELINE = ("trends", "events", "waits")
+_BELOW_DATA = ("advice",)  # it comes and goes, and must not move a slider or a plot that is being watched
+_CLOSED_AT_FIRST = {"experiments"}
 _MOST_DATA_PANELS = 66  # a result for each stage of a workload, the input and its FFT
-_SIDEBAR_CHARACTERS = 35
-_DATA_SHARE = 0.45  # of the width beside the sidebar
-_TIMELINE_SHARE = 0.65  # of the height
+_SIDEBAR_CHARACTERS = 47
+_SIDEBAR_SHARE = 0.2  # of a wide window
+_DATA_SHARE = 0.43  # of the width beside the sidebar
+_TIMELINE_SHARE = 0.58  # of the height
+_MIN_ADVICE_LINES = 9
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 
@@ -39,7 +46,7 @@ class Dock(QDockWidget):
     shown = Signal()  # emitted when the panel appears or disappears
 
     def __init__(self, name: str) -> None:
-        super().__init__(name.capitalize())
+        super().__init__(_TITLES.get(name, name.capitalize()))
         self.setObjectName(name)
         self.is_wanted = True  # the operator has not closed it
         self.is_available = True  # the watched run has content for this panel
@@ -156,21 +163,22 @@ class DockArea(QMainWindow):
 
     def _groups(self) -> list[list[Dock]]:
         data = tuple(name for name in self.docks if name.startswith(DATA))
-        groups = (_SETTINGS, _TIMELINE, data, _BELOW_TIMELINE)
+        groups = (_SETTINGS, _TIMELINE, data, _BELOW_TIMELINE, _BELOW_DATA)
         return [[self.docks[name] for name in group if name in self.docks] for group in groups]
 
     def reset(self) -> None:
-        """Restore the default layout, and reopen every panel."""
+        """Restore the default layout, and reopen the panels that it shows."""
         groups = self._groups()
         for dock in self.docks.values():
             dock.setFloating(False)
             self.removeDockWidget(dock)
-        settings, timeline, data, below = (group[0] for group in groups)
+        settings, timeline, data, below, advice = (group[0] for group in groups)
         self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, settings)
         for first, second, direction in (
+            (settings, data, _ACROSS),
+            (settings, below, _DOWN),
             (settings, timeline, _ACROSS),
-            (timeline, data, _ACROSS),
-            (timeline, below, _DOWN),
+            (data, advice, _DOWN),
         ):
             self.splitDockWidget(first, second, direction)
         for first, *others in groups:
@@ -178,8 +186,8 @@ class DockArea(QMainWindow):
                 self.tabifyDockWidget(first, other)
         if self._is_arranged:
             self._move_unused_places(data)
-        for dock in self.docks.values():
-            dock.set_wanted(True)
+        for name, dock in self.docks.items():
+            dock.set_wanted(name not in _CLOSED_AT_FIRST)
         for first, *_ in groups:
             first.raise_()
         self._closed, self._old_sizes = set(), {}
@@ -220,14 +228,18 @@ class DockArea(QMainWindow):
 
     def _apply_sizes(self) -> None:
         self._needs_sizes = False
-        settings, timeline, data, below = (group[0] for group in self._groups())
+        settings, timeline, data, below, advice = map(_in_front, self._groups())
         old = self._old_sizes
-        sidebar = old.get("page", [0])[0] or self.fontMetrics().horizontalAdvance("x" * _SIDEBAR_CHARACTERS)
+        usual_px = self.fontMetrics().horizontalAdvance("x" * _SIDEBAR_CHARACTERS)
+        sidebar = old.get("page", [0])[0] or max(usual_px, round(_SIDEBAR_SHARE * self.width()))
         rest = self.width() - sidebar * settings.is_available
         plots = round(rest * max(_DATA_SHARE, 1 - _first_share(old.get("top"), 1)))
-        self.resizeDocks([settings, timeline, data], [sidebar, rest - plots, plots], _ACROSS)
+        self.resizeDocks([settings, timeline], [sidebar, rest - plots], _ACROSS)
+        self.resizeDocks([below, data, advice], [self.width() - plots, plots, plots], _ACROSS)
         top = round(self.height() * _first_share(old.get("rows"), _TIMELINE_SHARE))
         self.resizeDocks([timeline, below], [top, self.height() - top], _DOWN)
+        advice_px = max(_MIN_ADVICE_LINES * self.fontMetrics().lineSpacing(), self.height() // 4)
+        self.resizeDocks([data, advice], [self.height() - advice_px, advice_px], _DOWN)
 
     def hide_floating(self) -> None:
         for dock in self.docks.values():
@@ -256,39 +268,33 @@ class DockArea(QMainWindow):
     def remember(self, memory: QSettings) -> None:
         closed = (self._closed - self.docks.keys()) | {name for name, one in self.docks.items() if not one.is_wanted}
         if not self._needs_sizes:  # otherwise the window was never shown
-            memory.setValue("panels", self.saveState(LAYOUT_VERSION))
+            memory.setValue("version", LAYOUT_VERSION)
+            memory.setValue("panels", self.saveState(_STATE_VERSION))
         memory.setValue("closed", ",".join(sorted(closed)))
         memory.setValue("locked", self.is_locked)
         memory.setValue("default_sizes", self._has_default_sizes)
 
     def recall(self, memory: QSettings) -> None:
-        if isinstance(state := memory.value("panels"), QByteArray) and self.restoreState(state, LAYOUT_VERSION):
+        """An operator who never moved a panel gets today's default layout, and keeps the closed panels closed."""
+        state = memory.value("panels")
+        is_old = int(str(memory.value("version", 1))) < LAYOUT_VERSION
+        self._closed = set(str(memory.value("closed", "")).split(","))
+        if not isinstance(state, QByteArray):
+            self._old_sizes = splitter_sizes(memory)
+            self._closed |= collapsed_panels(self._old_sizes) | _CLOSED_AT_FIRST
+            self._has_default_sizes = not self._old_sizes
+        elif not (is_old and is_default_of_version_2(state)) and self.restoreState(state, _STATE_VERSION):
             self._needs_sizes = False
-            self._closed = set(str(memory.value("closed", "")).split(","))
-        else:
-            self._recall_splitters(memory)
-        if memory.contains("panels") or self._old_sizes:
             self._has_default_sizes = memory.value("default_sizes") in (True, "true")
+        else:
+            self._closed |= _CLOSED_AT_FIRST
         self.set_locked(memory.value("locked") not in (False, "false"))
         for name, dock in self.docks.items():
             dock.set_wanted(name not in self._closed)
 
-    def _recall_splitters(self, memory: QSettings) -> None:
-        """Version 1 had fixed panels between splitters. Keep their sizes, and treat a collapsed panel as closed."""
-        halves = {
-            "page": ((*_SETTINGS, "advice"), ()),
-            "sidebar": (_SETTINGS, ("advice",)),
-            "rows": ((*_TIMELINE, DATA), ("trends", "events", "waits")),
-            "top": (_TIMELINE, (DATA,)),
-            "bottom": (("trends",), ("events", "waits")),
-        }
-        for name, parts in halves.items():
-            if isinstance(state := memory.value(name), QByteArray):
-                stream = QDataStream(state)
-                marker, _, count, *sizes = (stream.readInt32() for _ in range(5))
-                if (marker, count) == (0xFF, 2) and min(sizes) >= 0 and any(sizes):
-                    self._old_sizes[name] = sizes
-                    self._closed.update(*(panels for panels, size in zip(parts, sizes, strict=True) if not size))
+
+def _in_front(group: list[Dock]) -> Dock:
+    return next((dock for dock in group if dock.is_on_screen), group[0])
 
 
 def _first_share(sizes: list[int] | None, otherwise: float) -> float:

@@ -24,6 +24,8 @@ from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.paint import Painting
 from qmon.gui.timeline.widget import Timeline
+from qmon.gui.trends.frame import TrendFrame
+from qmon.gui.trends.paint import TrendLayout, TrendPainting
 from qmon.ipc.pictures import PICTURE_SUFFIXES
 from qmon.model.errors import BadInput
 from qmon.storage.files import replacing
@@ -31,6 +33,7 @@ from qmon.storage.files import replacing
 _SCALE = 2
 _MARGIN_PX = 8
 _MIN_TIMELINE_WIDTH_PX = 1100
+_TREND_PX = 125  # the height of each plot
 _MAX_HEIGHT_PX = 2000
 _WRAPPED = Qt.TextFlag.TextWordWrap | Qt.AlignmentFlag.AlignLeft
 
@@ -129,13 +132,30 @@ class Picture:
                 del pdf
 
 
-def timeline_picture(timeline: Timeline, caption: list[str]) -> Picture:
-    width, height = max(timeline.width(), _MIN_TIMELINE_WIDTH_PX), timeline.height()
+def trends_picture(frame: TrendFrame, caption: list[str], timeline: Timeline) -> Picture:
+    """As wide as a picture of the timeline, and in its font and theme."""
+    size = QSize(max(timeline.width(), _MIN_TIMELINE_WIDTH_PX), _TREND_PX * len(frame.trends))
+    layout = TrendLayout(frame, QSizeF(size), timeline.font())
+    theme = timeline.theme
+    return Picture(size, lambda painter: TrendPainting(painter, layout, theme).paint(), caption, theme, timeline)
+
+
+def timeline_picture(timeline: Timeline, caption: list[str], trends: TrendFrame | None = None) -> Picture:
+    width = max(timeline.width(), _MIN_TIMELINE_WIDTH_PX)
+    height = timeline.height()
     height = min(_MAX_HEIGHT_PX, height + timeline.make_scene(width, height, 1).overflow_px)
     scene = timeline.make_scene(width, height, _SCALE)
-    return Picture(
-        QSize(width, height), lambda painter: Painting(painter, scene).paint(), caption, timeline.theme, timeline
-    )
+    below = trends and trends_picture(trends, [], timeline)
+
+    def draw(painter: QPainter) -> None:
+        Painting(painter, scene).paint()
+        if below:
+            painter.translate(0, height + _MARGIN_PX)
+            below.draw(painter)
+            painter.translate(0, -height - _MARGIN_PX)
+
+    size = QSize(width, height + _MARGIN_PX + below.size.height() if below else height)
+    return Picture(size, draw, caption, timeline.theme, timeline)
 
 
 def widget_picture(widget: QWidget, caption: list[str], theme: Theme) -> Picture:

@@ -4,23 +4,24 @@ import copy
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QObject
-from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog, QWidget
 
-from qmon.analysis.caption import caption, note_lines
+from qmon.analysis.caption import note_lines
 from qmon.client.views.opening import open_trace
 from qmon.client.views.static import StaticView
 from qmon.gui.background import Background
+from qmon.gui.controller import Controller
 from qmon.gui.dialogs.export import COPY, SAVE, ExportDialog
 from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.dialogs.source import confirm_file
-from qmon.gui.export import Picture, timeline_picture, widget_picture
+from qmon.gui.export import Picture
 from qmon.gui.parts.widgets import ask
+from qmon.gui.pictures import WindowPictures
 from qmon.gui.viewers.export import plot_picture
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
@@ -28,30 +29,36 @@ from qmon.storage.settings_file import load_settings, save_settings
 
 if TYPE_CHECKING:
     from qmon.gui.viewers.base import Viewer
-    from qmon.gui.window import Window
 
 _TRACES = "Recordings and traces (*.qmon *.json *.json.gz);;All files (*)"
 _PICTURES = {"PNG": "png", "SVG": "svg", "PDF": "pdf"}
 
 
 class FileActions(QObject):
-    def __init__(self, window: "Window") -> None:
+    pair_chosen = Signal(Path, Path)
+
+    def __init__(self, window: QWidget, controller: Controller, pictures: WindowPictures) -> None:
         super().__init__(window)
-        self._window, self._controller, self.note = window, window.controller, ""
+        self._window = window
+        self._controller = controller
+        self._pictures = pictures
+        self._monitor = pictures.monitor
+        self.note = ""
+        self.with_trends = True  # in pictures of the timeline
         self.background = Background(self)
         self.background.failed.connect(self._controller.failed)
         self.background.succeeded.connect(lambda path: self._controller.noticed.emit(f"Saved {path}."))
         drops = FileDrops(window)
         drops.samples.connect(self.play)
-        drops.trace.connect(lambda path: self._guarded(lambda: self._open(path)))
-        drops.settings.connect(lambda path: self._guarded(lambda: self._load(path)))
+        drops.trace.connect(lambda path: self.guarded(lambda: self._open(path)))
+        drops.settings.connect(lambda path: self.guarded(lambda: self._load(path)))
         drops.refused.connect(self._controller.failed)
 
     def play(self, path: Path) -> None:
         if settings := confirm_file(self._window, self._controller.settings, path):
             self._controller.restart(settings, "A change of source")
 
-    def _guarded(self, act: Callable[[], object]) -> None:
+    def guarded(self, act: Callable[[], object]) -> None:
         try:
             act()
         except QmonError as error:
@@ -61,7 +68,7 @@ class FileActions(QObject):
         if name := QFileDialog.getOpenFileName(self._window, "Load settings", "", "Settings (*.toml);;All files (*)")[
             0
         ]:
-            self._guarded(lambda: self._load(Path(name)))
+            self.guarded(lambda: self._load(Path(name)))
 
     def _load(self, path: Path) -> None:
         settings = load_settings(path)
@@ -72,7 +79,7 @@ class FileActions(QObject):
 
     def save_settings(self) -> None:
         if path := name_to_save(self._window, "Save settings", "qmon", {"Settings": "toml"}):
-            self._guarded(lambda: self._save(path))
+            self.guarded(lambda: self._save(path))
 
     def _save(self, path: Path) -> None:
         save_settings(self._controller.settings, path)
@@ -80,7 +87,7 @@ class FileActions(QObject):
 
     def open(self) -> None:
         if name := QFileDialog.getOpenFileName(self._window, "Open a recording or a trace", "", _TRACES)[0]:
-            self._guarded(lambda: self._open(Path(name)))
+            self.guarded(lambda: self._open(Path(name)))
 
     def _open(self, path: Path) -> None:
         session = self._controller.session
@@ -96,7 +103,7 @@ class FileActions(QObject):
                 self._window, "Open the second file (right)", str(Path(first).parent), _TRACES
             )[0]
         ):
-            self._guarded(lambda: self._window.show_pair(Path(first), Path(second)))
+            self.pair_chosen.emit(Path(first), Path(second))
 
     def toggle_recording(self) -> None:
         controller = self._controller
@@ -112,19 +119,13 @@ class FileActions(QObject):
             controller.record(str(path), replaces=True)
         self._controller.changed.emit()
 
-    def _picture_without_note(self, whole_window: bool) -> Picture:
-        window, timeline = self._window, self._window.monitor.panel.timeline
-        if window.stack.currentWidget() is not window.monitor:
-            now = datetime.now().astimezone()
-            return widget_picture(window.stack, [f"qmon, {now:%Y-%m-%d %H:%M:%S %z}"], window.theme)
-        words = caption(self._controller.watched.history, timeline.view.start_ns, timeline.view.end_ns)
-        return window.picture(words) if whole_window else timeline_picture(timeline, words)
-
     def _with_note(self, picture: Picture) -> Picture:
         return replace(picture, caption=[*picture.caption, *note_lines(self.note)])
 
     def picture(self, whole_window: bool) -> Picture:
-        return self._with_note(self._picture_without_note(whole_window))
+        if whole_window:
+            return self._with_note(self._pictures.of_window())
+        return self._with_note(self._pictures.of_timeline(self.with_trends))
 
     def copy(self, whole_window: bool) -> None:
         self._copy(self.picture(whole_window))
@@ -134,17 +135,22 @@ class FileActions(QObject):
         self._controller.noticed.emit("The picture is on the clipboard.")
 
     def export_picture(self) -> None:
-        """Both pictures are taken before the dialogs open, so that every part shows what the operator saw."""
-        window = self._window
-        of_timeline, of_window = self._picture_without_note(False), self._picture_without_note(True).still()
-        dialog = ExportDialog(window, self.note, window.stack.currentWidget() is window.monitor)
-        choice, self.note = dialog.exec(), dialog.note.text()
-        picture = self._with_note(of_window if dialog.window_.isChecked() else of_timeline)
+        """The pictures are taken before the dialogs open, so that every part shows what the operator saw."""
+        pictures = self._pictures
+        of_timeline = {with_trends: pictures.of_timeline(with_trends) for with_trends in (False, True)}
+        of_window = pictures.of_window().still()
+        dialog = ExportDialog(self._window, self.note, pictures.shows_monitor)
+        dialog.trends.setChecked(self.with_trends)
+        dialog.trends.setVisible(pictures.has_trends)
+        choice = dialog.exec()
+        self.note = dialog.note.text()
+        self.with_trends = dialog.trends.isChecked()
+        picture = self._with_note(of_window if dialog.window_.isChecked() else of_timeline[self.with_trends])
         dialog.deleteLater()
         if choice == COPY:
             self._copy(picture)
         elif choice == SAVE and (path := name_to_save(self._window, "Export a picture", "", _PICTURES)):
-            self._guarded(lambda: self._write(picture, path))
+            self.guarded(lambda: self._write(picture, path))
 
     def save_picture(self, path: Path, whole_window: bool) -> None:
         self._write(self.picture(whole_window), path)
@@ -154,12 +160,12 @@ class FileActions(QObject):
         self._controller.noticed.emit("The plot is on the clipboard.")
 
     def save_plot(self, viewer: "Viewer") -> None:
-        data = self._window.monitor.data
+        data = self._monitor.data
         with data.held():
             path = name_to_save(self._window, "Export the plot", "", _PICTURES)
             if path and viewer in data.viewers:
                 picture = plot_picture(viewer, self._controller.watched.history, self.note)
-                self._guarded(lambda: self._write(picture, path))
+                self.guarded(lambda: self._write(picture, path))
 
     def _write(self, picture: Picture, path: Path) -> None:
         if path.suffix.lower() == ".png" and not self.background.busy:  # compressing it would pause the window
@@ -172,7 +178,7 @@ class FileActions(QObject):
     def export_rows(self, whole_run: bool) -> None:
         from qmon.client.export.rows import export_rows
 
-        view, source = self._window.monitor.panel.view, self._controller.path
+        view, source = self._monitor.panel.view, self._controller.path
         window_ns = None if whole_run else (view.start_ns, view.end_ns)
         if self.background.busy:
             self._controller.failed.emit("The previous export is still being written. Try again when it has finished.")

@@ -1,16 +1,17 @@
 """The menus, which also define every keyboard shortcut."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
 
+from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QMenu, QMessageBox
+from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox
 
 from qmon import __version__
-from qmon.gui.toolbar import PAGES
-
-if TYPE_CHECKING:
-    from qmon.gui.window import Window
+from qmon.gui.controller import Controller
+from qmon.gui.file_actions import FileActions
+from qmon.gui.monitor import Monitor
+from qmon.gui.toolbar import PAGES, Toolbar
 
 _GLOSSARY = f"""qmon {__version__}
 
@@ -27,73 +28,95 @@ On a data plot, scroll to zoom, drag to pan, and double-click to show everything
 Hover over any bar or control for an explanation."""
 
 
-def _add(menu: QMenu, text: str, keys: str, act: Callable[[], object], checked: bool | None = None) -> QAction:
-    action = menu.addAction(text)
-    action.setShortcuts([QKeySequence(one) for one in keys.split()])
-    action.setCheckable(checked is not None)
-    action.setChecked(bool(checked))
-    action.triggered.connect(lambda: act())
-    return action
+class Menus(QObject):
+    """Fills a window's menu bar. What only the window can do is requested by a signal."""
 
+    options_wanted = Signal(str)  # the group to show first
+    note_wanted = Signal()
+    other_theme_wanted = Signal()
 
-def build_menus(window: "Window") -> None:
-    files, controller, panel, bar = window.files, window.controller, window.monitor.panel, window.menuBar()
-    menu = bar.addMenu("&File")
-    _add(menu, "&Open a recording or trace…", "Ctrl+O", files.open)
-    _add(menu, "Open &two files side by side…", "", files.open_two)
-    menu.addSeparator()
-    _add(menu, "&Load settings…", "Ctrl+L", files.load_settings)
-    _add(menu, "&Save settings…", "Ctrl+S", files.save_settings)
-    menu.addSeparator()
-    _add(menu, "&Export a picture…", "Ctrl+E", files.export_picture)
-    _add(menu, "&Copy the timeline", "Ctrl+C", lambda: files.copy(whole_window=False))
-    _add(menu, "Copy the &window", "Ctrl+Shift+C", lambda: files.copy(whole_window=True))
-    _add(menu, "Export the &visible range as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=False))
-    _add(menu, "Export the whole &run as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=True))
-    menu.addSeparator()
-    _add(menu, "&Quit", "Ctrl+Q", window.close)
+    def __init__(
+        self, window: QMainWindow, controller: Controller, files: FileActions, toolbar: Toolbar, monitor: Monitor
+    ) -> None:
+        super().__init__(window)
+        self._window = window
+        self._add_file_menu(files)
+        self._add_run_menu(controller, toolbar, monitor)
+        self._add_view_menu(toolbar, monitor)
+        menu = window.menuBar().addMenu("&Help")
+        self._add(menu, "&Terms and mouse controls", "F1", lambda: QMessageBox.about(window, "qmon", _GLOSSARY))
 
-    menu = bar.addMenu("&Run")
-    _add(menu, "&Start or stop", "F5", window.toggle_run)
-    _add(menu, "Save &data, or stop saving", "Ctrl+D", window.toolbar.save.toggle_saving)
-    _add(menu, "Save a sna&pshot of the data…", "Ctrl+Shift+D", lambda: window.toolbar.save.ask(True))
-    _add(menu, "&Record the timeline, or stop recording", "Ctrl+R", files.toggle_recording)
-    _add(menu, "Re&load the workload", "F6", controller.reload_workload)
-    _add(menu, "&Acknowledge", "A", controller.acknowledge)
-    _add(menu, "Add a &note", "Ctrl+N", window.begin_note)
-    _add(menu, "&Undo the last advice", "Ctrl+Z", controller.undo)
-    menu.addSeparator()
-    window.view_only = _add(menu, "&View only", "", lambda: None, checked=False)
-    window.view_only.toggled.connect(controller.set_view_only)
-    window.beep = _add(menu, "&Beep on overrun", "", lambda: None, checked=False)
-    _add(menu, "Output f&ile for a whole run…", "", lambda: window.edit_options("Run"))
-    _add(menu, "&Trigger and recording options…", "", lambda: window.edit_options("Recording"))
-    _add(menu, "All &options…", "Ctrl+,", window.edit_options)
+    def _add(self, menu: QMenu, text: str, keys: str, act: Callable[[], object]) -> QAction:
+        action = menu.addAction(text)
+        action.setShortcuts([QKeySequence(one) for one in keys.split()])
+        action.triggered.connect(lambda: act())
+        self._window.addAction(action)  # so that its shortcut works on the wall display, which has no menu bar
+        return action
 
-    menu = bar.addMenu("&View")
-    _add(menu, "&Freeze or resume", "Space", panel.toggle_freeze)
-    _add(menu, "Zoom &in", "+ =", lambda: panel.zoom(0.5))
-    _add(menu, "Zoom &out", "-", lambda: panel.zoom(2))
-    _add(menu, "&Earlier", "Left", lambda: panel.pan(-0.25))
-    _add(menu, "&Later", "Right", lambda: panel.pan(0.25))
-    _add(menu, "Show 10 &records", "Home", panel.fit)
-    _add(menu, "Show the &whole run", "End", panel.show_all)
-    _add(menu, "&Cursors", "C", panel.toggle_cursors)
-    _add(menu, "&Buffer lanes", "B", panel.toggle_buffers)
-    menu.addSeparator()
-    panels = menu.addMenu("&Panels")
-    panels.aboutToShow.connect(lambda: window.monitor.fill_menu(panels))
-    _add(menu, "Re&set the panels", "", window.monitor.reset)
-    menu.addSeparator()
-    for at, name in enumerate(PAGES):
-        _add(menu, name, f"Ctrl+{at + 1}", lambda at=at: window.toolbar.pages.setCurrentIndex(at))  # type: ignore[misc]
-    menu.addSeparator()
-    _add(
-        menu,
-        "Switch &theme (dark or light)",
-        "Ctrl+T",
-        lambda: window.set_theme("light" if window.theme_name == "dark" else "dark"),
-    )
-    _add(menu, "F&ull screen", "F11", lambda: window.showNormal() if window.isFullScreen() else window.showFullScreen())
+    def _add_file_menu(self, files: FileActions) -> None:
+        menu = self._window.menuBar().addMenu("&File")
+        add = partial(self._add, menu)
+        add("&Open a recording or trace…", "Ctrl+O", files.open)
+        add("Open &two files side by side…", "", files.open_two)
+        menu.addSeparator()
+        add("&Load settings…", "Ctrl+L", files.load_settings)
+        add("&Save settings…", "Ctrl+S", files.save_settings)
+        menu.addSeparator()
+        add("&Export a picture…", "Ctrl+E", files.export_picture)
+        add("&Copy the timeline", "Ctrl+C", lambda: files.copy(whole_window=False))
+        add("Copy the &window", "Ctrl+Shift+C", lambda: files.copy(whole_window=True))
+        add("Export the &visible range as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=False))
+        add("Export the whole &run as CSV or Chrome trace…", "", lambda: files.export_rows(whole_run=True))
+        menu.addSeparator()
+        add("&Quit", "Ctrl+Q", self._window.close)
 
-    _add(bar.addMenu("&Help"), "&Terms and mouse controls", "F1", lambda: QMessageBox.about(window, "qmon", _GLOSSARY))
+    def _add_run_menu(self, controller: Controller, toolbar: Toolbar, monitor: Monitor) -> None:
+        menu = self._window.menuBar().addMenu("&Run")
+        add = partial(self._add, menu)
+        add("&Start or stop", "F5", toolbar.toggled_run.emit)
+        add("Save &data, or stop saving", "Ctrl+D", toolbar.save.toggle_saving)
+        add("Save a sna&pshot of the data…", "Ctrl+Shift+D", lambda: toolbar.save.ask(True))
+        add("&Record the timeline, or stop recording", "Ctrl+R", toolbar.toggled_recording.emit)
+        add("Re&load the workload", "F6", controller.reload_workload)
+        add("&Acknowledge", "A", controller.acknowledge)
+        add("Add a &note", "Ctrl+N", self.note_wanted.emit)
+        add("&Undo the last advice", "Ctrl+Z", controller.undo)
+        menu.addSeparator()
+        self.view_only = menu.addAction("&View only")
+        self.view_only.setCheckable(True)
+        self.view_only.toggled.connect(controller.set_view_only)
+        self.beep = menu.addAction("&Beep on overrun")
+        self.beep.setCheckable(True)
+        add("Output f&ile for a whole run…", "", lambda: self.options_wanted.emit("Run"))
+        add("&Trigger and recording options…", "", lambda: self.options_wanted.emit("Recording"))
+        add("Scheduling e&xperiments", "", monitor.docks["experiments"].bring_forward)
+        add("All &options…", "Ctrl+,", lambda: self.options_wanted.emit("Source"))
+
+    def _add_view_menu(self, toolbar: Toolbar, monitor: Monitor) -> None:
+        menu = self._window.menuBar().addMenu("&View")
+        add = partial(self._add, menu)
+        panel = monitor.panel
+        add("&Freeze or resume", "Space", panel.toggle_freeze)
+        add("Zoom &in", "+ =", lambda: panel.zoom(0.5))
+        add("Zoom &out", "-", lambda: panel.zoom(2))
+        add("&Earlier", "Left", lambda: panel.pan(-0.25))
+        add("&Later", "Right", lambda: panel.pan(0.25))
+        add("Show a few &records", "Home", panel.fit)
+        add("Show the &whole run", "End", panel.show_all)
+        add("&Cursors", "C", panel.toggle_cursors)
+        add("&Buffer lanes", "B", panel.toggle_buffers)
+        add("S&horten idle time", "I", panel.toggle_folds)
+        add("L&atency plot", "L", monitor.trends.latency.click)
+        menu.addSeparator()
+        panels = menu.addMenu("&Panels")
+        panels.aboutToShow.connect(lambda: monitor.fill_menu(panels))
+        add("Re&set the panels", "", monitor.reset)
+        menu.addSeparator()
+        for at, name in enumerate(PAGES):
+            add(name, f"Ctrl+{at + 1}", partial(toolbar.pages.setCurrentIndex, at))
+        menu.addSeparator()
+        add("Switch &theme (dark or light)", "Ctrl+T", self.other_theme_wanted.emit)
+        add("F&ull screen (wall display)", "F11", self._toggle_full_screen)
+
+    def _toggle_full_screen(self) -> None:
+        self._window.setWindowState(self._window.windowState() ^ Qt.WindowState.WindowFullScreen)

@@ -8,14 +8,16 @@ from qmon.analysis.run_view import RunView
 from qmon.client.views.attached import StationView
 from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
-from qmon.gui.panels.trends import TrendsPanel
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.parts.theme import Theme, tab_style
 from qmon.gui.timeline.panel import TimelinePanel
+from qmon.gui.trends.frame import TrendFrame
+from qmon.gui.trends.panel import WHOLE_RUN, TrendsPanel
 from qmon.gui.viewers.panels import DataPanels
 from qmon.model.trace import NONE
 
 _SLOW_TURN_S = 0.12
+_TRENDS_S = 0.2  # the resolution of their data
 _SETTLE_MS = 80
 
 
@@ -25,7 +27,9 @@ class Monitor(DockArea):
     def __init__(self, watched: RunView, theme: Theme) -> None:
         super().__init__()
         self.panel = TimelinePanel(watched, theme)
-        self.trends, self.events, self.waits = TrendsPanel(), EventsPanel(theme), WaitsPanel()
+        self.trends = TrendsPanel(theme)
+        self.events = EventsPanel(theme)
+        self.waits = WaitsPanel()
         for name, widget in (
             ("timeline", self.panel),
             ("trends", self.trends),
@@ -35,8 +39,10 @@ class Monitor(DockArea):
             self.add_panel(name, widget)
         self.data = DataPanels(self, theme)
         # The slow panels take turns, so that no single frame has to refresh them all.
-        self._slow = (self._advance_trends, self._refresh_events, self._refresh_waits, self._refresh_tracks)
+        self._slow = (self._refresh_events, self._refresh_waits, self._refresh_tracks)
         self._turn, self._turn_s, self._record = 0, 0.0, NONE
+        self._trends_s = 0.0
+        self._waits_hid_trends = False
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self._after_move)
         self.panel.timeline.moved.connect(lambda: None if self._settle.isActive() else self._settle.start())
@@ -53,7 +59,8 @@ class Monitor(DockArea):
         return self.panel.timeline.watched
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = self.panel.timeline.theme = theme
+        self.theme = theme
+        self.panel.timeline.theme = theme
         self.data.set_theme(theme)
         self.trends.set_theme(theme)
         self.events.set_theme(theme)
@@ -67,7 +74,7 @@ class Monitor(DockArea):
         self.data.set_editable(isinstance(watched, StationView))
         self.set_available("trends", history.observed is None)  # another program's trace has no trend data
         if history.finished and history.now_ns:
-            self.trends.range.setCurrentText("Whole run")
+            self.trends.range.setCurrentText(WHOLE_RUN)
             if watched.focus_ns:
                 self.panel.view.show(*watched.focus_ns)
             elif not isinstance(watched, StationView):
@@ -82,15 +89,24 @@ class Monitor(DockArea):
         self.panel.refresh(at_once=everything)
         self._refresh_data(everything)
         if everything:
-            for refresh in (self._refresh_trends, *self._slow[1:]):
+            for refresh in (self._refresh_trends, *self._slow):
                 refresh()
+        elif now_s - self._trends_s > _TRENDS_S:
+            self._refresh_trends()
         elif now_s - self._turn_s > _SLOW_TURN_S:
             self._turn, self._turn_s = self._turn + 1, now_s
             self._slow[self._turn % len(self._slow)]()
 
     def _after_move(self) -> None:
-        if self.panel.view.record not in (self._record, NONE) and self.panel.timeline.underMouse():
+        """Waits shows the path of a record that was clicked, and gives the place back to the trends afterwards."""
+        record = self.panel.view.record
+        if record not in (self._record, NONE) and self.panel.timeline.underMouse():
+            was_on_screen = self.docks["trends"].is_on_screen
             self.docks["waits"].raise_()
+            self._waits_hid_trends |= was_on_screen
+        elif record == NONE and self._waits_hid_trends:
+            self._waits_hid_trends = False
+            self.docks["trends"].raise_()
         self._record = self.panel.view.record
         self._refresh_trends()
         self._refresh_waits()
@@ -98,19 +114,21 @@ class Monitor(DockArea):
     def _refresh_data(self, at_once: bool = False) -> None:
         self.data.refresh(self.watched.history, not self.panel.view.follows, at_once)
 
-    def _advance_trends(self) -> None:
-        if self.panel.view.follows and self.docks["trends"].is_on_screen:
-            self._refresh_trends()
+    def trend_frame(self) -> TrendFrame:
+        return self.trends.frame(self.watched.history, self.panel.view)
 
     def _refresh_trends(self) -> None:
-        self.trends.refresh(self.watched.history, self.panel.view)
+        """The trends go on while the timeline is frozen, so that no overrun passes unseen."""
+        self._trends_s = time.monotonic()
+        if self.docks["trends"].is_on_screen:
+            self.trends.canvas.show_frame(self.trend_frame())
 
     def _refresh_events(self) -> None:
         self.events.refresh(self.watched.history)
 
     def _refresh_waits(self) -> None:
         if self.docks["waits"].is_on_screen:
-            self.waits.refresh(self.watched.history, self.panel.view, self._theme)
+            self.waits.refresh(self.watched.history, self.panel.view, self.theme)
 
     def _refresh_tracks(self) -> None:
         self.watched.history.detail.refresh_tracks()

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
 
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_source
+from qmon.gui.panels.tuning import TEST_LOADS
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.save_button import SaveButton
 from qmon.gui.parts.widgets import button, label, row, tip
@@ -64,13 +65,7 @@ class Toolbar(QWidget):
         self.device.activated.connect(self._choose_device)
         self.source.textActivated.connect(self._choose_source)
         self.presets = button("Presets", "Example settings that work on any device.", lambda: None)
-        self.presets.setMenu(menu := QMenu(self, toolTipsVisible=True))
-        for preset in presets():
-            if preset.a and not any(action.isSeparator() for action in menu.actions()):
-                menu.addSeparator()
-            action = menu.addAction(preset.title)
-            action.setToolTip(tip(preset.help))
-            action.triggered.connect(lambda _, preset=preset: self.preset_chosen.emit(preset))
+        self.presets.setMenu(self._preset_menu())
         self.pages = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
         for name, help in PAGES.items():
             self.pages.setTabToolTip(self.pages.addTab(name), help)
@@ -91,6 +86,25 @@ class Toolbar(QWidget):
                 margin=4,
             )
         )
+
+    def _preset_menu(self) -> QMenu:
+        """Real work comes first. Test loads and comparisons are one step further."""
+        menu = QMenu(self, toolTipsVisible=True)
+        tests = QMenu("Test loads", menu, toolTipsVisible=True)
+        comparisons = QMenu("Comparisons", menu, toolTipsVisible=True)
+        for preset in presets():
+            place = menu
+            if preset.a:
+                place = comparisons
+            elif preset.options.get("workload") in TEST_LOADS:
+                place = tests
+            action = place.addAction(preset.title)
+            action.setToolTip(tip(preset.help))
+            action.triggered.connect(lambda _, preset=preset: self.preset_chosen.emit(preset))
+        menu.addSeparator()
+        menu.addMenu(tests)
+        menu.addMenu(comparisons)
+        return menu
 
     def refresh(self) -> None:
         controller = self._controller

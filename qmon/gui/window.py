@@ -1,14 +1,13 @@
 """The main window, which assembles the panels and connects them to the controller."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QEvent, QSettings, Signal
-from PySide6.QtGui import QAction, QCloseEvent, QIcon, QPainter, QResizeEvent
+from PySide6.QtCore import QByteArray, QEvent, QSettings, Qt, Signal
+from PySide6.QtGui import QCloseEvent, QIcon, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.advice.advice import Assessment
@@ -16,14 +15,14 @@ from qmon.analysis.status import losses
 from qmon.client.link import Address
 from qmon.client.views.opening import open_trace
 from qmon.gui.controller import Controller
-from qmon.gui.dialogs.options_form import OptionsForm, all_options_dialog, in_group
+from qmon.gui.dialogs.options_form import all_options_dialog
 from qmon.gui.docks import LAYOUT_VERSION, Scrolling
-from qmon.gui.export import Picture, widget_picture
 from qmon.gui.file_actions import FileActions
-from qmon.gui.menus import build_menus
+from qmon.gui.menus import Menus
 from qmon.gui.monitor import Monitor
 from qmon.gui.pages.base import ExperimentPage
 from qmon.gui.panels.advice import AdvicePanel
+from qmon.gui.panels.experiments import ExperimentsPanel
 from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.panels.tables import TablesPanel
 from qmon.gui.panels.tuning import TuningPanel
@@ -31,11 +30,13 @@ from qmon.gui.parts import widgets
 from qmon.gui.parts.labels import title, with_labels
 from qmon.gui.parts.notice_bar import NoticeBar
 from qmon.gui.parts.theme import THEMES, apply_theme, load_theme, tab_style
-from qmon.gui.parts.widgets import button, column, holding, label, yielding
+from qmon.gui.parts.widgets import column, holding, label, row, tool, yielding
+from qmon.gui.pictures import WindowPictures
 from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
 from qmon.gui.timeline.past import past_explanation, past_status, settings_time_ns
 from qmon.gui.toolbar import PAGES, Toolbar
+from qmon.gui.wall import Wall
 from qmon.model.files import RESOURCES
 from qmon.model.settings import OPTIONS, Settings
 from qmon.storage.presets import Preset
@@ -47,8 +48,6 @@ _BEEP_S = 5
 
 class Window(QMainWindow):
     closed = Signal()
-    beep: QAction
-    view_only: QAction
 
     def __init__(self, settings: Settings, memory: QSettings | None = None, theme: str | None = None) -> None:
         """`memory` stores the layout between sessions."""
@@ -67,14 +66,18 @@ class Window(QMainWindow):
         self.pages: dict[str, ExperimentPage] = {}
         self.pair: SideBySide | None = None
         self._overview: Overview | None = None
+        self.wall: Wall | None = None  # while the monitor is in full screen
         self.closes_unasked = False
         self._status_s = self._beep_s = 0.0
         self._losses = 0
         self._message = ""
         self._triggered_ns: int | None = None
         self._lay_out()
-        self.files = FileActions(self)
-        build_menus(self)
+        pictures = WindowPictures(self.stack, self.monitor, self._showing_past)
+        self.files = FileActions(self, self.controller, pictures)
+        self.menus = Menus(self, self.controller, self.files, self.toolbar, self.monitor)
+        self.beep = self.menus.beep
+        self.view_only = self.menus.view_only
         self._connect()
         self.resize(*FIRST_SIZE)
         self._recall()
@@ -86,10 +89,9 @@ class Window(QMainWindow):
         self.toolbar.pages.setStyleSheet(tab_style(self.theme))
         self.monitor = Monitor(self.controller.watched, self.theme)
         self.tuning, self.advice = TuningPanel(self.controller.workload_spec), AdvicePanel()
-        self.experiments = OptionsForm(["layout", *in_group("Experiments")])
-        more = button("All options…", "Edit any option that the command line has.", self.edit_options)
+        self.experiments = ExperimentsPanel()
         self.monitor.add_panel("tuning", Scrolling(self.tuning))
-        self.monitor.add_panel("experiments", Scrolling(holding(column(self.experiments, more, None))))
+        self.monitor.add_panel("experiments", Scrolling(self.experiments))
         self.tables = TablesPanel(self.controller)
         self.monitor.add_panel("tables", self.tables)
         self.monitor.add_panel("advice", self.advice)
@@ -98,8 +100,14 @@ class Window(QMainWindow):
         self.stack.addWidget(self.monitor)
         self.message = yielding(label(faint=True))
         self.message.setContentsMargins(8, 0, 8, 2)
+        self.undo = tool(
+            "Undo the advice", "Restore the settings from before the last advice (Ctrl+Z).", self.controller.undo
+        )
+        self.undo.setFixedHeight(self.message.sizeHint().height() + 2)
+        self.message.setFixedHeight(self.undo.height())
+        self._foot = holding(row((self.message, 1), self.undo))
         self.setCentralWidget(
-            holding(column(self.toolbar, self.strip, (self.stack, 1), self.notice, self.message, spacing=1))
+            holding(column(self.toolbar, self.strip, (self.stack, 1), self.notice, self._foot, spacing=1))
         )
         self.monitor.panel.timeline.setFocus()
 
@@ -118,14 +126,16 @@ class Window(QMainWindow):
         self.toolbar.preset_chosen.connect(self.use_preset)
         self.toolbar.pages.currentChanged.connect(self._show_page)
         self.toolbar.pages.tabBarClicked.connect(self._show_page)
-        self.strip.acknowledged.connect(controller.acknowledge)
-        self.strip.acknowledged.connect(self._show_status)
-        self.strip.restarted.connect(controller.start)
+        self.menus.options_wanted.connect(self.edit_options)
+        self.menus.note_wanted.connect(self.begin_note)
+        self.menus.other_theme_wanted.connect(lambda: self.set_theme(THEMES[1 - THEMES.index(self.theme_name)]))
+        self.files.pair_chosen.connect(lambda left, right: self.files.guarded(lambda: self.show_pair(left, right)))
+        self._connect_strip(self.strip)
         self.tuning.edited.connect(controller.edit)
         self.tuning.reloaded.connect(controller.reload_workload)
         self.experiments.edited.connect(controller.edit)
         self.advice.applied.connect(controller.take_advice)
-        self.advice.undone.connect(controller.undo)
+        self.experiments.dismissed.connect(self.monitor.docks["experiments"].close)
         self.monitor.events.noted.connect(self._add_note)
         data = self.monitor.data
         data.viewport_changed.connect(controller.show_previews)
@@ -133,6 +143,11 @@ class Window(QMainWindow):
         data.refused.connect(controller.failed)
         data.saved.connect(lambda viewer: self.files.save_plot(viewer))
         data.copied.connect(lambda viewer: self.files.copy_plot(viewer))
+
+    def _connect_strip(self, strip: StatusStrip) -> None:
+        strip.acknowledged.connect(self.controller.acknowledge)
+        strip.acknowledged.connect(self._show_status)
+        strip.restarted.connect(self.controller.start)
 
     def _show_watched(self) -> None:
         controller = self.controller
@@ -145,16 +160,21 @@ class Window(QMainWindow):
         for name in ("tuning", "experiments", "tables"):
             self.monitor.set_available(name, controller.path is None)
         self._show_advice()
-        if controller.watched.history.observed and not controller.watched.assessment.advice:
+        if controller.watched.history.observed:
             self.monitor.docks["waits"].raise_()  # another program's trace has hardly any events
         if controller.path:
             self.toolbar.pages.setCurrentIndex(0)
             self._show_page(0)
 
     def _show_advice(self) -> None:
-        """Advice for a file may arrive after the file has opened."""
-        controller = self.controller
-        self.monitor.set_available("advice", controller.path is None or bool(controller.watched.assessment.advice))
+        """Advice takes room only when there is some. For another program, the reason for none is the answer."""
+        watched = self.controller.watched
+        assessment = watched.assessment
+        self.advice.refresh(assessment, can_apply=self.controller.path is None)
+        self.monitor.set_available(
+            "advice", bool(assessment.advice or (watched.history.observed and assessment.outlook))
+        )
+        self.undo.setVisible(bool(self.controller.undo_steps) and self.controller.may_control)
 
     def _show_revised(self) -> None:
         self._show_settings()
@@ -189,11 +209,10 @@ class Window(QMainWindow):
         name = str(controller.station.address) if controller.station else ""
         shown_name = name if controller.may_control else f"{name} · view only"
         self.strip.show_status(status, history, self.theme, path, shown_name)
-        if path:
-            self._show_advice()
-        self.advice.refresh(controller.watched.assessment, path is None, bool(controller.undo_steps))
-        count = sum(card.advice is not None for card in self.advice.cards)
-        self.monitor.docks["advice"].setWindowTitle(f"Advice ({count})" if count else "Advice")
+        self._show_advice()
+        if self.wall:
+            self.wall.strip.show_status(status, history, self.theme, path, shown_name)
+            self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, self.theme)
         self.setWindowTitle(
             " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
         )
@@ -210,21 +229,11 @@ class Window(QMainWindow):
         pending = [f"{title(OPTIONS[name])} {settings.text(name)}".strip() for name in self.controller.pending_options]
         self.message.setText(f"Applying the change: {', '.join(pending)}…" if pending else with_labels(text))
 
-    def picture(self, caption: list[str]) -> Picture:
-        """The whole window. If the timeline shows an earlier time, so do the status strip and the settings."""
-        current = widget_picture(self, caption, self.theme)
-
-        def draw(painter: QPainter) -> None:
-            self._show_past()
-            try:
-                current.draw(painter)
-            finally:
-                self._show_settings()
-
-        return replace(current, draw=draw)
-
-    def _show_past(self) -> None:
-        controller, view = self.controller, self.monitor.panel.view
+    @contextmanager
+    def _showing_past(self) -> Iterator[None]:
+        """If the timeline shows an earlier time, so do the status strip and the settings, for a picture."""
+        controller = self.controller
+        view = self.monitor.panel.view
         history = controller.watched.history
         status = past_status(history, view, controller.status())
         if status and (setup := history.setup_at(settings_time_ns(history, view))):
@@ -232,14 +241,50 @@ class Window(QMainWindow):
             self.tuning.show_settings(setup.settings, setup)
             self.experiments.show_settings(setup.settings)
             outlook = f"Advice is not kept for earlier times. {past_explanation(history, view)}"
-            self.advice.refresh(Assessment(outlook=outlook), can_apply=False, can_undo=False)
-            self.monitor.docks["advice"].setWindowTitle("Advice")
+            self.advice.refresh(Assessment(outlook=outlook), can_apply=False)
             QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+        try:
+            yield
+        finally:
+            self._show_settings()
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.WindowStateChange and self.isFullScreen() != (self.wall is not None):
+            self._show_wall(self.isFullScreen() and self.stack.currentWidget() is self.monitor)
+
+    def _show_wall(self, wanted: bool) -> None:
+        """Another program's trace has no trends, so it keeps the monitor in full screen."""
+        if wanted and self.wall is None and self.controller.watched.history.observed is None:
+            self.wall = Wall(self.theme)
+            self._connect_strip(self.wall.strip)
+            self.wall.plots.picked.connect(self._leave_full_screen)
+            self.wall.plots.picked.connect(self.monitor.panel.jump)
+            self.stack.setCurrentIndex(self.stack.addWidget(self.wall))
+        elif not wanted and self.wall:
+            self.stack.setCurrentWidget(self.monitor)
+            self.stack.removeWidget(self.wall)
+            self.wall.deleteLater()
+            self.wall = None
+        else:
+            return
+        for part in (self.menuBar(), self.toolbar, self.strip, self._foot):
+            part.setVisible(self.wall is None)
+        self._show_status()
+
+    def _leave_full_screen(self) -> None:
+        self.setWindowState(self.windowState() & ~Qt.WindowState.WindowFullScreen)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape:
+            self._leave_full_screen()
+        super().keyPressEvent(event)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         """On a large screen the status grows with the window, to stay readable across a room."""
         super().resizeEvent(event)
-        self.strip.set_scale(min(self.width() / FIRST_SIZE[0], self.height() / FIRST_SIZE[1]))
+        scale = min(self.width() / FIRST_SIZE[0], self.height() / FIRST_SIZE[1])
+        self.strip.set_scale(scale, scale)
 
     def page(self, name: str) -> ExperimentPage:
         """Pages are built on first use, to keep startup fast."""
@@ -276,10 +321,12 @@ class Window(QMainWindow):
 
     def _show_page(self, index: int) -> None:
         name = list(PAGES)[index]
+        self._show_wall(False)
         page = self.monitor if index <= 0 else self.overview() if name == "Stations" else self.page(name)
         self.stack.setCurrentWidget(page)
         self.strip.setVisible(name != "Stations")
         self.monitor.refresh(everything=index == 0)
+        self._show_wall(self.isFullScreen() and page is self.monitor)
 
     def show_pair(self, left: Path, right: Path) -> None:
         with ExitStack() as opened:
@@ -348,13 +395,15 @@ class Window(QMainWindow):
                 self.restoreGeometry(geometry)
             self.monitor.recall(memory)
             self.beep.setChecked(memory.value("beep") in (True, "true"))
+            self.monitor.trends.latency.setChecked(memory.value("latency") in (True, "true"))
             if memory.value("buffers") in (True, "true"):
                 self.monitor.panel.toggle_buffers()
 
     def _remember(self) -> None:
         if memory := self._memory:
-            values = {"version": LAYOUT_VERSION, "theme": self.theme_name, "geometry": self.saveGeometry()}
+            values = {"theme": self.theme_name, "geometry": self.saveGeometry()}
             values |= {"beep": self.beep.isChecked(), "buffers": self.monitor.panel.view.shows_buffers}
+            values["latency"] = self.monitor.trends.latency.isChecked()
             if self.controller.path is None:  # an opened file hides some panels
                 self.monitor.remember(memory)
             for name, value in values.items():

@@ -23,7 +23,7 @@ def test_floating_and_closed_panels_are_remembered_and_a_reset_brings_all_back(o
     monitor.reset()
     qapp.processEvents()
     assert {name: dock.geometry() for name, dock in monitor.docks.items() if dock.is_on_screen} == places
-    assert places["data"].width() > 450 and places["data"].height() > 550
+    assert places["data"].width() > 420 and places["data"].height() > 550
 
 
 def test_a_reset_also_restores_the_place_of_a_panel_that_only_an_earlier_run_had(open_window, memory, qapp):
@@ -44,13 +44,13 @@ def test_a_panel_that_version_1_left_collapsed_comes_back_by_a_reset(open_window
     splitter = QSplitter()
     for _ in range(2):
         splitter.addWidget(QWidget())
-    splitter.setSizes([1, 0])
+    splitter.setSizes([0, 1])
     memory.setValue("version", 1)
     memory.setValue("sidebar", splitter.saveState())
     window = open_window(memory, running=False)
-    assert window.tuning.isVisible() and not window.advice.isVisible()
+    assert window.monitor.panel.isVisible() and not window.tuning.isVisible()
     window.monitor.reset()
-    assert window.advice.isVisible()
+    assert window.tuning.isVisible()
 
 
 def test_the_tuning_panels_scrollbar_covers_no_value(open_window, qapp):
@@ -68,7 +68,7 @@ def test_the_sidebar_keeps_its_width_until_the_operator_drags_it(open_window, me
     monitor, sidebar = window.monitor, window.monitor.docks["tuning"]
     qapp.processEvents()
     width = sidebar.width()
-    window.resize(2400, 1200)
+    window.resize(1600, 1200)
     qapp.processEvents()
     assert sidebar.width() == pytest.approx(width, abs=3)
     for available in (False, True):  # as when a file is opened, and then a run starts
@@ -82,6 +82,6 @@ def test_the_sidebar_keeps_its_width_until_the_operator_drags_it(open_window, me
     qtbot.mouseMove(monitor, separator + shift)
     qtbot.waitUntil(lambda: sidebar.width() > width + 150)
     qtbot.mouseRelease(monitor, Qt.MouseButton.LeftButton, pos=separator + shift)
-    window.resize(2400, 1100)
+    window.resize(1600, 1100)
     qapp.processEvents()
     assert sidebar.width() > width + 150

@@ -21,10 +21,19 @@ def is_fully_visible(widget):
     return widget.isVisible() and widget.visibleRegion().boundingRect() == widget.rect()
 
 
+class Advised(StaticView):
+    assessment = Assessment()
+
+    def __init__(self, history, assessment):
+        super().__init__(history)
+        self.assessment = assessment
+
+
 def advise(window, qapp, evidence):
     advice = [Advice(cause, "ring", evidence, "Use 64 buffers", {"buffers": "64"}, "No loss.") for cause in "abc"]
+    window.controller.watch(Advised(window.controller.watched.history, Assessment("ring", tuple(advice))))
     for _ in range(2):  # the second refresh sees the sizes that the first gave
-        window.advice.refresh(Assessment("ring", tuple(advice)), can_apply=True, can_undo=True)
+        window.controller.changed.emit()
         for _ in range(3):  # each turn lays out one more level of widgets
             qapp.processEvents()
 
@@ -45,12 +54,14 @@ def test_the_first_screen_has_the_daily_controls_and_the_first_advice_in_full(op
     window.controller.stop()
     wait(lambda: not window.controller.station.busy)
     advise(window, qapp, 3 * EVIDENCE)
+    assert window.monitor.trends.canvas.width() > 800
     assert window.width() <= 1366 and window.height() <= 720
     viewer, first, tuning = window.monitor.data.viewers[0], window.advice.cards[0], window.tuning
     sliders = [*tuning.parameters.values(), *(tuning.sliders[name] for name in ("queues", "buffers", "batch", "rate"))]
     parts = [
         window.strip,
         window.monitor.panel.timeline,
+        window.monitor.trends.canvas,
         viewer.canvas.viewport(),
         *sliders,
         tuning.consequences,

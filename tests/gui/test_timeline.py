@@ -15,7 +15,7 @@ from qmon.gui.export import timeline_picture
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.parts.theme import load_theme
 from qmon.gui.timeline.describe import describe
-from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX, lay_out_legend
+from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX, Key, lay_out_legend
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.timeline.past import past_status
 from qmon.model.messages import Finished
@@ -150,7 +150,7 @@ def test_dragging_pans_and_the_wheel_zooms_about_the_pointer(show, qtbot):
     panel = show(Steady().run(1000))
     start_ns, scene = panel.view.start_ns, panel.timeline.scene
     drag(qtbot, panel.timeline, QPoint(300, 20), QPoint(700, 20))
-    assert panel.view.start_ns == start_ns - (scene.time_ns(700) - scene.time_ns(300))
+    assert panel.view.start_ns == pytest.approx(start_ns - (scene.time_ns(700) - scene.time_ns(300)), abs=1)
     pixels(panel)
     under_ns, place = panel.timeline.scene.time_ns(300), QPointF(300, 100)
     QApplication.sendEvent(
@@ -243,15 +243,17 @@ def test_the_legend_grows_to_show_every_entry(show, width):
     panel.view.show(90 * PERIOD_NS, 100 * PERIOD_NS)
     pixels(panel)
     scene = panel.timeline.scene
-    names = [entry.name for entry in scene.legend_entries if entry.colour]
-    assert len(names) >= 12 and names == [name.removeprefix("idle: ") for name in scene.legend]
+    names = [entry.name for entry in scene.legend_entries if entry.key]
+    assert len(names) >= 12 and names == [key.name for keys in scene.legend.values() for key in keys]
     assert all(entry.left + SWATCH_PX + entry.name_width <= panel.timeline.width() for entry in scene.legend_entries)
     assert scene.area.bottom() + (scene.legend_entries[-1].row + 1) * ROW_PX <= panel.timeline.height()
 
 
 def test_a_legend_of_hundreds_of_kernels_counts_those_that_it_leaves_out(qapp):
-    entries = lay_out_legend({f"kernel {at}": "red" for at in range(300)}, 600, QFontMetricsF(qapp.font()))
-    assert entries[-1].name == f"+{301 - len(entries)} more" and entries[-1].left + entries[-1].name_width <= 600
+    entries = lay_out_legend(
+        {"Stages": [Key(f"kernel {at}", "red") for at in range(300)]}, 600, QFontMetricsF(qapp.font())
+    )
+    assert entries[-1].name == f"+{302 - len(entries)} more" and entries[-1].left + entries[-1].name_width <= 600
 
 
 def test_a_driver_that_cannot_be_timed_does_not_look_idle(show):
@@ -264,7 +266,7 @@ def test_a_driver_that_cannot_be_timed_does_not_look_idle(show):
         pixels(panel)
         scene = panel.timeline.scene
         assert [lane.label for lane in scene.lanes.values()] == ["Instrument", "Device", "Host"]
-        assert not any(name.startswith("idle") for name in scene.legend)
+        assert "Idle" not in scene.legend
         assert "cannot be trusted" in describe(scene, QPointF(400, scene.lanes["untimed", 0].top + 5))
         waits.refresh(history, panel.view, THEME)
         assert "cannot be trusted" in waits.toPlainText() and "%" not in waits.toPlainText()

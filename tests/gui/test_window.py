@@ -83,7 +83,8 @@ def test_advice_is_applied_and_undone(open_window, wait):
     wait(lambda: card.apply.isVisible() and "buffers" in card.advice.options)
     card.apply.click()
     wait(lambda: running(window).buffers > 1)
-    window.advice.undo.click()
+    wait(window.undo.isVisible)
+    window.undo.click()
     wait(lambda: running(window).buffers == 1)
 
 
@@ -254,10 +255,10 @@ def test_the_layout_is_remembered(open_window, tmp_path):
     first = open_window(memory, running=False)
     first.set_theme("light")
     first.beep.setChecked(True)
-    first.monitor.docks["advice"].close()
+    first.monitor.docks["trends"].close()
     first.close()
     second = open_window(memory, running=False)
-    assert (second.theme_name, second.beep.isChecked(), second.advice.isVisible()) == ("light", True, False)
+    assert (second.theme_name, second.beep.isChecked(), second.monitor.trends.isVisible()) == ("light", True, False)
 
 
 def test_it_fits_a_small_screen_and_every_control_explains_itself(open_window):

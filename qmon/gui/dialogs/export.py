@@ -2,12 +2,12 @@
 
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
-from qmon.gui.parts.widgets import RadioButton, button, column, label, row
+from qmon.gui.parts.widgets import CheckBox, RadioButton, button, column, label, row
 
 SAVE, COPY = 2, 3  # what `exec` returns
 _ABOUT = (
     "The picture shows the moment at which you chose Export.\n"
-    "Its caption names the source, device, driver, settings, time and counts."
+    "Its caption names the source, device, driver, settings, and the figures of the time shown."
 )
 
 
@@ -18,6 +18,8 @@ class ExportDialog(QDialog):
         self.timeline, self.window_ = RadioButton("The &timeline"), RadioButton("The whole &window")
         self.timeline.setEnabled(has_timeline)
         (self.timeline if has_timeline else self.window_).setChecked(True)
+        self.trends = CheckBox("with the t&rends")
+        self.timeline.toggled.connect(self.trends.setEnabled)
         self.note = QLineEdit(note, placeholderText="Your note, for the caption", maxLength=2000)
         save = button("&Save as PNG, SVG or PDF…", "The file extension sets the format.", lambda: self.done(SAVE))
         save.setDefault(True)
@@ -26,7 +28,8 @@ class ExportDialog(QDialog):
         cancel = button("Cancel", "", self.reject)
         self.setLayout(
             column(
-                row(self.timeline, self.window_, None),
+                row(self.timeline, self.trends, None),
+                self.window_,
                 self.note,
                 words,
                 row(None, cancel, copy, save),

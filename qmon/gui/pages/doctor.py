@@ -132,7 +132,7 @@ class DoctorPage(ExperimentPage):
             "ok": theme.good,
             "caution": theme.warning,
             "problem": theme.overrun,
-            "unknown": theme.stages["other"][0],
+            "unknown": theme.faint,
         }
         for item, check in self._rows.items():
             if check.rating in fills:

@@ -29,7 +29,7 @@ class EvidenceTimeline(QWidget):
         if not self._bars:
             return
         theme, metrics, lane_px = self._page.theme, self.fontMetrics(), self._lane_px
-        colours = {kind: shades[0] for kind, shades in theme.stages.items()}
+        colours = {kind: shades[0] for kind, shades in theme.stages.items()} | {"other": theme.faint}
         colours |= {"host": colours["other"], "wait": theme.record}
         left = max(map(metrics.horizontalAdvance, self._lanes)) + 14
         width = self.width() - left - 8

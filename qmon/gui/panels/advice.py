@@ -8,7 +8,6 @@ from qmon.analysis.advice.advice import Advice, Assessment
 from qmon.analysis.summary import bottleneck_text
 from qmon.gui.parts.widgets import button, column, holding, label, row, scrolling, tool, yielding
 
-_NO_ADVICE = "If the run loses records or comes close to its deadline, the cause and a remedy appear here."
 _SHOWN = 3
 _MARGIN_PX = 8
 _MAX_RESERVED_LINES = 18  # in a very narrow panel, longer advice scrolls
@@ -49,37 +48,32 @@ class _Card(QWidget):
 
 class AdvicePanel(QWidget):
     applied = Signal(object)
-    undone = Signal()
 
     def __init__(self) -> None:
         super().__init__()
         self.heading = yielding(label(faint=True))
-        self.undo = tool(
-            "Undo", "Restore the settings from before the last advice was applied (Ctrl+Z).", self.undone.emit
-        )
         self.setBackgroundRole(QPalette.ColorRole.Base)
         self.setAutoFillBackground(True)
-        self._no_advice = label("No advice", 1.1, bold=True)
-        self._outlook = label(_NO_ADVICE, faint=True, wraps=True)
+        self._outlook = label(wraps=True)
         self.cards = [_Card() for _ in range(_SHOWN)]
         self._open = 0
         self._can_apply = False
         for at, card in enumerate(self.cards):
             card.applied.connect(self.applied)
             card.opened.connect(lambda at=at: self._open_card(at))
-        content = holding(column(self._no_advice, self._outlook, *self.cards, None, spacing=6))
+        content = holding(column(self._outlook, *self.cards, None, spacing=6))
         self.scroll_area = scrolling(content)
         content.setBackgroundRole(QPalette.ColorRole.Base)
-        self.setLayout(column((self.scroll_area, 1), row((self.heading, 1), self.undo), margin=_MARGIN_PX, spacing=2))
+        self.setLayout(column(self.heading, (self.scroll_area, 1), margin=_MARGIN_PX, spacing=2))
 
-    def refresh(self, assessment: Assessment, can_apply: bool, can_undo: bool) -> None:
+    def refresh(self, assessment: Assessment, can_apply: bool) -> None:
         advice = assessment.advice[:_SHOWN]
-        has_bottleneck = assessment.bottleneck != "none"
-        self.heading.setText(f"Bottleneck: {bottleneck_text(assessment.bottleneck)}" if has_bottleneck else "")
-        self._outlook.setText(assessment.outlook or _NO_ADVICE)
-        for part in (self._no_advice, self._outlook):
-            part.setVisible(not advice)
-        self.undo.setVisible(can_undo)
+        heading = "Advice" if advice else "No advice"
+        if assessment.bottleneck != "none":
+            heading += f" · Bottleneck: {bottleneck_text(assessment.bottleneck)}"
+        self.heading.setText(heading)
+        self._outlook.setText(assessment.outlook)
+        self._outlook.setVisible(not advice)
         if [one.cause for one in advice] != [card.advice.cause for card in self.cards if card.advice]:
             self._open = 0
         self._can_apply = can_apply

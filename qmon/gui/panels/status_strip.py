@@ -4,8 +4,7 @@ import math
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QColor, QPalette
-from PySide6.QtWidgets import QFrame, QLabel, QSizePolicy, QWidget
+from PySide6.QtWidgets import QFrame, QLabel, QLayout, QSizePolicy, QWidget
 
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
@@ -13,10 +12,10 @@ from qmon.analysis.upstream import upstream_unit
 from qmon.gui.parts.labels import with_labels
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import button, column, holding, label, row, sized, tip, yielding
+from qmon.model.arrays import shape_text
 from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
 _UNKNOWN = "–"
-_MAX_SCALE = 3
 _WIDEST = {"throughput": "88.8 MB/s ", "p99 latency": "88.8 ms "}  # reserved, so that the figures do not move
 _STATES = (
     "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: an overrun is likely soon.\n"
@@ -53,8 +52,11 @@ class StatusStrip(QFrame):
         super().__init__()
         self.state = label()
         self.state.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.state.setAutoFillBackground(True)
-        self.state.setToolTip(tip(_STATES))
+        self.when = label()  # of a loss
+        self.when.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.badge = QFrame()
+        self.badge.setLayout(column(None, self.state, self.when, None, spacing=0))
+        self.badge.setToolTip(tip(_STATES))
         self.source, self.reason = yielding(label()), yielding(label(wraps=True))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.reason.setAlignment(Qt.AlignmentFlag.AlignTop)
@@ -64,37 +66,35 @@ class StatusStrip(QFrame):
         self.restart = button("Restart", "Start a new run with the same settings.", self.restarted.emit)
         self.values: dict[str, QLabel] = {name: label(_UNKNOWN) for name in _FIGURES}
         self._captions = {name: label(name, faint=True) for name in _FIGURES}
-        words = column(None, self.source, self.reason, None, spacing=0)
-        self.setLayout(
-            row(
-                self.state,
-                (words, 1),
-                self.acknowledge,
-                self.restart,
-                *map(self._figure, _FIGURES),
-                margin=6,
-                spacing=14,
-            )
-        )
-        self._fill = ("", "")
-        self._scale = 0.0
-        self.set_scale(1)
+        self.figures = [self._figure(name) for name in _FIGURES]
+        self.setLayout(self._lay_out())
+        self._style = ""
+        self._scales = (0.0, 0.0)
+        self.set_scale(1, 1)
 
-    def set_scale(self, scale: float) -> None:
-        """Size the text relative to that of a 1366 × 720 window."""
-        scale = min(max(1.0, math.floor(4 * scale) / 4), _MAX_SCALE)
-        if scale == self._scale:
+    def _lay_out(self) -> QLayout:
+        words = column(None, self.source, self.reason, None, spacing=0)
+        return row(self.badge, (words, 1), self.acknowledge, self.restart, *self.figures, margin=6, spacing=14)
+
+    def set_scale(self, figures_scale: float, text_scale: float) -> None:
+        """Size the state with the figures, and the other text, relative to those of a 1366 × 720 window."""
+        large = max(1.0, math.floor(4 * figures_scale) / 4)
+        scale = max(1.0, math.floor(4 * text_scale) / 4)
+        if (large, scale) == self._scales:
             return
-        self._scale, font = scale, self.font()
-        self.state.setFont(sized(font, 2.5 * scale, bold=True))
-        self.state.setFixedWidth(self.state.fontMetrics().horizontalAdvance(State.KEEPING_UP) + round(28 * scale))
+        self._scales = (large, scale)
+        font = self.font()
+        self.state.setFont(sized(font, 2.4 * large, bold=True))
+        self.when.setFont(sized(font, 0.95 * large, bold=True))
+        self.state.setFixedHeight(round(0.85 * self.state.fontMetrics().height()))
+        width = self.state.fontMetrics().horizontalAdvance(State.KEEPING_UP) + round(24 * large)
+        self.badge.setFixedSize(width, self.state.height() + self.when.fontMetrics().height() + round(8 * large))
         self.source.setFont(sized(font, 1.2 * scale, bold=True))
         for text in (self.reason, *self._captions.values()):
             text.setFont(sized(font, scale))
         self.reason.setFixedHeight(2 * self.reason.fontMetrics().lineSpacing() + 2)
-        self.state.setFixedHeight(self.source.sizeHint().height() + self.reason.height())
         for name, value in self.values.items():
-            value.setFont(sized(font, 2 * scale, bold=True))
+            value.setFont(sized(font, 2 * large, bold=True))
             value.setMinimumWidth(value.fontMetrics().horizontalAdvance(_WIDEST.get(name, "100% ")))
 
     def _figure(self, name: str) -> QWidget:
@@ -102,17 +102,30 @@ class StatusStrip(QFrame):
         widget.setToolTip(tip(_FIGURES[name]))
         return widget
 
+    def _colour_badge(self, state: State, theme: Theme, is_outlined: bool) -> None:
+        """A loss that goes on fills the badge. One that is over only outlines it, which needs no colour vision."""
+        fill, text = state_colours(state, theme)
+        outline = fill
+        if is_outlined:
+            fill = theme.base
+            text = outline
+        border = f"{round(3 * self._scales[0])}px solid {outline}"
+        style = f".QFrame {{ background: {fill}; border: {border} }}"
+        if style != self._style:
+            self._style = style
+            self.badge.setStyleSheet(style)
+            for words in (self.state, self.when):
+                words.setStyleSheet(f"color: {text}")
+
     def show_status(
         self, status: Status, history: History, theme: Theme, opened: Path | None, name: str = "", is_past: bool = False
     ) -> None:
         state = status.state
         alarmed = state in (State.OVERRUN, State.DATA_LOST)
-        fill = state_colours(state, theme)
-        if fill != self._fill:
-            self._fill, palette = fill, QPalette()
-            palette.setColor(QPalette.ColorRole.Window, QColor(fill[0]))
-            palette.setColor(QPalette.ColorRole.WindowText, QColor(fill[1]))
-            self.state.setPalette(palette)
+        is_over = alarmed and not is_past and not _is_losing(status, history)
+        self._colour_badge(state, theme, is_over)
+        self.when.setText("earlier, not now" if is_over else "losing data now")
+        self.when.setVisible(alarmed and not is_past and not history.finished)
         self.state.setText("EARLIER" if is_past and not alarmed else state)
         title = f"Recording of {history.title}" if opened and history.setup else history.title
         self.source.setText(" · ".join(filter(None, (title, name))))
@@ -127,6 +140,8 @@ class StatusStrip(QFrame):
             ("records lost", status.lost, "{:,}".format),
         ):
             self.values[name].setText(_UNKNOWN if value is None else show(value))
+        self._captions["headroom"].setText("least headroom" if is_past else "headroom")
+        self._captions["p99 latency"].setText("longest latency" if is_past else "p99 latency")
         per_s = status.records_per_s
         self._captions["throughput"].setText("throughput" if per_s is None else f"{format_rate(per_s)} records/s")
         lost, unit = status.lost_upstream, upstream_unit(history.setup)
@@ -138,10 +153,18 @@ class StatusStrip(QFrame):
             self._captions["records lost"].setText(f"records lost{upstream}")
 
 
+def _is_losing(status: Status, history: History) -> bool:
+    episodes = history.episodes.all
+    return bool(episodes) and not history.finished and history.now_ns - episodes[-1].end_ns < 2e9
+
+
 def _input(status: Status, history: History) -> str:
     setup = history.setup
     if setup is None or setup.source.kind != "LIVE" or status.input_per_s is None:
         return ""
-    samples_per_s = status.input_per_s * setup.record_bytes / setup.source.format.frame_bytes
+    if setup.source.shape:
+        rate = f"{format_rate(status.input_per_s)} frames/s of {shape_text(setup.source.shape)} pixels"
+    else:
+        rate = f"{format_rate(status.input_per_s * setup.record_bytes / setup.source.format.frame_bytes)} samples/s"
     intake = "" if history.report.intake_share is None else f" The intake is {history.report.intake_share:.0%} full."
-    return f"Measured input: {format_rate(samples_per_s)} samples/s.{intake}"
+    return f"Measured input: {rate}.{intake}"

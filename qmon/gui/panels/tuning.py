@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog, QFormLayout, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFileDialog, QFrame, QLabel, QMenu, QWidget
 
-from qmon.gui.parts.fields import UNITS, ChoiceField, Field, SliderField, decades, field_for
+from qmon.gui.parts.fields import UNITS, ChoiceField, Field, SliderField, decades, field_for, label_width
 from qmon.gui.parts.labels import explanation, title
 from qmon.gui.parts.widgets import clear, column, label, row, tip, tool
 from qmon.model.messages import Setup
@@ -18,9 +18,12 @@ from qmon.model.settings import AUTO, LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OP
 from qmon.model.units import exact_number, format_bytes, format_ns, format_rate
 from qmon.workloads.file import BUILT_IN, Spec
 
+TEST_LOADS = ("copy", "busy", "chain", "mixed")  # these compute nothing of use
+_TEST_LOAD = "A test load…"
 _OWN_FILE = "Your own file…"
 _RUN_IDENTITY = SOURCE_OPTIONS - {"rate"} | {"workload"}  # if these differ, the last setup does not apply
 _SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
+_SPACING_PX = 3
 _WIDE_RANGE = 1000
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
@@ -59,7 +62,7 @@ class TuningPanel(QWidget):
         self._workload_spec = workload_spec
         self.sliders = {
             name: SliderField(
-                title(OPTIONS[name]) + " (records/s)" * (name == "rate"),
+                "Records/s" if name == "rate" else title(OPTIONS[name]),
                 explanation(OPTIONS[name]),
                 OPTIONS[name].kind,
                 steps,
@@ -68,7 +71,7 @@ class TuningPanel(QWidget):
             )
             for name, steps in _STEPS.items()
         }
-        self.workload = ChoiceField([*BUILT_IN, _OWN_FILE])
+        self.workload = ChoiceField([*(name for name in BUILT_IN if name not in TEST_LOADS), _OWN_FILE, _TEST_LOAD])
         self.workload.edited.connect(self._choose_workload)
         self.reload = tool(
             "Reload",
@@ -78,22 +81,45 @@ class TuningPanel(QWidget):
         self.fields: dict[str, Field] = {**self.sliders, "on_overrun": field_for(OPTIONS["on_overrun"])}
         for name, field in self.fields.items():
             field.edited.connect(lambda text, name=name: self.edited.emit(name, text))
-        top = QFormLayout(verticalSpacing=4)
-        top.addRow("Workload", row((self.workload, 1), self.reload, spacing=2))
-        top.addRow("On overrun", self.fields["on_overrun"])
         self.parameters: dict[str, SliderField] = {}
         self._declared: Mapping[str, Parameter] = {}
-        self._parameter_box = column(spacing=9)
+        self._parameter_box = column(spacing=_SPACING_PX)
         self.consequences = label(faint=True, wraps=True)
         self.consequences.setToolTip(
             tip("The deadline is how long a complete record may take before its buffer is needed again.")
         )
         self.setLayout(
-            column(top, self._parameter_box, *self.sliders.values(), self.consequences, None, margin=8, spacing=9)
+            column(
+                *self.sliders.values(),
+                row(self._name("On overrun"), (self.fields["on_overrun"], 1), spacing=4),
+                self.consequences,
+                QFrame(frameShape=QFrame.Shape.HLine, frameShadow=QFrame.Shadow.Sunken),
+                row(self._name("Workload"), (self.workload, 1), self.reload, spacing=4),
+                self._parameter_box,
+                None,
+                margin=6,
+                spacing=_SPACING_PX,
+            )
         )
         self._settings = Settings()
 
+    def _name(self, text: str) -> QLabel:
+        name = label(text)
+        name.setFixedWidth(label_width(self))
+        return name
+
+    def _offer_test_loads(self) -> None:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        for name in TEST_LOADS:
+            menu.addAction(name, lambda name=name: self.edited.emit("workload", name))
+        menu.popup(self.workload.mapToGlobal(self.workload.rect().bottomLeft()))
+
     def _choose_workload(self, text: str) -> None:
+        if text == _TEST_LOAD:
+            self.workload.show_text(Path(self._settings.workload).name)
+            self._offer_test_loads()
+            return
         if text == _OWN_FILE:
             text = QFileDialog.getOpenFileName(self, "Open a workload", "", "Workloads (*.toml)")[0]
         elif text not in BUILT_IN:
@@ -160,6 +186,10 @@ class TuningPanel(QWidget):
                 field.edited.connect(lambda text, name=name: self.edited.emit("param", f"{name}={text}"))
                 self.parameters[name] = field
                 self._parameter_box.addWidget(field)
+            names = [field.name for field in self.parameters.values()]
+            widest_px = max((name.sizeHint().width() + 2 for name in names), default=0)
+            for one_name in names:
+                one_name.setFixedWidth(min(max(label_width(self), widest_px), 2 * label_width(self)))
         for name, field in self.parameters.items():
             field.show_text(exact_number(dict(settings.param).get(name, declared[name].default)))
 

@@ -9,6 +9,7 @@ from qmon.analysis.explain.path import critical_path
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.history import History
 from qmon.gui.parts.theme import Theme
+from qmon.gui.timeline.legend import stage_colours
 from qmon.gui.timeline.view import View
 from qmon.gui.timeline.words import UNTIMED, numbered, printable
 from qmon.model.trace import NONE
@@ -38,8 +39,8 @@ def _causes(shares: dict[Cause, float], theme: Theme) -> list[tuple[str, str, st
     ]
 
 
-def _breakdown(history: History, parts: Breakdown, theme: Theme) -> str:
-    colours, busiest = theme.stage_colours(history.stages), sorted(parts.stages, key=lambda one: -parts.stages[one])
+def _breakdown(history: History, view: View, parts: Breakdown, theme: Theme) -> str:
+    colours, busiest = stage_colours(history, view, theme), sorted(parts.stages, key=lambda one: -parts.stages[one])
     stages = [
         (colours[one], _percent(parts.stages[one]), history.stages[one].name[:24])
         for one in sorted(busiest[:_MAX_STAGES])
@@ -60,7 +61,7 @@ def _path(history: History, view: View, theme: Theme) -> str:
     if not len(fills := fills[fills["record"] == view.record]):
         return ""
     piece = history.slice(int(fills["start"][0]), int(fills["end"][0]))
-    colours, legs = theme.stage_colours(history.stages), critical_path(piece, explain(piece), view.record)
+    colours, legs = stage_colours(history, view, theme), critical_path(piece, explain(piece), view.record)
     rows, records = [], numbered("record", view.record, fills["count"][0])
     for leg in legs:
         ran = theme.faint if leg.command == NONE else colours[piece.commands["stage"][leg.command]]
@@ -77,7 +78,7 @@ def _markup(history: History, view: View, theme: Theme) -> str:
         return UNTIMED
     path = "" if view.record == NONE else _path(history, view, theme)
     if parts := break_down(history, view.start_ns, view.end_ns):
-        return path + _breakdown(history, parts, theme)
+        return path + _breakdown(history, view, parts, theme)
     return f"{path}There are no commands in the timeline's visible range."
 
 

@@ -11,7 +11,7 @@ from PySide6.QtGui import QFocusEvent, QMouseEvent
 from PySide6.QtWidgets import QComboBox, QLineEdit, QSlider, QWidget
 
 from qmon.gui.parts.labels import explanation
-from qmon.gui.parts.widgets import CheckBox, column, label, row, tip, yielding
+from qmon.gui.parts.widgets import CheckBox, label, row, tip
 from qmon.model.settings import FLAG, Kind, Option, Settings
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ class _NoStrayWheel(QObject):
 def guard_wheel(widget: QWidget) -> None:
     widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
     widget.installEventFilter(_NoStrayWheel(widget))
+
+
+def label_width(widget: QWidget) -> int:
+    """The width that lines up a column of controls."""
+    return widget.fontMetrics().horizontalAdvance("Record size") + 4
 
 
 class Field(QWidget):
@@ -141,7 +146,7 @@ class SliderField(Field):
         self.slider.setPageStep(1)
         self.entry = TextField(unit=unit, is_number=True)
         self.entry.edit.setAlignment(Qt.AlignmentFlag.AlignRight)
-        self.entry.setFixedWidth(self.fontMetrics().horizontalAdvance("8888.88 KiB") + 8)
+        self.entry.setFixedWidth(self.fontMetrics().horizontalAdvance("888.88 KiB") + 8)
         self.slider.valueChanged.connect(self._moved)
         self.slider.sliderReleased.connect(self._commit)
         self.entry.edited.connect(self.edited)
@@ -152,8 +157,9 @@ class SliderField(Field):
         if self.auto:
             self.auto.setAccessibleName(f"{name}: auto")
             self.auto.clicked.connect(lambda on: self.edited.emit("auto" if on else self._text()))
-        below = row((self.slider, 1), self.auto) if self.auto else self.slider
-        self.setLayout(column(row((yielding(label(name)), 1), self.entry), below, spacing=0))
+        self.name = label(name)
+        self.name.setFixedWidth(label_width(self))
+        self.setLayout(row(self.name, (self.slider, 1), *filter(None, [self.auto]), self.entry, spacing=4))
         self._pending = False
 
     def _text(self) -> str:

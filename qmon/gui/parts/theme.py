@@ -12,6 +12,32 @@ from qmon.model.files import RESOURCES, read_toml
 from qmon.model.trace import Activity, Stage
 
 THEMES = ("dark", "light")
+# Related activities and causes share a colour, which keeps the legend short. Labels and tooltips name each one.
+_ACTIVITY_GROUPS = {
+    Activity.CALL: "enqueue",
+    Activity.TAKE: "collect",
+    Activity.REPORT: "collect",
+    Activity.STALL: "stall",
+    Activity.READ: "files",
+    Activity.OUTPUT: "files",
+}
+_CAUSE_GROUPS = {
+    Cause.NO_RECORD: "no_record",
+    Cause.NO_BUFFER: "ring",
+    Cause.NOT_ENQUEUED: "host",
+    Cause.HOST_BLOCKED: "host",
+    Cause.UNEXPLAINED: "unexplained",
+}
+_GOLDEN_ANGLE = 0.381966  # of a turn
+
+
+def activity_group(activity: int) -> str:
+    return _ACTIVITY_GROUPS.get(Activity(activity), "work")
+
+
+def _spare_colour(rank: int) -> str:
+    """For stages beyond the theme's colours."""
+    return QColor.fromHslF(rank * _GOLDEN_ANGLE % 1, 0.55, (0.72, 0.42, 0.58)[rank % 3]).name()
 
 
 @dataclass(frozen=True)
@@ -23,6 +49,7 @@ class Theme:
     text: str
     faint: str
     accent: str
+    limit: str  # of the trends' dashed curves
     on_colour: str
     good: str
     warning: str
@@ -33,17 +60,28 @@ class Theme:
     activities: dict[str, str]
     causes: dict[str, str]
 
-    def stage_colours(self, stages: tuple[Stage, ...]) -> list[str]:
-        """One colour per stage. A stage name keeps its colour when the workload changes."""
-        names = {kind: list(dict.fromkeys(one.name for one in stages if one.kind == kind)) for kind in self.stages}
-        ranks = {(kind, name): rank for kind in names for rank, name in enumerate(names[kind])}
-        return [self.stages[one.kind][ranks[one.kind, one.name] % len(self.stages[one.kind])] for one in stages]
+    @property
+    def curves(self) -> list[str]:
+        """The colours of several curves in one plot."""
+        first, *others = self.stages["kernel"]
+        return [self.accent, first, *self.stages["download"], *others]
+
+    def stage_colours(self, stages: tuple[Stage, ...], first: int = 0) -> list[str]:
+        """The colour of each stage, which no stage of another name has. Those from `first` on choose first."""
+        unused = {kind: list(colours) for kind, colours in self.stages.items()}
+        by_name: dict[str, str] = {}
+        for stage in (*stages[first:], *stages[:first]):
+            if stage.name not in by_name:
+                pool = unused.get(stage.kind) or unused["kernel"]
+                by_name[stage.name] = pool.pop(0) if pool else _spare_colour(len(by_name))
+        return [by_name[stage.name] for stage in stages]
 
     def activity(self, activity: int) -> str:
-        return self.activities[Activity(activity).name.lower()]
+        hatched: dict[int, str] = {Activity.GATE: self.faint, Activity.HELD: self.limit}
+        return hatched.get(activity) or self.activities[activity_group(activity)]
 
     def cause(self, cause: int) -> str:
-        return self.causes[Cause(cause).name.lower()]
+        return self.causes[_CAUSE_GROUPS.get(Cause(cause), "driver")]
 
 
 @cache

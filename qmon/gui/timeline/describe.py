@@ -8,9 +8,8 @@ from PySide6.QtCore import QPointF
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.explain.path import ACTIVITY_WORDS, with_host
 from qmon.analysis.explain.waits import Cause
-from qmon.gui.timeline.legend import IDLE_PREFIX
 from qmon.gui.timeline.scene import Bar, Scene
-from qmon.gui.timeline.words import SILENT, UNTIMED, activity_label, numbered
+from qmon.gui.timeline.words import UNTIMED, numbered
 from qmon.model.program.info import StageTraits
 from qmon.model.trace import CARD_STOPPED, NONE, Activity, Outcome
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns
@@ -24,20 +23,13 @@ _LANES = {
     "buffer": "One buffer of the ring: being written, and then in use until its result is collected.",
     "ring": "The ring's {buffers:,} buffers, with the first at the top. Zoomed out, the share that is in use.",
 }
-_MEANINGS = {
-    "writing": "the instrument is writing a record",
-    "in use": "a complete record is in the buffer",
-    SILENT: "the source sent nothing",
-    "overrun": "records were lost",
-    "idle": "no command is running",
-    **{activity_label(activity): words for activity, words in ACTIVITY_WORDS.items()},
-    **{IDLE_PREFIX + cause.label: cause.sentence for cause in Cause},
-}
+_MAX_KEYS = 20
 
 
 def describe(scene: Scene, point: QPointF) -> str:
     if point.y() > scene.area.bottom():
-        return "\n".join(f"{name[:80]}: {_MEANINGS.get(name, 'a stage')}" for name in list(scene.legend)[:30])
+        keys = (key for group in scene.legend.values() for key in group[:_MAX_KEYS])
+        return "\n".join(f"{key.name[:80]}: {key.meaning}" for key in keys)
     if point.y() < scene.area.top():
         return "Scroll to zoom, and drag to pan.\nClick a command to trace its record, or double-click to zoom in."
     if (lane := scene.lane_at(point.y())) is None or point.x() > scene.area.right():

@@ -11,9 +11,9 @@ from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QImage, QPainter
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.history import History
-from qmon.gui.parts.labels import change_with_labels
 from qmon.gui.parts.theme import colour
 from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX
+from qmon.gui.timeline.marks import marks_between
 from qmon.gui.timeline.scene import Bar, Lane, Layer, Scene
 from qmon.gui.timeline.words import SILENT, UNTIMED, activity_label, printable
 from qmon.model.trace import NONE, Activity
@@ -33,11 +33,15 @@ def label_px(history: History, font: QFont) -> float:
     return min(_MAX_LABEL_PX, math.ceil(max(map(QFontMetricsF(font).horizontalAdvance, names))) + 14)
 
 
-def clock_step_s(least_s: float) -> int:
-    return next((step for step in _CLOCK_STEPS_S if step >= least_s), 86400 * math.ceil(least_s / 86400))
+def clock_ticks_ns(history: History, start_ns: int, end_ns: int, least_ns: float) -> range:
+    """Round times of day that are at least `least_ns` apart."""
+    least_s = least_ns / 1e9
+    step_ns = next((step for step in _CLOCK_STEPS_S if step >= least_s), 86400 * math.ceil(least_s / 86400)) * 10**9
+    wall_ns = round((history.wall_time_s or 0) % 86400 * 1e9)
+    return range(start_ns + -(start_ns + wall_ns) % step_ns, end_ns, step_ns)
 
 
-def _runs(pixels: NDArray[np.bool_]) -> list[list[int]]:
+def runs_of(pixels: NDArray[np.bool_]) -> list[list[int]]:
     runs: list[list[int]] = np.flatnonzero(np.diff(pixels, prepend=False, append=False)).reshape(-1, 2).tolist()
     return runs
 
@@ -79,9 +83,10 @@ class Painting:
         self._selection()
         self._missing()
         self._silences()
+        self._folds()
         painter.setClipRect(QRectF(area.left() - 4, 0, area.width() + 8, self._lanes.bottom()))
         self._overruns()
-        self._changes()
+        self._marks()
         self._cursors()
         painter.restore()
 
@@ -94,9 +99,11 @@ class Painting:
     def _ruler(self) -> None:
         scene, area, history = self._scene, self._area, self._scene.history
         least_ns = scene.span_ns * _TICK_PX / area.width()
-        if least_ns > 5e8:
-            step_ns, wall_ns = clock_step_s(least_ns / 1e9) * 10**9, round((history.wall_time_s or 0) % 86400 * 1e9)
-            times = range(scene.start_ns + -(scene.start_ns + wall_ns) % step_ns, scene.end_ns, step_ns)
+        if scene.scale.folds:
+            ticks = []
+            self._folded_ruler()
+        elif least_ns > 5e8:
+            times = clock_ticks_ns(history, scene.start_ns, scene.end_ns, least_ns)
             ticks = [(at, time_of_day(history, at + 1000)) for at in times]
         else:
             power = 10 ** math.floor(math.log10(least_ns))
@@ -120,16 +127,69 @@ class Painting:
         heading = f"{format_ns(scene.span_ns)} from {time_of_day(history, scene.start_ns, digits)}"
         if not scene.view.follows and history.finished is None and history.setup:
             heading += " · frozen"
+        if scene.scale.folds:
+            heading += " · idle time shortened"
         if scene.layers:
             heading += " · bar height = share of time busy"
         self._text(QRectF(6, 1, area.right() - 6, 16), heading, self._theme.faint)
 
+    def _folded_ruler(self) -> None:
+        """Gives the length of each stretch that is drawn to scale."""
+        scene = self._scene
+        edges_ns = (edge for fold in scene.scale.folds for edge in (fold.start_ns, fold.end_ns))
+        top = self._area.top() - 19
+        for at, (start_ns, end_ns) in enumerate(pairwise([scene.start_ns, *edges_ns, scene.end_ns])):
+            room = QRectF(QPointF(scene.x(start_ns), top), QPointF(scene.x(end_ns), top + 16))
+            text = format_ns(end_ns - start_ns)
+            spare_px = (room.width() - self._metrics.horizontalAdvance(text)) / 2 - 4
+            if at % 2 == 0 and spare_px > 0:
+                self._text(room, text, self._theme.faint, _MIDDLE)
+                for left in (room.left(), room.right() - spare_px):
+                    self._painter.fillRect(QRectF(left, top + 8, spare_px, 1), colour(self._theme.faint))
+                for x in (room.left(), room.right()):
+                    self._painter.fillRect(QRectF(round(x), top + 4, 1, 9), colour(self._theme.faint))
+
+    def _folds(self) -> None:
+        """A zigzag cut through the lanes, as on a broken axis, with the length of the time that it stands for."""
+        painter = self._painter
+        scene = self._scene
+        queues = [lane for lane in scene.lanes.values() if lane.kind == "queue"]
+        if not queues:
+            return
+        top = queues[0].top
+        bottom = queues[-1].top + queues[-1].height
+        for fold in scene.scale.folds:
+            x = round((scene.x(fold.start_ns) + scene.x(fold.end_ns)) / 2)
+            text = format_ns(fold.end_ns - fold.start_ns)
+            text_px = self._metrics.horizontalAdvance(text) + 8
+            painter.save()
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(colour(self._theme.faint, 0.6))
+            ys = range(round(top), round(bottom), 5)
+            painter.drawPolyline([QPointF(x + 2.5 - 5 * (at % 2), y) for at, y in enumerate(ys)])
+            if text_px < bottom - top:
+                painter.translate(x, (top + bottom) / 2)
+                painter.rotate(-90)
+                room = QRectF(-text_px / 2, -8, text_px, 16)
+                painter.fillRect(room, colour(self._theme.base))
+                self._text(room, text, self._theme.faint, _MIDDLE)
+            painter.restore()
+
     def _legend(self) -> None:
         for entry in self._scene.legend_entries:
             top = self._area.bottom() + 3 + entry.row * ROW_PX
-            if entry.colour:
-                self._painter.fillRect(QRectF(entry.left, top + 2, 10, 10), QColor(entry.colour))
-            self._text(QRectF(entry.left + SWATCH_PX, top - 1, entry.name_width, ROW_PX), entry.name, self._theme.faint)
+            swatch = QRectF(round(entry.left), top + 2, 10, 10)
+            if entry.key and entry.key.hatched:
+                self._hatch(swatch, colour(entry.key.colour))
+            elif entry.key:
+                self._painter.fillRect(swatch, colour(entry.key.colour))
+            pen = self._theme.faint if entry.key else self._theme.text
+            self._text(QRectF(entry.left + SWATCH_PX, top - 1, entry.name_width, ROW_PX), entry.name, pen)
+
+    def _hatch(self, rect: QRectF, pen: QColor) -> None:
+        self._painter.fillRect(rect, QBrush(pen, Qt.BrushStyle.BDiagPattern))
+        self._painter.setPen(pen)
+        self._painter.drawRect(rect)
 
     def _lane(self, lane: Lane) -> None:
         area = self._area
@@ -166,10 +226,10 @@ class Painting:
         fill = colour(bar.colour, 0.3 if dimmed else 1)
         if (width := rect.width()) > 5:
             rect = rect.adjusted(0, 0, -1, 0)  # so that neighbours of one colour stay apart
-        painter.fillRect(rect, QBrush(fill, Qt.BrushStyle.BDiagPattern) if bar.hatched else fill)
         if bar.hatched:
-            painter.setPen(QColor(self._theme.overrun) if bar.kind == "fill" else fill)
-            painter.drawRect(rect)
+            self._hatch(rect, colour(self._theme.overrun) if bar.kind == "fill" else fill)
+        else:
+            painter.fillRect(rect, fill)
         if width > 17 and rect.height() > 10:
             visible = rect.intersected(self._area)
             fitting = (text for text in bar.longer if self._metrics.horizontalAdvance(text) < visible.width() - 4)
@@ -204,10 +264,10 @@ class Painting:
 
     def _missing(self) -> None:
         scene = self._scene
-        for first, end in _runs(scene.missing):
+        for first, end in runs_of(scene.missing):
             rect = self._across(first, end)
             self._painter.fillRect(rect, QColor(self._theme.base))
-            self._painter.fillRect(rect, QBrush(QColor(self._theme.line), Qt.BrushStyle.FDiagPattern))
+            self._painter.fillRect(rect, QBrush(QColor(self._theme.line), Qt.BrushStyle.BDiagPattern))
             if rect.width() > 150:
                 self._text(rect, "No detail for this range", self._theme.text, _MIDDLE)
         settled, now = scene.x(scene.history.report.settled_ns), scene.x(scene.history.now_ns)
@@ -221,7 +281,7 @@ class Painting:
         """Covers the record that was half written when the source fell silent."""
         if (lane := self._scene.lanes.get(("instrument", 0))) is None:
             return
-        for first, end in _runs(self._scene.silent):
+        for first, end in runs_of(self._scene.silent):
             across = self._across(first, end)
             rect = QRectF(across.left(), lane.top + 2, across.width(), lane.height - 4)
             self._painter.fillRect(rect, QColor(self._theme.base))
@@ -233,7 +293,7 @@ class Painting:
         painter, overrun = self._painter, self._theme.overrun
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(QColor(overrun))
-        runs = _runs(self._scene.lost)
+        runs = runs_of(self._scene.lost)
         for first, end in runs:
             rect = self._across(first, end)
             left, top = rect.left(), rect.top()
@@ -245,17 +305,18 @@ class Painting:
             )
         painter.setBrush(Qt.BrushStyle.NoBrush)
 
-    def _changes(self) -> None:
-        scene, last_x, free_x = self._scene, 0.0, 0.0
-        for entry in scene.history.log:
-            shown = entry.kind in ("change", "note") and scene.start_ns <= entry.time_ns <= scene.end_ns
-            if shown and abs((x := scene.x(entry.time_ns)) - last_x) > 2:
+    def _marks(self) -> None:
+        scene = self._scene
+        last_x = 0.0
+        free_x = 0.0
+        for mark in marks_between(scene.history, scene.start_ns, scene.end_ns):
+            x = scene.x(mark.time_ns)
+            if x - last_x > 2:
                 last_x = x
                 self._painter.setPen(QPen(QColor(self._theme.text), 1, Qt.PenStyle.DashLine))
                 self._painter.drawLine(QLineF(x, self._lanes.top(), x, self._lanes.bottom()))
                 if x > free_x:
-                    text = change_with_labels(entry.text) if entry.kind == "change" else entry.text
-                    self._flag(x + 2, self._lanes.bottom() - 17, text[:60], self._theme.raised, self._theme.text)
+                    self._flag(x + 2, self._lanes.bottom() - 17, mark.text, self._theme.raised, self._theme.text)
                     free_x = x + 200
 
     def _flag(self, x: float, y: float, text: str, fill: str, pen: str) -> None:

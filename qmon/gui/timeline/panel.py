@@ -22,21 +22,32 @@ class TimelinePanel(QWidget):
             "Cursors", "Measure the time between two lines that you can drag (C).", self.toggle_cursors
         )
         self.buffers = switch(
-            "Buffer lanes",
+            "Ring",
             "Show the ring: one lane per buffer, or a single lane for a large ring (B).",
             self.toggle_buffers,
+        )
+        self.folds = switch(
+            "Shorten idle",
+            "Where chains would be too thin to read, draw the idle time between them short (I).",
+            self.toggle_folds,
         )
         self._filled_ns = 0
         self._scroll = QScrollBar(Qt.Orientation.Vertical)
         self._scroll.hide()
         self._scroll.valueChanged.connect(self._scrolled)
         buttons = row(
-            tool("10 records", "Zoom to about ten records, or ten chains of them (Home).", self.fit),
+            tool("Records", "Zoom to a few records, or a few chains of them (Home).", self.fit),
             tool("Whole run", "Zoom out to the whole run (End).", self.show_all),
             tool("−", "Zoom out (−, or the mouse wheel).", lambda: self.zoom(2)),
             tool("+", "Zoom in (+, or the mouse wheel).", lambda: self.zoom(0.5)),
-            self.freeze, self.cursors, self.buffers, None, margin=1, spacing=4,
-        )  # fmt: skip
+            self.freeze,
+            self.cursors,
+            self.buffers,
+            self.folds,
+            None,
+            margin=1,
+            spacing=4,
+        )
         self.setLayout(column(buttons, (row((self.timeline, 1), self._scroll, spacing=0), 1), spacing=3))
         self.timeline.moved.connect(self._show_state)
         self.timeline.laid_out.connect(self._fit_scroll, Qt.ConnectionType.QueuedConnection)
@@ -68,6 +79,7 @@ class TimelinePanel(QWidget):
         self.freeze.setChecked(not view.follows)
         self.cursors.setChecked(bool(view.cursors_ns))
         self.buffers.setChecked(view.shows_buffers)
+        self.folds.setChecked(view.may_fold)
 
     def _fit_scroll(self) -> None:
         overflow_px = self.timeline.scene.overflow_px if self.timeline.scene else 0
@@ -95,6 +107,10 @@ class TimelinePanel(QWidget):
         self.view.shows_buffers = not self.view.shows_buffers
         self.timeline.changed()
 
+    def toggle_folds(self) -> None:
+        self.view.may_fold = not self.view.may_fold
+        self.fit()
+
     def zoom(self, factor: float) -> None:
         self.view.zoom(self.timeline.watched.history, factor)
         self.timeline.changed()
@@ -106,7 +122,7 @@ class TimelinePanel(QWidget):
     def fit(self) -> None:
         view, history = self.view, self.timeline.watched.history
         if not view.follows:
-            view.zoom(history, (opening_span_ns(history, view.end_ns) or view.span_ns) / view.span_ns)
+            view.zoom(history, (view.fitting_span_ns(history, view.end_ns) or view.span_ns) / view.span_ns)
         view.fits, view.whole = True, False
         self.refresh(at_once=True)
         self.timeline.changed()

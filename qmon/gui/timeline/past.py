@@ -1,9 +1,8 @@
 """What was true during the range that a frozen timeline shows, for pictures of an earlier moment."""
 
-from dataclasses import replace
-
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.history.episodes import Episode
+from qmon.analysis.history.figures import figures_between
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
 from qmon.gui.timeline.view import View
@@ -26,18 +25,24 @@ def past_status(history: History, view: View, current: Status) -> Status | None:
     when = time_of_day(history, max(0, view.start_ns))
     has_changed = history.setup_at(view.start_ns) is not history.setup
     episodes = _episodes_in(history, view)
-    if history.finished and (episodes or has_changed):  # an ended run's figures cover all of it
-        lost_here = counted(sum(one.records for one in episodes), "record")
-        what = f"{lost_here} lost in this overrun" if episodes else "other settings were in use"
-        reason = f"At {when}: {what}. The run has ended, and the figures cover all of it."
-        return replace(current, state=State.OVERRUN if episodes else State.WATCHING, reason=reason)
-    if episodes and (has_changed or current.state != State.OVERRUN):
-        lost = sum(one.records for one in episodes)
-        reason = f"Earlier, at {when}: {counted(lost, 'record')} lost in this overrun. Current state: {current.state}."
-        return Status(State.OVERRUN, reason, lost=lost)
-    if has_changed:
-        return Status(State.WATCHING, f"Earlier, at {when}, with other settings. Current state: {current.state}.")
-    return None
+    if not (has_changed or (episodes and (history.finished or current.state != State.OVERRUN))):
+        return None
+    state = State.WATCHING
+    what = "other settings were in use"
+    if episodes:
+        state = State.OVERRUN
+        what = f"{counted(sum(one.records for one in episodes), 'record')} lost in this overrun"
+    now = "The run has ended." if history.finished else f"Current state: {current.state}."
+    figures = figures_between(history, view.start_ns, view.end_ns)
+    return Status(
+        state,
+        f"Earlier, at {when}: {what}. The figures are those of the timeline. {now}",
+        records_per_s=figures.records_per_s,
+        bytes_per_s=figures.records_per_s and figures.records_per_s * history.setup.record_bytes,
+        headroom=figures.least_headroom,
+        latency_p99_ns=figures.longest_latency_ns,
+        lost=figures.lost,
+    )
 
 
 def settings_time_ns(history: History, view: View) -> int:

@@ -13,10 +13,11 @@ from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track, touched
 from qmon.gui.parts.theme import Theme
-from qmon.gui.timeline.legend import IDLE_PREFIX, LegendEntry
+from qmon.gui.timeline.legend import LegendEntry, legend_of, stage_colours
 from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
+from qmon.gui.timeline.scale import TimeScale, find_folds
 from qmon.gui.timeline.view import View
-from qmon.gui.timeline.words import SILENT, activity_label
+from qmon.gui.timeline.words import activity_label
 from qmon.model.trace import NONE, Activity, Outcome, Rows, Times
 
 RULER_PX = 36
@@ -80,36 +81,36 @@ class Scene:
         self.start_ns, self.span_ns, self.end_ns = view.start_ns, view.span_ns, view.end_ns
         self.area = QRectF(label_px, RULER_PX, max(1.0, width - label_px - 6), max(1.0, height - RULER_PX - legend_px))
         self.height = height
-        self._left, self._right, self._px_per_ns = label_px, self.area.right(), self.area.width() / self.span_ns
-        self.colours = theme.stage_colours(history.stages)
-        self.edges_ns: Times = self.start_ns + np.linspace(
-            0, self.span_ns, round(self.area.width() * pixel_ratio) + 1
-        ).astype(np.int64)
+        self._left = label_px
+        self._right = self.area.right()
+        detail = history.detail
+        has_bars = self._has_few_rows()
+        folds = []
+        if has_bars and view.folds:
+            folds = find_folds(detail.commands.between(self.start_ns, self.end_ns), self.start_ns, self.end_ns)
+        self.scale = TimeScale(self.start_ns, self.end_ns, label_px, self.area.width(), folds)
+        self.x = self.scale.x
+        self.time_ns = self.scale.time_ns
+        self.edges_ns = self.scale.edges_ns(round(self.area.width() * pixel_ratio))
+        self.colours = stage_colours(history, view, theme)
+        self._stages_in_view: set[int] = set()
         self.bars: list[Bar] = []
         self.layers: dict[Lane, list[Layer]] = {}
         self.piece: Slice | None = None
         self.waits: Waits | None = None
-        self.legend: dict[str, str] = {}  # colours by name
         self.legend_entries: list[LegendEntry] = []  # as laid out by the widget
         self.is_timed = history.setup is None or history.setup.timed
         self.lanes = self._lay_lanes()
-        detail = history.detail
-        if self._has_few_rows():
+        if has_bars:
             self._add_bars()
         else:
             self.layers = {lane: self._occupancy(lane) for lane in self.lanes.values()}
-            self.legend = {
-                layer.name: layer.colour for layers in self.layers.values() for layer in layers if layer.shares.any()
-            }
+        self.legend = legend_of(history, view, theme, self._stages_in_view)
         marks = history.episodes.marks
         self.marks = marks[(marks["end"] >= self.start_ns) & (marks["start"] <= self.end_ns)]
         self.lost = touched(self.marks["start"], self.marks["end"], self.edges_ns)
-        if self.lost.any():
-            self.legend = {"overrun": theme.overrun} | self.legend
         silences_ns = np.array(history.silences.spans_ns if history.silences else (), np.int64).reshape(-1, 2)
         self.silent = touched(silences_ns[:, 0], silences_ns[:, 1], self.edges_ns)
-        if self.silent.any():
-            self.legend = {SILENT: theme.warning} | self.legend
         self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
 
     def _has_few_rows(self) -> bool:
@@ -121,12 +122,6 @@ class Scene:
         if count > _MAX_ROWS or len(spans) > 20 * _MAX_ROWS:
             return False
         return count + int(np.count_nonzero(~np.isin(spans["activity"], (Activity.REPORT, Activity.LINK)))) <= _MAX_ROWS
-
-    def x(self, time_ns: float) -> float:
-        return self._left + (time_ns - self.start_ns) * self._px_per_ns
-
-    def time_ns(self, x: float) -> int:
-        return self.start_ns + round((x - self.area.left()) / self.area.width() * self.span_ns)
 
     def pixel(self, x: float) -> int:
         return int(np.clip(np.searchsorted(self.edges_ns, self.time_ns(x), "right") - 1, 0, len(self.edges_ns) - 2))
@@ -227,8 +222,6 @@ class Scene:
             width = self.buffers_of(fill)
             for times_ns, colour in (((start_ns, complete_ns), theme.record), ((complete_ns, end_ns), theme.in_use)):
                 self._ring_bar(buffer, width, *times_ns, colour=colour, **same)
-        if self.view.shows_buffers and self.ring_size:
-            self.legend |= {"writing": theme.record, "in use": theme.in_use}
         for loss in history.detail.losses.between(self.start_ns, self.end_ns):
             label = f"{loss['count']:,} lost" if loss["count"] > 1 else "lost"
             self._bar(
@@ -267,14 +260,12 @@ class Scene:
                 key, start_ns, end_ns, (3, 4) if gate else (0, 1), colour=fill, label=name, kind="span", row=span,
                 record=record, hatched=gate or held, longer=(function,) if function else (),
             )  # fmt: skip
-            if len(self.bars) > count and activity != Activity.REPORT:
-                self.legend[name] = fill
             if len(self.bars) > count and activity == Activity.STALL:
-                self._shorten_last_bar(end_ns - start_ns)
+                self._shorten_last_bar(start_ns, end_ns)
 
-    def _shorten_last_bar(self, length_ns: int) -> None:
+    def _shorten_last_bar(self, start_ns: int, end_ns: int) -> None:
         """A bar that is narrower than a pixel is drawn one pixel wide, so its height shows the fraction."""
-        if (width_px := length_ns * self._px_per_ns) < 1:
+        if (width_px := self.x(end_ns) - self.x(start_ns)) < 1:
             rect = self.bars[-1].rect
             rect.setTop(rect.bottom() - max(_NARROW_PX, rect.height() * width_px))
 
@@ -286,12 +277,11 @@ class Scene:
                 ("idle", 0), start_ns, end_ns, colour=looks[cause][1], label=looks[cause][0], kind="idle", row=idle
             )
             if self.bars and self.bars[-1].row is idle:
-                self._shorten_last_bar(end_ns - start_ns)
-        self.legend |= {IDLE_PREFIX + label: fill for label, fill in looks.values()}
+                self._shorten_last_bar(start_ns, end_ns)
 
     def _add_commands(self, commands: Rows) -> None:
         stages, call_colour, levels = self.history.stages, self.theme.activity(Activity.CALL), _levels(commands)
-        legend = {}
+        self._stages_in_view.update(commands["stage"].tolist())
         for at, command in enumerate(commands):
             record, _, queue, stage, _, call_start_ns, call_end_ns, _, _, start_ns, end_ns = command.item()
             name, kind, same = stages[stage].name, stages[stage].kind, {"row": command, "record": record, "command": at}
@@ -307,7 +297,6 @@ class Scene:
                 longer=_longer_labels(name, record, self.records_of(at)),
                 **same,
             )
-            legend[stage] = (name, self.colours[stage])
             if call_start_ns != NONE:
                 longer = (self.function_of(stage) or CALL_LABEL,)
                 self._bar(
@@ -320,8 +309,6 @@ class Scene:
                     kind="call",
                     **same,
                 )
-                self.legend[CALL_LABEL] = call_colour
-        self.legend = dict(legend[stage] for stage in sorted(legend)) | self.legend
 
     def _occupancy(self, lane: Lane) -> list[Layer]:
         detail, edges_ns, theme = self.history.detail, self.edges_ns, self.theme
@@ -330,15 +317,14 @@ class Scene:
         if lane.kind == "queue":
             if len(detail.lanes) >= _MAX_STAGE_TRACKS:
                 return [Layer("commands", theme.accent, detail.commands.occupancy(edges_ns, (("queue", lane.index),)))]
-            return [
-                Layer(
-                    self.history.stages[stage].name,
-                    self.colours[stage],
-                    detail.commands.occupancy(edges_ns, (("queue", queue), ("stage", stage))),
-                )
-                for queue, stage in sorted(detail.lanes)
-                if queue == lane.index
-            ]
+            layers = []
+            for queue, stage in sorted(detail.lanes):
+                if queue == lane.index:
+                    shares = detail.commands.occupancy(edges_ns, (("queue", queue), ("stage", stage)))
+                    layers.append(Layer(self.history.stages[stage].name, self.colours[stage], shares))
+                    if shares.any():
+                        self._stages_in_view.add(stage)
+            return layers
         if lane.kind == "idle":
             settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
             return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qmon.analysis.history.history import History
+from qmon.gui.timeline.scale import chain_length_ns
 from qmon.model.trace import NONE
 
 _OPENING_BUFFERS = 10
+_FOLDED_BUFFERS = 3
+_SPARSE_SHARES = (0.15, 0.25)  # of the time that chains fill: folding begins below the first, and ends above the second
 _OPENING_COMMANDS = 100
 _ROLLS_FROM_NS = 2_000_000_000
 _SWEEP_NS = 200_000_000
@@ -20,6 +23,8 @@ class View:
     span_ns: int = 100_000_000
     follows: bool = True
     fits: bool = True  # keep the span at about ten buffer periods
+    may_fold: bool = True  # the operator lets idle time be shortened
+    is_sparse: bool = False  # at ten periods, the chains would be hairlines
     whole: bool = False  # the span grows with the run
     cursors_ns: list[int] = field(default_factory=list)
     record: int = NONE
@@ -31,19 +36,40 @@ class View:
     def end_ns(self) -> int:
         return self.start_ns + self.span_ns
 
+    @property
+    def folds(self) -> bool:
+        return self.fits and self.may_fold and self.is_sparse
+
+    @property
+    def rolls(self) -> bool:
+        return self.span_ns >= _ROLLS_FROM_NS and not self.folds
+
+    def fitting_span_ns(self, history: History, at_ns: int | None = None) -> int:
+        """About ten records, or three if the idle time between them is to be shortened. Also decides which."""
+        span_ns = opening_span_ns(history, at_ns)
+        table = history.detail.commands
+        commands = table.rows[: len(table) if at_ns is None else table.index(at_ns)][-_OPENING_COMMANDS:]
+        chains_ns = _OPENING_BUFFERS * chain_length_ns(commands)
+        self.is_sparse = history.setup is not None and 0 < chains_ns < _SPARSE_SHARES[self.is_sparse] * span_ns
+        if self.is_sparse and self.may_fold:
+            return max(_SHORTEST_NS, span_ns * _FOLDED_BUFFERS // _OPENING_BUFFERS)
+        return span_ns
+
     def follow(self, history: History, at_once: bool = False) -> bool:
         """Short spans are redrawn five times per second, like an oscilloscope's sweep. Long spans scroll."""
-        if not self.follows or not (
-            at_once or self.span_ns >= _ROLLS_FROM_NS or history.now_ns - self._swept_ns >= _SWEEP_NS
-        ):
+        if not self.follows or not (at_once or self.rolls or history.now_ns - self._swept_ns >= _SWEEP_NS):
             return False
         self._swept_ns = history.now_ns
         paced = history.setup is not None and history.setup.paced and not history.setup.chain_records
-        if self.fits and (span_ns := opening_span_ns(history)) and (paced or not 0.7 < span_ns / self.span_ns < 1.4):
+        if (
+            self.fits
+            and (span_ns := self.fitting_span_ns(history))
+            and (paced or not 0.7 < span_ns / self.span_ns < 1.4)
+        ):
             self.span_ns = span_ns
         if self.whole:
             self.span_ns = max(_SHORTEST_NS, history.now_ns)
-        rolls = self.span_ns >= _ROLLS_FROM_NS and history.finished is None
+        rolls = self.rolls and history.finished is None
         start_ns = max(0, history.now_ns - self.span_ns) if rolls else self._trigger_ns(history)
         self.cursors_ns = [cursor + start_ns - self.start_ns for cursor in self.cursors_ns]
         self.start_ns = start_ns
@@ -64,7 +90,9 @@ class View:
             recent["buffer"] % (setup.settings.queues if setup and not setup.chain_records else 1) == 0
         ]
         if len(starts_ns) and latest_ns - starts_ns[-1] < 2 * self.span_ns:
-            latest_ns = int(starts_ns[-1]) - self.span_ns // 100
+            # A folded view begins in the middle of a record, so that its edges cut no chain.
+            lead_ns = self.span_ns // (2 * _FOLDED_BUFFERS) if self.folds else self.span_ns // 100
+            latest_ns = int(starts_ns[-1]) - lead_ns
         return max(0, latest_ns)
 
     def show(self, start_ns: int, end_ns: int) -> None:
@@ -73,9 +101,12 @@ class View:
 
     def centre(self, history: History, time_ns: int) -> None:
         """Freeze on a moment, close enough to see single commands."""
-        span_ns = min(self.span_ns, opening_span_ns(history, time_ns) or self.span_ns)
-        self.start_ns, self.span_ns, self.follows = time_ns - span_ns * 2 // 3, span_ns, False
-        self.fits, self.whole = self.fits or self.whole, False
+        self.fits = self.fits or self.whole
+        span_ns = self.fitting_span_ns(history, time_ns) or self.span_ns
+        self.span_ns = span_ns if self.fits else min(self.span_ns, span_ns)
+        self.start_ns = time_ns - self.span_ns * 2 // 3
+        self.follows = False
+        self.whole = False
 
     def zoom(self, history: History, factor: float, at_share: float = 0.5) -> None:
         span_ns = int(np.clip(self.span_ns * factor, _SHORTEST_NS, max(1.05 * history.now_ns, self.span_ns, 1e10)))

@@ -16,7 +16,6 @@ from qmon.model.trace import NONE
 
 _GRAB_PX = 5
 _DRAG_PX = 4
-_LEGEND_ROWS = 2
 
 
 def _rows_of(scene: Scene) -> int:
@@ -31,7 +30,7 @@ class Timeline(QWidget):
         super().__init__()
         self.watched, self.theme, self.view = watched, theme, View()
         self.scene: Scene | None = None
-        self._legend_rows = _LEGEND_ROWS  # only grows, so that the lanes do not jump as entries come and go
+        self._legend_rows = 1  # only grows, so that the lanes do not jump as entries come and go
         self._pressed: QPointF | None = None
         self._dragged, self._cursor = False, NONE
         self.setMouseTracking(True)
@@ -60,11 +59,12 @@ class Timeline(QWidget):
         self.laid_out.emit()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._legend_rows = _LEGEND_ROWS
+        self._legend_rows = 1
 
     def set_watched(self, watched: RunView) -> None:
-        self.watched, self.view = watched, View(shows_buffers=self.view.shows_buffers)
-        self._legend_rows = _LEGEND_ROWS
+        self.watched = watched
+        self.view = View(shows_buffers=self.view.shows_buffers, may_fold=self.view.may_fold)
+        self._legend_rows = 1
 
     def changed(self) -> None:
         self.update()
@@ -83,7 +83,10 @@ class Timeline(QWidget):
         elif sideways := steps.x() or (steps.y() if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 0):
             self.view.pan(history, -self.view.span_ns * sideways // 1200)
         else:
-            self.view.zoom(history, 1.4 ** (-steps.y() / 120), (event.position().x() - area.left()) / area.width())
+            share = (event.position().x() - area.left()) / area.width()
+            if self.scene.scale.folds and self.view.folds:  # the time under the pointer stays there as the folds open
+                self.view.start_ns = self.scene.time_ns(event.position().x()) - round(share * self.view.span_ns)
+            self.view.zoom(history, 1.4 ** (-steps.y() / 120), share)
         self.changed()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -104,7 +107,8 @@ class Timeline(QWidget):
             )
         elif self._dragged or abs(point.x() - self._pressed.x()) > _DRAG_PX or self._cursor != NONE:
             if self._cursor == NONE:
-                self.view.pan(self.watched.history, scene.time_ns(self._pressed.x()) - scene.time_ns(point.x()))
+                share = (self._pressed.x() - point.x()) / scene.area.width()
+                self.view.pan(self.watched.history, round(share * scene.span_ns))
             else:
                 self.view.cursors_ns[self._cursor] = self._snapped_ns(scene, point)
             self._pressed, self._dragged = point, True

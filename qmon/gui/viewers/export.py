@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter
 
-from qmon.analysis.caption import caption, note_lines
+from qmon.analysis.caption import describe_run, note_lines
 from qmon.analysis.history.history import History
 from qmon.gui.export import Picture
 from qmon.gui.parts.theme import colour
@@ -25,8 +25,7 @@ def plot_caption(viewer: "Viewer", history: History, note: str) -> list[str]:
     if subject.planes > 1 and viewer.plane.isEnabled():
         what += f", {subject.plane_name} {viewer.plane.value()}"
     shown = " · ".join(filter(None, [what, when, *viewer.describe()]))
-    source, settings, *_ = caption(history, time_ns, time_ns)
-    return [source, settings, shown, *note_lines(note)]
+    return [*describe_run(history, time_ns), shown, *note_lines(note)]
 
 
 def plot_picture(viewer: "Viewer", history: History, note: str) -> Picture:

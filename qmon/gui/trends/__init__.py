@@ -1,0 +1,1 @@
+"""The live plots of throughput, buffers in use and latency."""

@@ -1,0 +1,226 @@
+"""Painting the trend plots, on the screen or into a file. Every size follows the font, so they also fill a wall."""
+
+import numpy as np
+from PySide6.QtCore import QLineF, QPointF, QRectF, QSizeF, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPolygonF
+
+from qmon.analysis.caption import time_of_day
+from qmon.analysis.history.intervals import touched
+from qmon.analysis.history.trends import Values
+from qmon.gui.parts.theme import Theme, colour
+from qmon.gui.timeline.paint import clock_ticks_ns, runs_of
+from qmon.gui.timeline.words import printable
+from qmon.gui.trends.frame import Curve, Trend, TrendFrame
+
+_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_MIDDLE = Qt.AlignmentFlag.AlignCenter
+# In lines of text.
+_TITLE_HEIGHT = 1.75
+_AXIS_HEIGHT = 1.35
+_TICK_SPACING = 6.5
+_KEY_WIDTH = 1.2
+
+
+class TrendLayout:
+    """Where the plots lie, and the time at each position."""
+
+    def __init__(self, frame: TrendFrame, size: QSizeF, font: QFont) -> None:
+        self.frame = frame
+        self.size = size
+        self.font = font
+        metrics = QFontMetricsF(font)
+        self.line_px = metrics.height()
+        self.left = round(metrics.horizontalAdvance("888,888") + self.line_px / 2)
+        self.width = max(1, round(size.width() - self.left - self.line_px * 0.7))
+        row_px = (size.height() - _AXIS_HEIGHT * self.line_px) // len(frame.trends)
+        title_px = round(_TITLE_HEIGHT * self.line_px)
+        self.areas = [
+            QRectF(self.left, at * row_px + title_px, self.width, max(1, row_px - title_px))
+            for at in range(len(frame.trends))
+        ]
+        self._px_per_ns = self.width / (frame.end_ns - frame.start_ns)
+
+    def x(self, time_ns: float) -> float:
+        return self.left + (time_ns - self.frame.start_ns) * self._px_per_ns
+
+    def time_ns(self, x: float) -> int:
+        return self.frame.start_ns + round((x - self.left) / self._px_per_ns)
+
+
+class TrendPainting:
+    def __init__(self, painter: QPainter, layout: TrendLayout, theme: Theme, pointed_ns: int | None = None) -> None:
+        """The titles give the values at `pointed_ns`, or else the latest ones."""
+        self._painter = painter
+        self._layout = layout
+        self._frame = layout.frame
+        self._theme = theme
+        self._pointed_ns = pointed_ns
+        self._metrics = QFontMetricsF(layout.font)
+        self._line_px = layout.line_px
+        self._stroke_px = max(1, round(layout.line_px / 9))
+        edges_ns = np.linspace(self._frame.start_ns, self._frame.end_ns, layout.width + 1).astype(np.int64)
+        self._lost = runs_of(touched(self._frame.loss_starts_ns, self._frame.loss_ends_ns, edges_ns))
+
+    def paint(self) -> None:
+        painter = self._painter
+        painter.save()
+        painter.setFont(self._layout.font)
+        painter.fillRect(QRectF(QPointF(), self._layout.size), colour(self._theme.base))
+        self._time_axis()
+        for trend, area in zip(self._frame.trends, self._layout.areas, strict=True):
+            self._title(trend, area)
+            self._value_axis(trend, area)
+            painter.setClipRect(area.adjusted(0, -self._stroke_px, 0, self._stroke_px))
+            self._losses(area)
+            self._curves(trend, area)
+            self._moments(area)
+            painter.setClipping(False)
+        self._flags(self._layout.areas[0])
+        painter.restore()
+
+    def _text(self, rect: QRectF, text: str, pen: str, alignment: Qt.AlignmentFlag) -> None:
+        self._painter.setPen(colour(pen))
+        self._painter.drawText(rect, alignment, printable(text))
+
+    def _time_axis(self) -> None:
+        layout = self._layout
+        frame = self._frame
+        length_ns = frame.end_ns - frame.start_ns
+        least_ns = length_ns * _TICK_SPACING * self._line_px / layout.width
+        ticks_ns = clock_ticks_ns(frame.history, frame.start_ns, frame.end_ns, least_ns)
+        for time_ns in ticks_ns or [frame.start_ns + length_ns // 2]:
+            x = round(layout.x(time_ns))
+            for area in layout.areas:
+                self._painter.fillRect(QRectF(x, area.top(), 1, area.height()), colour(self._theme.line, 0.45))
+            text = time_of_day(frame.history, time_ns + 1000, 0 if ticks_ns else 3)
+            if ticks_ns.step >= 60e9:
+                text = text.removesuffix(":00")
+            width = self._metrics.horizontalAdvance(text) + 2
+            room = QRectF(x - width / 2, layout.areas[-1].bottom(), width, _AXIS_HEIGHT * self._line_px)
+            if room.right() < layout.size.width() and frame.history.setups:
+                self._text(room, text, self._theme.faint, _MIDDLE)
+
+    def _value_axis(self, trend: Trend, area: QRectF) -> None:
+        free_y = area.bottom() + self._line_px
+        for value, text in trend.ticks.items():
+            y = round(area.bottom() - area.height() * trend.heights(np.array([value]))[0])
+            self._painter.fillRect(QRectF(area.left(), y, area.width(), 1), colour(self._theme.line, 0.6))
+            if y <= free_y - self._line_px and self._frame.history.setups:
+                free_y = y
+                room = QRectF(0, y - self._line_px / 2, area.left() - self._line_px / 3, self._line_px)
+                self._text(room, text, self._theme.faint, _RIGHT)
+
+    def _title(self, trend: Trend, area: QRectF) -> None:
+        painter = self._painter
+        line_px = self._line_px
+        room = QRectF(area.left(), area.top() - (_TITLE_HEIGHT - 0.2) * line_px, area.width(), 1.4 * line_px)
+        bold = QFont(self._layout.font)
+        bold.setBold(True)
+        painter.setFont(bold)
+        self._text(room, trend.title, self._theme.text, _LEFT)
+        painter.setFont(self._layout.font)
+        room.setLeft(room.left() + QFontMetricsF(bold).horizontalAdvance("Buffers in use") + line_px)
+        for curve, pen in ((trend.measured, self._measured_pen()), (trend.limit, self._limit_pen())):
+            painter.setPen(pen)
+            painter.drawLine(QLineF(0, 0, _KEY_WIDTH * line_px, 0).translated(room.left(), room.center().y()))
+            room.setLeft(room.left() + (_KEY_WIDTH + 0.3) * line_px)
+            text = f"{curve.name} {self._reading(trend, curve)}"
+            self._text(room, text, self._theme.text, _LEFT)
+            steady_px = self._metrics.horizontalAdvance("processed 8,888 records/s")  # so that the keys stand still
+            room.setLeft(room.left() + max(steady_px, self._metrics.horizontalAdvance(text)) + 0.7 * line_px)
+
+    def _reading(self, trend: Trend, curve: Curve) -> str:
+        known = np.isfinite(curve.values)
+        if not known.any():
+            return ""
+        at = -1
+        if self._pointed_ns is not None:
+            at = min(int(np.searchsorted(self._frame.times_ns[known], self._pointed_ns)), int(known.sum()) - 1)
+        return trend.show_value(float(curve.values[known][at]))
+
+    def _measured_pen(self) -> QPen:
+        return QPen(QColor(self._theme.accent), self._stroke_px, c=Qt.PenCapStyle.FlatCap)
+
+    def _limit_pen(self) -> QPen:
+        return QPen(QColor(self._theme.limit), self._stroke_px, Qt.PenStyle.DashLine, Qt.PenCapStyle.FlatCap)
+
+    def _losses(self, area: QRectF) -> None:
+        for first, end in self._lost:
+            band = QRectF(area.left() + first, area.top(), max(end - first, self._stroke_px), area.height())
+            self._painter.fillRect(band, colour(self._theme.overrun, 0.3))
+            band.setHeight(2 * self._stroke_px)
+            self._painter.fillRect(band, colour(self._theme.overrun))
+
+    def _steps(self, trend: Trend, values: Values, area: QRectF) -> list[QPointF]:
+        """Each value holds from the point before it. Level steps need no antialiasing, which would be slow."""
+        ends = np.round(self._layout.x(self._frame.times_ns))  # type: ignore[arg-type]
+        ys = np.round(area.bottom() - area.height() * trend.heights(values))
+        points: list[QPointF] = []
+        start = area.left()
+        for end, y in zip(ends.tolist(), ys.tolist(), strict=True):
+            if y != y and values is trend.limit.values:  # there was no limit at that time
+                start = end
+            elif y == y:  # at slow rates many intervals have no result, so the measured curve is joined across them
+                if points and points[-1].y() == y and points[-1].x() == start:
+                    points[-1].setX(end)
+                else:
+                    points += (QPointF(start, y), QPointF(end, y))
+                start = end
+        return points
+
+    def _curves(self, trend: Trend, area: QRectF) -> None:
+        painter = self._painter
+        if measured := self._steps(trend, trend.measured.values, area):
+            floor = [QPointF(measured[-1].x(), area.bottom()), QPointF(measured[0].x(), area.bottom())]
+            painter.setPen(Qt.PenStyle.NoPen)
+            for fill in (colour(self._theme.base, 0.7), colour(self._theme.accent, 0.22)):  # dims a loss's red below
+                painter.setBrush(fill)
+                painter.drawPolygon(QPolygonF(measured + floor))
+            painter.setBrush(Qt.BrushStyle.NoBrush)
+            painter.setPen(self._measured_pen())
+            painter.drawPolyline(measured)
+        limit = self._steps(trend, trend.limit.values, area)
+        gaps = [at for at in range(2, len(limit), 2) if limit[at].x() != limit[at - 1].x()]
+        painter.setPen(self._limit_pen())
+        for first, end in zip([0, *gaps], [*gaps, len(limit)], strict=True):
+            painter.drawPolyline(limit[first:end])
+
+    def _moments(self, area: QRectF) -> None:
+        painter = self._painter
+        layout = self._layout
+        painter.setPen(QPen(colour(self._theme.text, 0.7), (self._stroke_px + 1) // 2, Qt.PenStyle.DotLine))
+        for x in {round(layout.x(mark.time_ns)) for mark in self._frame.marks}:
+            painter.drawLine(QLineF(x, area.top(), x, area.bottom()))
+        if viewed_ns := self._frame.viewed_ns:
+            left, right = map(layout.x, viewed_ns)
+            viewed = QRectF(left, area.top(), max(2, right - left), area.height())
+            painter.fillRect(viewed, colour(self._theme.text, 0.15))
+            painter.setPen(colour(self._theme.text))
+            painter.drawRect(viewed)
+        if self._pointed_ns is not None:
+            painter.fillRect(
+                QRectF(layout.x(self._pointed_ns), area.top(), 1, area.height()), colour(self._theme.faint)
+            )
+
+    def _flags(self, area: QRectF) -> None:
+        """Names the latest marks and losses for which there is room, in two rows at the foot of the plot."""
+        theme = self._theme
+        flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in self._frame.marks]
+        apart_px = 4 * self._line_px
+        last_end = -apart_px
+        for first, end in self._lost:
+            if first - last_end >= apart_px:
+                flags.append((area.left() + first, "lost", theme.overrun, theme.on_colour))
+            last_end = end
+        free_until = [float("inf")] * 2
+        height = self._line_px + 2
+        for x, text, fill, pen in sorted(flags, reverse=True):
+            width = self._metrics.horizontalAdvance(text) + self._line_px / 2
+            left = max(area.left(), min(x + 1, area.right() - width))
+            row = next((row for row, right in enumerate(free_until) if left + width < right), None)
+            if row is not None and (row + 1) * height < 0.7 * area.height():
+                free_until[row] = left
+                room = QRectF(left, area.bottom() - (row + 1) * (height + 1), width, height)
+                self._painter.fillRect(room, colour(fill))
+                self._text(room, text, pen, _MIDDLE)

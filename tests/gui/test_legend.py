@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from PySide6.QtGui import QColor
+
+from qmon.gui.parts.theme import THEMES, load_theme
+from qmon.gui.timeline.legend import legend_of
+from qmon.gui.timeline.view import View
+from qmon.model.trace import Stage
+from tests.gui.colour_vision import VISIONS, distances
+from tests.steady import PERIOD_NS, Steady
+
+
+@pytest.mark.parametrize("vision", VISIONS)
+@pytest.mark.parametrize("name", THEMES)
+def test_every_colour_of_the_legend_can_be_told_from_every_other(name, vision):
+    theme = load_theme(name)
+    colours = [theme.base, theme.record, theme.in_use, theme.overrun, theme.warning]
+    colours += [*theme.activities.values(), *theme.causes.values()]
+    colours += [one for kind in theme.stages.values() for one in kind]
+    rgb = np.array([QColor(one).getRgbF()[:3] for one in colours])
+    assert distances(rgb, vision).min() > 0.05
+
+
+def test_no_two_stages_share_a_colour():
+    kinds = ["upload"] * 3 + ["kernel"] * 30 + ["download"] * 4 + ["other"] * 3
+    stages = tuple(Stage(f"stage {at}", kind) for at, kind in enumerate(kinds))
+    assert len(set(load_theme("dark").stage_colours(stages))) == len(stages)
+
+
+def test_the_legend_does_not_depend_on_what_is_in_view():
+    history = Steady().run(100, lost=[50])
+    legends = [
+        legend_of(history, View(start_ns, 5 * PERIOD_NS), load_theme("dark"), in_view)
+        for start_ns, in_view in ((0, set()), (48 * PERIOD_NS, {0, 1, 2}), (90 * PERIOD_NS, {1}))
+    ]
+    assert legends[0] == legends[1] == legends[2]
+    assert [key.name for key in legends[0]["Stages"]] == ["upload", "busy", "download"]
