@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QByteArray, QChildEvent, QEvent, QSettings, QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QMouseEvent, QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QMenu, QScrollArea, QTabBar, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QMenu, QScrollArea, QStyle, QTabBar, QTabWidget, QWidget
 
 from qmon.gui.parts.widgets import holding, row
 from qmon.gui.saved_layouts import collapsed_panels, is_default_of_version_2, splitter_sizes
@@ -22,7 +22,6 @@ _SIDEBAR_CHARACTERS = 47
 _SIDEBAR_SHARE = 0.2  # of a wide window
 _DATA_SHARE = 0.43  # of the width beside the sidebar
 _TIMELINE_SHARE = 0.58  # of the height
-_MIN_ADVICE_LINES = 9
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 
@@ -234,12 +233,14 @@ class DockArea(QMainWindow):
         sidebar = old.get("page", [0])[0] or max(usual_px, round(_SIDEBAR_SHARE * self.width()))
         rest = self.width() - sidebar * settings.is_available
         plots = round(rest * max(_DATA_SHARE, 1 - _first_share(old.get("top"), 1)))
-        self.resizeDocks([settings, timeline], [sidebar, rest - plots], _ACROSS)
-        self.resizeDocks([below, data, advice], [self.width() - plots, plots, plots], _ACROSS)
+        gap_px = self.style().pixelMetric(QStyle.PixelMetric.PM_DockWidgetSeparatorExtent)
+        plots = min(plots, rest - timeline.minimumSizeHint().width() * timeline.is_wanted - 2 * gap_px)
+        left = self.width() - plots - gap_px
+        self.resizeDocks([settings, timeline], [sidebar, left - sidebar - gap_px], _ACROSS)
+        self.resizeDocks([below, data, advice], [left, plots, plots], _ACROSS)
         top = round(self.height() * _first_share(old.get("rows"), _TIMELINE_SHARE))
         self.resizeDocks([timeline, below], [top, self.height() - top], _DOWN)
-        advice_px = max(_MIN_ADVICE_LINES * self.fontMetrics().lineSpacing(), self.height() // 4)
-        self.resizeDocks([data, advice], [self.height() - advice_px, advice_px], _DOWN)
+        self.resizeDocks([data, advice], [self.height(), 1], _DOWN)  # the advice asks for the height that it needs
 
     def hide_floating(self) -> None:
         for dock in self.docks.values():

@@ -16,7 +16,7 @@ from qmon.gui.trends.panel import TrendPlots
 _BASE_SIZE = (1366, 768)
 # Relative to the window's usual type, on a screen of that size.
 _FIGURES_SCALE = 2.5
-_TEXT_SCALE = 1.7
+_TEXT_SCALE = 2
 
 
 class WallStatus(StatusStrip):

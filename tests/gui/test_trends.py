@@ -84,13 +84,18 @@ def test_the_logbook_picture_can_include_the_trends(window, tmp_path):
 def test_full_screen_is_a_wall_display_and_escape_leaves_it(window, qapp, qtbot):
     size = window.size()
     window.showFullScreen()
-    window.resize(1920, 1080)
     qapp.processEvents()
+    window.resize(1920, 1080)
+    for _ in range(3):  # each turn lays out one more level of widgets
+        qapp.processEvents()
     wall = window.wall
     assert wall.isVisible() and not (window.toolbar.isVisible() or window.monitor.isVisible())
     assert wall.strip.values["records lost"].text() == "1,000" and wall.strip.state.text() == window.strip.state.text()
-    assert wall.strip.state.fontMetrics().height() > 80 and wall.plots.fontMetrics().height() > 28
-    assert wall.plots.height() > 500 and wall.plots.frame.marks
+    assert (
+        wall.strip.state.fontMetrics().height() > 80
+        and wall.plots.fontMetrics().height() > 2 * window.fontMetrics().height()
+    )
+    assert wall.plots.height() > 0.45 * window.height() and wall.plots.frame.marks
     qtbot.keyClick(window, Qt.Key.Key_Escape)
     window.resize(size)
     qapp.processEvents()

@@ -10,7 +10,7 @@ from qmon.gui.parts.widgets import button, column, holding, label, row, scrollin
 
 _SHOWN = 3
 _MARGIN_PX = 8
-_MAX_RESERVED_LINES = 18  # in a very narrow panel, longer advice scrolls
+_MAX_RESERVED_LINES = 24  # in a very narrow panel, longer advice scrolls
 
 
 class _Card(QWidget):
@@ -61,9 +61,9 @@ class AdvicePanel(QWidget):
         for at, card in enumerate(self.cards):
             card.applied.connect(self.applied)
             card.opened.connect(lambda at=at: self._open_card(at))
-        content = holding(column(self._outlook, *self.cards, None, spacing=6))
-        self.scroll_area = scrolling(content)
-        content.setBackgroundRole(QPalette.ColorRole.Base)
+        self._content = holding(column(self._outlook, *self.cards, None, spacing=6))
+        self.scroll_area = scrolling(self._content)
+        self._content.setBackgroundRole(QPalette.ColorRole.Base)
         self.setLayout(column(self.heading, (self.scroll_area, 1), margin=_MARGIN_PX, spacing=2))
 
     def refresh(self, assessment: Assessment, can_apply: bool) -> None:
@@ -85,12 +85,13 @@ class AdvicePanel(QWidget):
         self._open = opened
         for at, card in enumerate(self.cards):
             card.show_advice(at + 1, card.advice, self._can_apply, at == opened)
+        self._reserve_height()
 
     def _reserve_height(self) -> None:
-        """Grow the panel if necessary, so that the first advice never needs scrolling."""
-        area, first = self.scroll_area, self.cards[0]
+        """Grow the panel if necessary, so that the advice never needs scrolling."""
+        area = self.scroll_area
         width = area.width() - area.verticalScrollBar().sizeHint().width()
-        needed = first.heightForWidth(width) if first.advice and self.isVisible() else 0
+        needed = self._content.heightForWidth(width) if self.isVisible() else 0
         area.setMinimumHeight(max(0, min(needed, _MAX_RESERVED_LINES * self.fontMetrics().lineSpacing())))
 
     def resizeEvent(self, event: QResizeEvent) -> None:

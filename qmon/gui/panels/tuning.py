@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -112,7 +113,7 @@ class TuningPanel(QWidget):
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         for name in TEST_LOADS:
-            menu.addAction(name, lambda name=name: self.edited.emit("workload", name))
+            menu.addAction(name, partial(self.edited.emit, "workload", name))
         menu.popup(self.workload.mapToGlobal(self.workload.rect().bottomLeft()))
 
     def _choose_workload(self, text: str) -> None:
