@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.ipc.spawn import own_command
 from qmon.model.settings import Settings
 from qmon.station.engines import start_engine
@@ -170,7 +170,7 @@ def attach():
     with ExitStack() as stack:
 
         def attach(address="bench"):
-            view = stack.enter_context(closing(StationView(Address.parse(address))))
+            view = stack.enter_context(closing(StationClient(Address.parse(address))))
             eventually(lambda: view.history.setup, view)
             return view
 

@@ -6,7 +6,9 @@ from threading import Thread
 
 import psutil
 
-from qmon.station.link import local
+from qmon.model.changes import OptionChanges
+from qmon.model.settings import Settings
+from qmon.station.link import local, protocol
 from qmon.station.link.server import Server
 from qmon.station.station import Station
 from tests.console import is_console_host
@@ -37,6 +39,19 @@ def has_gone(process):
     with suppress(psutil.NoSuchProcess):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     return True
+
+
+def summary_of(client):
+    client.await_state()
+    return client.summary()
+
+
+def failure_of(session):
+    return " ".join(fault.text for fault in session.history.account.faults)
+
+
+def set_options(**values):
+    return protocol.SetOptions(OptionChanges(Settings(**values), frozenset(values)))
 
 
 def answer_to(view, command):

@@ -6,7 +6,8 @@ from pathlib import PurePath
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.figures import figures_between
 from qmon.analysis.history.history import History
-from qmon.analysis.summary import in_words, summarise
+from qmon.analysis.summary import summarise
+from qmon.analysis.summary_text import in_words
 from qmon.model.messages import Setup
 from qmon.model.processing import ResultsChanged, TableStatus
 from qmon.model.settings import OPTIONS, Settings

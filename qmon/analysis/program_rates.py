@@ -1,9 +1,8 @@
 """Another program's rates, in the forms that the summary and the status use."""
 
-from typing import Any
-
 from qmon.analysis.history.history import History
 from qmon.model.program.info import Program
+from qmon.model.summary import Summary
 from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000
@@ -19,29 +18,27 @@ def current_rates(history: History, program: Program) -> tuple[float | None, flo
     return per_s, per_s * pace.uploaded_bytes / pace.records if per_s is not None and pace.uploaded_bytes else None
 
 
-def program_summary(program: Program) -> dict[str, Any]:
+def add_program_figures(summary: Summary, program: Program) -> None:
     """The keys of a summary that differ for another program's trace, or that only such a trace has."""
     pace = program.pace
-    return {
-        "records_per_s": pace.per_s(pace.records),
-        "bytes_per_s": pace.per_s(pace.uploaded_bytes),
-        "download_bytes_per_s": pace.per_s(pace.downloaded_bytes),
-        "cycle_commands": round(pace.commands / pace.records) if pace.records else None,
-        "missed_calls": program.missed,
-        "period_s": program.acquisition and program.acquisition.period_ns / 1e9,
-    }
+    summary["records_per_s"] = pace.per_s(pace.records)
+    summary["bytes_per_s"] = pace.per_s(pace.uploaded_bytes)
+    summary["download_bytes_per_s"] = pace.per_s(pace.downloaded_bytes)
+    summary["cycle_commands"] = round(pace.commands / pace.records) if pace.records else None
+    summary["missed_calls"] = program.missed
+    summary["period_s"] = program.acquisition.period_ns / 1e9 if program.acquisition else None
 
 
-def program_words(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def program_words(summary: Summary) -> list[tuple[str, str]]:
     per_s, up, down = summary["records_per_s"], summary["bytes_per_s"], summary["download_bytes_per_s"]
     rates = [
         per_s and f"{format_rate(per_s)} records/s",
         up and f"{format_byte_rate(up)} up",
         down and f"{format_byte_rate(down)} down",
     ]
-    rows = [("Throughput", ", ".join(filter(None, rates)))]
+    rows = [("Throughput", ", ".join(rate for rate in rates if isinstance(rate, str)))]
     if per_s:
-        cycle = f"{counted(summary['cycle_commands'], 'command')} every {format_ns(1e9 / per_s)}"
+        cycle = f"{counted(summary['cycle_commands'] or 0, 'command')} every {format_ns(1e9 / per_s)}"
         rows.append(("Cycle", f"{cycle}, counted as one record"))
         if (period_s := summary["period_s"]) and 1 / per_s > _LATE * period_s:
             offered = f"The instrument delivers a record every {format_ns(period_s * 1e9)}."

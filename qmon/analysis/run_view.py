@@ -6,8 +6,9 @@ from pathlib import Path
 
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
-from qmon.analysis.summary import Summary, summarise
+from qmon.analysis.summary import summarise
 from qmon.model.messages import Message, Note, Report
+from qmon.model.summary import Summary
 
 
 class RunView(ABC):

@@ -1,16 +1,18 @@
 """The status line: whether the run is keeping up, and the reason if it is not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Literal
 
-from qmon.analysis.endings import CUT_SHORT, ending_text
+from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.program_rates import current_rates
-from qmon.analysis.saving import describe_unsaved
-from qmon.analysis.upstream import upstream_unit
-from qmon.model.counts import PacketCounts
+from qmon.analysis.saving import why_unsaved
+from qmon.model.endings import Ending, ending_text
+from qmon.model.losses import Counts, Place, describe_losses, losses_since
 from qmon.model.messages import Totals
+from qmon.model.notices import Subsystem
 from qmon.model.settings import MAX_RATE
 from qmon.model.timing.clock_time import format_moment
 from qmon.model.units import counted, format_ns, format_rate
@@ -31,12 +33,19 @@ class State(StrEnum):
     AT_RISK = "AT RISK"
     OVERRUN = "OVERRUN"
     DATA_LOST = "DATA LOST"
+    NOT_SAVING = "NOT SAVING"
+    NOT_RECORDING = "NOT RECORDING"
     NO_DATA = "NO DATA"
     NO_ANSWER = "NO ANSWER"
     STALE = "STALE"  # the link to the station is broken
     WATCHING = "WATCHING"
     STOPPED = "STOPPED"
     FAILED = "FAILED"
+
+    @property
+    def is_latched(self) -> bool:
+        """Whether it stays until the operator acknowledges it."""
+        return self in (State.OVERRUN, State.DATA_LOST, State.NOT_SAVING, State.NOT_RECORDING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +61,7 @@ class Status:
     latency_p99_ns: float | None = None
     lost: int | None = None
     lost_upstream: int | None = None
+    is_losing: bool = False  # data is being lost now, and was not only lost earlier
 
 
 def headroom(totals: Totals, since: Totals | None = None) -> float | None:
@@ -59,76 +69,78 @@ def headroom(totals: Totals, since: Totals | None = None) -> float | None:
     return None if used is None else max(0.0, 1 - used)
 
 
-def losses(history: History) -> int:
-    """A counter that rises on any kind of loss. The operator acknowledges its current value."""
-    return history.totals.ledger.lost + upstream_losses(history.totals) + history.totals.unsaved
-
-
-def upstream_losses(totals: Totals) -> int:
-    """A counter that rises whenever data is lost before the ring."""
-    return totals.holed + (totals.lost_upstream or 0) + (totals.packets.lost if totals.packets else 0)
-
-
 def lost_packets(totals: Totals) -> int | None:
     """Where packets are numbered, `lost_upstream` includes those that the socket dropped."""
     return max(totals.lost_upstream or 0, totals.packets.lost) if totals.packets else totals.lost_upstream
 
 
-def status(history: History, acknowledged: Totals | None = None) -> Status:
-    totals, setup, now_ns = history.totals, history.setup, history.now_ns
-    state, reason = _state(history, acknowledged or Totals())
-    if state in (State.OVERRUN, State.DATA_LOST) and not history.finished:  # these states are latched
+def status(history: History) -> Status:
+    state, reason = _state(history)
+    if state.is_latched and not history.finished:
         reason = f"{reason} {_silence(history)}".strip()
-    since = None if history.finished else history.recent[0][1]
-    if observed := history.observed:
-        return Status(
-            state, reason, *current_rates(history, observed.program), headroom=headroom(totals, since),
-            latency_p99_ns=totals.latency_ns.quantile(0.99, since.latency_ns if since else None),
-            lost=totals.ledger.lost if observed.reports_overruns else None,
-        )  # fmt: skip
-    if setup is None:
+    if not (history.setup or history.observed):
         return Status(state, reason)
+    totals = history.totals
+    since = Totals() if history.finished else history.recent[0][1]
+    common = Status(
+        state,
+        reason,
+        headroom=headroom(totals, since),
+        latency_p99_ns=totals.latency_ns.quantile(0.99, since.latency_ns),
+        lost=totals.ledger.lost if history.tells.overruns else None,
+        is_losing=_is_losing(history),
+    )
+    if history.observed:
+        records_per_s, bytes_per_s = current_rates(history, history.observed.program)
+        return replace(common, records_per_s=records_per_s, bytes_per_s=bytes_per_s)
+    assert history.setup
+    records_per_s = _rate(history, "processed")
+    return replace(
+        common,
+        records_per_s=records_per_s,
+        bytes_per_s=records_per_s and records_per_s * history.setup.record_bytes,
+        input_per_s=_rate(history, "produced"),
+        lost_upstream=lost_packets(totals),
+    )
+
+
+def _rate(history: History, count: Literal["processed", "produced"]) -> float | None:
+    now_ns = history.now_ns
     if history.finished:
-        rates = [
-            count * 1e9 / now_ns if now_ns else None for count in (totals.ledger.processed, totals.ledger.produced)
-        ]
-    else:
-        start_ns = now_ns - max(_RATE_WINDOW_NS, round(3 * history.period_ns))
-        rates = [history.trends.rate(name, start_ns, now_ns) for name in ("processed", "produced")]
-    return Status(
-        state, reason, rates[0], None if rates[0] is None else rates[0] * setup.record_bytes, rates[1],
-        headroom(totals, since), totals.latency_ns.quantile(0.99, since.latency_ns if since else None),
-        totals.ledger.lost, lost_packets(totals),
-    )  # fmt: skip
+        return getattr(history.totals.ledger, count) * 1e9 / now_ns if now_ns else None
+    return history.trends.rate(count, now_ns - max(_RATE_WINDOW_NS, round(3 * history.period_ns)), now_ns)
+
+
+def _is_losing(history: History) -> bool:
+    last_loss_ns = history.account.last_loss_ns
+    if last_loss_ns is None or history.finished:
+        return False
+    return history.now_ns - last_loss_ns <= Episodes.quiet_ns(history.period_ns)
 
 
 def unanswered(last: Status, silent_s: float) -> Status:
     return Status(State.NO_ANSWER, f"The engine process has not responded for {silent_s:.0f} s.", lost=last.lost)
 
 
-def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
-    totals, setup, finished = history.totals, history.setup, history.finished
+def _state(history: History) -> tuple[State, str]:
+    setup = history.setup
+    finished = history.finished
     if finished and finished.error:
         return State.FAILED, str(finished.error)
-    if finished and finished.ended == CUT_SHORT:
+    if finished and finished.ending == Ending.NEVER_CLOSED:
         when = format_moment(history.wall_time_s, history.now_ns / 1e9)
         return State.FAILED, f"The run or its recording was cut off at {when}. Nothing is known after that time."
-    if lost := totals.ledger.lost - acknowledged.ledger.lost:
-        ago_ns = history.now_ns - history.episodes.all[-1].end_ns if history.episodes.all else 0
-        when = f", most recently {format_ns(ago_ns)} ago" if ago_ns > 2e9 and not finished else ""
-        ending = f" Ended: {ending_text(finished.ended)}." if finished else ""
-        since = " since the last acknowledgement" if acknowledged.ledger.lost else ""
-        return State.OVERRUN, f"{counted(lost, 'record')} lost{since}{when}.{ending}"
-    missing = describe_upstream(totals, acknowledged, upstream_unit(setup))
-    if missing := missing or describe_unsaved(history, acknowledged):
-        return State.DATA_LOST, missing
+    if warnings := _warnings(history):
+        return warnings[0][0], " ".join(reason for _, reason in warnings)
     if finished:
-        clean = setup and totals.ledger.processed and not losses(history)
-        return State.STOPPED, f"Ended: {ending_text(finished.ended)}." + (" No record was lost." if clean else "")
+        reason = f"Ended: {ending_text(finished.ended)}."
+        if setup and history.totals.ledger.processed and not any(history.account.losses.values()):
+            reason += " No record was lost."
+        return State.STOPPED, reason
+    if history.observed:
+        return State.WATCHING, "Another program's trace."
     if setup is None:
-        return (
-            (State.WATCHING, "Another program's trace.") if history.observed else (State.STARTING, _starting(history))
-        )
+        return State.STARTING, _starting(history)
     if setup.rate == MAX_RATE:
         return State.FLAT_OUT, "The rate is max, so there is no deadline."
     if silence := _silence(history):
@@ -138,34 +150,49 @@ def _state(history: History, acknowledged: Totals) -> tuple[State, str]:
     return State.KEEPING_UP, ""
 
 
-def awaited_source(history: History) -> str:
-    """The engine's notice that it is waiting for the source, for as long as the run has not started."""
-    if history.setup or history.finished:
+def _warnings(history: History) -> list[tuple[State, str]]:
+    """Everything that the operator has yet to acknowledge, with the gravest first."""
+    account = history.account
+    warnings = []
+    if overrun := _describe_overrun(history):
+        warnings.append((State.OVERRUN, overrun))
+    for fault in account.new_faults:
+        warnings.append((State.NOT_SAVING if fault.subsystem == Subsystem.SAVING else State.NOT_RECORDING, fault.text))
+    for place in (Place.UPSTREAM, Place.RESULTS):
+        if text := describe_new_losses(history, account.acknowledged, place):
+            warnings.append((State.DATA_LOST, text))
+    if account.carried_over and history.setup:
+        warnings.append((State.DATA_LOST, f"An earlier run lost data. {account.carried_over}"))
+    return warnings
+
+
+def _describe_overrun(history: History) -> str:
+    account = history.account
+    lost = sum(losses_since(account.losses, account.acknowledged, [Place.RING]).values())
+    if not lost:
         return ""
-    return next((entry.text for entry in reversed(history.log) if entry.text.startswith("Waiting for ")), "")
+    text = f"{counted(lost, 'record')} lost"
+    if lost < history.totals.ledger.lost:
+        text += " since the last acknowledgement"
+    if history.finished:
+        return f"{text}. Ended: {ending_text(history.finished.ended)}."
+    if history.episodes.all and (ago_ns := history.now_ns - history.episodes.all[-1].end_ns) > 2e9:
+        text += f", most recently {format_ns(ago_ns)} ago"
+    return f"{text}."
+
+
+def describe_new_losses(history: History, since: Counts, place: Place) -> str:
+    """Words for what was lost in one place after the counts were `since`, or an empty string."""
+    rises = losses_since(history.account.losses, since, [place])
+    if not rises:
+        return ""
+    text = describe_losses(rises, history.loss_unit)
+    return f"{text} {why_unsaved(history)}".strip() if place == Place.RESULTS else text
 
 
 def _starting(history: History) -> str:
-    notice = history.log[-1].text if history.log and history.log[-1].kind == "notice" else ""
-    return awaited_source(history) or notice or "Opening the source and building kernels."
-
-
-def describe_upstream(totals: Totals, since: Totals, unit: str = "packet") -> str:
-    """A sentence about the data lost before the ring after `since`, or an empty string."""
-    packets, earlier = totals.packets or PacketCounts(), since.packets or PacketCounts()
-    if lost := (packets.socket_dropped or 0) - (earlier.socket_dropped or 0):
-        return f"{counted(lost, 'packet')} lost because this computer's socket buffer was full."
-    if lost := (totals.lost_upstream or 0) - (since.lost_upstream or 0):
-        return f"{counted(lost, unit)} lost before reaching qmon."
-    if lost := packets.unplaced - earlier.unplaced:
-        return f"{counted(lost, 'packet')} discarded: bad header or sequence number."
-    if holed := totals.holed - since.holed:
-        return describe_gaps(holed)
-    return ""
-
-
-def describe_gaps(records: int) -> str:
-    return f"The input has a gap in or just before {counted(records, 'record')}, so data is missing."
+    notices = (entry.text for entry in reversed(history.log) if entry.kind == "notice")
+    return history.account.awaited or next(notices, "Opening the source and building kernels.")
 
 
 def _silence(history: History) -> str:

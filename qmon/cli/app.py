@@ -14,6 +14,7 @@ from qmon.cli.help import Command, Group
 from qmon.cli.options import takes_settings
 from qmon.cli.output import print_json, replace_closed_streams, say
 from qmon.ipc.console import set_output_encoding
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished
 
@@ -75,7 +76,7 @@ def _failed(error: QmonError, arguments: list[str]) -> int:
     say(str(error))
     if "--json" in arguments:
         history = History()
-        history.add(Finished("error", error))
+        history.add(Finished(Ending.ERROR, error))
         print_json(
             summarise(history, Assessment()) if arguments[0] in ("run", "gui", "report") else {"error": str(error)}
         )

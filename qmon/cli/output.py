@@ -14,17 +14,15 @@ from typing import Any, NoReturn, TextIO
 
 import typer
 
-from qmon.analysis.summary import Summary, in_words, lost_anything
+from qmon.analysis.summary import exit_status
+from qmon.analysis.summary_text import summary_rows
 from qmon.experiments.job import Job
 from qmon.ipc.console import is_terminal, on_console_close
 from qmon.ipc.spawn import ENDING_SIGNALS, HANG_UP
 from qmon.model.errors import Failure, QmonError
+from qmon.model.summary import Summary
 from qmon.model.timing.clock_time import format_time
-from qmon.model.units import counted
 
-LOST_DATA = 3
-_SHOWN_NOTICES = 10
-_SILENCE_NOTICES = ("The sender has gone quiet.", "The sender is back after ")
 _LOG_INTERVAL_S = 10
 _READER_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
@@ -73,18 +71,6 @@ def print_json(value: Any) -> None:
     _write(sys.stdout, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def summary_rows(summary: Summary) -> list[tuple[str, str]]:
-    rows = in_words(summary) if summary["source"] else []
-    if summary["ended"] and not (summary["source"] or summary["error"]):
-        rows.append(("Records", f"None: the source was not there yet. Ended: {summary['ended']}."))
-    notices = [text for text in summary["notices"] if rows and ("Damage", text) not in rows]
-    if any(label == "Silence" for label, _ in rows):  # those rows say the same, with clock times
-        notices = [text for text in notices if not text.startswith(_SILENCE_NOTICES)]
-    if (earlier := len(notices) - _SHOWN_NOTICES) > 0:
-        rows.append(("Notice", f"After {counted(earlier, 'earlier notice')}, which --json lists:"))
-    return rows + [("Notice", text) for text in notices[-_SHOWN_NOTICES:]]
-
-
 def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(summary)
@@ -92,11 +78,11 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print_rows(summary_rows(summary))
 
 
-def exit_after_run(summary: Summary, error: QmonError | None, recording_failure: str | None) -> NoReturn:
+def exit_after_run(summary: Summary, error: QmonError | None = None) -> NoReturn:
     if error:
         say(str(error))
         raise typer.Exit(error.exit_status)
-    raise typer.Exit(Failure.exit_status if recording_failure else LOST_DATA if lost_anything(summary) else 0)
+    raise typer.Exit(exit_status(summary))
 
 
 def print_rows(rows: Iterable[tuple[str, str]]) -> None:

@@ -31,7 +31,7 @@ _LINGER_S = 2
 
 def _progress_line(station: Station) -> str:
     history = station.session.history
-    now = status(history, station.acknowledged)
+    now = status(history)
     parts = [f"{history.now_ns / 1e9:.0f} s", now.state]
     if now.records_per_s is not None and now.bytes_per_s is not None:
         parts += [f"{format_rate(now.records_per_s)} records/s", format_byte_rate(now.bytes_per_s)]
@@ -86,7 +86,7 @@ def run(settings: Settings, as_json: Json = False) -> None:
     progress.clear()
     summary, finished = station.session.summary(), station.session.history.finished
     print_summary(summary, as_json)
-    exit_after_run(summary, finished.error if finished else None, station.session.alarm)
+    exit_after_run(summary, finished.error if finished else None)
 
 
 def devices(as_json: Json = False) -> None:

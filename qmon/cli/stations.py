@@ -3,23 +3,22 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from qmon.analysis.status import State
+from qmon.analysis.summary_text import summary_rows
 from qmon.cli.options import Json
-from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say, summary_rows
+from qmon.cli.output import exit_after_run, print_json, print_rows, print_summary, say
 from qmon.client import ssh
-from qmon.client.link import Address, Caller
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.client.survey import Sighting, survey
 from qmon.model.errors import BadInput, Failure
-from qmon.model.settings import OPTIONS, Settings, find_option
+from qmon.model.settings import OPTIONS, find_option
 from qmon.model.units import format_byte_rate, format_ns
 from qmon.station.link import protocol
-from qmon.workloads.file import BUILT_IN
 
 _QUIET_WAIT_S = 1
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A station from qmon list, or HOST:NAME over ssh.")]
@@ -69,20 +68,18 @@ def list_stations(as_json: Json = False) -> None:
 
 def status(name: Name, as_json: Json = False) -> None:
     """Print a station's summary so far."""
-    with closing(Caller(Address.parse(name), "summary")) as station:
-        state, update = station.look()
-    assert update.summary and update.glance
-    now = update.glance.status
+    with closing(StationClient.connect(Address.parse(name), "summary")) as station:
+        state = station.await_state()
+    now = station.glance.status
     if as_json:
-        print_json({"name": state.name, "state": now.state, "reason": now.reason} | update.summary)
+        print_json({"name": state.name, "state": now.state, "reason": now.reason, **station.summary()})
     else:
         rows = [
             ("State", f"{now.state}  {now.reason}".strip()),
-            ("Failure", state.alarm),
             ("Recording", state.recording),
             ("Output", state.settings.output),
         ]
-        print_rows([*((label, text) for label, text in rows if text), *summary_rows(update.summary)])
+        print_rows([*((label, text) for label, text in rows if text), *summary_rows(station.summary())])
 
 
 def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
@@ -93,28 +90,17 @@ def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
         yield find_option(key).name, value
 
 
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
-
-
-def _with_absolute_paths(settings: Settings, present: Settings, names: set[str]) -> Settings:
-    """Makes the given paths absolute, because the station may have a different working folder."""
-    paths = {"trigger_folder"} | (set() if settings.workload in BUILT_IN else {"workload"})
-    values: dict[str, Any] = {name: _absolute(value) for name in names & paths if (value := getattr(settings, name))}
-    if "table" in names:
-        kept = set(present.table)  # unchanged tables stay relative to the station's folder
-        values["table"] = tuple(pair if pair in kept else (pair[0], _absolute(pair[1])) for pair in settings.table)
-    return replace(settings, **values)
-
-
-def _await_start(station: Caller) -> None:
+def _await_start(station: StationClient) -> None:
     """A run can wait hours for its source. The change is not sent until the run starts, so Ctrl-C cancels it."""
     tell_s = time.monotonic() + _QUIET_WAIT_S
-    while (glance := station.look()[1].glance) and glance.status.state == State.STARTING:
-        if time.monotonic() > tell_s:
-            say(f"{glance.status.reason} The change is sent once {station.address} has started. Ctrl-C cancels it.")
-            tell_s = float("inf")
-        time.sleep(0.05)
+
+    def has_started() -> bool:
+        return station.glance.status.state != State.STARTING
+
+    station.wait_until(lambda: has_started() or time.monotonic() > tell_s)
+    if not has_started():
+        say(f"{station.glance.status.reason} The change is sent once {station.address} has started. Ctrl-C cancels it.")
+        station.wait_until(has_started)
 
 
 def set_options(
@@ -123,34 +109,23 @@ def set_options(
     as_json: Json = False,
 ) -> None:
     """Change a station's settings, and wait until they are applied or refused."""
-    pairs, address = list(_pairs(changes)), Address.parse(name)
-    names = {key for key, _ in pairs}
-    with closing(Caller(address, "glance")) as station:
+    pairs = list(_pairs(changes))
+    with closing(StationClient.connect(Address.parse(name), "glance")) as station:
         _await_start(station)
-        present = settings = station.look()[0].settings
-        for key, text in sorted(pairs, key=lambda pair: pair[0] != "workload"):
-            settings = settings.with_text(key, text)
-            if key == "workload" and settings.workload != present.workload:
-                settings = replace(settings, param=(), table=())  # they belonged to the previous workload
-        if not address.host:
-            settings = _with_absolute_paths(settings, present, names)
-        values = {key: getattr(settings, key) for key in names | {*settings.differences(present)}}
-        tables = (table for key, text in pairs if key == "table" and text for table, _ in OPTIONS[key].parse(text))
-        station.call(protocol.SetOptions(values, tables=tuple(tables)))
-        settings = station.look()[0].settings
+        answer = station.set_options(pairs)
+    assert answer.settings
     if as_json:
-        print_json({"settings": settings.as_options()})
+        print_json({"settings": answer.settings.shareable().as_options(), "first_record": answer.first_record})
     else:
-        print_rows((OPTIONS[key].key, settings.text(key)) for key in sorted(names))
+        print_rows((OPTIONS[key].key, answer.settings.text(key)) for key in sorted(dict(pairs)))
 
 
 def acknowledge(name: Name, as_json: Json = False) -> None:
-    """Clear a station's OVERRUN or DATA LOST status, so that a new loss shows. The counts are kept."""
-    with closing(Caller(Address.parse(name), "glance")) as station:
+    """Clear a station's warning of a loss or a failure, so that a new loss shows. The counts are kept."""
+    with closing(StationClient.connect(Address.parse(name), "glance")) as station:
         station.call(protocol.Acknowledge())
-        state, update = station.look()
-    assert update.glance
-    now = update.glance.status
+        state = station.await_state()
+    now = station.glance.status
     if as_json:
         print_json({"name": state.name, "state": now.state, "reason": now.reason})
     else:
@@ -161,19 +136,17 @@ def note(name: Name, text: Annotated[str, typer.Argument(metavar="TEXT", help="T
     """Add a note to a station's events and recording, at the present time."""
     if not 0 < len(text := text.strip()) <= protocol.MAX_NOTE:
         raise BadInput(f"The note has {len(text):,} characters. Give it from 1 to {protocol.MAX_NOTE:,}.")
-    with closing(Caller(Address.parse(name))) as station:
-        say(station.call(protocol.AddNote(text)))
+    with closing(StationClient.connect(Address.parse(name))) as station:
+        say(station.call(protocol.AddNote(text)).text)
 
 
 def stop(name: Name, as_json: Json = False) -> None:
     """Stop a station after it has processed the records in its ring, and print its final summary."""
-    with closing(Caller(Address.parse(name), "summary", timeout_s=60)) as station:
-        station.look()
+    with closing(StationClient.connect(Address.parse(name), "summary")) as station:
         station.call(protocol.EndStation())
-        state, update = station.look()
-    assert update.summary
-    print_summary(update.summary, as_json)
-    exit_after_run(update.summary, update.summary["error"] and Failure(update.summary["error"]), state.alarm)
+    summary = station.summary()
+    print_summary(summary, as_json)
+    exit_after_run(summary, Failure(summary["error"]) if summary["error"] else None)
 
 
 def relay(name: str) -> None:

@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from qmon.analysis.summary import in_words
+from qmon.analysis.summary_text import in_words
 from qmon.cli.output import print_json, print_rows, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.client.views.opening import open_trace

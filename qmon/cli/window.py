@@ -15,12 +15,12 @@ from qmon.cli.options import Json
 from qmon.cli.output import exit_after_run, interrupts, print_json, say
 from qmon.cli.recordings import Buffers, Period, parse_acquisition
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
 from qmon.ipc.pictures import PICTURE_SUFFIXES
 from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings, choice, parse_as
-from qmon.model.source_kinds import names_a_file
+from qmon.model.source_kinds import STANDARD_INPUT, names_a_file
 from qmon.station.background import Launch
 from qmon.station.link import local
 from qmon.station.process import discard_spare
@@ -78,7 +78,7 @@ def gui(
     ends = (
         settings.duration
         or settings.records
-        or (not settings.loop and (names_a_file(settings.source) or settings.source == "-"))
+        or (not settings.loop and (names_a_file(settings.source) or settings.source == STANDARD_INPUT))
     )
     if screenshot and not ends:
         raise BadInput("The screenshot is taken when the run ends, and this one would not. Add --duration.")
@@ -96,7 +96,7 @@ def gui(
         if launch:
             if not screenshot:
                 app.timeline_first(window)
-            window.controller.show(_await_first_answer(StationView.start(settings, launch)))
+            window.controller.show(_await_first_answer(StationClient.launch_for(settings, launch)))
         if others:
             window.controller.tick()
             window.show_others(others, instead=not starts)
@@ -111,7 +111,7 @@ def _running_stations() -> list[str]:
     return []
 
 
-def _await_first_answer(station: StationView) -> StationView:
+def _await_first_answer(station: StationClient) -> StationClient:
     """Waits for the station's first answer. A connection error is raised here, before any window opens."""
     end_s = time.monotonic() + _FIRST_ANSWER_S
     while station.state is None and time.monotonic() < end_s:
@@ -122,19 +122,19 @@ def _await_first_answer(station: StationView) -> StationView:
     return station
 
 
-def _finish(watched: StationView, as_json: bool, was_closed: bool) -> NoReturn:
+def _finish(watched: StationClient, as_json: bool, was_closed: bool) -> NoReturn:
     summary, finished = watched.summary(), watched.history.finished
     if as_json:
         print_json(summary)
-    failure = watched.state.alarm if watched.state else None
-    failure = failure or (None if was_closed else "The window has lost its display.")
-    if failure:
-        say(failure)
+    for failure in summary["failures"]:
+        say(failure["text"])
     if watched.running:
         say(f"{watched.address} keeps running. See it with qmon attach {watched.address}, and end it with qmon stop.")
     # A window that was showing something else has received only this station's summary.
     error = finished.error if finished else Failure(summary["error"]) if summary["error"] else None
-    exit_after_run(summary, error, failure)
+    if not (error or was_closed):
+        error = Failure("The window has lost its display.")
+    exit_after_run(summary, error)
 
 
 def attach(
@@ -153,7 +153,7 @@ def attach(
     _check_display(screenshot)
     with interrupts() as received, ExitStack() as stack:
         # The view connects on a thread while this process loads Qt.
-        first = stack.enter_context(closing(StationView(addresses[0])))
+        first = stack.enter_context(closing(StationClient(addresses[0])))
         app = _load_qt()
         window = app.make_window(Settings(), theme, remembers=not screenshot)
         stack.callback(window.controller.close)

@@ -20,7 +20,6 @@ from qmon.station.link.protocol import (
     Poll,
     StationState,
     Update,
-    Wanted,
     check_greeting,
 )
 
@@ -73,6 +72,7 @@ class Link:
         self.state: StationState | None = None  # as of the last update that was taken
         self.error: QmonError | None = None  # why there is no connection now
         self._connect, self._poll, self._reconnects = connect, replace(poll, pid=os.getpid()), reconnects
+        self.heard_s = time.monotonic()
         self._changed = Condition()
         self._updates: deque[Update] = deque()
         self._unsent: list[tuple[int, Command]] = []
@@ -160,10 +160,14 @@ class Link:
                 while poll := self._next_poll():
                     self._asked_s = time.monotonic()
                     channel.send(poll)
-                    if not isinstance(update := channel.receive(), Update):
+                    update = channel.receive()
+                    if isinstance(update, QmonError):
+                        raise update
+                    if not isinstance(update, Update):
                         raise BadMessage("a message is not an update")
                     with self._changed:
                         self._asked_s = self.error = None
+                        self.heard_s = time.monotonic()
                         self._updates.append(update)
                         self._changed.notify_all()
             except BadMessage as error:
@@ -188,47 +192,3 @@ class Link:
         if self._line:
             self._line.hang_up()
         self._thread.join(_CLOSE_S)
-
-
-class Caller:
-    """A blocking connection to a station, for command-line tools that wait for each answer."""
-
-    def __init__(self, address: Address, wanted: Wanted = "state", timeout_s: float = 20) -> None:
-        """A call fails once the station has sent nothing for `timeout_s`."""
-        self.address, self._timeout_s = address, timeout_s
-        self._link = Link(address.connect, Poll(wanted, is_remote=bool(address.host)))
-        self._latest: Update | None = None
-        self._heard_s = time.monotonic()
-
-    def _keep(self, update: Update) -> None:
-        self._heard_s = time.monotonic()
-        if self._link.state and (update.glance or update.summary or self._latest is None):
-            self._latest = update
-
-    def _wait(self, condition: Callable[[], object]) -> None:
-        while True:
-            self._link.take(self._keep, 0 if condition() else 0.1)
-            if condition():
-                return
-            if self._link.gone and self._link.error:
-                raise self._link.error
-            if time.monotonic() - self._heard_s > self._timeout_s:
-                raise Failure(f"{self.address} has not answered for {self._timeout_s:g} s. It may be suspended.")
-
-    def look(self) -> tuple[StationState, Update]:
-        """The station's latest state and update."""
-        self._wait(lambda: self._latest)
-        assert self._link.state and self._latest
-        return self._link.state, self._latest
-
-    def call(self, command: Command) -> str:
-        """Returns the station's answer, or raises its error if it refuses the command."""
-        answers: list[Answer] = []
-        self._link.ask(command, answers.append)
-        self._wait(lambda: answers)
-        if answers[0].error:
-            raise answers[0].error
-        return answers[0].text
-
-    def close(self) -> None:
-        self._link.close()

@@ -4,12 +4,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from qmon.analysis.status import State, Status
-from qmon.client.link import Address, Caller
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.model.errors import QmonError
 from qmon.station.link import local
 from qmon.station.link.protocol import Glance, StationState
-
-_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +32,15 @@ class Sighting:
 def survey() -> list[Sighting]:
     found = []
     with ExitStack() as stack:
-        callers = [stack.enter_context(closing(Caller(Address(name), "glance", _TIMEOUT_S))) for name in local.names()]
-        for caller in callers:
-            name = caller.address.name
+        addresses = map(Address, local.names())
+        clients = [stack.enter_context(closing(StationClient(one, "glance", reconnects=False))) for one in addresses]
+        for client in clients:
+            name = client.address.name
             try:
-                state, update = caller.look()
+                state = client.await_state()
             except QmonError as error:
                 if name in local.names():
                     found.append(Sighting(name, Status(State.NO_ANSWER, str(error))))
             else:
-                assert update.glance
-                found.append(Sighting(name, update.glance.status, state, update.glance))
+                found.append(Sighting(name, client.glance.status, state, client.glance))
     return found

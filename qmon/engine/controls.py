@@ -1,6 +1,7 @@
-"""The operator's requests about a running workload's tables and state, and the events that report on them."""
+"""The operator's requests about a running workload's settings, tables and state, and the events that report on them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import pyopencl as cl
@@ -8,11 +9,11 @@ import pyopencl as cl
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.capture import Capture
 from qmon.engine.pipeline.tables import Edit, GivenTable, captured
-from qmon.engine.reconfigurer import Reconfigurer, in_background
+from qmon.engine.reconfigurer import Reconfigurer, Refusal, in_background
 from qmon.engine.scheduler import Scheduler
 from qmon.model.arrays import Table
 from qmon.model.errors import BadInput, suggest
-from qmon.model.messages import Message, Notice, Report, RunEvent, RunRequest
+from qmon.model.messages import Change, Done, Message, Notice, Report, RunEvent, RunRequest, Vet
 from qmon.model.processing import (
     MAX_CAPTURED_RECORDS,
     CaptureTable,
@@ -60,8 +61,18 @@ class Announcer:
         self._restarted.clear()
 
 
+@dataclass(frozen=True, slots=True)
+class _Capturing:
+    request_id: int
+    capture: Capture
+
+
+def _cancelled(capture: Capture) -> BadInput:
+    return BadInput(f"A later request cancelled the capture of {capture.table.array.name}.")
+
+
 class WorkloadControls:
-    """Carries out the requests of `model/processing.py`, through the reconfigurer and on the scheduling thread."""
+    """Carries out requests about settings, tables and state on the scheduling thread, and answers each by its id."""
 
     def __init__(
         self, device: Device, scheduler: Scheduler, reconfigurer: Reconfigurer, announcer: Announcer,
@@ -73,29 +84,37 @@ class WorkloadControls:
         self._announcer = announcer
         self._send = send
         self._status = TableStatus({})
-        self._finishing: Capture | None = None
+        self._capturing: _Capturing | None = None
         self._send_status()
 
     def obey(self, request: RunRequest) -> None:
+        job: Steps[int | None]
         match request:
+            case Change():
+                job = self._reconfigurer.change(request)
+            case Vet(settings):
+                job = self._reconfigurer.vet(settings)
             case ResetState():
                 job = self._reset()
             case ReplaceTable(name, file):
                 job = self._replace(name, file)
-            case CaptureTable(name, records):
-                job = self._begin_capture(name, records)
             case FetchTable(name):
                 job = self._fetch(name)
+            case CaptureTable():
+                self._do_next(request.id, self._begin_capture(request), answers=False)
+                return
             case _:
                 return
-        self._reconfigurer.do_next(self._with_errors_as_notices(job))
+        self._do_next(request.id, job)
 
     def review(self, report: Report) -> None:
         """Called with each report."""
         capture = self._scheduler.capture
-        if capture is not None and capture.is_done and capture is not self._finishing:
-            self._finishing = capture
-            self._reconfigurer.do_next(self._with_errors_as_notices(self._finish_capture(capture)))
+        if self._capturing is not None and capture is not self._capturing.capture:
+            self._cancel_capture()
+        if self._capturing is not None and self._capturing.capture.is_done:
+            self._do_next(self._capturing.request_id, self._finish_capture(self._capturing.capture))
+            self._capturing = None
         self._announcer.flush()
         self._send_status()
         self._reconfigurer.review(report)
@@ -116,48 +135,67 @@ class WorkloadControls:
             self._status = status
             self._send(status)
 
-    def _with_errors_as_notices(self, job: Steps[None]) -> Steps[None]:
-        try:
-            yield from job
-        except (BadInput, cl.MemoryError) as error:
-            self._send(Notice(str(error)))
+    def _do_next(self, request_id: int, job: Steps[int | None], answers: bool = True) -> None:
+        """Queues a job, which returns the first record that it affects. Its failure is always answered."""
+
+        def answered() -> Steps[None]:
+            try:
+                first_record = yield from job
+            except (BadInput, cl.MemoryError) as error:
+                if not isinstance(error, Refusal):
+                    self._send(Notice(str(error)))
+                self._send(Done(request_id, BadInput(str(error))))
+            else:
+                if answers:
+                    self._send(Done(request_id, first_record=first_record))
+
+        self._reconfigurer.do_next(answered())
 
     def _table(self, name: str) -> Table:
         if name not in (tables := self._scheduler.build.shared.tables):
             raise BadInput(f"The workload has no table {name[:60]!r}. {suggest(name, tables)}")
         return tables[name]
 
-    def _reset(self) -> Steps[None]:
+    def _reset(self) -> Steps[int]:
         if not self._scheduler.build.shared.state:
             raise BadInput("The workload keeps no state with these settings, so there is nothing to reset.")
-        yield from self._reconfigurer.edit(Edit(reset=True))
+        return (yield from self._reconfigurer.edit(Edit(reset=True)))
 
-    def _replace(self, name: str, file: str | None) -> Steps[None]:
+    def _replace(self, name: str, file: str | None) -> Steps[int]:
         if (capture := self._scheduler.capture) is not None and capture.table.array.name == name:
             self._scheduler.capture = None
-        yield from self._reconfigurer.edit(Edit(tables={name: file}))
+        return (yield from self._reconfigurer.edit(Edit(tables={name: file})))
 
     def _fetch(self, name: str) -> Steps[None]:
-        table, shared = self._table(name), self._scheduler.build.shared
+        table = self._table(name)
+        shared = self._scheduler.build.shared
         values = yield from in_background(lambda: shared.table(name).astype(table.array.dtype))
         self._send(TableValues(name, values))
 
-    def _begin_capture(self, name: str, records: int) -> Steps[None]:
-        if (table := self._table(name)).captures is None:
-            raise BadInput(f"The table {name} cannot be captured. Load it from a file.")
-        if not 1 <= records <= MAX_CAPTURED_RECORDS:
+    def _begin_capture(self, request: CaptureTable) -> Steps[None]:
+        table = self._table(request.name)
+        if table.captures is None:
+            raise BadInput(f"The table {request.name} cannot be captured. Load it from a file.")
+        if not 1 <= request.records <= MAX_CAPTURED_RECORDS:
             raise BadInput(f"A capture takes 1 to {MAX_CAPTURED_RECORDS:,} records. Give a number in that range.")
         if (running := self._scheduler.capture) is not None and running.table != table:
             raise BadInput(f"{running.table.array.name} is still being captured. Wait for it to finish.")
-        self._scheduler.capture = yield from in_background(partial(Capture, self._device, table, records))
+        capture = yield from in_background(partial(Capture, self._device, table, request.records))
+        self._cancel_capture()
+        self._scheduler.capture = capture
+        self._capturing = _Capturing(request.id, capture)
 
-    def _finish_capture(self, capture: Capture) -> Steps[None]:
+    def _cancel_capture(self) -> None:
+        if self._capturing is not None:
+            self._send(Done(self._capturing.request_id, _cancelled(self._capturing.capture)))
+            self._capturing = None
+
+    def _finish_capture(self, capture: Capture) -> Steps[int]:
+        if self._scheduler.capture is not capture:
+            raise _cancelled(capture)
         try:
-            if self._scheduler.capture is capture:  # otherwise a later request has replaced this capture
-                values = yield from in_background(capture.mean)
-                given = GivenTable(values, f"the mean of {counted(capture.records, 'record')}")
-                yield from self._reconfigurer.edit(Edit(tables={capture.table.array.name: given}))
+            values = yield from in_background(capture.mean)
+            given = GivenTable(values, f"the mean of {counted(capture.records, 'record')}")
+            return (yield from self._reconfigurer.edit(Edit(tables={capture.table.array.name: given})))
         finally:
-            self._finishing = None
-            if self._scheduler.capture is capture:
-                self._scheduler.capture = None
+            self._scheduler.capture = None

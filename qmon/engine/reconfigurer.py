@@ -18,12 +18,16 @@ from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray, captured
 from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, SettingsAccepted
+from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 from qmon.model.steps import Steps
 from qmon.model.trace import NEVER
 
 T = TypeVar("T")
+
+
+class Refusal(BadInput):
+    """A change was refused, which a `Refused` message has logged."""
 
 
 def in_background(work: Callable[[], T]) -> Steps[T]:
@@ -82,29 +86,38 @@ class Reconfigurer:
         self._read_array = read_array
         self._jobs: deque[Steps[None]] = deque()
         self._growth = Growth(producer)
-        self._wanted: Change | None = None
         self._steps: Steps[None] | None = None
         self._now_ns = 0
+        self._is_changing = False
+        self._switched_at = 0  # the first record of the latest pipeline
         self.busy = False
 
-    def request(self, change: Change) -> None:
-        """If several requests arrive during one change, only the last one's settings are applied."""
-        if (earlier := self._wanted) is not None:
-            change = replace(change, reload=change.reload or earlier.reload, tables=earlier.tables + change.tables)
-        self._wanted = change
-        self.busy = True
-
     def do_next(self, job: Steps[None]) -> None:
-        """Queues a job to run after the current change, so that the pipeline cannot change during the job."""
+        """Queues a job to run after the earlier ones. Requests therefore take effect one at a time, in order."""
         self._jobs.append(job)
         self.busy = True
 
-    def edit(self, edit: Edit) -> Steps[None]:
-        """The steps that change the running workload's tables or state."""
+    def change(self, change: Change) -> Steps[int]:
+        """Returns the first record that the change affects. Raises BadInput if it is refused."""
+        before = self._scheduler.build.setup.settings
+        settings = change.changes.applied_to(before)
+        # A table that is named is read again, even if its file's name is the same.
+        edit = Edit(change.reload, tables=change.changes.entries("table"), is_awaited=True)
+        if settings == before and not (edit.reload or edit.tables):
+            return self._scheduler.next_record
+        return (yield from self._change(settings, edit))
+
+    def edit(self, edit: Edit) -> Steps[int]:
+        """The same for a change of the running workload's tables or state."""
         settings = self._scheduler.build.setup.settings
         files = {name: file for name, file in settings.table if name not in edit.tables}
         files |= {name: file for name, file in edit.tables.items() if isinstance(file, str)}
-        yield from self._change(Change(replace(settings, table=tuple(sorted(files.items())))), edit)
+        return (yield from self._change(replace(settings, table=tuple(sorted(files.items()))), edit))
+
+    def vet(self, settings: Settings) -> Steps[None]:
+        """Raises BadInput if a new run could not start with these settings."""
+        before = self._scheduler.build.setup.settings
+        yield from self._as_a_change(settings, in_background(lambda: self._validate(before, settings)))
 
     def review(self, report: Report) -> None:
         """Grow the ring or the intake, if the report shows a need."""
@@ -113,32 +126,36 @@ class Reconfigurer:
 
     def step(self, now_ns: int) -> None:
         self._now_ns = now_ns
-        if self._steps is None and self._wanted is not None:
-            change, self._wanted = self._wanted, None
-            files = dict(change.settings.table)
-            edit = Edit(change.reload, tables={name: files.get(name) for name in change.tables}, is_awaited=True)
-            self._steps = self._change(change, edit)
-        elif self._steps is None and self._jobs:
+        if self._steps is None:
             self._steps = self._jobs.popleft()
-        if self._steps is None or next(self._steps, self) is self:
-            self._steps, self.busy = None, self._wanted is not None or bool(self._jobs)
+        if next(self._steps, self) is not self:
+            return
+        self._steps = None
+        if self._is_changing:
+            self._is_changing = False
+            self._steps = self._catch_up()
+        self.busy = self._steps is not None or bool(self._jobs)
 
-    def _change(self, change: Change, edit: Edit) -> Steps[None]:
-        before = self._scheduler.build.setup.settings
+    def _change(self, settings: Settings, edit: Edit) -> Steps[int]:
+        yield from self._as_a_change(settings, self._apply(settings, edit))
+        return self._switched_at
+
+    def _apply(self, settings: Settings, edit: Edit) -> Steps[None]:
+        if fixed := set(settings.differences(self._scheduler.build.setup.settings)) - LIVE_OPTIONS:
+            raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
+        spec = yield from self._specify(settings, edit)
+        yield from self._rebuild(spec, edit)
+
+    def _as_a_change(self, settings: Settings, work: Steps[None]) -> Steps[None]:
+        """Excuses the delay that the work causes, and logs its refusal."""
         self._begin_changeover()
         try:
-            if change.vets:
-                yield from in_background(lambda: self._validate(before, change.settings))
-                self._send(SettingsAccepted(change.settings))
-            elif fixed := set(before.differences(change.settings)) - LIVE_OPTIONS:
-                raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
-            else:
-                yield from self._rebuild((yield from self._specify(change.settings, edit)), edit)
+            yield from work
         except Hung:
             raise
         except (QmonError, cl.Error) as error:
-            self._send(Refused(self._now_ns, change.settings, str(error)))
-        yield from self._catch_up()
+            self._send(Refused(self._now_ns, settings, str(error)))
+            raise Refusal(f"The change was refused, and the run goes on. {error}") from None
 
     def _grow(self, reason: str) -> Steps[None]:
         before = self._scheduler.build.setup
@@ -154,8 +171,6 @@ class Reconfigurer:
         except (QmonError, cl.Error) as error:
             self._growth.give_up()
             self._send(Notice(f"{reason} The ring could not grow. {error}"))
-        if self._scheduler.disturbed_until_ns == NEVER:
-            yield from self._catch_up()
 
     def _specify(self, settings: Settings, edit: Edit = NO_EDIT) -> Steps[PipelineSpec]:
         device, producer, needs = self._device, self._producer, self._growth.needs
@@ -164,6 +179,7 @@ class Reconfigurer:
         )
 
     def _begin_changeover(self) -> None:
+        self._is_changing = True
         self._producer.instrument.changeover.open()
         self._scheduler.disturbed_until_ns = NEVER
 
@@ -180,6 +196,7 @@ class Reconfigurer:
                 yield
             self._producer.resume(new)
         self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
+        self._switched_at = self._scheduler.next_record
         self._growth.forget()
         if (capture := self._scheduler.capture) is not None and capture.table not in setup.plan.tables:
             self._scheduler.capture = None
@@ -201,8 +218,6 @@ class Reconfigurer:
     def _catch_up(self) -> Steps[None]:
         instrument, period_ns = self._producer.instrument, self._scheduler.build.setup.period_ns
         instrument.changeover.close(self._now_ns, instrument.lag_ns(self._now_ns), period_ns)
-        while (
-            self._wanted is None and instrument.changeover.excused_ns(self._now_ns) and instrument.lag_ns(self._now_ns)
-        ):
+        while not self._jobs and instrument.changeover.excused_ns(self._now_ns) and instrument.lag_ns(self._now_ns):
             yield
         self._scheduler.disturbed_until_ns = self._now_ns

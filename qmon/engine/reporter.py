@@ -10,13 +10,13 @@ from qmon.engine.pipeline.hangs import Enqueued, explain_hang
 from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.waiting import Watchdog
-from qmon.model.messages import Message, Notice, Report
+from qmon.model.messages import Message, Notice, Report, Totals
+from qmon.model.notices import NoticeKind
 from qmon.model.steps import Steps
-from qmon.model.units import format_ns
 from qmon.results.sink import Sink
+from qmon.sources.interface.source import LiveSource
 
 REPORT_NS = 30_000_000
-_QUIET_NS = 2_000_000_000
 
 
 class Reporter:
@@ -57,6 +57,13 @@ class Reporter:
         for _ in itertools.chain(self._publishing, self._publish(last=True)):
             pass
 
+    def final_totals(self) -> Totals:
+        """The totals with the sinks' latest figures. Nothing is in flight after `publish_the_rest`."""
+        report = self._last
+        for sink in self._sinks:
+            report = sink.add_to(report)
+        return report.totals
+
     def publish_again(self) -> None:
         """Publishes the final counts again, with the figures that the sinks have now that they are closed."""
         time_ns = self._last.time_ns
@@ -81,15 +88,19 @@ class Reporter:
 
     def _publish(self, last: bool = False) -> Iterator[None]:
         scheduler, setup = self._scheduler, self._scheduler.build.setup
-        for text in self._producer.source.news():
-            self._send(Notice(text))
+        source = self._producer.source
+        for notice in source.news():
+            self._send(notice)
         settled_ns = now_ns = perf_counter_ns() - self._collector.epoch_ns
         if scheduler.chains and not last:
             settled_ns = min(now_ns, scheduler.chains[0].since_ns)
         used = None if last else self._oldest_used(now_ns)
         report = yield from self._collector.report(now_ns, settled_ns, setup)
         yield
-        report = replace(report, totals=self._producer.add_to(report.totals), oldest_used=used)
+        totals = self._producer.add_to(report.totals)
+        if isinstance(source, LiveSource):
+            totals = totals.with_losses(source.losses.copy())
+        report = replace(report, totals=totals, oldest_used=used)
         yield from self._send_with_sinks(report)
         if not last:
             self._report_silence(report, setup.period_ns)
@@ -104,10 +115,10 @@ class Reporter:
         return max(0, now_ns - oldest.complete_ns) / oldest.deadline_ns
 
     def _report_silence(self, report: Report, period_ns: float) -> None:
-        """Ignores the wait for the first record, and any pause shorter than two buffer periods."""
-        is_quiet = report.silent_ns > max(_QUIET_NS, 2 * period_ns) and report.totals.ledger.produced > 0
+        """Ignores the wait for the first record."""
+        is_quiet = report.is_silence(period_ns) and report.totals.ledger.produced > 0
         if is_quiet and not self._quiet_ns:
-            self._send(Notice("The sender has gone quiet."))
+            self._send(Notice.of(NoticeKind.QUIET))
         elif self._quiet_ns and not is_quiet:
-            self._send(Notice(f"The sender is back after {format_ns(self._quiet_ns)}."))
+            self._send(Notice.of(NoticeKind.BACK, quiet_ns=self._quiet_ns))
         self._quiet_ns = report.silent_ns * is_quiet

@@ -23,7 +23,8 @@ from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
-from qmon.model.messages import Change, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop
+from qmon.model.endings import Ending
+from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop, Totals
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.source_kinds import names_a_file
 from qmon.model.steps import Steps
@@ -80,7 +81,7 @@ class Run:
         self._stopped = False
         self._ends_worker = False
 
-    def go(self) -> str:
+    def go(self) -> Ending:
         """Returns why the run ended. Whatever happens, the last report balances and everything is closed."""
         with ExitStack() as stack:
             stack.callback(lambda: self._wiring.requests.put(None) if self._ends_worker else None)
@@ -93,19 +94,19 @@ class Run:
                 raise self._producer.instrument.error
         return self._why_ended()
 
-    def _wait_for(self, source: Source) -> str | None:
+    def _wait_for(self, source: Source) -> Ending | None:
         """Waits for another program to provide the source. If the run ends first, returns the reason."""
         requests, later = self._wiring.requests, list[Request | None]()
         end_s = time.monotonic() + (self._settings.duration or float("inf"))
         try:
             while not source.wait_until_ready(_POLL_S):
-                for text in source.news():
-                    self._wiring.send(Notice(text))
+                for notice in source.news():
+                    self._wiring.send(notice)
                 later += (requests.get() for _ in range(requests.qsize()))
                 if Stop() in later or None in later:
-                    return "stopped"
+                    return Ending.STOPPED
                 if time.monotonic() > end_s:
-                    return "duration"
+                    return Ending.DURATION
             return None
         finally:
             for request in later:
@@ -122,7 +123,7 @@ class Run:
             sinks.append(UnderflowWatch(first.setup, wiring.send))
         if_start_fails = stack.enter_context(ExitStack())
         for sink in sinks:
-            if_start_fails.callback(sink.close, 0)
+            if_start_fails.callback(sink.close, Totals())
         self._epoch_ns = producer.start(first)
         if_start_fails.callback(producer.close)  # which stops a card
         instrument = producer.instrument
@@ -136,6 +137,7 @@ class Run:
         collector = Collector(instrument, clock, self._epoch_ns, first.setup.timed)
         announcer = self._announcer = Announcer(sinks, wiring.send)
         scheduler = Scheduler(first, producer, sinks, collector, announcer.announce)
+        self._scheduler = scheduler
         self._reconfigurer = Reconfigurer(
             device, producer, scheduler, wiring.send, partial(_validate, producer, device, wiring), wiring.read_array
         )
@@ -146,7 +148,7 @@ class Run:
         stack.callback(setattr, instrument, "error", None)  # its traceback would form a reference cycle
         stack.callback(reporter.publish_again)
         for sink in sinks:
-            stack.callback(lambda sink=sink: sink.close(instrument.ring.ledger.produced))  # type: ignore[misc]
+            stack.callback(lambda sink=sink: sink.close(reporter.final_totals()))  # type: ignore[misc]
         stack.callback(reporter.publish_the_rest)
         stack.callback(self._controls.close)
         stack.callback(scheduler.close)
@@ -154,9 +156,7 @@ class Run:
         return Loop(producer, scheduler, self._reconfigurer, reporter, collector)
 
     def _handle(self, request: Request | None, now_ns: int) -> None:
-        if isinstance(request, Change) and not self._stopped:
-            self._reconfigurer.request(request)
-        elif request is None:  # meant for the worker, once this run has drained
+        if request is None:  # meant for the worker, once this run has drained
             self._ends_worker = True
         elif isinstance(request, Stop):
             self._stopped = True
@@ -165,8 +165,10 @@ class Run:
             self._announcer.pass_on(request)
             if not self._stopped:
                 self._controls.obey(request)
+            if request.id and not request.takes_time:
+                self._wiring.send(Done(request.id, first_record=self._scheduler.next_record))
 
-    def _why_ended(self) -> str:
+    def _why_ended(self) -> Ending:
         instrument, settings = self._producer.instrument, self._settings
         if aborted := instrument.ring.ledger.aborted:
             self._wiring.send(
@@ -175,11 +177,11 @@ class Run:
                 )
             )
         if instrument.overran:
-            return "overrun"
+            return Ending.OVERRUN
         if settings.records and instrument.ring.ledger.produced >= settings.records:
-            return "records"
+            return Ending.RECORDS
         if self._stopped:
-            return "stopped"
+            return Ending.STOPPED
         if settings.duration and perf_counter_ns() - self._epoch_ns >= settings.duration * 1e9:
-            return "duration"
-        return "end of source"
+            return Ending.DURATION
+        return Ending.END_OF_SOURCE

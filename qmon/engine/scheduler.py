@@ -128,6 +128,17 @@ class Scheduler:
         """Whether the next block waits for a file's readers or for the output."""
         return self._blocked is not None
 
+    @property
+    def next_record(self) -> int:
+        """The first record that has no chain yet."""
+        ring = self._ring
+        if self._armed is not None:
+            return self._armed.block.record + self._armed.records
+        for block in (*islice(ring.waiting, 2), ring.writing):  # the first may have been pre-armed
+            if block is not None and not (self.chains and self.chains[-1].block is block):
+                return block.record
+        return ring.ledger.produced
+
     def _now_ns(self) -> int:
         return perf_counter_ns() - self._epoch_ns
 

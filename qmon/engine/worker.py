@@ -8,6 +8,7 @@ from qmon.engine.opencl.devices import Device, find_devices
 from qmon.engine.opencl.memory import return_freed_memory
 from qmon.engine.run import Run, Wiring
 from qmon.model.crash_log import unexpected
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Devices, Examine, Finished, ListDevices, Start
 
@@ -43,13 +44,13 @@ class Worker:
         except Failure as error:
             self._wiring.send(Devices((), error))
 
-    def _carry_out(self, request: Start | Examine) -> str:
+    def _carry_out(self, request: Start | Examine) -> Ending:
         if isinstance(request, Start):
             return Run(self._device(request.settings.device), request.settings, self._wiring).go()
         from qmon.engine.probes import examine
 
         examine(self._device(request.device), self._wiring.send, request.skip)
-        return "examined"
+        return Ending.EXAMINED
 
     def _finish(self, request: Start | Examine) -> Finished:
         try:
@@ -63,4 +64,4 @@ class Worker:
             )
         except Exception as error:
             failure = unexpected("The engine", error)
-        return Finished("error", failure)
+        return Finished(Ending.ERROR, failure)

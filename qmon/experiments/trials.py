@@ -11,10 +11,9 @@ from qmon.analysis.status import headroom
 from qmon.experiments.job import Job
 from qmon.model.messages import Setup
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import names_a_file
+from qmon.model.source_kinds import kind_of
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
-from qmon.sources.registry import PIPE, kind_of
 from qmon.station.engines import Engine, start_engine
 from qmon.station.session import Session
 
@@ -22,7 +21,7 @@ _FILLING_SHARE = 0.01
 
 
 def is_live(source: str) -> bool:
-    return kind_of(source) is PIPE or not (source.partition(":")[0] == "sim" or names_a_file(source))
+    return kind_of(source).is_live
 
 
 def as_seen(history: History, settings: Settings) -> Settings:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from qmon.analysis.advice.advice import Advice
@@ -10,28 +11,24 @@ from qmon.analysis.run_view import RunView
 from qmon.analysis.saving import current_saving
 from qmon.analysis.status import State, Status
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.gui.stations.follower import Follower
+from qmon.model.changes import OptionChanges
 from qmon.model.errors import QmonError
-from qmon.model.messages import Finished, Message, Refused
 from qmon.model.processing import ReplaceTable, TableStatus
 from qmon.model.settings import LIVE_OPTIONS, Settings
+from qmon.model.source_kinds import kind_named
 from qmon.model.units import exact_number
 from qmon.station.link import protocol
 from qmon.station.link.protocol import Answer
-from qmon.station.permissions import fixed_options
-from qmon.station.trigger import TRIGGER_OPTIONS
+from qmon.station.permissions import fixed_options, needs_new_run
 from qmon.workloads.file import BUILT_IN, Spec, load_workload, with_valid_parameters
 
 _RING_OPTIONS = {"buffers", "batch", "memory"}
 
 
 class Controller(Follower):
-    """Turns the operator's actions into commands, and asks first if one would lose data or replace a file.
-
-    A change that needs a new run has three steps: the engine checks the new settings, the old run drains, and the
-    new run starts. The operator may make further changes during any of them.
-    """
+    """Turns the operator's actions into commands, and asks first if one would lose data or replace a file."""
 
     def __init__(
         self, settings: Settings, ask: Callable[[str, str], bool], choose: Callable[[str, Sequence[str]], str | None]
@@ -40,22 +37,19 @@ class Controller(Follower):
         self.ask = ask
         self.experimenting = False  # an experiment is using the device, so no run may start
         self.undo_steps: list[dict[str, object]] = []
-        self._checking: Settings | None = None  # the engine is checking these for a restart
         self._after_stop: Callable[[], object] | None = None  # called when the run has drained
-        self._starting: Settings | None = None  # the station has been asked to start a run with these
         self._may_pause_card = False
-        self._dropped_tables: list[str] = []  # captures that ended with their run, to announce in the next one
-        self._dropped_parameters: list[tuple[str, float]] = []  # values that the starting run's workload cannot take
+        self._announcements: list[str] = []  # for the next run
 
     @property
-    def _is_restarting(self) -> bool:
-        return bool(self._after_stop or self._starting)
+    def _is_drafting(self) -> bool:
+        return self._after_stop is not None
 
     @property
     def captured_tables(self) -> list[str]:
         """The tables of the run whose values come from a capture, and are in no file."""
         history = self.watched.history
-        if not (history.setup and isinstance(status := history.latest.get(TableStatus), TableStatus)):
+        if not (history.setup and (status := history.latest_event(TableStatus))):
             return []
         files = dict(history.setup.settings.table)
         return [name for name, origin in status.origins.items() if origin and name not in files]
@@ -63,9 +57,9 @@ class Controller(Follower):
     @property
     def pending_options(self) -> list[str]:
         """The options whose new values the running engine has yet to apply or refuse."""
-        if not (self.session and self._unanswered_commands and (setup := self.watched.history.setup)):
+        if not (self.session and self.state and self.watched.history.setup):
             return []
-        return [name for name in self.settings.differences(setup.settings) if name in LIVE_OPTIONS]
+        return [name for name in self.settings.differences(self.state.settings) if name in LIVE_OPTIONS]
 
     def workload_spec(self) -> Spec | None:
         """What the workload's file declares, for panels that have no plan to show. None if it cannot be read here."""
@@ -80,68 +74,32 @@ class Controller(Follower):
             return replace(status, reason="Doctor, Compare or Tune is using the device.")
         return status
 
-    def _replace(self, watched: RunView, station: StationView | None, path: Path | None) -> None:
-        self._starting = None
+    def _replace(self, watched: RunView, station: StationClient | None, path: Path | None) -> None:
         self._cancel_restart()
         super()._replace(watched, station, path)
 
     def _cancel_restart(self) -> None:
         """An experiment that is waiting for the run to stop still goes ahead."""
-        self._checking = None
         if not self.experimenting:
             self._after_stop = None
 
     def _begin_run(self) -> None:
-        self._checking = None
         self._may_pause_card = False
         self.undo_steps.clear()
         super()._begin_run()
-        if self.session and self.state and not self.watched.history.finished:
-            self._announce_defaults()
-
-    def _announce_defaults(self) -> None:
-        words = [
-            f"The captured table {name} ended with the last run, so this run uses its default. "
-            "To keep a capture, press Save… in the Tables panel."
-            for name in self._dropped_tables
-            if name not in dict(self.settings.table)
-        ]
-        words += (
-            f"The workload does not accept {name}={exact_number(value)}, so this run starts without that value."
-            for name, value in self._dropped_parameters
-        )
-        self._dropped_tables, self._dropped_parameters = [], []
-        if words:
-            self.failed.emit("\n".join(filter(None, [self._alarm, *words])))
+        if self._announcements and self.session and self.state and not self.watched.history.finished:
+            self.failed.emit("\n".join(self._announcements))
+            self._announcements = []
 
     def attach(self, address: Address) -> None:
-        self._dropped_tables, self._dropped_parameters = [], []
+        self._announcements = []
         super().attach(address)
-
-    def _relay(self, message: Message) -> None:
-        super()._relay(message)
-        if not (self.station and (setup := self.watched.history.setup)):
-            return
-        match message:
-            case Finished():
-                self._dropped_tables = self.captured_tables
-            # A request about a table is answered before the engine has tried it, so the answer cannot report this.
-            case Refused(_, settings, reason) if set(settings.differences(setup.settings)) <= {"table"}:
-                self.failed.emit(f"The change was refused, and the run goes on. {reason}")
 
     def tick(self) -> None:
         super().tick()
-        if self._starting and not self._unanswered_commands:
-            self._catch_up(self._starting)
         if (act := self._after_stop) and not (self.visits.leaving or (self.station and self.station.busy)):
             self._after_stop = None
             act()
-
-    def _request_change(
-        self, command: protocol.SetOptions | protocol.VetRun, then: Callable[[Answer], object] | None = None
-    ) -> None:
-        """A later restart supersedes this change, because its settings include every earlier change."""
-        self._command(command, then, lambda: self._checking is not None and command != protocol.VetRun(self._checking))
 
     def _return_to_run(self) -> bool:
         """If a file is shown while a station is running, show that station again."""
@@ -151,48 +109,69 @@ class Controller(Follower):
         return False
 
     def start(self, then: Callable[[], object] = lambda: None) -> None:
-        if self.experimenting or self._return_to_run() or not self._check_control():
-            return
-        if self._starting:
-            then()
-            return
+        """Starts a run with the present settings. `then` is called once commands would reach that run."""
+        if not (self.experimenting or self._return_to_run()) and self._check_control():
+            self._request_run(then)
+
+    def _request_run(self, then: Callable[[], object]) -> None:
+        wanted = self.settings
         settings = self._with_consent(self._with_valid_parameters())
         station = self.last_station
-        self._dropped_parameters = [pair for pair in self.settings.param if settings and pair not in settings.param]
         if settings is None:
+            if self.session:
+                self._adopt_station_settings()
             self.changed.emit()
-        elif station and station.state and not (station.absent or fixed_options(station.state.settings, settings)):
-            self.show(station)
-            self.settings = self._starting = replace(settings, force=self.settings.force)
-            self._command(protocol.StartRun(settings))
-            then()
-        elif station and station.address.host:
-            self.failed.emit(f"These settings need a new station. Start one on {station.address.host}.")
-        elif station and not station.absent:  # the old station must first release its name and the device
-            station.ask(protocol.EndStation(), lambda _: self._launch(settings, then))
-        else:
+            return
+        self._announcements = [
+            f"The workload does not accept {name}={exact_number(value)}, so this run starts without that value."
+            for name, value in wanted.param
+            if (name, value) not in settings.param
+        ]
+        if station is None or station.absent:
             self._launch(settings, then)
+        elif self._can_host(station, settings):
+            self.show(station)
+            self.settings = replace(settings, force=wanted.force)
+            station.start_run(settings, partial(self._started, station, then))
+        elif station.address.host:
+            self.failed.emit(f"These settings need a new station. Start one on {station.address.host}.")
+        else:  # the old station must first release its name and the device
+            self._announcements += (
+                f"The captured table {name} ended with the last station, so this run uses its default."
+                for name in self.captured_tables
+            )
+            station.ask(protocol.EndStation(), lambda _: self._launch(settings, then))
+
+    @staticmethod
+    def _can_host(station: StationClient, settings: Settings) -> bool:
+        return station.state is not None and not fixed_options(station.state.settings, settings)
+
+    def _started(self, station: StationClient, then: Callable[[], object], answer: Answer) -> None:
+        self._answered(station, answer)
+        if answer.error is None:
+            then()
 
     def _with_consent(self, settings: Settings) -> Settings | None:
         question = f"Close {self.path and self.path.name}, and start a new run with the source {settings.source}?"
         if self.path and not self.ask(question, "Start a new run"):
             return None
-        folder = Path(self.state.folder if self.state else "")
-        taken = [folder / Path(name).expanduser() for name in (settings.output, settings.record) if name]
-        if (
-            settings.force
-            or self.remote
-            or not (taken := [one for one in taken if one.is_file() and one.stat().st_size])
-        ):
+        taken = [] if settings.force or self.remote else self._files_taken(settings)
+        if not taken:
             return settings
         agreed = self.ask(f"Starting would replace {' and '.join(map(str, taken))}.", "Replace")
         return replace(settings, force=True) if agreed else None
+
+    def _files_taken(self, settings: Settings) -> list[Path]:
+        """The files of a run with these settings that hold something, or will when the present run has ended."""
+        folder = Path(self.state.folder if self.state else "")
+        paths = [folder / Path(name).expanduser() for name in (settings.output, settings.record) if name]
+        return [path for path in paths if path.is_file() and (self.session or path.stat().st_size)]
 
     def _launch(self, settings: Settings, then: Callable[[], object]) -> None:
         if self.visits.leaving:
             return
         try:
-            self.show(StationView.start(settings))
+            self.show(StationClient.launch_for(settings))
         except QmonError as error:
             self.failed.emit(str(error))
             self.changed.emit()
@@ -209,9 +188,10 @@ class Controller(Follower):
         self.apply(self._with_valid_parameters(), reload=True)
 
     def stop(self) -> None:
-        if session := self.session:
+        station = self.station
+        if station and (station.running or station.restarting):
             self._cancel_restart()
-            self._command(protocol.StopRun(drains=not session.stopping))
+            self._command(protocol.StopRun(drains=station.restarting or not station.stopping))
 
     def at_stake(self) -> str:
         """Describe the run if stopping it has a cost. Empty for a simulator or replay that writes no file."""
@@ -242,31 +222,26 @@ class Controller(Follower):
             act()
 
     def restart(self, settings: Settings, what: str) -> None:
-        """The current run is stopped only after the engine has accepted the new settings."""
+        """The station stops its run only after the engine has accepted the new settings."""
         self._return_to_run()
+        station = self.station
         state = self.state if self.session else None
-        if self._check_control() and (self._checking or (state and state.single_run) or self.may_interrupt(what)):
+        # A station of `qmon run` refuses to restart, in its own words.
+        needs_no_consent = (station and station.restarting) or (state and state.single_run)
+        if self._check_control() and (needs_no_consent or self.may_interrupt(what)):
             self.settings = settings
-            replaceable = not (self.remote or (state and state.single_run))
-            if not self.session or (state and replaceable and fixed_options(state.settings, settings)):
-                self._checking = None
-                self.stop_then(self.start)
+            if state and state.single_run and station:
+                station.start_run(settings, partial(self._answered, station))
+            elif (
+                station
+                and station.state
+                and not self.experimenting
+                and (self.remote or self._can_host(station, settings))
+            ):
+                self._request_run(lambda: None)
             else:
-                self._checking = settings
-                self._request_change(protocol.VetRun(settings), lambda answer: self._checked(settings, answer))
-        self.changed.emit()
-
-    def _checked(self, settings: Settings, answer: Answer) -> None:
-        if self._checking is settings:
-            self._checking = None
-            if answer.error is None:
                 self.stop_then(self.start)
-
-    def _catch_up(self, started: Settings) -> None:
-        """Apply the changes that were made while the station was starting the run."""
-        wanted, self.settings, self._starting = self.settings, started, None
-        if wanted != started:
-            self.apply(wanted)
+        self.changed.emit()
 
     def edit(self, name: str, text: str) -> None:
         try:
@@ -282,16 +257,17 @@ class Controller(Follower):
         """Change the running acquisition, or restart it if the change needs a new run."""
         if not self._check_control():
             return
-        session, names = self.session, set(settings.differences(self.settings)) - {"force"}
-        if session and not (session.stopping or self._after_stop):
-            if self._checking or names - LIVE_OPTIONS - set(TRIGGER_OPTIONS):
+        station = self.station
+        changes = OptionChanges.between(self.settings, replace(settings, force=self.settings.force))
+        if station and not self._is_drafting and (station.restarting or (station.running and not station.stopping)):
+            if needs_new_run(changes.names):
                 self.restart(settings, "This change")
                 return
-            if not self._confirm_card_pause(names):
+            if not self._confirm_card_pause(changes.names):
                 settings = self.settings
-            elif names or reload:
+            elif changes.paths or reload:
                 self.failed.emit(self._alarm)
-                self._request_change(protocol.SetOptions({name: getattr(settings, name) for name in names}, reload))
+                station.change(changes, reload, partial(self._answered, station))
         self.settings = settings
         self.changed.emit()
 
@@ -306,7 +282,7 @@ class Controller(Follower):
 
     def _confirm_card_pause(self, names: set[str]) -> bool:
         """A card must be stopped to be given new buffers. One confirmation covers the rest of the run."""
-        if self._may_pause_card or not (self.settings.source.startswith("py:") and names & _RING_OPTIONS):
+        if self._may_pause_card or not (kind_named(self.settings.source).pauses_for_ring and names & _RING_OPTIONS):
             return True
         question = "This change stops the card briefly and loses data. So does every later change of the ring."
         self._may_pause_card = self.ask(question, "Apply the change")

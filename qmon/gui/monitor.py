@@ -5,7 +5,7 @@ import time
 from PySide6.QtCore import QTimer
 
 from qmon.analysis.run_view import RunView
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
 from qmon.gui.panels.waits import WaitsPanel
@@ -71,13 +71,13 @@ class Monitor(DockArea):
         self.panel.set_watched(watched)
         self.events.reset()
         history = watched.history
-        self.data.set_editable(isinstance(watched, StationView))
+        self.data.set_editable(isinstance(watched, StationClient))
         self.set_available("trends", history.observed is None)  # another program's trace has no trend data
         if history.finished and history.now_ns:
             self.trends.range.setCurrentText(WHOLE_RUN)
             if watched.focus_ns:
                 self.panel.view.show(*watched.focus_ns)
-            elif not isinstance(watched, StationView):
+            elif not isinstance(watched, StationClient):
                 self.panel.show_all()
         self.refresh(everything=True)
 

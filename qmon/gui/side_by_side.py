@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 from qmon.analysis.caption import MEASURED, describe_setup
 from qmon.analysis.run_view import RunView
 from qmon.analysis.status import status
-from qmon.analysis.summary import in_words
+from qmon.analysis.summary_text import in_words
 from qmon.client.views.static import StaticView
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, label, yielding

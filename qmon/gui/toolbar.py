@@ -12,8 +12,7 @@ from qmon.gui.panels.tuning import TEST_LOADS
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.save_button import SaveButton
 from qmon.gui.parts.widgets import button, label, row, tip
-from qmon.model.source_kinds import names_a_file
-from qmon.sources.registry import SIMULATOR
+from qmon.model.source_kinds import SIMULATOR, names_a_file
 from qmon.storage.presets import presets
 
 PAGES = {

@@ -11,7 +11,6 @@ from PySide6.QtGui import QCloseEvent, QIcon, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.advice.advice import Assessment
-from qmon.analysis.status import losses
 from qmon.client.link import Address
 from qmon.client.views.opening import open_trace
 from qmon.gui.controller import Controller
@@ -151,7 +150,7 @@ class Window(QMainWindow):
 
     def _show_watched(self) -> None:
         controller = self.controller
-        self._losses, self.files.note = losses(controller.watched.history), ""
+        self._losses, self.files.note = controller.watched.history.account.troubles, ""
         attached_later = controller.station and not controller.station.launch
         self._triggered_ns = controller.state.triggered_ns if controller.state and attached_later else None
         self.notice.show_text("")
@@ -216,12 +215,12 @@ class Window(QMainWindow):
         self.setWindowTitle(
             " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
         )
-        if losses(history) > self._losses and controller.session and self._status_s - self._beep_s > _BEEP_S:
+        if history.account.troubles > self._losses and controller.session and self._status_s - self._beep_s > _BEEP_S:
             self._beep_s = self._status_s
             QApplication.alert(self)
             if self.beep.isChecked():
                 QApplication.beep()
-        self._losses = losses(history)
+        self._losses = history.account.troubles
 
     def _show_message(self, text: str) -> None:
         """While the engine prepares a change, which can take seconds, that is shown instead."""

@@ -22,7 +22,9 @@ class Mailbox:
     def __init__(self, max_bytes: int = _MAX_BYTES) -> None:
         self._messages: deque[Message] = deque()
         self._changed = Condition()
-        self._bytes, self._max_bytes = 0, max_bytes
+        self._bytes = 0
+        self._max_bytes = max_bytes
+        self._is_woken = False
 
     @property
     def is_empty(self) -> bool:
@@ -51,9 +53,23 @@ class Mailbox:
                 self._bytes += _size(new) - _size(old)
                 return
 
+    def wake(self) -> None:
+        """Cuts the reader's present or next wait short."""
+        with self._changed:
+            self._is_woken = True
+            self._changed.notify()
+
+    def pause(self, timeout_s: float) -> None:
+        """A sleep that `wake` can cut short."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_woken, timeout_s)
+            self._is_woken = False
+
     def get(self, timeout_s: float | None = 0) -> Message | None:
         with self._changed:
-            if not self._changed.wait_for(lambda: self._messages, timeout_s):
+            self._changed.wait_for(lambda: self._messages or self._is_woken, timeout_s)
+            self._is_woken = False
+            if not self._messages:
                 return None
             self._bytes -= _size(self._messages[0])
             return self._messages.popleft()

@@ -1,12 +1,17 @@
 """Everything that passes between the engine and whoever runs it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
+from qmon.model.changes import OptionChanges
 from qmon.model.counts import Ledger, PacketCounts
+from qmon.model.endings import Ending
 from qmon.model.errors import QmonError
 from qmon.model.files import KERNELS
+from qmon.model.notices import WORDS, NoticeKind
 from qmon.model.plan import Plan, Step
 from qmon.model.program.info import Program
 from qmon.model.results.preview import Preview
@@ -17,6 +22,9 @@ from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
 
 _MAX_PENDING_LOSSES = 4096
+FIRST_RECORD_NS = 10e9  # how long a source may take to send anything at all
+_SILENCE_NS = 2e9
+_SILENCE_PERIODS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +187,18 @@ class Totals:
     unsaved: int = 0  # processed records that Save data has skipped
     reading: Effort = field(default_factory=Effort)  # of the threads that read a file
     writing: Effort = field(default_factory=Effort)  # of the thread that writes the output
+    losses: dict[str, int] = field(default_factory=dict)  # for the kinds in `model/losses.py` that have no field
+    is_final: bool = False  # the run has ended
+
+    def with_losses(self, counts: Mapping[str, int]) -> "Totals":
+        """With these counts, which are since the start of the run."""
+        return replace(self, losses={**self.losses, **counts}) if counts else self
+
+    def final(self) -> "Totals":
+        """The totals of a run that ends now: whatever is in flight is aborted."""
+        ledger = replace(self.ledger)
+        ledger.abort()
+        return replace(self, ledger=ledger, is_final=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +223,11 @@ class Report:
     @property
     def tables(self) -> tuple[Rows, Rows, Rows, Rows]:
         return self.commands, self.fills, self.spans, self.losses
+
+    def is_silence(self, period_ns: float) -> bool:
+        """Whether the source has been quiet for long enough to count. Notices, alarms and summaries all ask this."""
+        shortest_ns = _SILENCE_NS if self.totals.ledger.produced else FIRST_RECORD_NS
+        return self.silent_ns > max(shortest_ns, _SILENCE_PERIODS * period_ns)
 
     def without_detail(self, earlier: "Report | None" = None) -> "Report":
         """Only the totals and losses, for a reader that has fallen behind. Merges in an `earlier` such report."""
@@ -258,7 +283,15 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    """An event for the operator. Code that reacts to one reads its `kind` and `data`, never its text."""
+
     text: str
+    kind: NoticeKind = NoticeKind.REMARK
+    data: dict[str, str | int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, kind: NoticeKind, **data: str | int) -> "Notice":
+        return cls(WORDS[kind](**data), kind, data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,27 +304,26 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    ended: str
+    ending: Ending
     error: QmonError | None = None
+    how: str = ""  # the ending of another program, with its exit status
+
+    @property
+    def ended(self) -> str:
+        """The value of the summary's `ended` key."""
+        return self.how or self.ending.value
+
+    @classmethod
+    def named(cls, ended: str, error: QmonError | None = None) -> "Finished":
+        """The reverse of `ended`, which is how recordings store an ending."""
+        try:
+            return cls(Ending(ended), error)
+        except ValueError:
+            return cls(Ending.PROGRAM_ENDED, error, ended)
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    settings: Settings
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    settings: Settings
-    reload: bool = False  # read the workload's files again
-    vets: bool = False  # change nothing, and answer whether a new run could start with these settings
-    tables: tuple[str, ...] = ()  # tables to read again, even if their file names have not changed
-
-
-@dataclass(frozen=True, slots=True)
-class SettingsAccepted:
-    """The answer to a `Change` with `vets` if the settings are valid. Otherwise the answer is `Refused`."""
-
     settings: Settings
 
 
@@ -320,15 +352,44 @@ class Measurement:
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
-    """The base class of requests from any window to the running engine. A station forwards them unchanged."""
+    """The base class of requests to a running engine. Each is answered by one `Done`, unless the run ends first."""
+
+    takes_time: ClassVar[bool] = False  # if so, its handler sends the `Done`; otherwise the run does, at once
+    id: int = field(default=0, kw_only=True)  # the session chooses it
+
+
+@dataclass(frozen=True, slots=True)
+class Change(RunRequest):
+    """Changes some options, on top of whatever is in force when its turn comes."""
+
+    takes_time: ClassVar[bool] = True
+    changes: OptionChanges
+    reload: bool = False  # read the workload's files again
+
+
+@dataclass(frozen=True, slots=True)
+class Vet(RunRequest):
+    """Asks whether a new run could start with these settings, and changes nothing."""
+
+    takes_time: ClassVar[bool] = True
+    settings: Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """A request has taken effect, or has failed."""
+
+    id: int
+    error: QmonError | None = None
+    first_record: int | None = None  # it affects the records from this one on, and none before
 
 
 @dataclass(frozen=True, slots=True)
 class RunEvent:
-    """The base class of answers to a `RunRequest`. Every window gets them; a history keeps the latest of each type."""
+    """The base class of news about results and tables. Clients get them all; a history keeps each type's latest."""
 
 
-Request = Start | Change | Stop | ListDevices | Examine | RunRequest
+Request = Start | Stop | ListDevices | Examine | RunRequest
 Message = (
     Devices
     | Measurement
@@ -337,7 +398,7 @@ Message = (
     | Report
     | Changed
     | Refused
-    | SettingsAccepted
+    | Done
     | Notice
     | Note
     | RunEvent

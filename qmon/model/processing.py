@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
@@ -15,9 +15,12 @@ MAX_CAPTURED_RECORDS = 1_000_000
 class ResetState(RunRequest):
     """Averages and filters begin again with the next record."""
 
+    takes_time: ClassVar[bool] = True
+
 
 @dataclass(frozen=True, slots=True)
 class ReplaceTable(RunRequest):
+    takes_time: ClassVar[bool] = True
     name: str
     file: str | None  # on the station's computer; None brings back the table's default
 
@@ -26,14 +29,16 @@ class ReplaceTable(RunRequest):
 class CaptureTable(RunRequest):
     """Fill a table with the mean of the next good records."""
 
+    takes_time: ClassVar[bool] = True
     name: str
     records: int
 
 
 @dataclass(frozen=True, slots=True)
 class FetchTable(RunRequest):
-    """The answer is `TableValues`."""
+    """`TableValues` comes before its `Done`."""
 
+    takes_time: ClassVar[bool] = True
     name: str
 
 

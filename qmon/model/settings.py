@@ -294,6 +294,9 @@ class Settings:
         if self.batch == NOT_SET:
             settings = replace(settings, batch=batch)
         return settings
+    def shareable(self) -> "Settings":
+        """For results, recordings and reports. An alarm's command often holds a token or a password."""
+        return replace(self, on_alarm="(not shown)") if self.on_alarm else self
 
     def with_options(self, texts: Mapping[str, str]) -> "Settings":
         """These settings with some replaced, by option name and as typed."""
@@ -346,6 +349,7 @@ class Settings:
 OPTIONS = {spec.name: Option(spec.name, **spec.metadata) for spec in fields(Settings)}
 _CAN_BE_AUTO = ("buffers", "batch")
 SOURCE_OPTIONS = frozenset(name for name, option in OPTIONS.items() if option.group == "Source")
+TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 
 # These can change during a run. The others define its stream or files, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({

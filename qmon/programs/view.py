@@ -4,8 +4,9 @@ from functools import cached_property
 
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.run_view import RunView
-from qmon.analysis.summary import Summary, summarise
+from qmon.analysis.summary import summarise
 from qmon.model.messages import Message
+from qmon.model.summary import Summary
 from qmon.programs.advice.analyst import ProgramAnalyst
 
 
@@ -31,4 +32,6 @@ class ProgramView(RunView):
         if not self.history.observed:
             return super().summary()
         assessment = self._program_analyst.overall(self.detail)
-        return summarise(self.history, assessment) | {"why_no_advice": assessment.outlook or None}
+        summary = summarise(self.history, assessment)
+        summary["why_no_advice"] = assessment.outlook or None
+        return summary

@@ -59,5 +59,5 @@ class ProgramWriter:
 
     def finish(self, ended: str) -> None:
         self._describe()
-        self.recording.add_event(Finished(ended))
+        self.recording.add_event(Finished.named(ended))
         self.recording.close()

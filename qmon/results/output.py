@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qmon.model.errors import Failure
-from qmon.model.messages import Report, RunEvent, RunRequest, Setup
+from qmon.model.messages import Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.processing import Listener
 from qmon.model.results.saving import CUT_SHORT, AbandonResults, other_format
 from qmon.model.settings import Settings
@@ -99,9 +99,9 @@ class OutputSink(Sink, Listener):
         unwritten = max(0, report.totals.ledger.processed - self._writer.written)
         return replace(report, totals=replace(report.totals, unwritten=unwritten, writing=self._writer.meter.total))
 
-    def close(self, produced: int) -> None:
+    def close(self, totals: Totals) -> None:
         writer = self._writer
-        writer.finish(produced)
+        writer.finish(totals.ledger.produced)
         self._closing.wait_for(writer, self._cut_short)
         if writer.error is not None:
             unwritten = writer.given - writer.written

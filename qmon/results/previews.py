@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qmon.model.messages import Report, RunEvent, RunRequest, Setup
+from qmon.model.messages import Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.processing import Listener, ResultsChanged
 from qmon.model.results.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
 from qmon.model.results.tiles import kind_of
@@ -138,6 +138,6 @@ class PreviewSink(Sink, Listener):
             self._summaries = {}
         return replace(report, previews=(*previews, *(one for one in made if one.is_repeat)))
 
-    def close(self, produced: int) -> None:
+    def close(self, totals: Totals) -> None:
         self._reducer.close()
         self._catch_up()

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from qmon.acquisition.buffers import Block
-from qmon.model.messages import Report, Setup
+from qmon.model.messages import Report, Setup, Totals
 from qmon.model.samples import Bytes
 
 
@@ -52,5 +52,5 @@ class Sink(ABC):
         """Returns the report with this sink's data added. The last report is made after `close`."""
         return report
 
-    def close(self, produced: int) -> None:  # noqa: B027
+    def close(self, totals: Totals) -> None:  # noqa: B027
         """Finishes pending work. Raises Failure if anything could not be written."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from qmon.model.errors import BadInput
+from qmon.model.messages import Notice
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
@@ -32,17 +33,14 @@ class StreamAssembler(Stream):
         self.steady_bytes = 0  # the size of unnumbered packets, once they are known to hold whole frames
         self._last_bytes, self._framed = 0, True
         self._silence_queued = 0  # bytes, since the queue was last empty
-        self._news: deque[str] = deque()
         self._told: set[str] = set()
 
-    def tell(self, text: str, topic: str = "") -> None:
-        """Queue a notice for the operator. Only the first notice on each topic is kept."""
-        if (topic or text) not in self._told:
-            self._told.add(topic or text)
-            self._news.append(text)
-
-    def news(self) -> list[str]:
-        return [self._news.popleft() for _ in range(len(self._news))]
+    def tell(self, notice: Notice | str, topic: str = "") -> None:
+        """Only the first notice on each topic is kept."""
+        topic = topic or str(notice)
+        if topic not in self._told:
+            self._told.add(topic)
+            super().tell(notice)
 
     @cached_property
     def silence(self) -> Bytes:

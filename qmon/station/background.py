@@ -15,6 +15,7 @@ from qmon.ipc.spawn import Helper, describe_exit, inherited_pipe, take_signals
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
 from qmon.model.settings import Settings
+from qmon.model.source_kinds import STANDARD_INPUT
 from qmon.station.engines import ProcessEngine, ThreadEngine
 from qmon.station.link import local
 from qmon.station.link.local import LocalFrames
@@ -37,7 +38,7 @@ class Launch(LocalFrames):
             arguments = (LocalFrames(theirs), settings, self.name, None, lambda: None)
             self._life = Thread(target=_serve, args=arguments, name="qmon station", daemon=True)
         else:
-            station = station_process(settings.name, reads_input=settings.source == "-")
+            station = station_process(settings.name, reads_input=settings.source == STANDARD_INPUT)
             self.name, self._process = station.name, station.process
             super().__init__(station.pipe)
             with suppress(OSError):  # if the station has died, `why_broken` reports it

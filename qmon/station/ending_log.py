@@ -2,17 +2,18 @@
 
 import time
 from contextlib import suppress
-from typing import Any
 
-from qmon.analysis.summary import in_words, lost_anything
+from qmon.analysis.summary import exit_status
+from qmon.analysis.summary_text import in_words
 from qmon.model.errors import Failure
+from qmon.model.summary import Summary
 from qmon.model.timing.clock_time import format_time
 from qmon.station.link import local
 
 
-def describe_failure_or_loss(summary: dict[str, Any]) -> str:
+def describe_failure_or_loss(summary: Summary) -> str:
     """The summary as lines of text, or an empty string for a clean run."""
-    if not (summary["error"] or lost_anything(summary)):
+    if not exit_status(summary):
         return ""
     lines = [*(f"{label}: {text}" for label, text in in_words(summary)), *summary["notices"]]
     return "".join(f"{line}\n" for line in lines)

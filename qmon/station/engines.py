@@ -11,6 +11,7 @@ from threading import Lock, Thread
 from qmon.ipc.channel import BadMessage, Channel
 from qmon.ipc.mailbox import Mailbox
 from qmon.ipc.spawn import WINDOWS_CRASHES, Helper, describe_exit, start_helper
+from qmon.model.endings import Ending
 from qmon.model.errors import Failure
 from qmon.model.messages import DeviceInfo, Devices, Finished, ListDevices, Message, Request, Stop
 from qmon.station.killed_output import OutputWatch
@@ -88,7 +89,7 @@ class ProcessEngine(Engine):
         self.alive = False
         for message in output.after_death():
             self._receive(message)
-        self._receive(Finished("error", Failure(self._reason or _why_it_died(status))))
+        self._receive(Finished(Ending.ERROR, Failure(self._reason or _why_it_died(status))))
 
     def send(self, request: Request | None) -> None:
         with self._sending, contextlib.suppress(OSError):  # the reader thread reports a dead engine
@@ -129,7 +130,7 @@ class ThreadEngine(Engine):
         self.alive = False
         self._requests.put(Stop())
         self._requests.put(None)
-        self._receive(Finished("error", Failure(reason)))
+        self._receive(Finished(Ending.ERROR, Failure(reason)))
 
     def close(self) -> None:
         self._requests.put(Stop())

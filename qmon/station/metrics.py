@@ -14,7 +14,10 @@ from qmon import __version__
 from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.status import headroom
 from qmon.model.errors import BadInput
-from qmon.model.messages import Changed, Finished, Message, Report, Setup, Started, Totals
+from qmon.model.losses import LOSS_KINDS
+from qmon.model.messages import Changed, Finished, Message, Notice, Report, Setup, Started, Totals
+from qmon.model.notices import NoticeKind, Subsystem
+from qmon.model.source_kinds import kind_named
 
 _RECENT_S = 15  # a common scrape interval, so that no slow record is missed between two scrapes
 _OUTCOMES = ("processed", "dropped", "overwritten", "aborted")
@@ -32,6 +35,7 @@ class _State:
     earlier: tuple[int, Totals] | None = None
     heard_s: float = 0.0
     finished: Finished | None = None
+    failures: tuple[str, ...] = ()  # the subsystem of each
 
 
 def _check_port_is_free(host: str, port: int) -> None:
@@ -41,6 +45,21 @@ def _check_port_is_free(host: str, port: int) -> None:
         with socket.socket(family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
             probe.bind(address)
+
+
+def _losses(totals: Totals, setup: Setup | None) -> Metric:
+    family = CounterMetricFamily("qmon_losses", "Lost data of every kind.", labels=("kind", "place", "unit"))
+    for kind in LOSS_KINDS:
+        if unit := kind.unit or (setup and kind_named(setup.settings.source).loss_unit):
+            family.add_metric((kind.name, kind.place.name.lower(), unit), kind.count(totals))
+    return family
+
+
+def _failures(failures: tuple[str, ...]) -> Metric:
+    family = CounterMetricFamily("qmon_failures", "Failures that the run survived.", labels=("subsystem",))
+    for subsystem in Subsystem:
+        family.add_metric((subsystem.value,), failures.count(subsystem))
+    return family
 
 
 class Metrics(Collector):
@@ -67,10 +86,10 @@ class Metrics(Collector):
             self._state = replace(state, setup=message.setup)
         elif isinstance(message, Finished):
             self._state = replace(state, finished=message)
+        elif isinstance(message, Notice) and message.kind == NoticeKind.FAILED:
+            self._state = replace(state, failures=(*state.failures, str(message.data["subsystem"])))
         elif isinstance(message, Report):
-            # Copy the ledger, because another receiver of this report may change it after a failure.
-            totals = replace(message.totals, ledger=replace(message.totals.ledger))
-            report = replace(message.without_detail(), totals=totals)
+            report = message.without_detail()
             self._state = replace(state, report=report, earlier=self._recent[0], heard_s=self._clock())
             self._recent.add(report, state.setup.period_ns if state.setup else 0)
 
@@ -78,9 +97,12 @@ class Metrics(Collector):
         """A figure that has not been measured is omitted."""
         state = self._state
         setup, finished = state.setup, state.finished
-        ledger = replace(state.report.totals.ledger if state.report else Totals().ledger)
+        totals = state.report.totals if state.report else Totals()
         if finished:
-            ledger.abort()
+            totals = totals.final()
+        ledger = totals.ledger
+        yield _losses(totals, setup)
+        yield _failures(state.failures)
         yield CounterMetricFamily("qmon_records_produced", "Records that the source delivered.", ledger.produced)
         for name in _OUTCOMES:
             yield CounterMetricFamily(f"qmon_records_{name}", f"Records that were {name}.", getattr(ledger, name))
@@ -98,7 +120,7 @@ class Metrics(Collector):
             gauges["buffers"] = "Buffers in the ring.", setup.buffers
             gauges["deadline_seconds"] = "A buffer's deadline.", setup.deadline_ns and setup.deadline_ns / 1e9
         if (report := state.report) and state.earlier:
-            totals, (since_ns, earlier) = report.totals, state.earlier
+            since_ns, earlier = state.earlier
             yield CounterMetricFamily("qmon_source_held_seconds", "Time the source was held.", totals.held_ns / 1e9)
             yield CounterMetricFamily("qmon_records_holed", "Processed records that lack some data.", totals.holed)
             yield CounterMetricFamily("qmon_records_unsaved", "Processed records that saving skipped.", totals.unsaved)

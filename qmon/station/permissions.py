@@ -1,6 +1,7 @@
-"""Settings that run code. They can be given only when a station starts, and in a file they need the user's consent."""
+"""What a client may set. Settings that run code are given only when a station starts, and in a file need consent."""
 
-from qmon.model.settings import Settings
+from qmon.model.errors import BadInput
+from qmon.model.settings import LIVE_OPTIONS, OPTIONS, TRIGGER_OPTIONS, Settings
 from qmon.model.source_kinds import runs_code
 
 _FIXED_AT_START = ("name", "engine", "on_alarm")
@@ -20,3 +21,30 @@ def fixed_options(present: Settings, wanted: Settings) -> set[str]:
     """The options that differ between the two settings and can be changed only by starting a new station."""
     fixed = _FIXED_AT_START + (("source", "source_options") if runs_code(wanted.source) else ())
     return set(wanted.differences(present)).intersection(fixed)
+
+
+def needs_new_run(names: set[str]) -> set[str]:
+    return names - LIVE_OPTIONS - set(TRIGGER_OPTIONS)
+
+
+def _keys(names: set[str]) -> str:
+    return " and ".join(sorted(OPTIONS[name].key for name in names))
+
+
+def check_next_run(present: Settings, wanted: Settings) -> None:
+    """Holds a client's values to the same limits as typed ones. Raises BadInput."""
+    for name in wanted.differences(Settings()):
+        option = OPTIONS[name]
+        value = getattr(wanted, name)
+        try:
+            option.parse(option.kind.show(value))
+        except (TypeError, ValueError):
+            raise BadInput(f"{option.key} cannot be {value!r:.60}. Give {option.kind.wanted}.") from None
+    if names := fixed_options(present, wanted):
+        raise BadInput(f"No client can set {_keys(names)} to that on a station. Start another station with it.")
+
+
+def check_change(present: Settings, wanted: Settings) -> None:
+    check_next_run(present, wanted)
+    if names := needs_new_run(set(wanted.differences(present))):
+        raise BadInput(f"{_keys(names)} cannot change during a run. Start another run with it.")

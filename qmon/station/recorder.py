@@ -11,8 +11,9 @@ import numpy as np
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.episodes import Episode
-from qmon.analysis.history.history import Entry, History
+from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.log import Entry
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.history.table import pick
 from qmon.ipc.mailbox import Mailbox

@@ -1,41 +1,31 @@
-"""A station: hosts one run at a time, and carries out its clients' commands."""
+"""A station: owns the state of one run at a time, and carries out its clients' commands."""
 
 import os
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial, singledispatchmethod
 from pathlib import Path
-from typing import Any
 
+from qmon.analysis.history.history import History
 from qmon.analysis.status import status, unanswered
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.messages import (
-    Changed,
-    DeviceInfo,
-    Devices,
-    Finished,
-    ListDevices,
-    Message,
-    Notice,
-    Refused,
-    RunRequest,
-    SettingsAccepted,
-    Totals,
-)
-from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings, find_option
-from qmon.model.source_kinds import names_a_file
-from qmon.model.units import counted
+from qmon.model.losses import Place, describe_losses
+from qmon.model.messages import Change, DeviceInfo, Devices, Done, ListDevices, Message, Notice, RunRequest, Vet
+from qmon.model.notices import NoticeKind, Subsystem
+from qmon.model.settings import LIVE_OPTIONS, TRIGGER_OPTIONS, Settings
+from qmon.model.source_kinds import kind_of
+from qmon.station.alarm_command import AlarmCommand
 from qmon.station.alarms import Alarms
 from qmon.station.engines import Engine, start_engine
 from qmon.station.link import protocol
-from qmon.station.link.protocol import Answer, Findings, Glance, StationState
+from qmon.station.link.protocol import Answer, Glance, Insights, StationState
 from qmon.station.machine.witness import Witness
-from qmon.station.permissions import fixed_options
+from qmon.station.observers import Job
+from qmon.station.permissions import check_change, check_next_run
 from qmon.station.session import Session
-from qmon.station.trigger import TRIGGER_OPTIONS
 
-_STEP_S = 0.03
+STEP_S = 0.03
 _SILENT_S = 1.5
 _MAX_WAITING = 1000
 _EXPLAINED_EPISODES = 16
@@ -45,43 +35,34 @@ _TREND_POINTS = 60
 Reply = Callable[[Answer], None]
 
 
-@dataclass(frozen=True, slots=True)
-class _Waiting:
-    """A request that the engine has yet to accept or refuse."""
+@dataclass(slots=True)
+class _NextRun:
+    """A run that starts once the engine has accepted its settings and the present run has drained."""
 
     settings: Settings
-    vets: bool
     reply: Reply
-
-
-def _checked(name: str, value: Any) -> Any:
-    """Validate a client's value against the same limits as a typed one."""
-    option = find_option(name)
-    if value == getattr(Settings(), option.name):
-        return value
-    try:
-        return option.parse(option.kind.show(value))
-    except (TypeError, ValueError):
-        raise BadInput(f"{option.key} cannot be {value!r:.60}. Give {option.kind.wanted}.") from None
-
-
-def _keys(names: set[str]) -> str:
-    return " and ".join(sorted(OPTIONS[name].key for name in names))
+    deferred: list[tuple[protocol.SetOptions, Reply]] = field(default_factory=list)  # changes that arrived meanwhile
 
 
 class Station:
-    """Owns the engine process, and a session and alarms for each run. A `Server` calls it from one thread."""
+    """Owns the engine process, and a session and alarms for each run. A `Server` calls it from one thread.
+
+    Each command has a handler below, which returns the answer, or None if it calls `reply` later.
+    """
 
     def __init__(self, settings: Settings, name: str, single_run: bool, engine: Engine | None = None) -> None:
         """Raises BadInput for invalid settings. With `single_run`, the station ends when its first run ends."""
-        self.name, self.single_run = name, single_run
-        self.run, self.ended = 0, False
+        self.name = name
+        self.single_run = single_run
+        self.run_number = 0
+        self.ended = False
         self.window_pids: set[int] = set()  # of the attached windows on this computer
         self._folder = str(Path.cwd())
         self._engine = engine or start_engine(settings.engine)
         self._devices: tuple[DeviceInfo, ...] = ()
-        self._ending, self._kept = False, False
-        self._waiting: list[_Waiting] = []
+        self._is_ending = False
+        self._is_kept = False
+        self._next_run: _NextRun | None = None
         self._awaiting_end: list[Reply] = []
         try:
             self._start(settings)
@@ -96,197 +77,231 @@ class Station:
             self._engine = start_engine(settings.engine)
         if not self._devices:
             self._engine.send(ListDevices())
-        session = self.session = Session(settings, self._engine)
-        self._alarms = Alarms(settings.on_alarm, self.name, session.history, session.tell)
+        session = Session(settings, self._engine)
+        self.session = session
         self._witness = Witness(session.history, session.tell, self._engine.pid)
-        self.acknowledged = Totals()
-        self.run += 1
-
-    @property
-    def live(self) -> bool:
-        """Whether the source is live. Until the engine reports, anything but a simulator or a file counts as live."""
-        if setup := self.session.history.setup:
-            return setup.source.kind == "LIVE"
-        source = self.session.settings.source
-        return not (source.partition(":")[0] == "sim" or (names_a_file(source) and Path(source).expanduser().is_file()))
+        self._alarm_command = AlarmCommand(settings.on_alarm or "", session.tell)
+        self._alarms = Alarms(self._alarm_command, self.name, session.history)
+        self._is_live = kind_of(settings.source).is_live
+        self.run_number += 1
 
     @property
     def outlives_windows(self) -> bool:
-        is_lasting = self.single_run or self.live or self._kept
-        return self.session.running and is_lasting and self._engine.kind != "thread"
+        is_lasting = self.single_run or self._is_live or self._is_kept
+        is_running = self.session.running or self._next_run is not None
+        return is_running and is_lasting and self._engine.kind != "thread"
 
     @property
-    def _saving(self) -> bool:
-        session = self.session
-        return not session.running and (self._alarms.busy or session.saving)
+    def _is_closing(self) -> bool:
+        """Whether the run has ended, but its files are still closing or its alarms still running."""
+        return not self.session.running and (self._alarm_command.busy or self.session.saving)
 
     def pump(self) -> list[Message]:
+        """Waits up to `STEP_S` for news, or until `wake` is called."""
         session = self.session
-        messages = session.pump(_STEP_S)
+        messages = session.pump(STEP_S)
         if not (messages or session.running):
-            time.sleep(_STEP_S)
+            self._engine.inbox.pause(STEP_S)
         for message in messages:
-            self._handle(message)
-        self._witness.update(self.window_pids)
-        self._alarms.update(session.alarm)
-        if (self._ending or self.single_run) and not (session.running or self._saving or self.ended):
+            if isinstance(message, Devices):
+                self._devices = message.devices
+        jobs: list[Job] = [(Subsystem.EVIDENCE, lambda: self._witness.update(self.window_pids))]
+        if session.settings.on_alarm:
+            jobs.append((Subsystem.ALARMS, self._alarms.update))
+        session.observers.run(jobs)
+        if not (messages or session.running or self._is_closing or self.ended):
+            self._after_run()
+        return messages
+
+    def wake(self) -> None:
+        """From any thread."""
+        self._engine.inbox.wake()
+
+    def _after_run(self) -> None:
+        if self._is_ending or self.single_run:
             self._close_run()
             self.ended = True
             for reply in self._awaiting_end:
                 reply(Answer())
-        return messages
+        elif self._next_run:
+            self._start_next(self._next_run)
 
-    def _handle(self, message: Message) -> None:
-        match message:
-            case Devices(devices):
-                self._devices = devices
-            case Changed(setup=setup):
-                self._settle(setup.settings, Answer(), vets=False)
-            case SettingsAccepted(settings):
-                self._settle(settings, Answer(), vets=True)
-            case Refused(settings=settings, reason=reason):
-                for vets in (False, True):
-                    self._settle(
-                        settings, Answer(BadInput(f"The change was refused, and the run goes on. {reason}")), vets
-                    )
-            case Finished():
-                waiting, self._waiting = self._waiting, []
-                for one in waiting:
-                    one.reply(Answer(None if one.vets else Failure("The run ended before the change was made.")))
+    # Commands
 
-    def _settle(self, settings: Settings, answer: Answer, vets: bool) -> None:
-        """Answer this request and all earlier ones. The engine skips a request that a later one includes."""
-        for at, one in enumerate(self._waiting):
-            if one.vets == vets and not set(one.settings.differences(settings)) - set(TRIGGER_OPTIONS):
-                settled, self._waiting = self._waiting[: at + 1], self._waiting[at + 1 :]
-                skipped = Answer(Failure("Another change came first. Try again."))
-                for earlier in settled:
-                    earlier.reply(answer if earlier is one or not (vets or earlier.vets) else skipped)
-                return
-
-    def obey(self, command: object, reply: Reply) -> None:
-        """`reply` is called once, now or in a later `pump`."""
+    def obey(self, command: protocol.Command, reply: Reply) -> None:
+        """`reply` is called once: when the command has taken effect, or has failed."""
+        answer: Answer | None
         try:
-            if (text := self._carry_out(command, reply)) is not None:
-                reply(Answer(text=text))
-        except QmonError as error:
-            reply(Answer(error))
-        except Exception as error:  # a faulty command must not end the run
-            reply(Answer(unexpected("The command", error)))
-
-    def _carry_out(self, command: object, reply: Reply) -> str | None:
-        """Returns the reply text, or None if the reply will come later."""
-        session = self.session
-        match command:
-            case protocol.EndStation():
-                self.end()
-                if not self.ended:
-                    self._awaiting_end.append(reply)
-                    return None
-            case _ if self.ended:
+            if self.ended and not isinstance(command, protocol.EndStation):
                 raise Failure(f"The station {self.name} has ended.")
-            case protocol.StartRun(Settings() as settings):
-                self._start_next(self._allowed(settings))
-            case protocol.VetRun(Settings() as settings):
-                settings = self._allowed(settings)
-                if session.running and not session.stopping:
-                    session.vet(settings)
-                    self._waiting.append(_Waiting(settings, True, reply))
-                    return None
-            case protocol.SetOptions(dict(values), reload, tuple(tables)):
-                return self._set(values, bool(reload), tuple(map(str, tables)), reply)
-            case protocol.StopRun(drains):
-                self.stop(drains)
-            case protocol.KeepRunning():
-                self._kept = True
-            case protocol.Record(str(path), replaces):
-                session.start_recording(path, force=bool(replaces))
-            case protocol.Record(None):
-                recording = session.recording
-                session.stop_recording()
-                return f"Saved {recording}." if recording and not session.alarm else ""
-            case protocol.AddNote(str(text)):
-                kept = session.note(text[: protocol.MAX_NOTE])
-                return (
-                    f"The note is kept in {kept}."
-                    if kept
-                    else "The note is in the event log only, because nothing is being recorded."
-                )
-            case protocol.Acknowledge():
-                totals = session.history.totals
-                if session.running and (lost := totals.ledger.lost) > self.acknowledged.ledger.lost:
-                    session.tell(Notice(f"The overrun was acknowledged, with {counted(lost, 'record')} lost so far."))
-                self.acknowledged = totals
-            case RunRequest():
-                self._check_running()
-                session.send(command)
-            case _:
-                raise BadInput("The station does not know this command. Use the same release of qmon for both.")
-        return ""
+            answer = self._carry_out(command, reply)
+        except QmonError as error:
+            answer = Answer(error)
+        except Exception as error:  # a faulty command must not end the run
+            answer = Answer(unexpected("The command", error))
+        if answer:
+            reply(answer)
 
-    def _check_running(self) -> None:
-        if not self.session.running or self.session.stopping:
-            raise BadInput(f"The run of {self.name} {'is ending' if self.session.running else 'has ended'}.")
-        if len(self._waiting) >= _MAX_WAITING:
-            raise Failure(f"{_MAX_WAITING:,} changes are already waiting for the engine. Try again later.")
+    @singledispatchmethod
+    def _carry_out(self, command: object, reply: Reply) -> Answer | None:
+        raise BadInput("The station does not know this command. Use the same release of qmon for both.")
 
-    def _refuse_fixed(self, settings: Settings) -> None:
-        if names := fixed_options(self.session.settings, settings):
-            raise BadInput(f"No client can set {_keys(names)} to that on a station. Start another station with it.")
-
-    def _allowed(self, settings: Settings) -> Settings:
-        """A client's settings for a new run."""
-        settings = Settings(**{name: _checked(name, getattr(settings, name)) for name in OPTIONS})
-        self._refuse_fixed(settings)
-        if self.single_run:
-            raise BadInput(f"That change needs a new run, and qmon run has only one. Restart {self.name} with it.")
-        return settings
-
-    def _start_next(self, settings: Settings) -> None:
-        last, acknowledged = self.session, self.acknowledged
-        if last.running or self._saving or self._ending:
-            raise BadInput(f"The last run of {self.name} has not ended yet.")
-        self._close_run()
-        self._start(settings)
-        self._kept = False
-        # Carry warnings over from the previous run, so that a restart does not hide them.
-        words = []
-        if (lost := last.history.totals.ledger.lost) > acknowledged.ledger.lost:
-            words.append(f"The run before this one lost {counted(lost, 'record')}.")
-        if last.recorded and not settings.record:
-            words.append(f"This run is not being recorded: {last.recorded} ended with the last one.")
-        if words:
-            self.session.tell(Notice(" ".join(words)))
-
-    def _set(self, values: dict[Any, Any], reload: bool, tables: tuple[str, ...], reply: Reply) -> str | None:
-        session = self.session
-        checked = {find_option(str(name)).name: _checked(str(name), value) for name, value in values.items()}
-        settings = replace(session.settings, **checked)
-        self._refuse_fixed(settings)
-        self._check_running()
-        names = set(settings.differences(session.settings))
-        if fixed := names - LIVE_OPTIONS - set(TRIGGER_OPTIONS):
-            raise BadInput(f"{_keys(fixed)} cannot change during a run. Start another run with it.")
-        if names.intersection(TRIGGER_OPTIONS):
-            session.set_trigger(settings)
-        # While an earlier change is pending, even unchanged values are not in force yet.
-        if not (reload or tables or names & LIVE_OPTIONS or any(not one.vets for one in self._waiting)):
-            return ""
-        session.change(settings, reload, tables)
-        self._waiting.append(_Waiting(settings, False, reply))
+    @_carry_out.register
+    def _forward(self, request: RunRequest, reply: Reply) -> Answer | None:
+        if isinstance(request, Change | Vet):
+            raise BadInput("Settings reach the engine only through the station's own commands.")
+        self._ask_engine(request, reply)
         return None
 
-    def stop(self, drains: bool = True) -> None:
+    @_carry_out.register
+    def _set_options(self, command: protocol.SetOptions, reply: Reply) -> Answer | None:
+        if self._next_run:
+            self._next_run.deferred.append((command, reply))
+            return None
+        self._check_running()
+        present = self.session.settings
+        wanted = command.changes.applied_to(present)
+        check_change(present, wanted)
+        if command.changes.names.intersection(TRIGGER_OPTIONS):
+            self.session.set_trigger(wanted)
+        changes = command.changes.only(LIVE_OPTIONS)
+        if not (changes.paths or command.reload):
+            return Answer(settings=self.session.settings)
+        self._ask_engine(Change(changes, command.reload), reply)
+        return None
+
+    @_carry_out.register
+    def _start_run(self, command: protocol.StartRun, reply: Reply) -> Answer | None:
         session = self.session
-        if session.running and not session.stopping:
-            session.stop()
-        if session.running and not drains:
-            session.stop()
+        check_next_run(session.settings, command.settings)
+        if self.single_run:
+            raise BadInput(f"That change needs a new run, and qmon run has only one. Restart {self.name} with it.")
+        if self._is_ending:
+            raise BadInput(f"The station {self.name} is ending.")
+        self._cancel_next_run(Answer(Failure("A later request replaced this one."), is_superseded=True))
+        self._next_run = _NextRun(command.settings, reply)
+        if session.running and not session.stopping and session.history.setup:
+            session.send(Vet(command.settings), partial(self._vetted, self._next_run))
+        else:
+            self._drain()
+        return None
+
+    @_carry_out.register
+    def _stop_run(self, command: protocol.StopRun, reply: Reply) -> Answer | None:
+        self.stop(command.drains)
+        return Answer()
+
+    @_carry_out.register
+    def _end_station(self, command: protocol.EndStation, reply: Reply) -> Answer | None:
+        if self.ended:
+            return Answer()
+        self.end()
+        self._alarm_command.hurry()
+        self._awaiting_end.append(reply)
+        return None
+
+    @_carry_out.register
+    def _keep_running(self, command: protocol.KeepRunning, reply: Reply) -> Answer | None:
+        self._is_kept = True
+        return Answer()
+
+    @_carry_out.register
+    def _record(self, command: protocol.Record, reply: Reply) -> Answer | None:
+        if command.path is not None:
+            self.session.start_recording(command.path, force=command.replaces)
+            return Answer()
+        recording = self.session.recording
+        if failure := self.session.stop_recording():
+            raise Failure(failure)
+        return Answer(text=f"Saved {recording}." if recording else "")
+
+    @_carry_out.register
+    def _add_note(self, command: protocol.AddNote, reply: Reply) -> Answer | None:
+        if recording := self.session.note(command.text[: protocol.MAX_NOTE]):
+            return Answer(text=f"The note is kept in {recording}.")
+        return Answer(text="The note is in the event log only, because nothing is being recorded.")
+
+    @_carry_out.register
+    def _acknowledge(self, command: protocol.Acknowledge, reply: Reply) -> Answer | None:
+        history = self.session.history
+        if history.account.needs_acknowledgement:
+            is_overrun = any(kind.place == Place.RING for kind in history.account.new_losses)
+            records = history.totals.ledger.lost if is_overrun else 0
+            self.session.tell(Notice.of(NoticeKind.ACKNOWLEDGED, records=records))
+        return Answer()
+
+    def _check_running(self) -> None:
+        if not self.session.running:
+            raise BadInput(f"The run of {self.name} has ended.")
+        if self.session.stopping:
+            raise BadInput(f"The run of {self.name} is ending.")
+        if self.session.unanswered >= _MAX_WAITING:
+            raise Failure(f"{_MAX_WAITING:,} requests are already waiting for the engine. Try again later.")
+
+    def _ask_engine(self, request: RunRequest, reply: Reply) -> None:
+        self._check_running()
+
+        def answer(done: Done) -> None:
+            settings = self.session.settings if isinstance(request, Change) else None
+            reply(Answer(done.error, first_record=done.first_record, settings=settings))
+
+        self.session.send(request, answer)
+
+    # Stopping and restarting
+
+    def _drain(self) -> None:
+        if self.session.running and not self.session.stopping:
+            self.session.stop()
+
+    def stop(self, drains: bool = True) -> None:
+        self._cancel_next_run(Answer(Failure("The run was stopped before it could start."), is_superseded=True))
+        self._drain()
+        if not drains:
+            self._alarm_command.hurry()
+            if self.session.running:
+                self.session.stop()
 
     def end(self) -> None:
         """Drain the run. `ended` becomes true once it has finished."""
-        self._ending = True
+        self._is_ending = True
         self.stop()
+
+    def _vetted(self, next_run: _NextRun, done: Done) -> None:
+        if next_run is not self._next_run:
+            return
+        if done.error and self.session.running:
+            self._cancel_next_run(Answer(done.error))
+        else:
+            self._drain()
+
+    def _cancel_next_run(self, answer: Answer) -> None:
+        if next_run := self._next_run:
+            self._settle(next_run, answer)
+
+    def _settle(self, next_run: _NextRun, answer: Answer) -> None:
+        self._next_run = None
+        next_run.reply(answer)
+        for command, reply in next_run.deferred:
+            self.obey(command, reply)
+
+    def _start_next(self, next_run: _NextRun) -> None:
+        last = self.session
+        was_live = self._is_live
+        self._close_run()
+        try:
+            self._start(next_run.settings)
+        except QmonError as error:
+            self._settle(next_run, Answer(error))
+            return
+        self._is_kept = False
+        if losses := _unacknowledged(last.history):
+            is_live = was_live or bool(last.history.account.carried_over)
+            self.session.tell(Notice.of(NoticeKind.CARRIED_OVER, losses=losses, is_live=int(is_live)))
+        if last.recorded and not next_run.settings.record:
+            self.session.tell(Notice(f"This run is not being recorded: {last.recorded} ended with the last one."))
+        self._settle(next_run, Answer())
+
+    # What clients see
 
     def state(self, windows: int, shown: bool) -> StationState:
         session = self.session
@@ -295,21 +310,20 @@ class Station:
             pid=os.getpid(),
             folder=self._folder,
             single_run=self.single_run,
-            run=self.run,
+            run=self.run_number,
             settings=session.settings,
             running=session.running,
             stopping=session.stopping,
-            saving=self._saving,
+            restarting=self._next_run is not None,
+            saving=self._is_closing,
             ended=self.ended,
-            live=self.live,
+            live=self._is_live,
             outlives_windows=self.outlives_windows,
             windows=windows,
             shown=shown,
             devices=self._devices,
-            acknowledged=self.acknowledged,
             recording=str(session.recording) if session.recording else None,
             recorded=str(session.recorded) if session.recorded else None,
-            alarm=session.alarm,
             triggered_ns=session.triggered_ns,
             silent_s=self._silent_s,
         )
@@ -318,13 +332,16 @@ class Station:
     def _silent_s(self) -> int:
         return round(self.session.silent_s) if self.session.silent_s > _SILENT_S else 0
 
-    def findings(self) -> Findings:
-        analyst, episodes = self.session.analyst, self.session.history.episodes.all[-_EXPLAINED_EPISODES:]
-        return Findings(analyst.current, analyst.overall, {one.start_ns: one.explanation for one in episodes})
+    def insights(self) -> Insights:
+        analyst = self.session.analyst
+        episodes = self.session.history.episodes.all[-_EXPLAINED_EPISODES:]
+        return Insights(
+            analyst.current, analyst.overall, {one.start_ns: (one.cause, one.explanation) for one in episodes}
+        )
 
     def glance(self) -> Glance:
         history = self.session.history
-        now = status(history, self.acknowledged)
+        now = status(history)
         trend = history.trends.series(max(0, history.now_ns - _TREND_NS), history.now_ns, _TREND_POINTS)
         return Glance(
             status=unanswered(now, self._silent_s) if self._silent_s else now,
@@ -337,9 +354,17 @@ class Station:
 
     def _close_run(self) -> None:
         self._witness.close()
-        self._alarms.close()
+        self._alarm_command.wait()
         self.session.close()
 
     def close(self) -> None:
         self._close_run()
         self._engine.close()
+
+
+def _unacknowledged(history: History) -> str:
+    """Words for the warnings that a restart must not hide."""
+    account = history.account
+    parts = [account.carried_over, describe_losses(account.new_losses, history.loss_unit)]
+    parts += (fault.text for fault in account.new_faults)
+    return " ".join(filter(None, parts))[-protocol.MAX_NOTE :]

@@ -16,14 +16,13 @@ from qmon.analysis.history.history import History
 from qmon.ipc import pictures
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished, Message, Notice, Report
-from qmon.model.settings import OPTIONS, Settings
+from qmon.model.settings import Settings
 from qmon.model.trace import Outcome
 from qmon.model.units import format_bytes
 from qmon.station.recorder import Journal, Snapshot
 from qmon.storage.files import check_writable
 from qmon.storage.recording.writer import RecordingWriter
 
-TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 _PREFIX = "trigger-"
 _MAX_WAITING = 3
 _PICTURE_BYTES = 750 << 10
@@ -137,10 +136,10 @@ class Trigger:
         if self._savers:
             self._savers[-1].join(timeout_s)
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Begins to save a capture that was still waiting for its time."""
         if self._armed:
             self._capture()
-        self.wait(None)
 
 
 def _save(snapshot: Snapshot, settings: Settings, timestamp: str, moment_ns: int, focus_ns: tuple[int, int]) -> str:

@@ -14,7 +14,7 @@ from qmon import ring
 from qmon.model.errors import BadInput
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import names_a_file
+from qmon.model.source_kinds import STANDARD_INPUT, kind_named
 from qmon.storage.files import is_windows_pipe
 from qmon.workloads.file import BUILT_IN
 
@@ -44,19 +44,19 @@ def _named_in(command: str) -> Iterator[str]:
 
 
 def _source_names(source: str) -> Iterator[str]:
-    rest = source.partition(":")[2]
-    if names_a_file(source):
-        yield source
-    elif source.startswith("cmd:"):
-        yield from _named_in(rest)
-    elif source.startswith("py:"):
-        module = rest.rpartition(":")[0]
-        yield from (module, f"{module.replace('.', '/')}.py")
-    elif source.startswith(("mm:", "gentl:")):
-        yield rest
-    elif source.startswith("shm:"):
-        with suppress(ValueError):  # opening the source says what is wrong with the name
-            yield str(ring.path_of(rest))
+    kind = kind_named(source)
+    argument = source.removeprefix(kind.prefix)
+    match kind.argument:
+        case "file":
+            yield argument
+        case "command":
+            yield from _named_in(argument)
+        case "module":
+            module = argument.rpartition(":")[0]
+            yield from (module, f"{module.replace('.', '/')}.py")
+        case "ring":
+            with suppress(ValueError):  # opening the source says what is wrong with the name
+                yield str(ring.path_of(argument))
 
 
 def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan | None = None) -> list[Input]:
@@ -67,7 +67,7 @@ def files_read(settings: Settings, source_files: Iterable[Path] = (), plan: Plan
     workload = [] if settings.workload in BUILT_IN else [settings.workload]
     names += [("part of the workload", name) for name in (*workload, *(plan.files if plan else ()))]
     inputs: list[Input] = [(role, Path(os.path.expanduser(name))) for role, name in names if name]  # noqa: PTH111
-    if settings.source == "-":
+    if settings.source == STANDARD_INPUT:
         inputs.append(("the source", 0))
     return inputs
 

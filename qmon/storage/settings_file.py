@@ -18,7 +18,7 @@ from qmon.workloads.file import BUILT_IN
 VERSION = 1
 
 
-def _with_paths(settings: Settings, change: Callable[[Path], str]) -> Settings:
+def with_paths(settings: Settings, change: Callable[[Path], str]) -> Settings:
     names = ["output", "record", "trigger_folder"]
     names += ["source"] * names_a_file(settings.source) + ["workload"] * (settings.workload not in BUILT_IN)
     changes: dict[str, Any] = {
@@ -55,7 +55,7 @@ def load_settings(path: Path) -> Settings:
         settings = from_options(table)
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
-    return _with_paths(settings, lambda one: str(path.parent.absolute() / one))
+    return with_paths(settings, lambda one: str(path.parent.absolute() / one))
 
 
 def save_settings(settings: Settings, path: Path, chosen: Iterable[str] = ()) -> None:
@@ -69,7 +69,7 @@ def save_settings(settings: Settings, path: Path, chosen: Iterable[str] = ()) ->
         whole = Path(os.path.abspath(one))  # noqa: PTH100
         return f"./{whole.relative_to(folder).as_posix()}" if whole.is_relative_to(folder) else str(whole)
 
-    options = _with_paths(settings, relative).as_options()
+    options = with_paths(settings, relative).as_options()
     names = {*settings.differences(Settings()), *chosen} - {"force"}
     keys = {OPTIONS[name].key for name in names}
     options = {key: value for key, value in options.items() if key in keys}

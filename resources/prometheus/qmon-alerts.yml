@@ -6,21 +6,39 @@ groups:
       # The second half catches what was lost before the first scrape, which increase() cannot see.
       - alert: QmonRecordsLost
         expr: |
-          increase(qmon_records_lost_total[5m]) > 0
-          or (qmon_records_lost_total > 0 unless qmon_records_lost_total offset 5m)
+          increase(qmon_losses_total{place="ring"}[5m]) > 0
+          or (qmon_losses_total{place="ring"} > 0 unless qmon_losses_total{place="ring"} offset 5m)
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} lost records in the last 5 minutes."
+          summary: "{{ $labels.instance }} lost records in the last 5 minutes ({{ $labels.kind }})."
 
       - alert: QmonLostUpstream
         expr: |
-          increase(qmon_lost_upstream_total[5m]) > 0
-          or (qmon_lost_upstream_total > 0 unless qmon_lost_upstream_total offset 5m)
+          increase(qmon_losses_total{place="upstream"}[5m]) > 0
+          or (qmon_losses_total{place="upstream"} > 0 unless qmon_losses_total{place="upstream"} offset 5m)
         labels:
           severity: critical
         annotations:
-          summary: "Packets were lost before they reached {{ $labels.instance }}."
+          summary: "Data was lost before it reached the ring of {{ $labels.instance }} ({{ $labels.kind }})."
+
+      - alert: QmonResultsLost
+        expr: |
+          increase(qmon_losses_total{place="results"}[5m]) > 0
+          or (qmon_losses_total{place="results"} > 0 unless qmon_losses_total{place="results"} offset 5m)
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} did not keep all its results ({{ $labels.kind }})."
+
+      - alert: QmonFailure
+        expr: |
+          increase(qmon_failures_total[5m]) > 0
+          or (qmon_failures_total > 0 unless qmon_failures_total offset 5m)
+        labels:
+          severity: critical
+        annotations:
+          summary: "A part of {{ $labels.instance }} has stopped ({{ $labels.subsystem }})."
 
       - alert: QmonLowHeadroom
         expr: qmon_headroom_ratio < 0.2

@@ -17,6 +17,7 @@ from qmon.analysis.advice.analyst import Analyst, predictor_for, window
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.engine.collector import Collector
+from qmon.model.endings import Ending
 from qmon.model.messages import Changed, DeviceInfo, Finished, Setup, Started
 from qmon.model.plan import Plan, Step, assign_queues
 from qmon.model.samples import SampleFormat
@@ -123,7 +124,7 @@ class Run:
         self._tell(Started(self._setup, 0.0))
         self._loop(then)
         self._report()
-        self._tell(Finished("duration"))
+        self._tell(Finished(Ending.DURATION))
 
     @property
     def lost(self):

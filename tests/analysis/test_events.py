@@ -2,7 +2,9 @@ import pytest
 
 from qmon.analysis.events import EventText, describe_event
 from qmon.analysis.history.episodes import Episode
-from qmon.analysis.history.history import Entry
+from qmon.analysis.history.log import Entry, ending_entry, refusal_entry
+from qmon.model.endings import Ending
+from qmon.model.messages import Finished
 from tests.analysis.constructed import Rig, Run, kernel
 
 
@@ -40,10 +42,16 @@ def test_an_overrun_with_no_stated_cause_keeps_its_whole_explanation(explanation
         ("notice", "It is full. qmon skips it.", ("It is full.", "qmon skips it.", "warning")),
         ("error", "No build:\nline 1\nline 2", ("Error: No build:", "line 1\nline 2", "error")),
         ("note", "Lamp on, e.g. at 5 V", ("Note: Lamp on, e.g. at 5 V", "", "note")),
-        ("refused", "Change refused. It is big. Use less.", ("Change refused: It is big.", "Use less.", "warning")),
-        ("end", "Ended: duration.", ("Ended: time limit reached.", "", "info")),
         ("change", "queues 2 → 3", ("queues 2 → 3", "", "info")),
     ],
 )
 def test_a_log_entry_is_split_after_its_first_sentence(kind, text, expected):
     assert describe_event(Entry(0, kind, text)) == EventText(*expected)
+
+
+def test_refusals_and_endings_are_worded_for_the_window():
+    refusal = describe_event(refusal_entry(0, "It is big. Use less."))
+    assert refusal == EventText("Change refused: It is big.", "Use less.", "warning")
+    assert describe_event(ending_entry(0, Finished(Ending.DURATION))) == EventText(
+        "Ended: time limit reached.", "", "info"
+    )

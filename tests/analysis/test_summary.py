@@ -3,7 +3,8 @@ from datetime import datetime
 
 import pytest
 
-from qmon.analysis.summary import in_words, summarise
+from qmon.analysis.summary import summarise
+from qmon.analysis.summary_text import in_words
 from qmon.client.views.opening import open_trace
 from qmon.model.timing.clock_time import format_moment, format_time
 from tests.analysis.constructed import Rig, Run

@@ -8,10 +8,11 @@ from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.status import format_hint, shortfall, status
-from qmon.analysis.summary import in_words, summarise
-from qmon.cli.output import summary_rows
+from qmon.analysis.summary import summarise
+from qmon.analysis.summary_text import in_words, summary_rows
 from qmon.model.counts import Ledger
 from qmon.model.messages import Notice, Report, Started, Totals
+from qmon.model.notices import NoticeKind
 from qmon.model.settings import Settings
 from qmon.model.timing.clock_time import format_moment
 from qmon.station.link.backlog import restore_history, take_backlog
@@ -55,7 +56,7 @@ def test_silences_have_clock_times_and_a_total():
     # A short pause, two silences, and a drain during which the last one no longer grows.
     for second, silent_s in ((1, 0), (2, 1), (3, 0), (6, 3), (9, 6), (10, 0), (14, 3), (15, 4), (30, 4)):
         history.add(Report(time_ns=second * 10**9, silent_ns=silent_s * 10**9, totals=Totals(Ledger(9, 9))))
-    history.add(Notice("The sender has gone quiet."))
+    history.add(Notice.of(NoticeKind.QUIET))
     rows = summary_rows(summarise(restore_history(take_backlog(history, None)), Assessment()))
     assert [text for label, text in rows if label in ("Silent", "Silence", "Notice")] == [
         "The source sent nothing for 10 s, in 2 silences.",

@@ -21,7 +21,7 @@ from common import prepare_environment, settings
 from window_rows import open_window, spin
 
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.gui.app import destroy
 from qmon.station.link import protocol
 
@@ -86,7 +86,7 @@ class Operator:
             self.clients.pop(0).close()
         else:
             self.done["attaches"] += 1
-            self.clients.append(StationView(Address(self.window.controller.state.name)))
+            self.clients.append(StationClient(Address(self.window.controller.state.name)))
 
     def toggle_recording(self):
         controller = self.window.controller

@@ -14,6 +14,7 @@ import psutil
 
 from qmon.client.views.opening import open_trace
 from qmon.model.counts import Ledger
+from qmon.model.endings import Ending
 from qmon.model.messages import Finished, Started
 from qmon.model.settings import Settings
 from qmon.station.engines import start_engine
@@ -85,7 +86,7 @@ def opening(folder):
         writer.add_report(replace(history.report, **times, **empty, totals=totals, commands=commands))
         if turn % 10 == 0:
             writer.commit()
-    writer.add_event(Finished("duration"))
+    writer.add_event(Finished(Ending.DURATION))
     writer.close()
     launched = time.time()
     done = subprocess.run([sys.executable, "-c", OPEN, path], capture_output=True, check=True)

@@ -17,6 +17,7 @@ from common import Row, run, settings
 from qmon.model.results.saving import SavingStatus, StartSaving
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
+from tests.stations import failure_of
 
 
 def latency(engine, folder, common, rate):
@@ -38,7 +39,7 @@ def save(engine, path, with_input, options):
             session.pump(0.02)
         session.send(StartSaving(str(path), with_input, force=True))
         session.wait()
-    if error := session.history.finished.error or session.alarm:
+    if error := session.history.finished.error or failure_of(session):
         raise RuntimeError(error)
     status = session.history.latest[SavingStatus]
     if not status.saved:

@@ -17,12 +17,14 @@ sys.path.append(str(Path(__file__).parents[2]))
 from common import HEADINGS, Row, in_turn, prepare_environment
 from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 
-from qmon.client.link import Address, Caller
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.ipc.spawn import own_command
 from qmon.model.units import format_byte_rate, format_ns, format_rate
 from qmon.station.link import local, protocol
 from qmon.station.machine.nvidia import Nvidia
 from qmon.station.machine.samples import Sampler
+from tests.stations import summary_of
 
 WINDOWS = 4
 
@@ -37,8 +39,8 @@ class Run:
         self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
 
     def summary(self):
-        with closing(Caller(Address(self.name), "summary")) as caller:
-            return caller.look()[1].summary
+        with closing(StationClient.connect(Address(self.name), "summary")) as caller:
+            return summary_of(caller)
 
     def ready(self):
         while self.name not in local.names() or self.summary()["duration_s"] < 0.3:
@@ -48,7 +50,7 @@ class Run:
 
     def close(self):
         if self.name in local.names():
-            with closing(Caller(Address(self.name))) as caller:
+            with closing(StationClient.connect(Address(self.name))) as caller:
                 caller.call(protocol.EndStation())
         self.process.terminate()
         self.process.wait()

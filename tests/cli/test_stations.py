@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from qmon.cli import app, run, stations
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.ipc.spawn import own_command
 from qmon.model.messages import Notice
 from qmon.station.link import local
@@ -75,7 +75,7 @@ def test_set_and_stop_say_that_the_source_is_not_there_yet(typed, settings, monk
     def cancel(text):
         raise Cancelled(text)
 
-    with closing(StationView.start(settings(name="bench", source=f"shm:absent-{os.getpid()}"))) as view:
+    with closing(StationClient.launch_for(settings(name="bench", source=f"shm:absent-{os.getpid()}"))) as view:
         eventually(lambda: view.history.log, view)
         monkeypatch.setattr(stations, "say", cancel)
         with pytest.raises(Cancelled, match=r"Waiting for a program .* once bench has started"):

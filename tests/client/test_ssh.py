@@ -6,18 +6,19 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from qmon.analysis.status import State
-from qmon.client.link import Address, Caller
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.ipc.spawn import own_command
 from qmon.model.errors import BadInput
 from qmon.station.link import protocol
-from tests.stations import answer_to, eventually
+from tests.stations import answer_to, eventually, set_options
 from tests.systems import WINDOWS, shell_line, windows_only
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -57,7 +58,7 @@ def test_the_relay_works_through_an_ssh_named_by_its_path(serve, attach, monkeyp
     monkeypatch.setenv("QMON_SSH", shell_line(sys.executable, "-c", FAKE_SSH))
     monkeypatch.setenv("QMON_REMOTE", f"echo Welcome & {shell_line(*own_command())}")
     station = serve()
-    assert answer_to(attach("lab:bench"), protocol.SetOptions({"queues": 3})).error is None
+    assert answer_to(attach("lab:bench"), set_options(queues=3)).error is None
     assert station.session.settings.queues == 3
 
 
@@ -65,7 +66,7 @@ def test_the_relay_works_through_an_ssh_named_by_its_path(serve, attach, monkeyp
 def test_a_remote_window_goes_stale_and_comes_back(sshd, serve, attach):
     station = serve()
     view = attach("lab:bench")
-    assert answer_to(view, protocol.SetOptions({"queues": 3})).error is None
+    assert answer_to(view, set_options(queues=3)).error is None
     assert station.session.settings.queues == 3
 
     link = sshd.children(recursive=True)
@@ -86,5 +87,5 @@ def test_a_remote_window_goes_stale_and_comes_back(sshd, serve, attach):
     eventually(lambda: view.history.totals.ledger.processed > seen and view.status().state != State.STALE, view)
     assert len(view.history.setups) == 2 and station.session.running
 
-    with closing(Caller(Address("bnch", "lab"), timeout_s=60)) as caller, pytest.raises(BadInput, match="mean bench"):
-        caller.look()
+    with pytest.raises(BadInput, match="mean bench"):
+        StationClient.connect(Address("bnch", "lab"))

@@ -8,7 +8,7 @@ from PySide6.QtCore import QPoint, QRect, Qt
 from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.advice.advice import Advice, Assessment
-from qmon.analysis.history.history import Entry
+from qmon.analysis.history.log import Entry
 from qmon.client.views.static import StaticView
 from qmon.gui.parts.widgets import label, yielding
 from qmon.model.messages import Changed

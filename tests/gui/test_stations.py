@@ -6,8 +6,8 @@ import psutil
 import pytest
 from PySide6.QtCore import QSettings
 
-from qmon.client.link import Address, Caller
-from qmon.client.views.attached import StationView
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
 from qmon.gui.app import destroy, timeline_first
 from qmon.gui.stations.visits import KEEP, STOP
@@ -121,7 +121,7 @@ def test_an_engine_in_the_windows_process_is_no_station(open_window, questions, 
 
 
 def test_a_window_can_start_again_after_its_station_was_killed(settings, open_window, wait):
-    with closing(StationView.start(settings(workload="copy"))) as launcher:
+    with closing(StationClient.launch_for(settings(workload="copy"))) as launcher:
         eventually(lambda: launcher.history.setup, launcher)
         window = open_window(running=False)
         window.controller.attach(launcher.address)
@@ -145,13 +145,13 @@ def test_the_data_plots_follow_the_first_rows(open_window, wait, timeline_is_sho
 def test_a_window_that_goes_unclosed_stops_only_its_simulator(open_window, wait, silent_source):
     window = open_window(name="simulated", workload="copy")
     simulated = window.controller.station
-    live = StationView.start(replace(window.controller.settings, name="live", source=silent_source))
+    live = StationClient.launch_for(replace(window.controller.settings, name="live", source=silent_source))
     window.controller.show(live)
     wait(lambda: live.state and live.state.shown)
     window.controller.visits.abandon()
     wait(lambda: not window.isVisible())
-    with closing(Caller(Address("live"))) as caller:
-        state = caller.look()[0]
+    with closing(StationClient.connect(Address("live"))) as caller:
+        state = caller.await_state()
         caller.call(EndStation())
     assert state.running and not state.stopping and simulated.summary()["ended"] == "stopped"
 

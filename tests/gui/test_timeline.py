@@ -18,6 +18,7 @@ from qmon.gui.timeline.describe import describe
 from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX, Key, lay_out_legend
 from qmon.gui.timeline.panel import TimelinePanel
 from qmon.gui.timeline.past import past_status
+from qmon.model.endings import Ending
 from qmon.model.messages import Finished
 from qmon.model.trace import SPAN, Activity
 from tests.steady import PERIOD_NS, Steady
@@ -293,7 +294,7 @@ def test_a_silence_is_not_drawn_as_writing(show, records):
 
 def test_the_whole_of_an_ended_run_is_not_an_earlier_moment(show):
     history = Steady().run(100, lost=[50])
-    history.add(Finished("stopped"))
+    history.add(Finished(Ending.STOPPED))
     panel, current = show(history), Status(State.STOPPED, "")
     panel.show_all()
     assert past_status(history, panel.view, current) is None

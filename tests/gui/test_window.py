@@ -202,7 +202,10 @@ def test_record_starts_a_run_and_the_next_run_says_what_it_left_behind(open_wind
     assert (summary["records"]["produced"], summary["notes"][0]["text"]) == (20, "after the end")
     window.toolbar.run.click()
     wait(
-        lambda: f"lost {summary['records']['dropped']} records. This run is not being recorded" in "".join(log(window))
+        lambda: all(
+            words in "".join(log(window))
+            for words in (f"{summary['records']['dropped']} records dropped", "This run is not being recorded")
+        )
     )
 
 

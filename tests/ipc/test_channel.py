@@ -14,6 +14,7 @@ from qmon.ipc import channel
 from qmon.ipc.channel import BadMessage, Channel, encode
 from qmon.model import codec
 from qmon.model.doctor.measurements import Overlaps, ProbeFailed
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Note, Report, Start, Totals
 from qmon.model.plan import Step
@@ -52,7 +53,7 @@ def test_messages_arrive_as_they_were_sent(ends, settings):
 def test_rows_histograms_and_errors_arrive_whole(ends, count):
     rows, totals = to_rows(np.arange(22 * count) % 999, COMMAND)[::2], Totals(commands=np.int64(7))
     totals.latency_ns.add(np.array([150.0, 7e6]), np.array([2, 5]))
-    report, finished = passed(ends, (Report(totals=totals, commands=rows), Finished("error", BadInput("no"))))
+    report, finished = passed(ends, (Report(totals=totals, commands=rows), Finished(Ending.ERROR, BadInput("no"))))
     assert (
         report.commands.dtype == COMMAND and np.array_equal(report.commands, rows) and report.commands.flags.writeable
     )

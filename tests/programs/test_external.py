@@ -10,6 +10,7 @@ from qmon.analysis.explain.load import measure_load
 from qmon.analysis.explain.waits import explain
 from qmon.client.export.rows import export_rows
 from qmon.client.views.opening import open_trace
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import ExternalTraceInfo, Finished, Report
 from qmon.model.program.info import Acquisition
@@ -161,7 +162,7 @@ def test_following_byte_by_byte_gives_what_the_whole_file_gives(opened, tmp_path
     assert (type(messages[0]), type(messages[-2]), messages[-1]) == (
         ExternalTraceInfo,
         Report,
-        Finished("end of trace"),
+        Finished(Ending.END_OF_TRACE),
     )
     assert trace.pump() == []
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from qmon.acquisition.buffers import Block
-from qmon.analysis.summary import in_words, lost_anything
+from qmon.analysis.summary import lost_anything
+from qmon.analysis.summary_text import in_words
 from qmon.model.counts import Ledger
 from qmon.model.errors import BadInput
 from qmon.model.messages import Totals

@@ -4,7 +4,7 @@ import pytest
 from qmon.acquisition.buffers import Block
 from qmon.ipc.mailbox import Mailbox
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.messages import Report
+from qmon.model.messages import Report, Totals
 from qmon.model.processing import ResultsChanged
 from qmon.model.results.preview import Viewport
 from qmon.model.results.tiles import Crop
@@ -78,7 +78,7 @@ def test_a_large_block_costs_only_a_few_copies_and_the_last_of_a_burst_is_shown(
         block = Block(256 * at, 256, 0, 1, data=np.zeros(256 * 4096, np.uint8))
         sink.put(ResultBlock(block, [np.zeros((256, setup.result_bytes), np.uint8)]))
         assert len(sink.add_to(Report()).previews) <= 4
-    sink.close(0)
+    sink.close(Totals())
     assert [one.record for one in sink.add_to(Report()).previews] == [20 * 256 - 1]
 
 

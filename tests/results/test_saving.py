@@ -11,7 +11,8 @@ import pytest
 from qmon.acquisition.buffers import Block
 from qmon.analysis.status import State, status
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.messages import Report
+from qmon.model.counts import Ledger
+from qmon.model.messages import Report, Totals
 from qmon.model.processing import StateRestarted
 from qmon.model.results.saving import SavingRefused, SavingStatus, SnapshotSaved, StartSaving, StopSaving
 from qmon.results.closing import Closing
@@ -19,6 +20,7 @@ from qmon.results.formats.hdf5 import H5File
 from qmon.results.saving import save as save_module
 from qmon.results.saving.sink import SavingSink
 from qmon.results.sink import ResultBlock
+from tests.stations import failure_of
 from tests.systems import WINDOWS
 
 MIB = 1 << 20
@@ -61,7 +63,7 @@ class Bench:
             eventually(lambda: self.status().state == "saving")
             yield
         finally:
-            self.sink.close(produced)
+            self.sink.close(Totals(Ledger(produced)))
 
 
 @pytest.fixture
@@ -180,7 +182,7 @@ def test_a_failure_of_saving_raises_the_alarm_and_the_run_goes_on(start, until, 
     until(session, lambda: SavingStatus in latest and latest[SavingStatus].saved)
     path.write_bytes(b"") if WINDOWS else path.unlink()  # Windows deletes no open file
     until(session, lambda: latest[SavingStatus].state == "closed" and session.history.totals.unsaved)
-    assert f"{path} was {'overwritten' if WINDOWS else 'deleted'}" in session.alarm
+    assert f"{path} was {'overwritten' if WINDOWS else 'deleted'}" in failure_of(session)
     assert (status(session.history).state, session.running) == (State.DATA_LOST, True)
 
 

@@ -5,10 +5,13 @@ import pytest
 
 from qmon.analysis.history.history import History
 from qmon.model.counts import Ledger
+from qmon.model.endings import Ending
 from qmon.model.errors import Failure
 from qmon.model.messages import Finished, Notice, Report, Started, Totals
+from qmon.model.notices import NoticeKind
 from qmon.model.settings import Settings
 from qmon.model.trace import LOSS, Outcome, to_rows
+from qmon.station.alarm_command import AlarmCommand
 from qmon.station.alarms import Alarms
 from tests.analysis.constructed import Rig
 from tests.stations import eventually
@@ -33,30 +36,41 @@ def append_to(log, *names):
     return f'echo "{" ".join(f"${name}" for name in names)}" >>{log}'
 
 
+class WaitedAlarms:
+    """Each update waits for the commands that it starts."""
+
+    def __init__(self, command, history, tell=print, **options):
+        self._command = AlarmCommand(command, tell)
+        self._alarms = Alarms(self._command, "bench", history, **options)
+
+    def update(self):
+        self._alarms.update()
+        self._command.wait()
+
+
 def test_a_silence_quotes_the_failure_that_began_it(tmp_path):
     history, log = History(), tmp_path / "log"
-    alarms = Alarms(append_to(log, "QMON_MESSAGE"), "bench", history, [].append)
-    failure = "The command failed with exit status 1."
+    alarms = WaitedAlarms(append_to(log, "QMON_MESSAGE"), history, [].append)
+    failure = Notice.of(NoticeKind.COMMAND_FAILED, cause="exit status 1")
     for second, silent_s in ((10, 0), (13, 3), (20, 0), (24, 4)):
         history.add(replace(Report(), time_ns=second * S, totals=Totals(Ledger(9, 9)), silent_ns=silent_s * S))
         if second == 10:
-            history.add(Notice(failure))
+            history.add(failure)
         alarms.update()
-        alarms.close()
     quiet = "The sender has been quiet for {} s."
-    assert log.read_text().splitlines() == [f"{quiet.format(3)} {failure}", quiet.format(4)]
+    assert log.read_text().splitlines() == [f"{quiet.format(3)} {failure.text}", quiet.format(4)]
 
 
 def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
     history, told, log = History(), [], tmp_path / "log"
-    alarms = Alarms(append_to(log, "QMON_STATION", "QMON_EVENT", "QMON_MESSAGE"), "bench", history, told.append)
+    alarms = WaitedAlarms(append_to(log, "QMON_STATION", "QMON_EVENT", "QMON_MESSAGE"), history, told.append)
 
     def report(second, overrun=False, upstream=0, silent_s=0):
         losses = to_rows([second, 1, 0, 0, Outcome.DROPPED, second * S, second * S] * overrun, LOSS)
-        totals = Totals(Ledger(produced=9, processed=9), lost_upstream=upstream)
+        dropped = history.totals.ledger.dropped + overrun
+        totals = Totals(Ledger(produced=9 + dropped, processed=9, dropped=dropped), lost_upstream=upstream)
         history.add(replace(Report(), time_ns=second * S, totals=totals, losses=losses, silent_ns=silent_s * S))
         alarms.update()
-        alarms.close()
 
     for second in (1, 2, 3, 4, 10):
         report(second, overrun=True)
@@ -64,10 +78,9 @@ def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
         report(second, upstream=upstream)
     for second, silent_s in ((21, 1), (23, 3), (24, 4), (25, 0), (29, 4)):
         report(second, upstream=4, silent_s=silent_s)
-    history.add(Finished("error", Failure('the "lid" is $HOME; 100%')))
+    history.add(Finished(Ending.ERROR, Failure('the "lid" is $HOME; 100%')))
     for _ in range(2):
         alarms.update()
-        alarms.close()
     lines = log.read_text().splitlines()
     assert [line.split()[1] for line in lines] == [*["overrun"] * 2, *["upstream"] * 2, *["silence"] * 2, "failure"]
     assert lines[-1] == 'bench failure the "lid" is $HOME; 100%' and told == []
@@ -76,9 +89,9 @@ def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
 @pytest.mark.parametrize(("command", "words"), [("exit 7", "exit status 7"), (f"{SLEEP} && exit 0", "timed out after")])
 def test_a_command_that_fails_or_hangs_is_reported(command, words):
     told = []
-    alarms = Alarms(command, "bench", History(), told.append, timeout_s=0.3 if "sleep" in command else 60)
-    alarms.update("The recording has stopped.")
-    alarms.close()
+    alarm = AlarmCommand(command, told.append, timeout_s=0.3 if "sleep" in command else 60)
+    alarm.start("failure", {})
+    alarm.wait()
     assert len(told) == 1 and words in told[0].text
 
 
@@ -100,12 +113,11 @@ def test_a_settings_file_sets_no_alarm_unasked(qmon, tmp_path):
 
 def test_a_source_that_never_appears_is_silence(tmp_path):
     history, now_s, log = History(), [0.0], tmp_path / "log"
-    alarms = Alarms(append_to(log, "QMON_EVENT", "QMON_MESSAGE"), "bench", history, print, clock=lambda: now_s[0])
+    alarms = WaitedAlarms(append_to(log, "QMON_EVENT", "QMON_MESSAGE"), history, print, clock=lambda: now_s[0])
     for now_s[0] in (0, 60, 100, 109, 111, 500):
         if now_s[0] == 100:  # until then it was building kernels
-            history.add(Notice("Waiting for a program to write to shm:card."))
+            history.add(Notice.of(NoticeKind.WAITING, awaited="a program to write to shm:card"))
         alarms.update()
-        alarms.close()
     assert log.read_text() == "silence No data has arrived for 11 s. Waiting for a program to write to shm:card.\n"
 
 
@@ -121,12 +133,11 @@ def test_a_source_that_never_appears_is_silence(tmp_path):
 def test_a_live_source_that_is_held_or_ends_early(tmp_path, live, duration, ended, events):
     history, log = History(), tmp_path / "log"
     log.touch()
-    alarms = Alarms(append_to(log, "QMON_EVENT"), "bench", history, print)
+    alarms = WaitedAlarms(append_to(log, "QMON_EVENT"), history, print)
     history.add(Started(Rig(live=live).setup(Settings(rate=100, duration=duration)), 0.0))
     held_s = {1: 0, 2: 1, 3: 2, 4: 3, 8: 3, 9: 4}
     reports = [Report(time_ns=second * S, totals=Totals(held_ns=held * S)) for second, held in held_s.items()]
-    for message in (*reports, Finished(ended), Notice("Later.")):
+    for message in (*reports, Finished(Ending(ended)), Notice("Later.")):
         history.add(message)
         alarms.update()
-        alarms.close()
     assert log.read_text().split() == events

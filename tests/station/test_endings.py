@@ -10,14 +10,14 @@ from contextlib import closing
 import psutil
 import pytest
 
-from qmon.client.link import Address, Caller
-from qmon.client.views.attached import StationView
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
 from qmon.ipc.spawn import own_command
 from qmon.model.errors import BadInput
 from qmon.station.link import local, protocol
 from tests.console import OWN_CONSOLE, close_console
-from tests.stations import answer_to, children, eventually, has_gone
+from tests.stations import answer_to, children, eventually, has_gone, set_options, summary_of
 from tests.systems import WINDOWS, linux_only, posix_only, silent_pipe
 
 RECORD_BYTES = 4096
@@ -42,14 +42,14 @@ def reach(state, settings, folder):
         options["source"] = silent_pipe(folder)
     if state == "draining":
         options |= {"host_time": "50ms", "buffers": 16}
-    view = StationView.start(settings(**options))
+    view = StationClient.launch_for(settings(**options))
     eventually(lambda: view.state, view)
     if state == "silent":
         eventually(lambda: view.history.report.silent_ns, view)
     elif state != "starting":
         eventually(lambda: view.history.totals.ledger.processed > 3, view)
     if state == "changing":
-        view.ask(protocol.SetOptions({"buffers": 300, "queues": 3}))
+        view.ask(set_options(buffers=300, queues=3))
     if state in ("draining", "ended"):
         answer_to(view, protocol.StopRun())
     if state == "ended":
@@ -72,8 +72,8 @@ def end(way, view, station, engine):
         view.close()
         if not view.state.live:
             return
-        with closing(Caller(view.address)) as caller:
-            assert eventually(lambda: (state := caller.look()[0]).windows == 0 and state).running
+        with closing(StationClient.connect(view.address)) as caller:
+            assert eventually(lambda: (state := caller.await_state()).windows == 0 and state).running
             caller.call(protocol.EndStation())
         return
     if who != "station":  # a terminal's signals leave the engine running, and none ends the station with it
@@ -120,9 +120,8 @@ def started(*arguments, **options):
 
 
 def look():
-    with closing(Caller(Address("bench"), "summary")) as caller:
-        state, update = caller.look()
-    return state, update.summary
+    with closing(StationClient.connect(Address("bench"), "summary")) as caller:
+        return caller.await_state(), caller.summary()
 
 
 def test_a_run_survives_closed_streams_and_a_hang_up_ends_it_cleanly(tmp_path):
@@ -158,11 +157,14 @@ def test_a_live_acquisition_outlives_its_display(tmp_path):
             display.terminate()
     window.wait()
     station = psutil.Process(look()[0].pid)
-    with (tmp_path / "pipe").open("wb", buffering=0) as pipe, closing(Caller(Address("bench"), "summary")) as caller:
+    with (
+        (tmp_path / "pipe").open("wb", buffering=0) as pipe,
+        closing(StationClient.connect(Address("bench"), "summary")) as caller,
+    ):
         pipe.write(bytes(5 * RECORD_BYTES))
-        eventually(lambda: caller.look()[1].summary["records"]["processed"] == 5)
+        eventually(lambda: summary_of(caller)["records"]["processed"] == 5)
         caller.call(protocol.EndStation())
-        assert caller.look()[1].summary["ended"] == "stopped"
+        assert summary_of(caller)["ended"] == "stopped"
     eventually(lambda: has_gone(station))
     assert (tmp_path / "out.bin").stat().st_size == 5 * RECORD_BYTES
 
@@ -181,12 +183,12 @@ def test_a_failed_recording_gives_status_1_with_a_window_too(qmon, tmp_path):
 
 
 def test_a_failure_that_no_window_saw_is_left_in_a_log(settings):
-    with closing(StationView.start(settings(name="lonely", workload="copy"))) as view:
+    with closing(StationClient.launch_for(settings(name="lonely", workload="copy"))) as view:
         eventually(lambda: view.history.setup, view)
         answer_to(view, protocol.KeepRunning())
         station = psutil.Process(view.state.pid)
-    with closing(Caller(view.address)) as caller:
-        eventually(lambda: caller.look()[0].windows == 0)
+    with closing(StationClient.connect(view.address)) as caller:
+        eventually(lambda: caller.await_state().windows == 0)
     children(station)[0].kill()
     eventually(lambda: has_gone(station))
     with pytest.raises(BadInput, match="left a log in"):

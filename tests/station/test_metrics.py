@@ -12,6 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from qmon.model.counts import Ledger
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure
 from qmon.model.files import RESOURCES
 from qmon.model.messages import Finished, Report, Started, Totals
@@ -71,7 +72,7 @@ def test_gauges_forget_an_old_spell_and_counters_do_not(metrics):
 
 def test_a_failure_aborts_what_was_in_flight(metrics):
     metrics.update(last := report(1, 0.5, produced=2**33 + 3, processed=2**33, in_flight=3))
-    metrics.update(Finished("error", Failure("The engine died.")))
+    metrics.update(Finished(Ending.ERROR, Failure("The engine died.")))
     seen = scrape(metrics.port)
     assert (seen["qmon_failed"], seen["qmon_records_aborted_total"], seen["qmon_records_in_flight"]) == (1, 3, 0)
     assert seen["qmon_records_produced_total"] == 2**33 + 3

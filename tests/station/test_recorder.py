@@ -162,12 +162,13 @@ from qmon.station.session import Session
 from qmon.model.settings import Settings
 with closing(Session(Settings(workload="copy", rate=2000.0, record_size=4096, record=sys.argv[1]))) as session:
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # the helper has started without it
-    while session.running and session.alarm is None:
+    while session.running and not session.history.account.faults:
         session.pump(0.1)
     processed = session.history.totals.ledger.processed
     while session.running and session.history.totals.ledger.processed < processed + 100:
         session.pump(0.1)
-    print(json.dumps([session.running, session.recording, session.alarm, session.summary()["notices"]]))
+    failure = session.history.account.faults[0].text
+    print(json.dumps([session.running, session.recording, failure, session.summary()["notices"]]))
 """
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
     running, recording, alarm, notices = json.loads(done.stdout)

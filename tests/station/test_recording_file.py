@@ -11,6 +11,7 @@ from qmon.model.errors import BadInput
 from qmon.station.session import Session
 from qmon.storage.recording.writer import RecordingWriter
 from tests.client.views.test_playback import Instrument
+from tests.stations import failure_of
 from tests.systems import posix_only
 
 
@@ -38,8 +39,8 @@ def test_a_recording_that_is_deleted_is_an_error_that_names_it(start, until, tmp
     session = start(workload="copy", record=path)
     until(session, lambda: path.exists() and session.history.now_ns > 5e8)
     path.unlink()
-    until(session, lambda: session.alarm)
-    assert f"{path} was replaced, moved or deleted" in session.alarm
+    until(session, lambda: failure_of(session))
+    assert f"{path} was replaced, moved or deleted" in failure_of(session)
 
 
 def test_the_source_under_another_name_is_refused(settings, tmp_path):

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from qmon.analysis.status import State
-from qmon.client.link import Address, Caller
+from qmon.client.link import Address
+from qmon.client.station import StationClient
 from qmon.client.survey import survey
 from qmon.ipc.channel import Channel
 from qmon.model.errors import BadInput, Failure
 from qmon.station.link import local, protocol, server
-from tests.stations import answer_to, eventually
+from tests.stations import answer_to, eventually, set_options
 from tests.systems import posix_only, silent_pipe
 
 
@@ -28,14 +29,14 @@ def test_a_late_window_has_the_history_and_sees_anothers_changes(serve, attach):
     station = serve(buffers=1)
     first = attach()
     eventually(lambda: first.history.episodes.all, first)
-    assert answer_to(first, protocol.SetOptions({"buffers": 512})).error is None
+    assert answer_to(first, set_options(buffers=512)).error is None
     assert first.history.setup.settings.buffers == 512
     answer_to(first, protocol.AddNote("lid <open>"))
     second = attach()
     assert second.status().state == State.OVERRUN and len(second.history.setups) == 2
-    answer_to(second, protocol.SetOptions({"queues": 3}))
+    answer_to(second, set_options(queues=3))
     answer_to(second, protocol.Acknowledge())
-    eventually(lambda: first.state.settings.queues == 3 and first.acknowledged.ledger.lost, first, second)
+    eventually(lambda: first.state.settings.queues == 3 and first.history.account.acknowledged, first, second)
     assert first.state.windows == 2
     first.ask(protocol.EndStation())
     eventually(lambda: first.ended and second.ended, first, second)
@@ -65,16 +66,15 @@ def test_what_a_client_may_not_set_is_refused_and_the_run_goes_on(serve, attach,
     station = serve()
     view, settings = attach(), station.session.settings
     for command, words in (
-        (protocol.SetOptions({"on_alarm": "true"}), "No client can set on-alarm"),
-        (protocol.SetOptions({"source": "cmd:true"}), "No client can set source"),
+        (set_options(on_alarm="true"), "No client can set on-alarm"),
+        (set_options(source="cmd:true"), "No client can set source"),
         (protocol.StartRun(replace(settings, source="py:qmon.mock_card:MockCard")), "No client can set source"),
-        (protocol.VetRun(replace(settings, on_alarm="true")), "No client can set on-alarm"),
-        (protocol.VetRun(replace(settings, record_size=64)), "has only one"),
-        (protocol.SetOptions({"record_size": 64}), "cannot change during a run"),
-        (protocol.SetOptions({"queues": 0}), "from 1 to 16"),
-        (protocol.SetOptions({"kernel_time": [1]}), "cannot be"),
-        (protocol.SetOptions({"quues": 1}), "Did you mean queues"),
-        (protocol.SetOptions({"workload": str(tmp_path / "absent.toml")}), "refused, and the run goes on"),
+        (protocol.StartRun(replace(settings, on_alarm="true")), "No client can set on-alarm"),
+        (protocol.StartRun(replace(settings, record_size=64)), "has only one"),
+        (set_options(record_size=64), "cannot change during a run"),
+        (set_options(queues=0), "from 1 to 16"),
+        (set_options(kernel_time=1e9), "cannot be"),
+        (set_options(workload=str(tmp_path / "absent.toml")), "refused, and the run goes on"),
         (protocol.Record(str(tmp_path)), "is a folder"),
         (protocol.AddNote(5), "does not know this command"),
     ):
@@ -97,8 +97,8 @@ def test_a_client_that_talks_nonsense_is_dropped(serve, sent):
 def test_another_version_is_named(serve, monkeypatch):
     monkeypatch.setattr(server, "GREETING", ("qmon station", 99, "7.0"))
     serve()
-    with closing(Caller(Address("bench"))) as caller, pytest.raises(BadInput, match=r"qmon 7\.0, with protocol 99"):
-        caller.look()
+    with pytest.raises(BadInput, match=r"qmon 7\.0, with protocol 99"):
+        StationClient.connect(Address("bench"))
 
 
 def test_names(serve):

@@ -9,6 +9,7 @@ from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
 from qmon.client.views.opening import open_trace
 from qmon.ipc import pictures
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Finished, Report, Started
 from qmon.model.trace import COMMAND, FILL, LOSS, Outcome, to_rows
@@ -69,8 +70,9 @@ def test_the_trigger_fires_once_per_burst(settings, trigger, seconds, fired):
 def test_a_capture_has_the_seconds_before_and_after(settings, tmp_path, drawn):
     bench = Bench(settings(trigger="overrun", trigger_folder=tmp_path / "new", trigger_time=3))
     bench.play("..........X..........X")
-    bench.send(Finished("stopped"))
-    bench.trigger.close()
+    bench.send(Finished(Ending.STOPPED))
+    bench.trigger.finish()
+    bench.trigger.wait(None)
     first, cut_short = sorted(tmp_path.glob("new/*.qmon"))
     assert first.with_suffix(".png").exists() and cut_short.with_suffix(".png").exists()
     with closing(open_trace(first)) as watched:
@@ -82,9 +84,10 @@ def test_a_capture_has_the_seconds_before_and_after(settings, tmp_path, drawn):
 
 def test_a_capture_ignores_an_end_that_the_history_has_not_reached(settings, tmp_path, drawn):
     bench = Bench(settings(trigger="overrun", trigger_folder=tmp_path))
-    bench.journal.add(Finished("stopped"))
+    bench.journal.add(Finished(Ending.STOPPED))
     bench.play("X..")
-    bench.trigger.close()
+    bench.trigger.finish()
+    bench.trigger.wait(None)
     with closing(open_trace(*tmp_path.glob("*.qmon"))) as watched:
         assert watched.summary()["ended"] == "end of capture"
 
@@ -110,7 +113,8 @@ def test_slow_or_failed_drawing_holds_nothing_up_and_keeps_the_recording(setting
     bench.play("X...." * 4)
     assert "still being saved" in bench.notices[-1]
     free.set()
-    bench.trigger.close()
+    bench.trigger.finish()
+    bench.trigger.wait(None)
     assert len(list(tmp_path.glob("*.qmon"))) == 3 and bench.notices[-1].endswith("with no picture. No fonts.")
 
 

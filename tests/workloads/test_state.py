@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.signal
 
+from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput
-from qmon.model.messages import Changed, Notice, Refused
+from qmon.model.messages import Change, Changed, Notice, Refused
 from qmon.model.processing import (
     CaptureTable,
     FetchTable,
@@ -195,7 +196,10 @@ def test_a_table_that_is_named_again_is_filled_afresh(live, tables):
     run = live(**CAMERA, table=tables(gain=FRAMES[0]))
     run.send(CaptureTable("dark", 2))
     tables(gain=FRAMES[1])
-    run.answer(Changed, lambda: run.session.change(run.session.settings, tables=("dark", "gain")))
+    run.answer(
+        Changed,
+        lambda: run.session.send(Change(OptionChanges(run.session.settings, frozenset({"table.dark", "table.gain"})))),
+    )
     assert np.array_equal(run.send(FetchTable("gain"), TableValues).values, FRAMES[1])
     assert not run.send(FetchTable("dark"), TableValues).values.any()
 

@@ -11,6 +11,7 @@ from qmon.analysis.advice.predict import Prediction, Predictor, most_buffers, wh
 from qmon.analysis.explain.load import Load
 from qmon.model.messages import Totals
 from qmon.model.settings import AUTO, MAX_BATCH, MAX_BUFFERS, MAX_RATE, OPTIONS, Settings
+from qmon.model.source_kinds import kind_named
 from qmon.model.trace import Activity, Outcome, Rows, Times
 from qmon.model.units import format_rate
 
@@ -42,6 +43,7 @@ class Assessment:
     sustained: bool = False  # no number of buffers can sustain this rate
     outlook: str = ""  # the cause of an overrun and what would prevent it, or why there is no advice
     settings_ns: int | None = None  # for advice on a past loss: when the settings that it concerns took effect
+    cause: str = ""  # of an overrun, in a few words, with which the outlook begins
 
 
 class Finding(NamedTuple):
@@ -90,7 +92,7 @@ class Case:
         self._fills, self._losses, self._calm_ns = fills, losses, calm_times(fills)
         self.profile, self.setup = predictor.profile, predictor.profile.setup
         self.settings = replace(self.setup.resolved, buffers=self.setup.buffers)  # with the ring's real size
-        self.ring_is_shared = self.settings.source.startswith("shm:")
+        self.ring_is_shared = kind_named(self.settings.source).owns_ring
         self.ring_is_auto = self.setup.resolved.buffers == AUTO and not self.ring_is_shared
         self.paced = rate != MAX_RATE
         self.period_ns = 1e9 * self.setup.batch / rate

@@ -21,7 +21,6 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.history.table import pick
 from qmon.analysis.status import headroom, shortfall
-from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import Setup, Totals
 from qmon.model.settings import MAX_RATE
 from qmon.model.trace import CARD_STOPPED, NONE, Outcome, Rows
@@ -34,6 +33,7 @@ _WINDOW_COMMANDS = 4000
 _SETTLING_NS = 300_000_000
 _SENDING_NS = 300_000_000  # a shorter transmission is a burst, and gives no usable rate
 _DRAIN_MARGIN = 1.5
+_CARD_STOPPED = "settings change"
 _ENOUGH_NS, _LEAST_NS, _LEAST_CHAINS = 500_000_000, 50_000_000, 16
 
 
@@ -71,7 +71,7 @@ def predictor_for(history: History, piece: Slice) -> Predictor | None:
 def _describe_holder(history: History, episode: Episode) -> str:
     """Why the record that occupied the needed buffer was late. Empty until that record has finished."""
     if episode.holder == CARD_STOPPED:
-        return f"{cause_sentence('settings change')} The card was stopped for a change of settings."
+        return f"{cause_sentence(_CARD_STOPPED)} The card was stopped for a change of settings."
     fills = history.detail.fills.between(episode.start_ns - 1, episode.start_ns)
     if not len(fills := fills[fills["record"] == episode.holder]):
         return ""
@@ -97,6 +97,8 @@ class Analyst:
 
     def __init__(self, history: History) -> None:
         self._history = history
+        self.current = Assessment()
+        self.overall = Assessment()
         self._current = Assessment()  # advice given after a loss stays until the settings change
         self._since_ns, self._after_loss, self._buffers_needed = 0, False, 0  # reset when the settings change
         self._first_totals = Totals()  # when the current settings took effect
@@ -109,8 +111,7 @@ class Analyst:
         self._overloaded: Setup | None = None  # the previous, overloaded setup, until its backlog has drained
         self._drained = 0, Totals()  # the time and the totals when that backlog had drained
 
-    @property
-    def current(self) -> Assessment:
+    def _latest(self) -> Assessment:
         assessment = self._with_packets(self._current)
         return assessment if assessment.advice else replace(assessment, outlook=self._why_no_advice())
 
@@ -126,21 +127,25 @@ class Analyst:
             return "The records were lost before the last change took effect."
         return "The trace shows no problem in the pipeline that explains the lost records. See the events."
 
-    @property
-    def overall(self) -> Assessment:
+    def _overall(self) -> Assessment:
         """The assessment for the cause that lost the most records in the run. With no losses, the current one."""
         if self._lost_by_cause:
             return self._with_packets(self._by_cause[self._lost_by_cause.most_common(1)[0][0]])
         return self._with_packets(self._current)
 
     def _with_packets(self, assessment: Assessment) -> Assessment:
-        if not (more := packet_advice(self._history.totals, upstream_unit(self._history.setup))):
+        if not (more := packet_advice(self._history.totals, self._history.loss_unit)):
             return assessment
         advice = assessment.advice + more
         return replace(assessment, bottleneck=advice[0].bottleneck, advice=advice)
 
     def update(self, closing: bool = False) -> None:
         """`closing` says that the settings are about to change, so this is the last chance to analyse them."""
+        self._update(closing)
+        self.current = self._latest()
+        self.overall = self._overall()
+
+    def _update(self, closing: bool) -> None:
         history = self._history
         if (setup := history.setup) is None or self._done:
             return
@@ -287,4 +292,5 @@ class Analyst:
                 if assessment.sustained or (assessment.outlook and not verdict.sustained):
                     verdict = assessment
                 episode.explanation = f"{verdict.outlook} {held}".strip()
+                episode.cause = verdict.cause or (_CARD_STOPPED if episode.holder == CARD_STOPPED else "")
             self._explained[episode.start_ns] = held, verdict

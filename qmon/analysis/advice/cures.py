@@ -45,23 +45,24 @@ def assess(case: Case) -> Assessment:
     findings = list(islice(chain([first], _overwrite(case, first.bottleneck), ranked), _MAX_ADVICE))
     # After a more specific finding, "the host is busy" is kept only if it offers a sustainable rate.
     advice = tuple(case.advise(*one) for at, one in enumerate(findings) if not at or one.cause != "rate" or one.changes)
-    return Assessment(advice[0].bottleneck, advice, case.paced and case.overloaded, _outlook(case, advice[0]))
-
-
-def _outlook(case: Case, first: Advice) -> str:
     if not case.paced:
-        return ""
+        return Assessment(advice[0].bottleneck, advice)
+    cause, outlook = _outlook(case, advice[0])
+    return Assessment(advice[0].bottleneck, advice, case.overloaded, f"{cause_sentence(cause)} {outlook}", cause=cause)
+
+
+def _outlook(case: Case, first: Advice) -> tuple[str, str]:
+    """The cause of an overrun, and what would prevent it."""
     if case.overloaded:
-        return (
-            f"{cause_sentence(_TOO_SLOW.get(first.bottleneck, 'pipeline too slow'))} {first.evidence} "
-            "This overload is sustained, so more buffers would only delay it. "
+        return _TOO_SLOW.get(first.bottleneck, "pipeline too slow"), (
+            f"{first.evidence} This overload is sustained, so more buffers would only delay it. "
             f"The highest sustainable rate is about {_sustainable_text(case)} (predicted)."
         )
     ring = next(ring_findings(case))
-    cause = cause_sentence("brief stall" if ring.cause == "stall" else "too few buffers")
+    cause = "brief stall" if ring.cause == "stall" else "too few buffers"
     if (enough := absorbed_by(case)) is None:
-        return f"{cause} {ring.evidence} Even the largest ring would not be enough."
-    return f"{cause} A ring of {enough} would have prevented this loss (predicted)."
+        return cause, f"{ring.evidence} Even the largest ring would not be enough."
+    return cause, f"A ring of {enough} would have prevented this loss (predicted)."
 
 
 def _sustainable_text(case: Case) -> str:

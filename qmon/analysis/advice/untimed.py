@@ -32,5 +32,7 @@ def assess_untimed(history: History, setup: Setup, losses: Rows) -> Assessment:
                 "before the overrun."
             )
             advice = Advice(cause, bottleneck, evidence, action, {}, "")
-            return Assessment(bottleneck, (advice,), outlook=f"{cause_sentence(description)} {evidence}")
-    return Assessment(outlook=f"{cause_sentence(UNKNOWN_CAUSE)} {UNTIMED}")
+            return Assessment(
+                bottleneck, (advice,), outlook=f"{cause_sentence(description)} {evidence}", cause=description
+            )
+    return Assessment(outlook=f"{cause_sentence(UNKNOWN_CAUSE)} {UNTIMED}", cause=UNKNOWN_CAUSE)

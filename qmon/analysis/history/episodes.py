@@ -20,6 +20,7 @@ class Episode:
     buffer: int  # of the first overrun
     holder: int  # the record that was still in that buffer
     explanation: str = ""
+    cause: str = ""  # in a few words, with which the explanation begins
 
 
 class Episodes:

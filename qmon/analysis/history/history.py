@@ -2,17 +2,17 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
-from pathlib import PurePath
-from typing import Literal
+from typing import TypeVar
 
+from qmon.analysis.history.account import Account
 from qmon.analysis.history.detail import MAX_ROWS, Detail, Slice
 from qmon.analysis.history.episodes import Episodes
+from qmon.analysis.history.log import Entry, change_entry, ending_entry, refusal_entry
 from qmon.analysis.history.pressure import Pressure
 from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.history.signal import Signal
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.history.trends import Trends
-from qmon.analysis.upstream import upstream_unit
 from qmon.model.messages import (
     Changed,
     ExternalTraceInfo,
@@ -26,8 +26,9 @@ from qmon.model.messages import (
     Setup,
     Started,
     Totals,
-)  # fmt: skip
-from qmon.model.settings import MAX_RATE, OPTIONS
+)
+from qmon.model.settings import MAX_RATE
+from qmon.model.source_kinds import kind_named
 from qmon.model.timing.overlap import Overlap
 from qmon.model.timing.ticks import tick
 from qmon.model.trace import Stage
@@ -36,18 +37,17 @@ from qmon.model.units import counted
 _MAX_ENTRIES = 2000
 _MAX_SETUPS = 200
 _RECENT_S = 5
-REFUSED = "Change refused"
 
-EntryKind = Literal["start", "change", "refused", "notice", "note", "upstream", "end", "error"]
+Event = TypeVar("Event", bound=RunEvent)
 
 
-@dataclass(slots=True)
-class Entry:
-    """One line of the log. Exports contain its text, so `describe_event` does any rewording for display."""
+@dataclass(frozen=True, slots=True)
+class Tells:
+    """What a run can tell. Another program's trace has only commands, unless the program says more."""
 
-    time_ns: int
-    kind: EntryKind
-    text: str
+    records: bool = True  # what became of each record and its result
+    overruns: bool = True
+    device_times: bool = True
 
 
 class History:
@@ -59,6 +59,7 @@ class History:
         self.wall_time_s: float | None = None  # when the run began
         self.report = Report()  # the latest
         self.finished: Finished | None = None
+        self.account = Account()
         self.latest: dict[type[RunEvent], RunEvent] = {}
         self.log: deque[Entry] = deque(maxlen=_MAX_ENTRIES)
         self.detail, self.trends, self.episodes = Detail(max_rows), Trends(), Episodes()
@@ -105,6 +106,21 @@ class History:
             return f"{self.setup.source.kind} · {self.setup.source.name}"
         return f"TRACE · {self.observed.name}" if self.observed else ""
 
+    @property
+    def tells(self) -> Tells:
+        if self.observed:
+            return Tells(records=False, overruns=self.observed.reports_overruns)
+        return Tells(device_times=self.setup is None or self.setup.timed)
+
+    @property
+    def loss_unit(self) -> str:
+        """What the source loses upstream: a packet, a message or a heap."""
+        return kind_named(self.setup.settings.source if self.setup else "").loss_unit
+
+    def latest_event(self, kind: type[Event]) -> Event | None:
+        event = self.latest.get(kind)
+        return event if isinstance(event, kind) else None
+
     def setup_at(self, time_ns: int) -> Setup | None:
         earliest = self.setups[0][1] if self.setups else None
         return next((setup for since_ns, setup in reversed(self.setups) if since_ns <= time_ns), earliest)
@@ -133,38 +149,32 @@ class History:
             case Changed(time_ns, setup):
                 if self.setup and self.setup.plan.results != setup.plan.results:
                     self.signal.since_ns = time_ns
-                self.log.append(Entry(time_ns, "change", self._describe_change(setup)))
+                self.log.append(change_entry(time_ns, self.setup or setup, setup))
                 self.setups.append((time_ns, setup))
                 self.recent.restart(self.report)
                 self.pressure = Pressure()
             case Refused(time_ns, _, reason):
-                self.log.append(Entry(time_ns, "refused", f"{REFUSED}. {reason}"))
-            case Notice(text):
-                self.log.append(Entry(self.now_ns, "notice", text))
+                self.log.append(refusal_entry(time_ns, reason))
+            case Notice(text, kind):
+                self.log.append(Entry(self.now_ns, "notice", text, notice=kind))
+                self.account = self.account.after_notice(message, self.now_ns)
             case Note(time_ns, text):
                 self.log.append(Entry(time_ns, "note", text))
             case RunEvent():
                 self.latest[type(message)] = message
-            case Finished(ended, error):
+            case Finished():
                 self.finished = message
-                self.totals.ledger.abort()  # in case the engine died with records in flight
-                self.log.append(Entry(self.now_ns, "error" if error else "end", str(error or f"Ended: {ended}.")))
+                self.close_totals()
+                self.log.append(ending_entry(self.now_ns, message))
 
-    def _describe_change(self, setup: Setup) -> str:
-        old, new = (self.setup or setup).resolved, setup.resolved
-        names = [name for name in new.differences(old) if name != "table"]
-        changes = [f"{OPTIONS[name].key} {old.text(name) or 'default'} → {new.text(name)}" for name in names]
-        for table in sorted({table for table, _ in {*old.table} ^ {*new.table}}):
-            before, after = (PurePath(dict(one.table).get(table, "no file")).name for one in (old, new))
-            changes.append(f"table {table} {before} → {after}")
-        if self.setup and "buffers" not in new.differences(old) and self.setup.buffers != setup.buffers:
-            changes.append(f"ring {self.setup.buffers:,} → {setup.buffers:,} buffers")
-        if self.setup and not changes and self.setup.intake_records != setup.intake_records:
-            changes.append(f"intake {self.setup.intake_records:,} → {setup.intake_records:,} records")
-        return ", ".join(changes) or f"Reloaded {setup.plan.name}."
+    def close_totals(self) -> None:
+        """The run is over. In case the engine died, whatever was in flight counts as aborted."""
+        self.report = replace(self.report, totals=self.totals.final())
+        self.account = self.account.after_report(self.report)
 
     def _add_report(self, report: Report) -> None:
         earlier, self.report = self.report, report
+        self.account = self.account.after_report(report)
         self.detail.add(report)
         self.trends.add(tick(report, self.setup))
         self.episodes.add(report.losses, self.period_ns)
@@ -186,6 +196,6 @@ class History:
             entry, before, _ = self._upstream
         else:
             self.log.append(entry := Entry(self.now_ns, "upstream", ""))
-        lost = counted((self.totals.lost_upstream or 0) - before, upstream_unit(self.setup))
+        lost = counted((self.totals.lost_upstream or 0) - before, self.loss_unit)
         entry.text = f"Lost upstream: {lost} never arrived."
         self._upstream = entry, before, self.now_ns

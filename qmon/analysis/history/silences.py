@@ -4,9 +4,6 @@ from dataclasses import dataclass, replace
 
 from qmon.model.messages import Report
 
-FIRST_RECORD_NS = 10e9  # how long a source may take to send anything at all
-_SHORTEST_NS = 2e9
-_SHORTEST_PERIODS = 2
 _MAX_SPANS = 1000
 
 
@@ -20,8 +17,7 @@ class Silences:
 
     def including(self, report: Report, period_ns: float) -> "Silences":
         length_ns, spans_ns = report.silent_ns, self.spans_ns
-        shortest_ns = _SHORTEST_NS if report.totals.ledger.produced else FIRST_RECORD_NS
-        if length_ns <= max(shortest_ns, _SHORTEST_PERIODS * period_ns):
+        if not report.is_silence(period_ns):
             return self
         start_ns = report.time_ns - length_ns
         if spans_ns:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qmon.analysis.history.history import History
-from qmon.analysis.summary import Summary, in_words
+from qmon.analysis.summary_text import in_words
 from qmon.ipc import pictures
+from qmon.model.summary import Summary
 from qmon.model.timing.clock_time import format_moment
 from qmon.model.units import counted, format_ns
 from qmon.storage.files import replacing

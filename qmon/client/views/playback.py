@@ -6,22 +6,25 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from qmon.analysis.advice.advice import Assessment
-from qmon.analysis.endings import CUT_SHORT
 from qmon.analysis.history.detail import Detail
 from qmon.analysis.history.episodes import Episodes
-from qmon.analysis.history.history import Entry, History
+from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.log import Entry, ending_entry
 from qmon.analysis.history.table import pick
 from qmon.analysis.history.trends import Trends
 from qmon.analysis.run_view import RunView
-from qmon.analysis.summary import Summary, summarise
+from qmon.analysis.summary import summarise
 from qmon.model.counts import Ledger
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished, Message, Note, Notice, Report, Totals
+from qmon.model.summary import Summary
 from qmon.model.trace import LOSS, NEVER, Outcome, Rows, join, lanes_of, merge_losses
 from qmon.station.recorder import Findings
 from qmon.storage.locks import is_locked
@@ -105,7 +108,7 @@ class Playback(RunView):
             return
         except BadInput as error:
             self._following = False
-            self.history.finished = Finished("error", error)
+            self.history.finished = Finished(Ending.ERROR, error)
             self.history.log.append(Entry(self.history.now_ns, "error", str(error)))
             self._new_messages.append(self.history.finished)
         self._new_messages += self._notice_end()
@@ -114,12 +117,12 @@ class Playback(RunView):
         """Detects the recording's end. A run may go on after a clean close, so then nothing counts as aborted."""
         history, silent = self.history, self._clock() - self._last_change_s > _SILENT_S
         writer_died = self._head.locked_on == platform.node() and not self._was_locked
-        if history.finished or not (why := self._head.closed or ((silent or writer_died) and CUT_SHORT)):
+        if history.finished or not (why := self._head.closed or ((silent or writer_died) and Ending.NEVER_CLOSED)):
             return []
-        history.finished = Finished(why)
-        if why == CUT_SHORT:
-            history.totals.ledger.abort()
-        history.log.append(Entry(history.now_ns, "end", f"Ended: {why}."))
+        history.finished = Finished.named(why)
+        if why == Ending.NEVER_CLOSED:
+            history.close_totals()
+        history.log.append(ending_entry(history.now_ns, history.finished))
         return [history.finished]
 
     def _catch_up(self) -> list[Message]:
@@ -136,6 +139,7 @@ class Playback(RunView):
             self._seen["events"] = number
             history.report = Report(time_ns=time_ns)
             history.add(event)
+            history.account = history.account.unacknowledged()  # whoever opens a recording has not seen its losses
             news.append(event)
             self._finished |= isinstance(event, Finished)
         self._read_series()
@@ -144,8 +148,9 @@ class Playback(RunView):
         if reader.damage and (no_counts or not (history.setup or history.observed)):
             raise ValueError(next(iter(reader.damage.values())))
         history.report = report = report or _report_from(history.trends.rows[-1], self._marks)
+        history.account = history.account.after_report(report)
         if self._finished:
-            report.totals.ledger.abort()
+            history.close_totals()
         history.recent.add(report, history.period_ns)
         self._apply(reader.get("findings", Findings))
         if overlap := reader.get("overlap", tuple[int, int]):
@@ -313,11 +318,13 @@ class Playback(RunView):
     def summary(self) -> Summary:
         summary = summarise(self.history, self._findings.overall)
         if not self._has_totals:
-            summary |= dict.fromkeys(_ONLY_IN_TOTALS)
+            summary.update(cast(Summary, dict.fromkeys(_ONLY_IN_TOTALS)))
         if FINDINGS in self._reader.damage:
             summary["bottleneck"] = None
-        damage = self.damage + [_NEVER_CLOSED] * (summary["ended"] == CUT_SHORT)
-        return summary | {"damage": damage} if damage else summary
+        damage = self.damage + [_NEVER_CLOSED] * (summary["ended"] == Ending.NEVER_CLOSED)
+        if damage:
+            summary["damage"] = damage
+        return summary
 
     def close(self) -> None:
         self._open = self._following = False

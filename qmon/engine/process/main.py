@@ -16,12 +16,12 @@ from threading import Thread
 from qmon.ipc.channel import Channel, encode_in_steps
 from qmon.ipc.mailbox import Mailbox
 from qmon.ipc.spawn import inherited_pipe, take_signals
-from qmon.model.messages import Changed, Finished, Report, Request, Started, Stop
+from qmon.model.messages import Changed, Notice, Report, Request, Started, Stop
 from qmon.model.steps import Steps
 
 _SWITCH_INTERVAL_S = 1e-4
 _MARGIN_S = 3
-_LAST = Finished("closed")
+_LAST = Notice("The engine has ended.")  # known by its identity, and never sent
 
 
 class _StationLink:

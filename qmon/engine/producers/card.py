@@ -41,7 +41,7 @@ class CardProducer(ThreadedProducer):
     def __init__(self, source: CardSource, settings: Settings) -> None:
         super().__init__(source, settings)
         self._card: Card = source.card
-        self._name, self._notify = source.name, source.notices.append
+        self._name, self._notify = source.name, source.tell
         self._period_ns = 1e9 / self._declared_rate if self._declared_rate else 0.0  # of a record
         self._covered_ns = 0  # when the card finished the last record that is accounted for
         self._first: tuple[int, int] | None = None  # the time and the record count at a capture's first arrival

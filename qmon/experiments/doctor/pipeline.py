@@ -14,6 +14,7 @@ from qmon.experiments.trials import Trial, is_live
 from qmon.model.doctor.measurements import Bandwidth, HostStalls, Kind
 from qmon.model.errors import Failure, QmonError
 from qmon.model.settings import AUTO, Settings
+from qmon.model.source_kinds import kind_named
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 _COMFORTABLE_LOAD = 0.75
@@ -165,7 +166,7 @@ def _stall_cure(run: TrialRun, stall_ns: int) -> str:
     """How to make the deadline as long as this stall."""
     setup = run.trial.setup
     buffers = math.ceil(setup.settings.fill + stall_ns / setup.period_ns)
-    if run.source.startswith("shm:"):
+    if kind_named(run.source).owns_ring:
         return f"give the writer {buffers * setup.batch:,} slots"
     if buffers > most_buffers(setup.settings):
         return "use larger records" if setup.settings.batch == AUTO else "set batch and buffers to auto"

@@ -12,6 +12,7 @@ from qmon.experiments.tune.cells import Cell, map_cells
 from qmon.experiments.tune.search import TUNED, Goal, Search, held_s, memory_of
 from qmon.model.errors import BadInput, suggest
 from qmon.model.settings import AUTO, MAX_RATE, Settings
+from qmon.model.source_kinds import kind_named
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns, format_rate
 
 __all__ = ["TUNED", "Cell", "Goal", "Tuning", "tune"]
@@ -137,7 +138,7 @@ def tune(settings: Settings, goal: Goal, job: Job, budget_s: float = BUDGET_S) -
     job.progress(0.99, "Predicting the other cells")
     answer = replace(settings, **{name: getattr(best.settings, name) for name in TUNED})
     holds = best.setup.rate == search.rate and not goal.missed_by(best)
-    if holds and settings.source.startswith("shm:"):
+    if holds and kind_named(settings.source).owns_ring:
         notices += (
             f"The writer sets the size of a shared ring: give the writer {counted(best.setup.ring_records, 'slot')}.",
         )

@@ -16,12 +16,12 @@ from qmon.gui.parts.labels import with_labels
 from qmon.gui.parts.widgets import column, holding, label, row, scrolling
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import SourceInfo
+from qmon.model.source_kinds import FILE, SourceInfo, kind_of
 from qmon.model.units import counted, format_ns
 from qmon.sources.describe import shape_text
 from qmon.sources.files.formats import identify
 from qmon.sources.interface.source import Replay
-from qmon.sources.registry import FILE, kind_of, open_source
+from qmon.sources.registry import open_source
 
 _WIDTH_PX, _HEIGHT_PX = 220, 150
 _SHOWN_FRAMES = 200

@@ -11,13 +11,10 @@ from qmon.gui.dialogs.options_form import OptionsDialog, in_group
 from qmon.gui.parts.fields import TextField
 from qmon.gui.parts.widgets import button, column, label, row, tip
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import names_a_file
+from qmon.model.source_kinds import KINDS, SourceKind, kind_named, names_a_file
 from qmon.sources.files.formats import FORMATS
-from qmon.sources.registry import KINDS, SourceKind
 
 _SOURCE_OPTIONS = [name for name in in_group("Source") if name != "record_size"]
-_IMAGE_SOURCES = ("mm:", "gentl:", "sim:camera", "sim:oct")
-_CAMERA_EXAMPLES = {"mm": "exposure=20ms,Binning=2", "gentl": "exposure=20ms,Width=1024"}
 
 
 def with_source(settings: Settings, source: str) -> Settings:
@@ -56,10 +53,10 @@ class SourceDialog(OptionsDialog):
     def _describe_source(self) -> None:
         settings = self.settings
         self.preview.show_settings(settings)
-        example = _CAMERA_EXAMPLES.get(settings.source.partition(":")[0])
+        example = kind_named(settings.source).camera_options
         self.hint.setText(f"Set the exposure and the camera's other settings in “Source options”, as in {example}")
-        self.hint.setVisible(example is not None)
-        size, is_image = self.forms[0].fields["record_size"], settings.source.startswith(_IMAGE_SOURCES)
+        self.hint.setVisible(bool(example))
+        size, is_image = self.forms[0].fields["record_size"], kind_named(settings.source).gives_images
         if isinstance(size, TextField) and "record_size" not in self._problems:
             size.setEnabled(not (is_image or settings.shape))
             size.show_text(settings.text("record_size") if size.isEnabled() else "One image")

@@ -5,7 +5,7 @@ from PySide6.QtGui import QPalette, QResizeEvent
 from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.advice.advice import Advice, Assessment
-from qmon.analysis.summary import bottleneck_text
+from qmon.analysis.summary_text import bottleneck_text
 from qmon.gui.parts.widgets import button, column, holding, label, row, scrolling, tool, yielding
 
 _SHOWN = 3

@@ -21,7 +21,8 @@ from PySide6.QtWidgets import (
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.events import EventText, describe_event
 from qmon.analysis.history.episodes import Episode
-from qmon.analysis.history.history import Entry, EntryKind, History
+from qmon.analysis.history.history import History
+from qmon.analysis.history.log import Entry, EntryKind
 from qmon.gui.parts.labels import change_with_labels, with_labels
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, tip
@@ -53,7 +54,9 @@ def _time_ns(event: Entry | Episode) -> int:
 
 
 def _describe(event: Entry | Episode) -> EventText:
-    return describe_event(event) if isinstance(event, Episode) else _describe_entry(event.kind, event.text)
+    return (
+        describe_event(event) if isinstance(event, Episode) else _describe_entry(event.kind, event.shown or event.text)
+    )
 
 
 @lru_cache(2 * _MAX_SHOWN)

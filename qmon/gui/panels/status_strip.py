@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QFrame, QLabel, QLayout, QSizePolicy, QWidget
 
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
-from qmon.analysis.upstream import upstream_unit
 from qmon.gui.parts.labels import with_labels
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import button, column, holding, label, row, sized, tip, yielding
@@ -35,7 +34,7 @@ _FIGURES = {
 
 def state_colours(state: State, theme: Theme) -> tuple[str, str]:
     """The background colour and the text colour."""
-    if state in (State.OVERRUN, State.DATA_LOST, State.FAILED):
+    if state.is_latched or state == State.FAILED:
         return theme.overrun, theme.on_colour
     if state in (State.AT_RISK, State.NO_DATA, State.NO_ANSWER, State.STALE):
         return theme.warning, theme.on_colour
@@ -121,7 +120,7 @@ class StatusStrip(QFrame):
         self, status: Status, history: History, theme: Theme, opened: Path | None, name: str = "", is_past: bool = False
     ) -> None:
         state = status.state
-        alarmed = state in (State.OVERRUN, State.DATA_LOST)
+        alarmed = state.is_latched
         is_over = alarmed and not is_past and not _is_losing(status, history)
         self._colour_badge(state, theme, is_over)
         self.when.setText("earlier, not now" if is_over else "losing data now")
@@ -144,7 +143,7 @@ class StatusStrip(QFrame):
         self._captions["p99 latency"].setText("longest latency" if is_past else "p99 latency")
         per_s = status.records_per_s
         self._captions["throughput"].setText("throughput" if per_s is None else f"{format_rate(per_s)} records/s")
-        lost, unit = status.lost_upstream, upstream_unit(history.setup)
+        lost, unit = status.lost_upstream, history.loss_unit
         if lost and not status.lost:  # a large 0 would contradict DATA LOST
             self.values["records lost"].setText(f"{lost:,}")
             self._captions["records lost"].setText(f"{unit}s lost upstream")

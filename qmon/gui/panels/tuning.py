@@ -16,6 +16,7 @@ from qmon.gui.parts.widgets import clear, column, label, row, tip, tool
 from qmon.model.messages import Setup
 from qmon.model.plan import Parameter
 from qmon.model.settings import AUTO, LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
+from qmon.model.source_kinds import kind_named
 from qmon.model.units import exact_number, format_bytes, format_ns, format_rate
 from qmon.workloads.file import BUILT_IN, Spec
 
@@ -159,7 +160,7 @@ class TuningPanel(QWidget):
 
     def _show_ring(self, settings: Settings, setup: Setup | None) -> None:
         buffers = self.sliders["buffers"]
-        is_shared = settings.source.startswith("shm:")  # then the writer's slots are the ring
+        is_shared = kind_named(settings.source).owns_ring  # then the writer's slots are the ring
         buffers.setEnabled(not is_shared)
         if setup and (is_shared or settings.buffers == setup.settings.buffers == AUTO):
             buffers.entry.show_text("auto")

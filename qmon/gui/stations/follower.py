@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -10,7 +11,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.run_view import RunView
 from qmon.analysis.status import State, Status, status
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.client.views.static import StaticView
 from qmon.gui.stations.visits import Visits
 from qmon.model.errors import QmonError
@@ -24,8 +25,8 @@ from qmon.model.messages import (
     RunEvent,
     RunRequest,
     Started,
-    Totals,
 )
+from qmon.model.notices import NoticeKind
 from qmon.model.results.preview import Viewport
 from qmon.model.settings import Settings
 from qmon.station.link import protocol
@@ -54,14 +55,12 @@ class Follower(QObject):
         super().__init__()
         self.settings = settings
         self.watched: RunView = StaticView(History())
-        self.station: StationView | None = None
-        self.last_station: StationView | None = None  # it keeps running while a file is shown
-        self.launched: StationView | None = None  # the last station that this window started
+        self.station: StationClient | None = None
+        self.last_station: StationClient | None = None  # it keeps running while a file is shown
+        self.launched: StationClient | None = None  # the last station that this window started
         self.visits = Visits(choose)
         self.may_control = True
         self.path: Path | None = None  # of an opened trace
-        self._acknowledged = Totals()  # for a file; a station keeps its own
-        self._unanswered_commands = 0
         self._viewport = Viewport()
         # What the last poll saw, to detect changes.
         self._state: StationState | None = None
@@ -71,7 +70,7 @@ class Follower(QObject):
         self._timer.timeout.connect(self.tick)
 
     @property
-    def session(self) -> StationView | None:
+    def session(self) -> StationClient | None:
         """The station, while it runs."""
         return self.station if self.station and self.station.running else None
 
@@ -89,11 +88,13 @@ class Follower(QObject):
 
     @property
     def _alarm(self) -> str:
-        return (self.state and self.state.alarm) or ""
+        """The failures that stay on the screen until they are acknowledged."""
+        faults = self.watched.history.account.new_faults if self.station else []
+        return " ".join(fault.text for fault in faults)
 
     @property
-    def _is_restarting(self) -> bool:
-        """Whether `settings` belong to a run that has not started yet."""
+    def _is_drafting(self) -> bool:
+        """Whether `settings` belong to a run that no station has been asked for yet."""
         return False
 
     def status(self) -> Status:
@@ -102,13 +103,13 @@ class Follower(QObject):
         history = self.watched.history
         if not (self.path or history.setup or history.observed):
             return Status(State.STOPPED, "No run has been started. Choose a source, and press Start.")
-        return status(history, self._acknowledged)
+        return status(history)
 
     def watch(self, watched: RunView, path: Path | None = None) -> None:
         """Show a file. The station that was shown keeps running."""
         self._replace(watched, None, path)
 
-    def show(self, station: StationView) -> None:
+    def show(self, station: StationClient) -> None:
         if station is not self.station:
             self.visits.add(station)
             station.link.want(wanted="history", viewport=self._viewport)
@@ -119,7 +120,7 @@ class Follower(QObject):
     def attach(self, address: Address) -> None:
         self.show(self.visits.find(address))
 
-    def _replace(self, watched: RunView, station: StationView | None, path: Path | None) -> None:
+    def _replace(self, watched: RunView, station: StationClient | None, path: Path | None) -> None:
         if self.station:
             self.station.link.want(wanted="state")
         else:
@@ -130,7 +131,6 @@ class Follower(QObject):
         self._begin_run()
 
     def _begin_run(self) -> None:
-        self._acknowledged = Totals()
         self._adopt_station_settings()
         self.replaced.emit()
         history = self.watched.history
@@ -143,8 +143,8 @@ class Follower(QObject):
 
     def _adopt_station_settings(self) -> None:
         """All but `force`: consent to replace files belongs to this window."""
-        if (state := self.state) and not (self._unanswered_commands or self._is_restarting):
-            self.settings = replace(state.settings, force=self.settings.force)
+        if self.station and (wanted := self.station.wanted_settings) and not self._is_drafting:
+            self.settings = replace(wanted, force=self.settings.force)
 
     def _check_control(self) -> bool:
         if not self.may_control:
@@ -152,31 +152,19 @@ class Follower(QObject):
             self.changed.emit()
         return self.may_control
 
-    def _command(
-        self,
-        command: Command,
-        then: Callable[[Answer], object] | None = None,
-        is_superseded: Callable[[], bool] = lambda: False,
-    ) -> None:
-        """Send a command to the station. Its error is shown, unless a later command has superseded it by then."""
-        if (station := self.station) is None or not self._check_control():
-            return
+    def _command(self, command: Command) -> None:
+        if self.station and self._check_control():
+            self.station.ask(command, partial(self._answered, self.station))
 
-        def answered(answer: Answer) -> None:
-            self._unanswered_commands -= 1
-            if answer.error and not is_superseded():
-                self.failed.emit(str(answer.error))
-            elif answer.text:
-                self.noticed.emit(answer.text)
-            if station is self.station:
-                if then:
-                    then(answer)
-                if self.session:
-                    self._adopt_station_settings()
-                self.changed.emit()
-
-        self._unanswered_commands += 1
-        station.ask(command, answered)
+    def _answered(self, station: StationClient, answer: Answer) -> None:
+        if answer.error and not answer.is_superseded:
+            self.failed.emit(str(answer.error))
+        elif answer.text:
+            self.noticed.emit(answer.text)
+        if station is self.station:
+            if station.running and not station.stopping:
+                self._adopt_station_settings()
+            self.changed.emit()
 
     def send(self, request: RunRequest) -> None:
         if self.session:
@@ -191,9 +179,8 @@ class Follower(QObject):
         if self.station and not self.station.ended:
             self._command(protocol.Acknowledge())
             return
-        self._acknowledged = self.watched.history.totals
-        if self.station:
-            self.station.acknowledged = self._acknowledged
+        history = self.watched.history
+        history.account = history.account.after_acknowledgement()
         self.changed.emit()
 
     def note(self, text: str) -> None:
@@ -228,13 +215,15 @@ class Follower(QObject):
             self._relay(message)
         if messages:
             self.updated.emit()
-        is_idle = watched.history.finished and not (messages or self._is_restarting)
+        is_idle = watched.history.finished and not (
+            messages or self._is_drafting or (self.station and self.station.restarting)
+        )
         if self._timer.interval() != (interval_ms := _IDLE_POLL_MS if is_idle else _POLL_MS):
             self._timer.setInterval(interval_ms)
         if self.visits.left:
             self.left.emit()
 
-    def _follow(self, station: StationView) -> None:
+    def _follow(self, station: StationClient) -> None:
         before, state = self._state, station.state
         if state and state is not before:
             self._state = state
@@ -243,8 +232,6 @@ class Follower(QObject):
             else:
                 if before.settings != state.settings:
                     self._adopt_station_settings()
-                if before.alarm != state.alarm:
-                    self.failed.emit(self._alarm)
                 self.changed.emit()
         if self._stale != (stale := station.link.stale):
             self._stale = stale
@@ -255,8 +242,11 @@ class Follower(QObject):
 
     def _relay(self, message: Message) -> None:
         match message:
-            case Notice(text):
+            case Notice(text, kind):
                 self.noticed.emit(text)
+                if kind in (NoticeKind.FAILED, NoticeKind.RESUMED, NoticeKind.ACKNOWLEDGED):
+                    self.failed.emit(self._alarm)
+                    self.changed.emit()
             case Finished(error=error) if error is not None:
                 self.failed.emit(str(error))
             case RunEvent():

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 
 from qmon.analysis.status import State, Status
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.gui.panels.status_strip import state_colours
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import button, column, entry, label, row, sized, tip, yielding
@@ -31,18 +31,19 @@ _COLUMNS = {
 }  # fmt: skip
 _CENTRED = ("State", "Throughput", "Headroom", "Lost")
 _WORST_FIRST = (
-    State.FAILED, State.OVERRUN, State.DATA_LOST, State.STALE, State.NO_ANSWER, State.NO_DATA, State.AT_RISK,
+    State.FAILED, State.OVERRUN, State.DATA_LOST, State.NOT_SAVING, State.NOT_RECORDING, State.STALE, State.NO_ANSWER,
+    State.NO_DATA, State.AT_RISK,
 )  # fmt: skip
 _UNKNOWN = "–"
 
 
-def _rank(view: StationView, status: Status) -> tuple[int, str]:
+def _rank(view: StationClient, status: Status) -> tuple[int, str]:
     """Within a state the order is by name, so that rows stay put under the pointer."""
     calm = len(_WORST_FIRST) + (status.state == State.STOPPED)
     return _WORST_FIRST.index(status.state) if status.state in _WORST_FIRST else calm, str(view.address)
 
 
-def _texts(view: StationView, status: Status) -> tuple[str, ...]:
+def _texts(view: StationClient, status: Status) -> tuple[str, ...]:
     glance = view.glance
     upstream = f" + {status.lost_upstream:,} upstream" if status.lost_upstream else ""
     return (
@@ -99,8 +100,8 @@ class Overview(QWidget):
     def __init__(self, theme: Theme) -> None:
         super().__init__()
         self.theme = theme
-        self.shown: list[StationView] = []  # by row
-        self._views: dict[Address, StationView] = {}
+        self.shown: list[StationClient] = []  # by row
+        self._views: dict[Address, StationClient] = {}
         self._finds_local = True
         self.table = QTableWidget(0, len(_COLUMNS))
         self.table.setShowGrid(False)
@@ -140,7 +141,7 @@ class Overview(QWidget):
 
     def add(self, address: Address) -> None:
         if address not in self._views:
-            self._views[address] = StationView(address, "glance")
+            self._views[address] = StationClient(address, "glance")
 
     def _add_typed(self) -> None:
         try:
@@ -178,7 +179,7 @@ class Overview(QWidget):
         running = "Click a station to see its timeline." if rows else "No station is running. Press Start."
         self.words.setText(self._refusal or running)
 
-    def _show_row(self, at: int, view: StationView, status: Status) -> None:
+    def _show_row(self, at: int, view: StationClient, status: Status) -> None:
         for place, (name, text) in enumerate(zip(_COLUMNS, _texts(view, status), strict=True)):
             if (item := self.table.item(at, place)) is None:
                 self.table.setItem(at, place, item := QTableWidgetItem())

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from qmon.client.link import Address
-from qmon.client.views.attached import StationView
+from qmon.client.station import StationClient
 from qmon.station.link.protocol import KeepRunning, StopRun
 
 STOP, KEEP = "Stop", "Keep running"
 
 
-def _describe(view: StationView) -> str:
+def _describe(view: StationClient) -> str:
     title, state = view.history.title, view.state
     name = f"{view.address} ({title})" if title else str(view.address)
     written = " and ".join(filter(None, (state.recording, state.settings.output))) if state else ""
@@ -21,22 +21,22 @@ class Visits:
     """Decides which runs stop and which keep running when the window closes, and waits for them to drain."""
 
     def __init__(self, choose: Callable[[str, Sequence[str]], str | None]) -> None:
-        self.views: list[StationView] = []
+        self.views: list[StationClient] = []
         self.leaving = False
         self._choose = choose
-        self._draining: list[StationView] = []
-        self._keeping: list[StationView] = []  # asked to keep running, but not yet confirmed
+        self._draining: list[StationClient] = []
+        self._keeping: list[StationClient] = []  # asked to keep running, but not yet confirmed
 
-    def add(self, view: StationView) -> None:
+    def add(self, view: StationClient) -> None:
         for old in [one for one in self.views if one.launch and one.ended and one is not view]:
             self.views.remove(old)
             old.close()
         if view not in self.views:
             self.views.append(view)
 
-    def find(self, address: Address) -> StationView:
+    def find(self, address: Address) -> StationClient:
         known = (one for one in self.views if one.address == address and not (one.launch and one.ended))
-        return next(known, None) or StationView(address)
+        return next(known, None) or StationClient(address)
 
     def leave(self, asks: bool, may_control: bool) -> None:
         """Sets `leaving`, unless the operator cancels. Without `asks`, stop the runs that this window started."""
@@ -46,7 +46,7 @@ class Visits:
             self._draining = [view for view in self._draining if not view.link.stale]
             self._keeping.clear()
             return
-        running = [view for view in self.views if view.running and not view.stopping]
+        running = [view for view in self.views if view.restarting or (view.running and not view.stopping)]
         at_stake = [view for view in running if view.launch or (asks and may_control and view.ends_with_this_window)]
         choice: str | None = STOP
         if at_stake and asks:
@@ -79,7 +79,7 @@ class Visits:
                 if view.running:
                     view.ask(StopRun())
 
-    def _kept(self, view: StationView) -> None:
+    def _kept(self, view: StationClient) -> None:
         self._keeping = [one for one in self._keeping if one is not view]
 
     @property

@@ -1,9 +1,9 @@
 """Two recordings of a program, before and after a change."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from qmon.analysis.summary import Summary
 from qmon.model.units import format_byte_rate, format_ns, format_rate
 
 _SAME = 0.05  # two single runs cannot tell a smaller difference from noise
@@ -39,7 +39,7 @@ def _words(side: dict[str, Any]) -> str:
     return ", ".join(filter(None, parts)) or "No commands."
 
 
-def _basis(before: Summary, after: Summary) -> str | None:
+def _basis(before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     """Compare records/s, or bytes/s if the record size has changed."""
     records, nbytes = (bool(before[name] and after[name]) for name in ("records_per_s", "bytes_per_s"))
     if records and nbytes:
@@ -48,7 +48,7 @@ def _basis(before: Summary, after: Summary) -> str | None:
     return "records_per_s" if records else "bytes_per_s" if nbytes else None
 
 
-def compare_summaries(before: Summary, after: Summary) -> Comparison:
+def compare_summaries(before: Mapping[str, Any], after: Mapping[str, Any]) -> Comparison:
     basis = _basis(before, after)
     ratio = after[basis] / before[basis] if basis else None
     cured = [one for one in before["advice"] if one["cause"] not in {other["cause"] for other in after["advice"]}]

@@ -8,6 +8,7 @@ import numpy as np
 
 from qmon.analysis.history.detail import MAX_ROWS
 from qmon.analysis.history.history import History
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Message, Note, Notice, Report
 from qmon.model.program.info import Acquisition
@@ -68,7 +69,7 @@ class ForeignTrace(ProgramView):
         for text in piece.notices:
             self._publish(Notice(text))
         if self._trace.ended:
-            self._publish(Finished("end of trace"))
+            self._publish(Finished(Ending.END_OF_TRACE))
 
     def _report(self, rows: Report) -> Report:
         since_ns, totals, about = self.history.now_ns, self.history.totals, self._trace.about
@@ -93,7 +94,7 @@ class ForeignTrace(ProgramView):
             try:
                 piece = self._trace.more()
             except BadInput as error:
-                self._publish(Finished("error", error))
+                self._publish(Finished(Ending.ERROR, error))
                 break
             if piece:
                 self._add(piece)

@@ -16,6 +16,7 @@ from qmon.analysis.history.detail import MAX_ROWS
 from qmon.analysis.history.history import History
 from qmon.ipc.channel import Channel
 from qmon.ipc.spawn import describe_exit, inherited_pipe, spawn, take_signals
+from qmon.model.endings import Ending
 from qmon.model.errors import Failure, QmonError
 from qmon.model.messages import ExternalTraceInfo, Finished, Message, Report
 from qmon.model.program.info import Acquisition
@@ -53,7 +54,7 @@ class LargeTrace(ProgramView):
             except (OSError, EOFError):
                 self.close()
                 ending = describe_exit(self._reader.returncode)
-                message = Finished("error", Failure(f"The trace reader ended with {ending}. Free some memory."))
+                message = Finished(Ending.ERROR, Failure(f"The trace reader ended with {ending}. Free some memory."))
             self.history.add(message)
             messages.append(message)
         return messages + self.advice_news()
@@ -91,7 +92,7 @@ def read_for_parent(handle: int) -> NoReturn:
         try:
             trace = ForeignTrace(Path(name), acquisition)
         except QmonError as error:
-            channel.send(Finished("error", error))
+            channel.send(Finished(Ending.ERROR, error))
             os._exit(0)
         missing = trace.history.detail.missing
         for start_ns, end_ns in zip(missing.starts.tolist(), missing.ends.tolist(), strict=True):

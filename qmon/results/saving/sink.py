@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Message, Notice, Report, RunEvent, RunRequest, Setup
+from qmon.model.messages import Message, Notice, Report, RunEvent, RunRequest, Setup, Totals
+from qmon.model.notices import NoticeKind, Subsystem
 from qmon.model.processing import Listener
 from qmon.model.results.saving import (
     CUT_SHORT,
@@ -121,17 +122,18 @@ class SavingSink(Sink, Listener):
             self._refuse(save.request, save.refusal)
         elif not save.request.snapshot:
             skipped = f", and skipped {status.skipped:,}" if status.skipped else ""
-            stopped = f"Saving has stopped. {status.error} " if status.error else ""
-            self._send(Notice(f"{stopped}Saved {counted(status.saved, 'record')} to {status.file}{skipped}."))
+            if status.error:
+                self._send(Notice.of(NoticeKind.FAILED, subsystem=Subsystem.SAVING.value, reason=status.error))
+            self._send(Notice(f"Saved {counted(status.saved, 'record')} to {status.file}{skipped}."))
         elif status.saved:
             self._send(SnapshotSaved(status.file))
             self._send(Notice(f"Saved a snapshot to {status.file}."))
         else:
             self._refuse(save.request, status.error or f"The run ended before a record arrived for {status.file}.")
 
-    def close(self, produced: int) -> None:
+    def close(self, totals: Totals) -> None:
         for save in self._saves:
-            save.stop(produced=produced)
+            save.stop(produced=totals.ledger.produced)
         for save in self._saves:
             self._closing.wait_for(save, self._cut_short)
         self._report(self._reported_ns)

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -80,7 +79,6 @@ class Camera(Stream):
         self.notices: list[str] = []  # added by `connect`
         self._reconnects, self._retry_at_s = settings.loop, 0.0
         self._is_connected, self._is_started = True, False
-        self._news: deque[str] = deque()
         self._image: Bytes = np.empty(0, np.uint8)  # the part of the current image not yet returned
         self._expected: int | None = None
         self._records = self._gaps = self._restarts = 0
@@ -152,7 +150,7 @@ class Camera(Stream):
             cause = f"{self.info.name} stopped after {counted(self._records, 'image')}: {error_text(error)}."
             if not self._reconnects:
                 raise Failure(f"{cause} Check its cable and power. With --loop, qmon reconnects.") from None
-            self._news.append(f"{cause} qmon tries to open it again every second.")
+            self.tell(f"{cause} qmon tries to open it again every second.")
             self.close()
             self._retry_at_s = time.monotonic() + _RETRY_S
             return None
@@ -170,7 +168,7 @@ class Camera(Stream):
         if missing > 0:
             self._gaps += 1
             if self._gaps.bit_count() == 1:  # at gaps 1, 2, 4, 8..., so that an overload does not bury other notices
-                self._news.append(
+                self.tell(
                     f"{self.info.name} or its library dropped {counted(missing, 'image')} before number {number:,}. "
                     "They count as dropped records. If the computer stalled, raise --source-options buffer=SIZE."
                 )
@@ -180,9 +178,7 @@ class Camera(Stream):
         position = self._records * self._image_bytes
         self.holes.append((position, position))
         if occurrence.bit_count() == 1:
-            self._news.append(
-                f"{cause}. Images lost meanwhile cannot be counted, so record {self._records:,} is flagged."
-            )
+            self.tell(f"{cause}. Images lost meanwhile cannot be counted, so record {self._records:,} is flagged.")
 
     def _reconnect(self) -> None:
         if time.monotonic() < self._retry_at_s:
@@ -198,9 +194,6 @@ class Camera(Stream):
         if camera != self._camera:
             raise Failure(f"{self.info.name} reconnected with a different name or image format. Start again.")
         self._mark_break(f"{self.info.name} has reconnected")
-
-    def news(self) -> list[str]:
-        return [self._news.popleft() for _ in range(len(self._news))]
 
     def close(self) -> None:
         self._image = np.empty(0, np.uint8)

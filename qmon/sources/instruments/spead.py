@@ -12,6 +12,8 @@ import numpy as np
 
 from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Notice
+from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, count, parse_as
 from qmon.model.source_kinds import SourceInfo
@@ -108,18 +110,16 @@ class SpeadStream(StreamAssembler):
                 break
         return self._item is not None
 
-    def news(self) -> list[str]:
+    def news(self) -> list[Notice]:
         if self._item:
             return super().news()
         if self._skipped_bytes and not self._has_asked:
             self._has_asked = True
-            return [
-                f"Heaps arrive at {self._settings.source}, but none has described an array yet. "
-                "Have the sender send its descriptors again."
-            ]
+            problem = f"Heaps arrive at {self._settings.source}, but none has described an array yet."
+            return [Notice(f"{problem} Have the sender send its descriptors again.")]
         if not self._has_said_waiting and not self._has_asked:
             self._has_said_waiting = True
-            return [f"Waiting for an array and its descriptor at {self._settings.source}."]
+            return [Notice.of(NoticeKind.WAITING, awaited=f"an array and its descriptor at {self._settings.source}")]
         return []
 
     def _describe(self, item: SampleItem, values: dict[int, Bytes]) -> SourceInfo:

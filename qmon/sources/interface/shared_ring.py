@@ -1,7 +1,6 @@
 """What the engine needs from a ring in shared memory that another program fills."""
 
 from abc import abstractmethod
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from qmon.model.errors import Failure
 from qmon.model.samples import Bytes
-from qmon.sources.interface.source import Source
+from qmon.sources.interface.source import LiveSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,20 +31,11 @@ class RingReplaced(Failure):
     """The writer restarted with a different ring. The records read from the old ring are valid."""
 
 
-class SharedRing(Source):
+class SharedRing(LiveSource):
     """Lends the writer's slots to the engine. One thread takes and releases them, both in ring order."""
 
     records: Bytes  # all slots, one after another; it starts on a page, and is padded to whole pages
     slots: int
-
-    def __init__(self) -> None:
-        self._notices: deque[str] = deque()
-
-    def tell(self, text: str) -> None:
-        self._notices.append(text)
-
-    def news(self) -> list[str]:
-        return [self._notices.popleft() for _ in range(len(self._notices))]
 
     @abstractmethod
     def start(self) -> int:

@@ -2,11 +2,12 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
 from qmon.model.errors import Failure, QmonError
+from qmon.model.messages import Notice
 from qmon.model.samples import Bytes
 from qmon.model.source_kinds import SourceInfo
 
@@ -19,7 +20,7 @@ class Source(ABC):
         """Whether `info` is known, after waiting at most this long. Nothing may read `info` until this is true."""
         return True
 
-    def news(self) -> list[str]:
+    def news(self) -> list[Notice]:
         """New notices for the operator, each returned once. Not called from the thread that reads the data."""
         return []
 
@@ -44,15 +45,28 @@ class Replay(Source):
         """Fill `into` with whole frames, starting at `frame`. The caller stays within `info.frames`."""
 
 
-class CardSource(Source):
+class LiveSource(Source):
+    """A source that sets its own pace, and so has news and losses of its own while the run goes on."""
+
+    def __init__(self) -> None:
+        self.losses: Counter[str] = Counter()  # by the name of a kind in `model/losses.py`
+        self._news: deque[Notice] = deque()
+
+    def tell(self, notice: Notice | str) -> None:
+        """Queues a notice for the operator, from any thread."""
+        self._news.append(Notice(notice) if isinstance(notice, str) else notice)
+
+    def news(self) -> list[Notice]:
+        return [self._news.popleft() for _ in range(len(self._news))]
+
+
+class CardSource(LiveSource):
     """A plug-in's `qmon.plugin.Card`, which the engine drives."""
 
     def __init__(self, name: str, card: Any) -> None:
-        self.name, self.card = name, card
-        self.notices: deque[str] = deque()
-
-    def news(self) -> list[str]:
-        return [self.notices.popleft() for _ in range(len(self.notices))]
+        super().__init__()
+        self.name = name
+        self.card = card
 
     def close(self) -> None:
         try:

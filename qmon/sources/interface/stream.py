@@ -5,12 +5,10 @@ from collections import deque
 
 from qmon.model.counts import PacketCounts
 from qmon.model.samples import Bytes
-from qmon.sources.interface.source import Source
-
-COMMAND_FAILED = "The command failed with"  # starts the notice that a silence alarm quotes
+from qmon.sources.interface.source import LiveSource
 
 
-class Stream(Source):
+class Stream(LiveSource):
     """A byte stream whose sender sets the pace. Only one thread calls `receive`."""
 
     can_be_held = True  # whether the sender waits when nothing is read
@@ -20,6 +18,7 @@ class Stream(Source):
     record_bytes = 1  # the engine sets it, so that a gap too long to fill can be shortened by whole records
 
     def __init__(self) -> None:
+        super().__init__()
         # The (start, end) stream offsets of gaps that were filled with silence, in increasing order. An empty range
         # marks a gap that was not filled. A hole is added before `receive` returns its first byte.
         self.holes: deque[tuple[int, int]] = deque()

@@ -7,11 +7,12 @@ import time
 from threading import Thread
 
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Notice
+from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.sources.assembler import SILENCE_S, check_header
 from qmon.sources.describe import describe
-from qmon.sources.interface.stream import COMMAND_FAILED
 from qmon.sources.processes import system_pipes
 from qmon.sources.processes.pipe import Pipe
 from qmon.sources.processes.process_tree import ProcessTree
@@ -90,9 +91,7 @@ class Command(Pipe):
             if not (self.position and self._outlives_writer):  # a command that never worked is probably mistyped
                 raise Failure(f"The command failed with {cause}{said}. Check that it runs in a terminal.")
             self._outage += not wrote_nothing and time.monotonic() > self._start_s + _RECOVERED_S
-            self.tell(
-                f"{COMMAND_FAILED} {cause}{said}. It is started again after each failure.", f"{cause} {self._outage}"
-            )
+            self.tell(Notice.of(NoticeKind.COMMAND_FAILED, cause=f"{cause}{said}"), f"{cause} {self._outage}")
         elif wrote_nothing:
             self.tell(f"The command ended with no data{said}. It must write its samples to standard output.", "no data")
         super()._writer_left()

@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Notice
+from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo, names_a_windows_pipe
@@ -85,7 +87,7 @@ class WindowsNamedPipe(Pipe):
         try:
             self._attach(io.FileIO(system_pipes.connect(name)))
         except FileNotFoundError:
-            self.tell(f"Waiting for a program to create the pipe {name}.")
+            self.tell(Notice.of(NoticeKind.WAITING, awaited=f"a program to create the pipe {name}"))
         except BlockingIOError:
             self.tell(f"The pipe {name} is busy. qmon waits until it accepts another reader.")
         except OSError as error:

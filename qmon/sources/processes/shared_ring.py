@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from qmon import ring
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Notice
+from qmon.model.notices import NoticeKind
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import AUTO, DEFAULT_BUFFERS, DEFAULT_RECORD_SIZE, NOT_SET, Settings
 from qmon.model.source_kinds import SourceInfo
@@ -45,7 +47,7 @@ class RingReader(SharedRing):
         self._file = self._join()
         self._started_first = not self._mapped  # then the run is meant to hold all that the writer sends
         if self._started_first:
-            self.tell(f"Waiting for a program to write to {self._name}.")
+            self.tell(Notice.of(NoticeKind.WAITING, awaited=f"a program to write to {self._name}"))
 
     def _join(self) -> ring.RingFile:
         while True:

@@ -28,6 +28,7 @@ def take_backlog(history: History, with_previews: Report | None) -> Backlog:
         lanes=set(history.detail.lanes),
         activities=set(history.detail.activities),
         silences=history.silences,
+        account=history.account,
     )
 
 
@@ -46,6 +47,7 @@ def restore_history(backlog: Backlog) -> History:
     history.episodes.all = list(backlog.episodes)
     history.episodes.marks = backlog.marks
     history.silences = backlog.silences
+    history.account = backlog.account
     history.detail.lanes = backlog.lanes
     history.detail.activities = backlog.activities
     history.detail.mark_missing(0, history.now_ns)

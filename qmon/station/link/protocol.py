@@ -5,22 +5,24 @@ After the station's greeting, the client starts every exchange: it sends a `Poll
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from qmon import __version__
 from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.history.account import Account
 from qmon.analysis.history.episodes import Episode
-from qmon.analysis.history.history import Entry
+from qmon.analysis.history.log import Entry
 from qmon.analysis.history.silences import Silences
 from qmon.analysis.status import Status
-from qmon.analysis.summary import Summary
+from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import DeviceInfo, Finished, Message, Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.results.preview import Viewport
 from qmon.model.settings import Settings
+from qmon.model.summary import Summary
 from qmon.model.trace import Rows, Times
 
-VERSION = 2  # increase this in any release that changes a class used in these messages
+VERSION = 3  # increase this in any release that changes a class used in these messages
 GREETING = ("qmon station", VERSION, __version__)
 MAX_POLL_BYTES = 1 << 20
 MAX_COMMANDS = 64  # in one poll
@@ -42,68 +44,66 @@ def check_greeting(greeting: object) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class StartRun:
-    """A new run, once the last one has ended."""
+class StationCommand:
+    """The base class of commands to the station itself. Each has a handler in `Station`."""
+
+
+@dataclass(frozen=True, slots=True)
+class StartRun(StationCommand):
+    """A new run. One that is in progress is stopped first, but only once its engine has accepted the new settings."""
 
     settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
-class VetRun:
-    """Checks whether a new run could start with these settings, without changing anything."""
+class SetOptions(StationCommand):
+    """Answered once the change is in force."""
 
-    settings: Settings
-
-
-@dataclass(frozen=True, slots=True)
-class SetOptions:
-    """Changes only the named options, so two clients do not undo each other. Answered once the change is applied."""
-
-    values: dict[str, Any]
+    changes: OptionChanges
     reload: bool = False  # read the workload's files again
-    tables: tuple[str, ...] = ()  # tables to reload, even if their file names are unchanged
 
 
 @dataclass(frozen=True, slots=True)
-class StopRun:
+class StopRun(StationCommand):
     drains: bool = True
 
 
 @dataclass(frozen=True, slots=True)
-class EndStation:
+class EndStation(StationCommand):
     """Answered once the run has drained, its files are closed and the station's name is free."""
 
 
 @dataclass(frozen=True, slots=True)
-class KeepRunning:
+class KeepRunning(StationCommand):
     """Keeps the station running after its last window closes, even for a simulator or a replay."""
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class Record(StationCommand):
     path: str | None  # None ends the recording
     replaces: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class AddNote:
+class AddNote(StationCommand):
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Acknowledge:
+class Acknowledge(StationCommand):
     pass
 
 
-Command = (
-    StartRun | VetRun | SetOptions | StopRun | EndStation | KeepRunning | Record | AddNote | Acknowledge | RunRequest
-)
+Command = StationCommand | RunRequest
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     error: QmonError | None = None
     text: str = ""  # for the operator
+    first_record: int | None = None  # the first that the command affects
+    settings: Settings | None = None  # those that a change put in force
+    is_superseded: bool = False  # it failed only because a later command replaced it
 
 
 Wanted = Literal["state", "glance", "summary", "history"]
@@ -127,9 +127,10 @@ class StationState:
     folder: str  # the working folder, for relative paths
     single_run: bool  # started by `qmon run`, so the station ends with its run
     run: int  # counts from 1
-    settings: Settings  # the latest settings that were requested and not refused
+    settings: Settings  # those in force
     running: bool
     stopping: bool
+    restarting: bool  # another run is to follow this one
     saving: bool  # the run has ended, but its files are still closing or its alarms still running
     ended: bool  # the station takes no further command
     live: bool
@@ -137,10 +138,8 @@ class StationState:
     windows: int
     shown: bool  # a window has attached; until then, the station ends with the process that started it
     devices: tuple[DeviceInfo, ...]
-    acknowledged: Totals
     recording: str | None
     recorded: str | None  # the recording that was closed because the run ended
-    alarm: str | None  # why the recording stopped by itself
     triggered_ns: int | None
     silent_s: int  # how long the engine has sent no report, if long enough to show
 
@@ -158,12 +157,12 @@ class Glance:
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class Insights:
     """What the station's analysis adds to the engine's messages."""
 
     current: Assessment = field(default_factory=Assessment)
     overall: Assessment = field(default_factory=Assessment)
-    explanations: dict[int, str] = field(default_factory=dict)  # of the latest episodes, by their start
+    explanations: dict[int, tuple[str, str]] = field(default_factory=dict)  # an episode's cause and words, by its start
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +192,7 @@ class Backlog:
     lanes: set[tuple[int, int]]
     activities: set[int]
     silences: Silences | None
+    account: Account
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,4 +206,4 @@ class Update:
     backlog: Backlog | None = None  # replaces the client's history
     messages: tuple[Message, ...] = ()
     excerpt: Excerpt | None = None
-    findings: Findings | None = None
+    insights: Insights | None = None

@@ -11,7 +11,8 @@ from typing import Any
 
 from qmon.ipc.channel import Channel
 from qmon.ipc.mailbox import Mailbox
-from qmon.model.errors import QmonError
+from qmon.model.crash_log import unexpected
+from qmon.model.errors import Failure, QmonError
 from qmon.model.messages import Message, Report
 from qmon.model.results.viewports import Viewports
 from qmon.station.link.backlog import take_backlog, take_excerpt, take_latest
@@ -22,20 +23,21 @@ from qmon.station.link.protocol import (
     MAX_COMMANDS,
     MAX_POLL_BYTES,
     Answer,
-    Findings,
+    Insights,
     Poll,
     StationState,
     Update,
 )
-from qmon.station.station import Station
+from qmon.station.station import STEP_S, Station
 
-MAX_CLIENTS = 64
+MAX_WINDOWS = 64
+MAX_CLIENTS = 2 * MAX_WINDOWS  # beyond that, the one that has been silent for longest makes room
 _MAX_BEHIND = 300  # messages, about 10 s; a client that is further behind starts again from a backlog
 # For a client on this computer, and for a remote one.
 _MAILBOX_BYTES = (16 << 20, 2 << 20)
 _FIRST_ROWS = (100_000, 10_000)
 _EXCERPT_ROWS = (1_000_000, 100_000)
-_REFRESH_S = 3600
+_REFRESH_S = 1
 _CLOSE_S = 2
 
 
@@ -54,18 +56,20 @@ def _is_poll(poll: Any) -> bool:
     return False
 
 
-class Client:
+class Connection:
     """The station's state for one client, and the thread that serves the client's connection."""
 
-    def __init__(self, frames: LocalFrames, arrived: Callable[["Client", Poll | None], None]) -> None:
+    def __init__(self, frames: LocalFrames, arrived: Callable[["Connection", Poll | None], None]) -> None:
         self.frames, self._arrived = frames, arrived
         self.poll = Poll()  # the latest
-        self.updates: SimpleQueue[Update | None] = SimpleQueue()
+        self.updates: SimpleQueue[Update | QmonError | None] = SimpleQueue()
         self.answers: list[tuple[int, Answer]] = []
-        self.state: StationState | None = None  # as last sent to the client, like `findings`
-        self.findings: Findings | None = None
+        self.state: StationState | None = None  # as last sent to the client, like `insights`
+        self.insights: Insights | None = None
         self.mailbox: Mailbox | None = None  # None until the client has received a backlog of the current run
         self.behind = 0
+        self.unanswered = 0  # commands
+        self.heard_s = time.monotonic()
         self.thread = Thread(target=self._serve, name="qmon client", daemon=True)
 
     def _serve(self) -> None:
@@ -73,17 +77,19 @@ class Client:
             with closing(Channel(self.frames, MAX_POLL_BYTES)) as channel, suppress(EOFError, OSError):
                 channel.send(GREETING)
                 while _is_poll(poll := channel.receive()):
+                    self.heard_s = time.monotonic()
                     self._arrived(self, poll)
                     if (update := self.updates.get()) is None:
                         break
                     channel.send(update)
-                    if update.state and update.state.ended:
+                    if isinstance(update, QmonError) or (update.state and update.state.ended):
                         break
         finally:
             self._arrived(self, None)
 
     def answer(self, number: int, answer: Answer) -> None:
         self.answers.append((number, answer))
+        self.unanswered -= 1
 
 
 class Server:
@@ -92,9 +98,10 @@ class Server:
     def __init__(self, station: Station, listener: Listener | None, launcher: LocalFrames | None = None) -> None:
         """`launcher` is the connection to the process that started the station, which is about to open a window."""
         self._station, self._listener = station, listener
-        self._arrivals: SimpleQueue[tuple[Client, Poll | None]] = SimpleQueue()
-        self._clients: list[Client] = []
-        self._run, self._with_previews = station.run, Report()
+        self._arrivals: SimpleQueue[tuple[Connection, Poll | None]] = SimpleQueue()
+        self._clients: list[Connection] = []
+        self._run, self._with_previews = station.run_number, Report()
+        self._polled: list[Connection] = []  # they wait for an update
         self._had_window = False
         self._viewports = Viewports(())  # as last sent to the engine
         self._refreshed_s = time.monotonic()
@@ -102,8 +109,8 @@ class Server:
         self._acceptor = Thread(target=self._accept, name="qmon listener", daemon=True)
         self._acceptor.start()
 
-    def _admit(self, frames: LocalFrames) -> Client:
-        client = Client(frames, lambda client, poll: self._arrivals.put((client, poll)))
+    def _admit(self, frames: LocalFrames) -> Connection:
+        client = Connection(frames, self._arrive)
         self._clients.append(client)
         client.thread.start()
         return client
@@ -111,18 +118,23 @@ class Server:
     def _accept(self) -> None:
         with suppress(OSError):
             while self._listener and (frames := self._listener.accept()):
-                if len(self._clients) < MAX_CLIENTS:
-                    self._admit(frames)
-                    continue
-                with closing(Channel(frames)) as channel, suppress(OSError):
-                    channel.send(QmonError(f"The station has {MAX_CLIENTS} clients, which is its limit. Close one."))
+                if len(self._clients) >= MAX_CLIENTS:
+                    commands = [one for one in self._clients if not (one.poll.is_window or one is self._launcher)]
+                    min(commands, key=lambda one: one.heard_s).frames.hang_up()
+                self._admit(frames)
+
+    def _arrive(self, client: Connection, poll: Poll | None) -> None:
+        """On the client's thread. A window that only follows the run is served with the next report."""
+        self._arrivals.put((client, poll))
+        if poll and (poll.commands or poll.wanted != "history"):
+            self._station.wake()
 
     @property
     def has_audience(self) -> bool:
         """Whether any client will be told how the run ended."""
         return any(one.poll.wanted in ("history", "summary") for one in self._clients)
 
-    def _windows(self) -> list[Client]:
+    def _windows(self) -> list[Connection]:
         return [one for one in self._clients if one.poll.is_window or one is self._launcher]
 
     def step(self) -> list[Message]:
@@ -131,12 +143,14 @@ class Server:
         station.window_pids = {one.poll.pid for one in self._windows() if not one.poll.is_remote}
         messages = station.pump()
         self._fill_mailboxes(messages)
-        polled = self._handle_polls()
-        if self._run != station.run:
-            self._run, self._with_previews = station.run, Report()
+        self._handle_polls()
+        told = station.session.take_told()  # what the commands had to say, so that their answers come with it
+        if self._run != station.run_number:
+            self._run, self._with_previews = station.run_number, Report()
             self._viewports = Viewports(())
             for client in self._clients:
                 client.mailbox = None
+        self._fill_mailboxes(told)
         self._send_viewports()
         if not (station.single_run or self._windows() or (self._had_window and station.outlives_windows)):
             station.end()
@@ -145,9 +159,21 @@ class Server:
         elif self._listener and time.monotonic() - self._refreshed_s > _REFRESH_S:
             self._refreshed_s = time.monotonic()
             self._listener.refresh()
-        for client in polled:
-            client.updates.put(self._update(client))
-        return messages
+        for client in [one for one in self._polled if self._is_due(one)]:
+            self._polled.remove(client)
+            client.updates.put(self._update_or_error(client))
+        return messages + told
+
+    def _is_due(self, client: Connection) -> bool:
+        """A poll is held briefly while a command is open, so that its answer leaves as soon as there is one."""
+        is_waiting = client.unanswered and not client.answers and client.poll.wanted != "history"
+        return not is_waiting or time.monotonic() - client.heard_s > STEP_S
+
+    def _update_or_error(self, client: Connection) -> Update | QmonError:
+        try:
+            return self._update(client)
+        except Exception as error:  # what one client asks for must not end the run
+            return unexpected("The station's answer", error)
 
     def _send_viewports(self) -> None:
         session, polls = self._station.session, (client.poll for client in self._clients)
@@ -169,22 +195,23 @@ class Server:
                     if client.behind > _MAX_BEHIND:
                         client.mailbox = None
 
-    def _handle_polls(self) -> list[Client]:
-        """Returns the clients that now wait for an update."""
-        polled = []
+    def _handle_polls(self) -> None:
         while not self._arrivals.empty():
             client, poll = self._arrivals.get()
             if poll is None:
                 self._clients.remove(client)
                 continue
+            if poll.is_window and not client.poll.is_window and len(self._windows()) >= MAX_WINDOWS:
+                client.updates.put(Failure(f"The station has {MAX_WINDOWS} windows, which is its limit. Close one."))
+                continue
             client.poll = poll
             self._had_window |= poll.is_window
+            client.unanswered += len(poll.commands)
             for number, command in poll.commands:
                 self._station.obey(command, partial(client.answer, number))
-            polled.append(client)
-        return polled
+            self._polled.append(client)
 
-    def _update(self, client: Client) -> Update:
+    def _update(self, client: Connection) -> Update:
         station, wanted = self._station, client.poll.wanted
         state = station.state(len(self._windows()), self._had_window)
         update = Update(state if state != client.state else None, tuple(client.answers))
@@ -199,19 +226,19 @@ class Server:
             update = replace(update, summary=station.session.summary())
         return update
 
-    def _with_history(self, client: Client, update: Update) -> Update:
+    def _with_history(self, client: Connection, update: Update) -> Update:
         history, poll, remote = self._station.session.history, client.poll, client.poll.is_remote
         client.behind = 0
         if client.mailbox is None:
-            client.mailbox, client.findings = Mailbox(_MAILBOX_BYTES[remote]), None
+            client.mailbox, client.insights = Mailbox(_MAILBOX_BYTES[remote]), None
             backlog = take_backlog(history, self._with_previews)
             update = replace(update, backlog=backlog, excerpt=take_latest(history, _FIRST_ROWS[remote]))
         else:
             excerpt = take_excerpt(history, *poll.detail_ns, _EXCERPT_ROWS[remote]) if poll.detail_ns else None
             messages = for_window(list(iter(client.mailbox.get, None)), poll.viewport)
             update = replace(update, messages=messages, excerpt=excerpt)
-        if (findings := self._station.findings()) != client.findings:
-            update, client.findings = replace(update, findings=findings), findings
+        if (insights := self._station.insights()) != client.insights:
+            update, client.insights = replace(update, insights=insights), insights
         return update
 
     def linger(self, longest_s: float) -> None:

@@ -5,10 +5,12 @@ NOT_STORED. To rename a field or change its type, add to UPGRADES.
 Settings are stored as they are typed, under their options' keys, which never change.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from qmon.model.messages import Changed, ExternalTraceInfo, Finished, Note, Notice, Refused, Started
+from qmon.model.notices import NoticeKind
 from qmon.model.timing.ticks import TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN
 
@@ -25,6 +27,8 @@ EVENTS: dict[str, type[Event]] = {
 
 # By the name of the class, which is not itself stored. These read back as their defaults.
 NOT_STORED = {
+    "Totals": "is_final",
+    "Entry": "shown notice changes",
     "Plan": "ready_code constants notices",
     "Report": "since_ns oldest_used commands fills spans losses previews detailed",  # the rows have tables of their own
     "Preview": "details is_repeat",  # these fields, and those of Tile, are specific to one window
@@ -43,10 +47,36 @@ COLUMNS = {
 
 
 def _finished(stored: Any) -> Any:
-    if isinstance(stored, dict):
+    """Version 1 has a list. Until endings had kinds, `ended` held the summary's words."""
+    if not isinstance(stored, dict):
+        ended, text, exit_status = stored
+        stored = {"ended": ended, "error": None if text is None else [text, exit_status]}
+    if "ending" in stored:
         return stored
-    ended, text, exit_status = stored
-    return {"ended": ended, "error": None if text is None else [text, exit_status]}
+    named = Finished.named(stored["ended"])
+    return {**stored, "ending": named.ending.value, "how": named.how}
+
+
+# How notices began before they had kinds.
+_OLD_NOTICES = {
+    "Waiting for ": NoticeKind.WAITING,
+    "The command failed with": NoticeKind.COMMAND_FAILED,
+    "The sender has gone quiet.": NoticeKind.QUIET,
+    "The sender is back after ": NoticeKind.BACK,
+}
+
+
+def _notice(stored: Any) -> Any:
+    if "kind" in stored:
+        return stored
+    kinds = (kind for start, kind in _OLD_NOTICES.items() if str(stored["text"]).startswith(start))
+    return {**stored, "kind": next(kinds, NoticeKind.REMARK).value}
+
+
+def _episode(stored: Any) -> Any:
+    """The cause used to be only in the explanation's first sentence."""
+    cause = re.match(r"Cause: (.+?)\.(?: |$)", stored.get("explanation", ""))
+    return {"cause": cause[1] if cause else "", **stored}
 
 
 def _report(stored: Any) -> Any:
@@ -72,6 +102,8 @@ def _preview(stored: Any) -> Any:
 # Each takes a value as any version has stored it, and returns it as this version would.
 UPGRADES: dict[str, Callable[[Any], Any]] = {
     "Finished": _finished,
+    "Notice": _notice,
+    "Episode": _episode,
     "Report": _report,
     "Preview": _preview,
 }

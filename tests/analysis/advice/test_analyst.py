@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.advice.analyst import predictor_for, window
 from qmon.analysis.summary import summarise
+from qmon.model.endings import Ending
 from qmon.model.errors import Failure
 from qmon.model.messages import Changed, ExternalTraceInfo, Finished, Report
 from qmon.model.trace import NONE
@@ -152,7 +153,7 @@ def test_a_run_that_fails_at_any_moment_still_has_a_summary():
     messages = Run(kernel(200_000), rate=100, queues=1, buffers=2, duration=0.5).messages[:-1]
     found = set()
     for count in range(len(messages)):
-        history, analyst = replay([*messages[:count], Finished("error", Failure("The engine died."))])
+        history, analyst = replay([*messages[:count], Finished(Ending.ERROR, Failure("The engine died."))])
         found.add(summarise(history, analyst.overall)["bottleneck"])
     assert found == {"none", "kernel"}
 
@@ -160,7 +161,7 @@ def test_a_run_that_fails_at_any_moment_still_has_a_summary():
 def test_another_program_gets_no_advice_and_no_prediction():
     rows = piece(0, 0, [command(NONE, UPLOAD, 100, 200)]).commands
     report = Report(0, 2_000_000_000, 2_000_000_000, commands=rows)
-    history, analyst = replay([ExternalTraceInfo("theirs", STAGES, ("queue",)), report, Finished("end")])
+    history, analyst = replay([ExternalTraceInfo("theirs", STAGES, ("queue",)), report, Finished(Ending.END_OF_TRACE)])
     assert analyst.overall == Assessment()
     assert len(window(history).commands) == 1
     assert predictor_for(history, window(history)) is None

@@ -4,7 +4,8 @@ import pytest
 
 from qmon.analysis.advice.analyst import predictor_for, window
 from qmon.analysis.events import describe_event
-from qmon.analysis.summary import in_words, summarise
+from qmon.analysis.summary import summarise
+from qmon.analysis.summary_text import in_words
 from qmon.model.messages import Report, Started
 from tests.analysis.constructed import Rig, Run, kernel, replay
 

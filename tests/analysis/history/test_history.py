@@ -12,8 +12,10 @@ from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.table import Table
 from qmon.analysis.status import State, status
 from qmon.analysis.summary import summarise
+from qmon.model.endings import Ending
 from qmon.model.errors import Failure
-from qmon.model.messages import Changed, Finished
+from qmon.model.messages import Changed, Finished, Notice
+from qmon.model.notices import NoticeKind
 from qmon.model.processing import TableStatus
 from qmon.model.trace import SPAN
 from tests.steady import PERIOD_NS, Steady
@@ -79,10 +81,10 @@ def test_at_risk_comes_before_the_first_loss_and_an_overrun_stays_until_acknowle
     for _ in range(20):
         steady.run(1000)
     assert status(history).state == State.OVERRUN
-    acknowledged = history.totals
-    assert (status(history, acknowledged).state, status(history, acknowledged).lost) == (State.KEEPING_UP, 1)
-    assert status(steady.run(10, lost=[21_205]), acknowledged).reason == "1 record lost since the last acknowledgement."
-    history.add(Finished("error", Failure("It broke.")))
+    history.add(Notice.of(NoticeKind.ACKNOWLEDGED, records=1))
+    assert (status(history).state, status(history).lost) == (State.KEEPING_UP, 1)
+    assert status(steady.run(10, lost=[21_205])).reason == "1 record lost since the last acknowledgement."
+    history.add(Finished(Ending.ERROR, Failure("It broke.")))
     assert (status(history).state, status(history).reason) == (State.FAILED, "It broke.")
 
 

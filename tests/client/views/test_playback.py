@@ -19,6 +19,7 @@ from qmon.client.views import playback
 from qmon.client.views.opening import open_trace
 from qmon.client.views.playback import Playback
 from qmon.model.counts import Ledger
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Note, Notice, Report, Started, Totals
 from qmon.model.trace import COMMAND, LOSS, Outcome, to_rows
@@ -149,7 +150,7 @@ def test_a_growing_file_is_followed_and_no_row_comes_twice(path):
         clock[0] += 1
         assert Note(5, "back") in watched.pump() and watched.history.finished is None
         assert watched.summary()["records"]["aborted"] == 0
-        instrument.writer.add_event(Finished("stopped"))
+        instrument.writer.add_event(Finished(Ending.STOPPED))
         instrument.writer.close()
         clock[0] += 1
         watched.pump()

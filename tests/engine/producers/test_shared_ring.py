@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from qmon import ring
-from qmon.analysis.status import describe_upstream
+from qmon.analysis.status import describe_new_losses
 from qmon.engine.opencl.devices import Device
 from qmon.engine.producers import shared_pinning, shared_ring
 from qmon.model.errors import BadInput, Failure
-from qmon.model.messages import Totals
+from qmon.model.losses import Place
 from qmon.ring import Writer
 from qmon.station.session import Session
 from tests.sources.programs import compile_c
@@ -172,7 +172,7 @@ def test_a_killed_writer_is_followed_by_the_next_until_the_format_changes(copyin
     assert "another format" in str(session.history.finished.error) and ledger(session).lost == 0
     assert session.history.totals.holed == 1
     assert (
-        describe_upstream(session.history.totals, Totals())
+        describe_new_losses(session.history, {}, Place.UPSTREAM)
         == "The input has a gap in or just before 1 record, so data is missing."
     )
     assert_holds(tmp_path, [0, 1], holed=[1])

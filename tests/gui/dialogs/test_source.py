@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QDialogButtonBox, QWidget
 from qmon.gui.dialogs.file_drops import FileDrops
 from qmon.gui.dialogs.source import SourceDialog
 from qmon.model.settings import Settings
-from qmon.sources.registry import KINDS
+from qmon.model.source_kinds import KINDS
 from tests.systems import WINDOWS
 
 # Qt before 6.12 has no other constructor for that event.

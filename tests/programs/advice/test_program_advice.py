@@ -5,8 +5,9 @@ from collections import defaultdict
 import pytest
 
 from qmon.analysis.history.history import History
-from qmon.analysis.summary import in_words
+from qmon.analysis.summary_text import in_words
 from qmon.client.views.static import StaticView
+from qmon.model.endings import Ending
 from qmon.model.messages import ExternalTraceInfo, Finished, Report, Totals
 from qmon.model.program.calls import activity_of, kind_of
 from qmon.model.program.info import Acquisition, Program, QueueTraits, StageTraits
@@ -66,7 +67,7 @@ class Script:
         history.add(ExternalTraceInfo("script", stages, tuple("abcd"), program=program))
         totals = records.count_into(Totals())
         history.add(Report(0, end_ns, end_ns, totals, commands=commands, fills=fills, spans=spans))
-        history.add(Finished("end"))
+        history.add(Finished(Ending.END_OF_TRACE))
         return View(history).summary()
 
 

@@ -9,6 +9,7 @@ from qmon.model.errors import BadInput, Failure
 from qmon.sources.instruments.micromanager import MicroManagerCamera
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
+from tests.notices import news_of
 
 pytest.importorskip("pymmcore")
 pytest.importorskip("mm_test_adapters")
@@ -77,7 +78,7 @@ def test_images_that_the_library_drops_are_counted_by_their_numbers(opened, next
         lost += next_image(camera)[1]
         time.sleep(0.03)
     assert lost == len(set(range(seen[-1])) - set(seen))
-    assert "dropped" in camera.news()[0]
+    assert "dropped" in news_of(camera)[0]
 
 
 def test_a_camera_that_stops_ends_the_run_with_the_cause(opened, next_image):
@@ -98,7 +99,7 @@ def test_with_loop_a_camera_that_returns_goes_on_after_a_flagged_record(opened, 
         lost = next_image(camera)[1]
         records += 0 if camera.holes else 1 + lost
     assert list(camera.holes) == [(records * 64 * 32,) * 2]
-    assert "has reconnected" in camera.news()[-1]
+    assert "has reconnected" in news_of(camera)[-1]
 
 
 def test_a_run_keeps_whole_images(run, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput, Failure
+from tests.notices import news_of
 
 spead2 = pytest.importorskip("spead2")
 send = pytest.importorskip("spead2.send")
@@ -89,7 +90,7 @@ def test_the_descriptor_gives_shape_and_type(link, shape, kind, options, expecte
 def test_it_says_once_what_it_waits_for(link):
     stream, _ = link()
     assert not stream.wait_until_ready(0)
-    assert "Waiting for an array" in stream.news()[0] and not stream.news()
+    assert "Waiting for an array" in news_of(stream)[0] and not news_of(stream)
 
 
 def test_lost_and_incomplete_heaps_are_counted_and_keep_their_place(link):
@@ -125,7 +126,7 @@ def test_a_sender_that_counts_in_steps(link):
         sender.end(44)
         assert [value for value in firsts(stream) if value] == list(range(4, 44, 4))
         assert stream.lost_upstream == lost
-        assert any("step=4" in text for text in stream.news()) == bool(lost)
+        assert any("step=4" in text for text in news_of(stream)) == bool(lost)
 
 
 def test_a_wrong_item_and_a_changed_one_are_named(link):

@@ -8,6 +8,7 @@ import pytest
 
 from qmon.sources.network import udp as udp_module
 from qmon.sources.network.batch import Batch, LinuxBatch
+from tests.notices import news_of
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def play(opened, free_port, monkeypatch):
             source.finish()
         return SimpleNamespace(
             data=bytes(data), lost=source.lost_upstream, packets=source.packets, holes=list(source.holes),
-            news=" ".join(source.news()),
+            news=" ".join(news_of(source)),
         )  # fmt: skip
 
     return play

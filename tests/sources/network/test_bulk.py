@@ -12,6 +12,7 @@ from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
 from qmon.sources.network import udp as udp_module
 from qmon.sources.network.sequence import Sequence
+from tests.notices import news_of
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a socket's drops")
 
@@ -174,7 +175,7 @@ def test_a_flood_spends_no_time_on_silence_and_still_counts(opened, link, monkey
         send(*packets(range(first, first + 100, 2)))
     assert stored[-1] == 50 * 16
     assert source.lost_upstream == sum(stored) // 16 - 50
-    assert "faster than qmon can read" in " ".join(source.news())
+    assert "faster than qmon can read" in " ".join(news_of(source))
 
 
 @linux_only

@@ -9,6 +9,7 @@ from qmon.model.samples import SampleFormat
 from qmon.model.source_kinds import SourceInfo
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import WAIT_S, WINDOW, Packet, Sequence
+from tests.notices import news_of
 
 
 def body(number, size=8):
@@ -37,7 +38,7 @@ def play(*events, dtype="i16", channels=1):
     data = np.empty(stream.position + 1, np.uint8)
     assert stream.receive(data) == stream.position
     return SimpleNamespace(
-        data=data[:-1].tobytes(), lost=stream.lost_upstream, holes=list(stream.holes), news=" ".join(stream.news())
+        data=data[:-1].tobytes(), lost=stream.lost_upstream, holes=list(stream.holes), news=" ".join(news_of(stream))
     )
 
 

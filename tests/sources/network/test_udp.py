@@ -10,6 +10,7 @@ import pytest
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.status import status
 from qmon.model.errors import BadInput
+from tests.notices import news_of
 
 DATA = np.random.default_rng(0).bytes(100_000)
 HEADERS = {
@@ -71,7 +72,7 @@ def test_a_socket_overflow_before_the_run_is_not_counted_as_loss(opened, take, l
     send(packet("seq", 90), packet("seq", 91))
     assert (take(udp, 2000), udp.lost_upstream) == (DATA[89_000:91_000], 0)
     assert udp.packets.received - 2 == udp.packets.discarded > udp.packets.lost == 0
-    assert f"{udp.packets.discarded} packets queued up" in udp.news()[0]
+    assert f"{udp.packets.discarded} packets queued up" in news_of(udp)[0]
 
 
 def test_a_run_counts_loss_and_flags_the_records(start, until, link, tmp_path):

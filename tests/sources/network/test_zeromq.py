@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
 from qmon.sources.network.gnuradio import MAGIC, read_header
+from tests.notices import news_of
 
 DATA = np.random.default_rng(0).bytes(10_000)
 
@@ -48,7 +49,7 @@ def test_offsets_reveal_loss(subscribed, take):
         publisher.send(b"no header")
     assert take(source, 6000, 4096) == DATA[:2000] + bytes(2000) + DATA[4000:6000]
     assert (source.lost_upstream, list(source.holes)) == (2, [(2000, 4000)])
-    assert "Pass Tags" in source.news()[0]
+    assert "Pass Tags" in news_of(source)[0]
     assert source.packets.received - source.packets.discarded == 4
     assert source.packets.unplaced == source.packets.discarded - 1 >= 4
 
@@ -95,7 +96,7 @@ def test_a_header_that_was_not_asked_for_is_named(subscribed, take):
     source, publisher = subscribed()
     publisher.send(message(0, b"x"))
     take(source, 20)
-    assert "set header to gnuradio" in source.news()[0]
+    assert "set header to gnuradio" in news_of(source)[0]
 
 
 @pytest.mark.parametrize("name", ["zmq+tcp://", "zmq+tcp://127.0.0.1", "zmq+tcp://127.0.0.1:99999", "zmq+inproc://a"])

@@ -10,6 +10,7 @@ import pytest
 from qmon.model.errors import BadInput, Failure
 from qmon.sources.processes import command
 from qmon.station.session import Session
+from tests.notices import news_of
 from tests.sources.programs import python
 from tests.systems import posix_only, windows_only, wine_limit
 
@@ -89,21 +90,21 @@ def test_a_failure_quotes_the_last_line_and_keeps_the_samples(run, tmp_path):
 def test_loop_restarts_at_a_whole_frame(opened, take, status):
     source = opened("cmd:" + python(f"os.write(1, b'abc'); sys.exit({status})"), loop=True)
     assert (take(source, 7), list(source.holes)) == (b"abc\0abc", [(3, 4)])
-    assert len(source.news()) == status
+    assert len(news_of(source)) == status
 
 
 def test_loop_outlasts_failures_once_the_command_has_delivered(opened, take, tmp_path):
     (script := tmp_path / "flaky.py").write_text(FLAKY)
     source = opened(f'cmd:"{sys.executable}" -S "{script}"', loop=True)
     assert take(source, 4) == b"0033"
-    assert ["started again" in text for text in source.news()] == [True]
+    assert ["started again" in text for text in news_of(source)] == [True]
 
 
 def test_a_failure_after_a_recovery_is_reported_again(opened, take, monkeypatch):
     monkeypatch.setattr(command, "_RECOVERED_S", -1)
     source = opened("cmd:" + python("os.write(1, b'ab'); sys.exit(1)"), loop=True)
     assert take(source, 6) == b"ababab"
-    assert ["started again" in text for text in source.news()] == [True, True]
+    assert ["started again" in text for text in news_of(source)] == [True, True]
 
 
 @wine_limit("its cmd.exe exits with status 0 for a program that it cannot find")
@@ -116,7 +117,7 @@ def test_a_command_that_succeeds_with_no_data_is_quoted(opened):
     source = opened("cmd:" + python("sys.stderr.write('Usage: capture FILE')"))
     with pytest.raises(EOFError):
         drain(source)
-    assert 'ended with no data: "Usage: capture FILE"' in source.news()[0]
+    assert 'ended with no data: "Usage: capture FILE"' in news_of(source)[0]
 
 
 def test_an_error_that_cmd_wraps_is_quoted_whole(opened):

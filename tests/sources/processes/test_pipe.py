@@ -12,8 +12,8 @@ from scipy.signal import welch
 
 from qmon.model.errors import BadInput
 from qmon.model.samples import DTYPES, SampleFormat
-from qmon.model.source_kinds import names_a_file
-from qmon.sources.registry import PIPE, kind_of
+from qmon.model.source_kinds import PIPE, kind_of, names_a_file
+from tests.notices import news_of
 from tests.sources.programs import python
 from tests.systems import WINDOWS, posix_only, windows_only
 
@@ -117,7 +117,7 @@ def test_a_wav_header_is_named(opened, take, named_pipe):
     with named_pipe.open(pipe) as writer:
         writer.write(b"RIFF....WAVE")
     take(pipe, 12)
-    assert "WAV header" in pipe.news()[0]
+    assert "WAV header" in news_of(pipe)[0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can resize a pipe")
@@ -169,9 +169,9 @@ def test_the_command_connects_to_a_windows_pipe_only_once(qmon, named_pipe, tmp_
 @windows_only("a FIFO exists without its writer, and takes any number of readers")
 def test_qmon_waits_for_a_windows_pipe_that_is_absent_or_busy(opened, named_pipe):
     first, second, into = opened(named_pipe.name), opened(named_pipe.name), np.empty(4, np.uint8)
-    assert first.receive(into) == 0 and "Waiting for a program to create" in first.news()[0]
+    assert first.receive(into) == 0 and "Waiting for a program to create" in news_of(first)[0]
     with named_pipe.open(first):
-        assert second.receive(into) == 0 and "is busy" in second.news()[0]
+        assert second.receive(into) == 0 and "is busy" in news_of(second)[0]
 
 
 @windows_only("DisconnectNamedPipe")

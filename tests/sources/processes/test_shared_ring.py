@@ -18,6 +18,7 @@ from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import DTYPES, SampleFormat
 from qmon.ring import Writer
 from qmon.sources.processes.shared_ring import RingReader
+from tests.notices import news_of
 from tests.sources.programs import compile_c
 from tests.systems import WINDOWS, posix_only
 
@@ -203,7 +204,7 @@ def test_drops_before_qmon_was_ready_are_no_loss(writer, reader):
     assert source.story() == [0, 1, 2, 3] and first.has_reader()
     assert send(first, *range(11, 17)) == 2
     assert source.story() == ["gap", 11, 12, 13, 14, "lost", "lost"]
-    assert "dropped 7 record" in source.news()[0]
+    assert "dropped 7 record" in news_of(source)[0]
 
 
 def test_early_drops_are_a_loss_if_qmon_was_there_first(writer, reader):
@@ -212,7 +213,7 @@ def test_early_drops_are_a_loss_if_qmon_was_there_first(writer, reader):
     assert send(first, *range(6)) == 2
     assert source.begin().story() == [0, 1, 2, 3, "lost", "lost"]
     send(first, 6)
-    assert source.story() == [6] and "call wait_for_reader" in source.news()[-1]
+    assert source.story() == [6] and "call wait_for_reader" in news_of(source)[-1]
 
 
 def test_a_reader_that_cannot_catch_up_is_not_excused_for_long(writer, reader):
@@ -255,7 +256,7 @@ def test_a_restarted_writer_leaves_the_slots_that_qmon_still_reads(writer, reade
     first.claim(99)
     first.kill()
     source.now_ns += 10**9
-    assert source.take() == [] and "without closing" in source.news()[0]
+    assert source.take() == [] and "without closing" in news_of(source)[0]
     second = writer()
     assert second.has_reader() and send(second, 4, 5) == 1
     assert [source.value(position) for position in range(3)] == [1, 2, 3]

@@ -15,6 +15,7 @@ from typing_extensions import TypeAliasType
 from qmon.client.views.opening import open_trace
 from qmon.model import codec
 from qmon.model.counts import PacketCounts
+from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Note, Report, Started, Totals
 from qmon.model.results.preview import Preview
@@ -125,9 +126,9 @@ def test_settings_are_stored_exactly_under_every_option_key():
 def test_values_survive_storing():
     with closing(open_trace(Path(__file__).parents[2] / "fixtures" / "format-1.qmon")) as watched:
         started, findings = Started(watched.history.setup, 5.0), watched._findings
-    for value in (started, findings, Finished("stopped")):
+    for value in (started, findings, Finished(Ending.STOPPED)):
         assert form.unpack(form.pack(value), type(value)) == value
-    error = form.unpack(form.pack(Finished("error", BadInput("No."))), Finished).error
+    error = form.unpack(form.pack(Finished(Ending.ERROR, BadInput("No."))), Finished).error
     assert (type(error), str(error)) == (BadInput, "No.")
 
     totals = Totals(packets=PacketCounts(5, 1, 2), unwritten=7)

@@ -1,0 +1,114 @@
+"""The shape of a run's summary, which is the object that `--json` prints. What was not measured is None."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class SourceSummary(TypedDict):
+    kind: str
+    name: str
+
+
+class RecordCounts(TypedDict):
+    produced: int | None
+    processed: int | None
+    dropped: int | None
+    overwritten: int | None
+    aborted: int | None
+    in_flight: NotRequired[int]  # the run is still going, or outlasted its recording
+
+
+class Latency(TypedDict):
+    p50: float | None
+    p99: float | None
+    max: float | None
+
+
+class Period(TypedDict):
+    start_s: float
+    end_s: float
+
+
+class TimedPeriod(Period):
+    at: str | None
+
+
+class EpisodeSummary(TimedPeriod):
+    records: int
+    explanation: str
+
+
+class SilenceSummary(TypedDict):
+    count: int
+    total_s: float
+    spans: list[TimedPeriod]
+
+
+class EventSummary(TypedDict):
+    at: str | None
+    time_s: float
+    text: str
+
+
+class FailureSummary(EventSummary):
+    subsystem: str
+
+
+class AdviceSummary(TypedDict):
+    cause: str
+    bottleneck: str
+    evidence: str
+    action: str
+    options: dict[str, str]
+    gain: str
+    predicted_records_per_s: float | None
+    earlier_settings: Period | None
+
+
+class ProgramSummary(TypedDict, total=False):
+    """Only another program's summary has these."""
+
+    download_bytes_per_s: float | None
+    cycle_commands: int | None
+    missed_calls: int | None
+    period_s: float | None
+    why_no_advice: str | None
+
+
+class Summary(ProgramSummary):
+    source: SourceSummary | None
+    device: str | None
+    driver: str | None
+    device_timed: bool | None
+    started: float | None
+    started_at: str | None
+    duration_s: float
+    ended: str | None
+    error: str | None
+    failures: list[FailureSummary]
+    records: RecordCounts
+    losses: dict[str, int]  # by the name of a kind in `model/losses.py`
+    loss_unit: str  # of `lost_upstream`
+    lost_upstream: int | None
+    packets: dict[str, int | None] | None
+    holed_records: int | None
+    unwritten_records: int | None
+    unsaved_records: int | None
+    padded_bytes: int | None
+    held_s: float | None
+    records_per_s: float | None
+    bytes_per_s: float | None
+    latency_s: Latency
+    headroom: float | None
+    overlap: float | None
+    commands: int | None
+    queues_used: int | None
+    bottleneck: str | None
+    advice: list[AdviceSummary]
+    episodes: list[EpisodeSummary]
+    silences: SilenceSummary | None
+    notices: list[str]
+    notice_kinds: list[str]  # one for each of `notices`
+    notes: list[EventSummary]
+    changes: list[EventSummary]
+    settings: dict[str, Any] | None
+    damage: NotRequired[list[str]]  # of a recording
