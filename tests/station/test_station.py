@@ -76,14 +76,22 @@ def test_what_a_client_may_not_set_is_refused_and_the_run_goes_on(serve, attach,
         (set_options(kernel_time=1e9), "cannot be"),
         (set_options(workload=str(tmp_path / "absent.toml")), "refused, and the run goes on"),
         (protocol.Record(str(tmp_path)), "is a folder"),
-        (protocol.AddNote(5), "does not know this command"),
+        (protocol.Answer(), "does not know this command"),
     ):
         error = answer_to(view, command).error
         assert isinstance(error, BadInput) and words in str(error)
     assert view.running and view.state.settings == settings
 
 
-@pytest.mark.parametrize("sent", ["junk", protocol.Poll(commands=(1,)), protocol.Poll(viewport=b"x" * (2 << 20))])
+@pytest.mark.parametrize(
+    "sent",
+    [
+        "junk",
+        protocol.Poll(commands=(1,)),
+        protocol.Poll(commands=((1, protocol.AddNote(5)),)),
+        protocol.Poll(viewport=b"x" * (2 << 20)),
+    ],
+)
 def test_a_client_that_talks_nonsense_is_dropped(serve, sent):
     serve()
     with closing(Channel(local.connect("bench"))) as channel:
