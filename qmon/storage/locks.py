@@ -2,6 +2,9 @@
 
 The lock is taken on a hidden file next to the target, since the target may not exist yet, and HDF5 and SQLite readers
 lock it themselves. The operating system releases the lock of a killed process.
+
+filelock takes the lock, but qmon opens and removes the file: `filelock.FileLock` cannot test a lock without creating
+its file, leaves that file behind, and refuses one that another user's run has left.
 """
 
 import os
@@ -12,38 +15,46 @@ from pathlib import Path
 
 from qmon.model.errors import BadInput
 
-_TRIES, _PAUSE_S = 5, 0.02  # `is_locked` holds the lock for a moment
+# `is_locked` holds the lock for a moment, so one refusal proves nothing.
+_TRIES = 5
+_PAUSE_S = 0.02
+_TEST_PAUSE_S = 0.001
 
 if sys.platform == "win32":
     import ctypes
     import msvcrt
     from ctypes import wintypes
 
-    _FAIL_IMMEDIATELY, _EXCLUSIVE, _LOCK_VIOLATION = 1, 2, 33
-    _LOCKED_BYTE = 1 << 62  # Windows locks block reads and writes, so lock a byte past the end of any file
-    _lock_file = ctypes.WinDLL("kernel32", use_last_error=True).LockFileEx
+    _EXCLUSIVE_AT_ONCE = 3
+    _LOCKED_BYTE = 1 << 62
+    _lock_file = ctypes.WinDLL("kernel32").LockFileEx
     _lock_file.argtypes = (wintypes.HANDLE, *[wintypes.DWORD] * 4, wintypes.LPVOID)
 
     class _Overlapped(ctypes.Structure):
         _fields_ = (("internal", wintypes.LPVOID * 2), ("offset", ctypes.c_uint64), ("event", wintypes.HANDLE))
 
-    def try_lock(descriptor: int, shared: bool) -> bool:
-        flags, where = _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE), _Overlapped(offset=_LOCKED_BYTE)
-        if _lock_file(msvcrt.get_osfhandle(descriptor), flags, 0, 1, 0, ctypes.byref(where)):
-            return True
-        if (code := ctypes.get_last_error()) != _LOCK_VIOLATION:
-            raise ctypes.WinError(code)
-        return False
+    def lock_past_the_end(descriptor: int) -> None:
+        """For a file with data. A Windows lock blocks reads of its bytes, and filelock would lock the first one."""
+        where = _Overlapped(offset=_LOCKED_BYTE)
+        _lock_file(msvcrt.get_osfhandle(descriptor), _EXCLUSIVE_AT_ONCE, 0, 1, 0, ctypes.byref(where))
 
 else:
-    import fcntl
 
-    def try_lock(descriptor: int, shared: bool) -> bool:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+    def lock_past_the_end(descriptor: int) -> None:
+        """Here a reader's lock never makes a write fail, so there is none to keep out."""
+
+
+def _try_lock(descriptor: int) -> bool:
+    from filelock import lock_descriptor  # takes 14 ms, and most commands lock nothing
+
+    return lock_descriptor(descriptor, blocking=False)
+
+
+def _open_lock_file(path: Path, flags: int = 0) -> int:
+    try:
+        return os.open(path, os.O_RDWR | flags, 0o666)
+    except PermissionError:  # the lock file belongs to another user
+        return os.open(path, os.O_RDONLY)
 
 
 def being_written(path: Path) -> BadInput:
@@ -56,11 +67,12 @@ def _lock_path(path: Path) -> Path:
 
 
 def _is_held(lock_path: Path) -> bool:
-    try:
-        with lock_path.open("rb") as file:
-            return not try_lock(file.fileno(), shared=True)
-    except OSError:
-        return False
+    with suppress(OSError), open(_open_lock_file(lock_path), "rb") as file:
+        if _try_lock(file.fileno()):
+            return False
+        time.sleep(_TEST_PAUSE_S)
+        return not _try_lock(file.fileno())
+    return False
 
 
 def is_locked(path: Path) -> bool:
@@ -87,13 +99,10 @@ class FileLock:
             raise being_written(path)
 
     def _try(self) -> bool:
-        try:
-            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        except PermissionError:  # the lock file belongs to another user
-            descriptor = os.open(self._path, os.O_RDONLY)
+        descriptor = _open_lock_file(self._path, os.O_CREAT)
         try:
             with suppress(FileNotFoundError):  # the previous holder has just removed the lock file
-                if try_lock(descriptor, shared=False) and os.path.samestat(os.fstat(descriptor), self._path.stat()):
+                if _try_lock(descriptor) and os.path.samestat(os.fstat(descriptor), self._path.stat()):
                     self._held.append(descriptor)
         finally:
             if not self._held:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from queue import SimpleQueue
 
+import filelock  # noqa: F401  # or the first save would import it in the middle of a run
+
 from qmon.engine.run import Wiring
 from qmon.engine.worker import Worker
 from qmon.model.messages import Message, Notice, Report, Request, Setup

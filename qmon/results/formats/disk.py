@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.storage.files import is_device, is_windows_pipe, retry_while_open
-from qmon.storage.locks import try_lock
+from qmon.storage.locks import lock_past_the_end
 
 Buffers = Sequence[Bytes]  # each contiguous, of any shape
 
@@ -135,9 +135,7 @@ class DiskFile:
 
         Holding a lock first makes such a reader fail instead. One that opens the file without locking still can.
         """
-        if sys.platform == "win32":
-            with suppress(OSError):  # a file system without locks
-                try_lock(self._descriptor, shared=False)
+        lock_past_the_end(self._descriptor)
 
     def close(self) -> None:
         (self._pipe or self._file).close()
