@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from PySide6.QtCore import QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF, Qt
+from PySide6.QtCore import QBuffer, QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF, Qt
 from PySide6.QtGui import (
     QColor,
     QFont,
@@ -102,22 +102,24 @@ class Picture:
         """If `image` is given, a PNG can be saved on any thread."""
         if (suffix := path.suffix.lower()) not in PICTURE_SUFFIXES:
             raise BadInput(f"{path.name} is not a supported picture format. End the name with .png, .svg or .pdf.")
+        buffer = QBuffer()  # Qt cannot open a file whose name is not UTF-8
+        buffer.open(QBuffer.OpenModeFlag.WriteOnly)
         with replacing(path) as scratch:
             if suffix == ".png":
-                if not (image or self.image()).save(str(scratch), quality=80):
+                if not (image or self.image()).save(buffer, "PNG", 80):  # type: ignore[call-overload]
                     raise OSError("the picture could not be written")
             elif suffix == ".svg":
                 svg = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # the default version cannot clip
-                svg.setFileName(str(scratch))
+                svg.setOutputDevice(buffer)
                 svg.setSize(self.whole)
                 svg.setViewBox(QRect(QPoint(), self.whole))
                 svg.setResolution(self.widget.logicalDpiY())
                 svg.setTitle("qmon")
                 svg.setDescription("")
                 self.paint_on(svg)
-                del svg  # closes the file
+                del svg
             else:
-                pdf = QPdfWriter(str(scratch))
+                pdf = QPdfWriter(buffer)
                 pdf.setResolution(self.widget.logicalDpiY())
                 pdf.setPageSize(
                     QPageSize(
@@ -130,6 +132,7 @@ class Picture:
                 pdf.setPageMargins(QMarginsF())
                 self.paint_on(pdf)
                 del pdf
+            scratch.write_bytes(buffer.data().data())
 
 
 def trends_picture(frame: TrendFrame, caption: list[str], timeline: Timeline) -> Picture:

@@ -16,6 +16,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.text import is_valid
 from qmon.model.timing.histogram import Histogram
 
 LARGE_BYTES = 256 << 10
@@ -95,7 +96,7 @@ def encode(value: Any, large: list[memoryview] | None = None) -> bytes:
 
 def _mark_raw_text(plain: Any) -> Any:
     match plain:
-        case str() if not plain.isascii() and plain.encode(errors="ignore").decode() != plain:
+        case str() if not is_valid(plain):
             return _RawText(plain)
         case tuple() | list():
             return tuple(map(_mark_raw_text, plain))

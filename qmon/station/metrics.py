@@ -18,6 +18,7 @@ from qmon.model.losses import LOSS_KINDS
 from qmon.model.messages import Changed, Finished, Message, Notice, Report, Setup, Started, Totals
 from qmon.model.notices import NoticeKind, Subsystem
 from qmon.model.source_kinds import kind_named
+from qmon.model.text import as_valid
 
 _RECENT_S = 15  # a common scrape interval, so that no slow record is missed between two scrapes
 _OUTCOMES = ("processed", "dropped", "overwritten", "aborted")
@@ -113,7 +114,7 @@ class Metrics(Collector):
             "records_in_flight": ("Records in the ring.", ledger.in_flight),
         }
         if setup:
-            about = {"version": __version__, "device": setup.device.name, "workload": setup.plan.name}
+            about = {"version": __version__, "device": setup.device.name, "workload": as_valid(setup.plan.name)}
             # Not the source's name, which may be a command line with a password in it.
             yield InfoMetricFamily("qmon", "What is running.", about | {"source_kind": setup.source.kind})
             yield CounterMetricFamily("qmon_processed_bytes", "Input processed.", ledger.processed * setup.record_bytes)

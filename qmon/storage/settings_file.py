@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import tomli_w
 
@@ -12,10 +13,12 @@ from qmon.model.errors import BadInput
 from qmon.model.files import read_toml
 from qmon.model.settings import OPTIONS, Settings, find_option
 from qmon.model.source_kinds import names_a_file
+from qmon.model.text import is_valid
 from qmon.storage.files import replacing
 from qmon.workloads.file import BUILT_IN
 
 VERSION = 1
+_QUOTED = "percent-encoded"  # the key of a value with bytes that are not UTF-8, which TOML cannot hold
 
 
 def with_paths(settings: Settings, change: Callable[[Path], str]) -> Settings:
@@ -33,6 +36,8 @@ def with_paths(settings: Settings, change: Callable[[Path], str]) -> Settings:
 
 def _text(key: str, value: Any) -> str:
     if isinstance(value, dict):
+        if _QUOTED in value:
+            return unquote(str(value[_QUOTED]), errors="surrogateescape")
         if find_option(key).kind.placeholder.startswith("NAME="):
             return ",".join(f"{name}={one}" for name, one in value.items())
     elif not isinstance(value, list):
@@ -73,5 +78,8 @@ def save_settings(settings: Settings, path: Path, chosen: Iterable[str] = ()) ->
     names = {*settings.differences(Settings()), *chosen} - {"force"}
     keys = {OPTIONS[name].key for name in names}
     options = {key: value for key, value in options.items() if key in keys}
+    for key, value in options.items():
+        if not is_valid(text := _text(key, value)):
+            options[key] = {_QUOTED: quote(text, errors="surrogateescape")}
     with replacing(path) as scratch:
         scratch.write_text(tomli_w.dumps({"version": VERSION, **options}), encoding="utf-8")

@@ -14,6 +14,7 @@ from qmon.model.errors import BadInput, suggest
 from qmon.model.files import KERNELS, read_text, read_toml
 from qmon.model.plan import Parameter
 from qmon.model.settings import Settings
+from qmon.model.text import is_valid
 from qmon.workloads.formula import Formula
 
 VERSION = 2
@@ -163,7 +164,9 @@ def _source(file: Path) -> str:
 
     def in_full(include: re.Match[str]) -> str:
         header = file.absolute().parent / include[2]
-        return f'{include[1]}"{header.as_posix()}"' if os.path.isfile(header) else include[0]  # noqa: PTH113
+        if os.path.isfile(header) and is_valid(str(header)):  # noqa: PTH113
+            return f'{include[1]}"{header.as_posix()}"'
+        return include[0]
 
     return re.sub(r'(?m)^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', in_full, read_text(file))
 

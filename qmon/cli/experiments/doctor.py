@@ -60,7 +60,7 @@ def doctor(
         _print(examination, evidence)
     if report:
         with replacing(report) as scratch:
-            scratch.write_text(to_html(examination), encoding="utf-8")
+            scratch.write_text(to_html(examination), "utf-8", "replace")
         say(f"The report is in {report}.")
     if as_json:
         print_json(examination.as_json())

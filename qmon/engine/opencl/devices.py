@@ -160,7 +160,7 @@ class Device:
     def compile(self, name: str, code: str, options: Iterable[str] = ()) -> cl._cl._Program:
         program = cl._cl._Program(self.context, code)
         try:
-            program._build(options=" ".join(options).encode(), devices=None)
+            program._build(options=os.fsencode(" ".join(options)), devices=None)
         except cl.Error as error:
             log = with_file_names(str(program.get_build_info(self.cl, cl.program_build_info.LOG)).strip(), code)
             raise BadInput(

@@ -152,6 +152,6 @@ class DoctorPage(ExperimentPage):
         if self.examination and (path := name_to_save(self, "Save the report", "doctor", {"HTML": "html"})):
             try:
                 with replacing(path) as scratch:
-                    scratch.write_text(to_html(self.examination), encoding="utf-8")
+                    scratch.write_text(to_html(self.examination), "utf-8", "replace")
             except QmonError as error:
                 self.controller.failed.emit(str(error))

@@ -1,6 +1,7 @@
 """Replay of a WAV file: PCM and floats straight from the file, and other encodings through libsndfile."""
 
 import io
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import accumulate
@@ -14,6 +15,7 @@ from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
+from qmon.model.text import is_valid
 from qmon.sources.describe import describe
 from qmon.sources.files.names import Named, read_name, wav_is_iq
 from qmon.sources.files.positional import PositionalFile
@@ -122,7 +124,8 @@ def open_replay(path: Path, settings: Settings) -> Replay:
         if is_stale:
             unsized.length_at = layout.data[0][0] - 4
             unsized.seek(0)
-        shown: Path | io.IOBase = unsized if is_stale else path
+        name = str(path) if is_valid(str(path)) else os.fsencode(path)
+        shown: str | bytes | io.IOBase = unsized if is_stale else name
         if len(layout.data) > 1:  # the library refuses a second chunk of samples
             unsized.seek(0)
             shown = io.BytesIO(unsized.read(min(sum(layout.data[0]), _HEADER_BYTES)))

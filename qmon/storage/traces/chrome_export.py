@@ -3,11 +3,13 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import msgspec
 
 from qmon.model.messages import Report
+from qmon.model.text import as_valid
 from qmon.model.trace import NONE, Activity, Rows
 from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_name
 
@@ -94,6 +96,8 @@ def _events(reports: Iterable[Report], about: About) -> Iterator[dict[str, Any]]
 
 
 def write_chrome(file: BinaryIO, reports: Iterable[Report], about: About) -> None:
+    log = tuple((time_ns, kind, as_valid(text)) for time_ns, kind, text in about.log)
+    about = replace(about, title=as_valid(about.title), log=log)
     file.write(b'{"traceEvents":[')
     for count, event in enumerate(_events(reports, about)):
         file.write((b",\n" if count else b"\n") + _encode(event))

@@ -1,0 +1,10 @@
+"""Text with bytes that are not UTF-8, as a file's name or a note may have. Python keeps each as a lone surrogate."""
+
+
+def as_valid(text: str) -> str:
+    """For formats that hold only Unicode: with a question mark for each such byte."""
+    return text.encode(errors="replace").decode()
+
+
+def is_valid(text: str) -> bool:
+    return as_valid(text) == text
