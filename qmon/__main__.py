@@ -33,13 +33,17 @@ def main() -> None:
 
             read_for_parent(int(sys.argv[2]))
         with ExitStack() as stack:
-            if _opens_a_run_window(sys.argv[1:]):
+            opens_a_window = _opens_a_run_window(sys.argv[1:])
+            if opens_a_window:
                 from qmon.station.process import spare_station
 
                 stack.enter_context(spare_station())
-                gc.disable()  # a window collects on its own timer
+            gc.disable()
             from qmon.cli import app
 
+            gc.freeze()  # so that no collection, even the one at exit, goes through the modules
+            if not opens_a_window:  # a window collects on its own timer
+                gc.enable()
             app.main()
     except KeyboardInterrupt:
         sys.exit(130)

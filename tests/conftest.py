@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -19,6 +20,7 @@ from qmon.station.session import Session
 from tests.stations import children, eventually, serving
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # in each child process, idle threads would spin for 80 ms
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child processes would compile qmon anew
 _CONFIG = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # on Windows, an ending station holds its log
 os.environ["XDG_CONFIG_HOME"] = _CONFIG.name  # not the user's own remembered layout
@@ -55,6 +57,15 @@ class SharedEngine:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernel_fault: runs a crashing or endless kernel, on a CPU device only")
+
+
+def pytest_collection():
+    gc.disable()  # importing creates no garbage
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection, such as the one after a test of the window, would go through every module
+    gc.enable()
 
 
 def pytest_sessionfinish():
