@@ -2,10 +2,12 @@
 
 import mmap
 import os
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,9 @@ import psutil
 from qmon.station.machine.nvidia import GpuReading, Nvidia
 
 _PRESSURE = Path("/proc/pressure")
+_INTERPRETER = re.compile(r"(?i)(.*[/\\])?python[\w.]*|-\w")  # or one of its flags
+_PROGRAM = re.compile(r"(.*[/\\])?qmon(\.exe)?|.*qmon\.__main__.*")
+_WINDOW_COMMANDS = ("gui", "attach", "open", "picture")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +36,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class Busiest:
-    """The process, other than this run's own, that used the most CPU time or disk bandwidth."""
+    """The process, other than this run's own and qmon's windows, that used the most CPU time or disk bandwidth."""
 
     name: str
     pid: int
@@ -90,6 +95,22 @@ def _work_done(own: Iterable[int]) -> dict[int, Work]:
     return done
 
 
+def opens_a_window(command: list[str]) -> bool:
+    """Whether this command line is that of a qmon window. One that is still starting has not yet told its station."""
+    words = list(dropwhile(_INTERPRETER.fullmatch, command))
+    if not (words and _PROGRAM.fullmatch(words[0])):
+        return False
+    if len(words) == 1 or words[1] in _WINDOW_COMMANDS:
+        return True
+    return words[1].startswith("-") and not words[1].endswith("-process")
+
+
+def _is_window(pid: int) -> bool:
+    with suppress(psutil.Error, OSError):
+        return opens_a_window(psutil.Process(pid).cmdline())
+    return False
+
+
 class Sampler:
     """Each `sample` covers the time since the one before."""
 
@@ -103,7 +124,7 @@ class Sampler:
         counters = [idle_s, _core_wait_s(self._engine_pid), _swapped_bytes(), _pressure_s("io"), _pressure_s("memory")]
         return time.time(), counters, _work_done((os.getpid(), self._engine_pid))
 
-    def sample(self) -> Sample:
+    def sample(self, window_pids: Container[int] = ()) -> Sample:
         start_s, counters, work = self._time_s, self._counters, self._work
         self._time_s, self._counters, self._work = self._read()
         length_s, cores = max(self._time_s - start_s, 1e-3), psutil.cpu_count() or 1
@@ -115,8 +136,10 @@ class Sampler:
         def busiest(since: Callable[[Work, Work], float]) -> Busiest | None:
             """All the work of a new process counts towards this interval."""
             rises = ((since(done, work.get(pid, Work())), pid, done.name) for pid, done in self._work.items())
-            rise, pid, name = max(rises, default=(0, 0, ""))
-            return Busiest(name, pid, rise / length_s) if rise > 0 else None
+            for rise, pid, name in sorted(rises, reverse=True):
+                if rise > 0 and pid not in window_pids and not _is_window(pid):
+                    return Busiest(name, pid, rise / length_s)
+            return None
 
         return Sample(
             start_s=start_s,

@@ -2,14 +2,20 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from qmon.station.machine import samples
+from qmon.analysis.history.episodes import Episode
+from qmon.analysis.history.history import History
+from qmon.ipc.spawn import HELPER_FLAG, own_command
+from qmon.model.messages import Report
+from qmon.station.machine import samples, witness
 from qmon.station.machine.evidence import evidence
 from qmon.station.machine.nvidia import GpuReading, Nvidia
-from qmon.station.machine.samples import Busiest, Sample
+from qmon.station.machine.samples import Busiest, Sample, Sampler, opens_a_window
 from tests.stations import eventually
 from tests.systems import WINDOWS, wine_limit
 
@@ -54,6 +60,7 @@ def test_a_planted_culprit_is_named(serve, tmp_path, monkeypatch, program, words
     with subprocess.Popen([python, "-S", "-c", program], cwd=tmp_path) as culprit:
         # Whatever else runs on this machine must not outdo it.
         monkeypatch.setattr(samples.psutil, "pids", lambda: [1, culprit.pid])
+        monkeypatch.setattr(witness, "may_explain", lambda kind, cause: True)
         try:
             history = serve(buffers=1).session.history
             said = eventually(lambda: [one.text for one in history.log.copy() if words in one.text])
@@ -81,8 +88,64 @@ def test_a_throttled_gpu_is_named(tmp_path):
     assert evidence([sample]) == {"gpu 1": "GPU 1 ran at 900 of 1980 MHz, throttled by its temperature"}
 
 
-def test_an_attached_window_is_named_as_qmons_own(serve, attach):
+BUSY = Sample(0, 60, cpu=Busiest("hog", 7, 1), disk=Busiest("backup", 8, 1e8))
+
+
+def suspects(history):
+    said = []
+    watching = witness.Witness(history, said.append, None)
+    watching.samples.append(replace(BUSY, end_s=time.time() + 60))
+    watching.update()
+    return [name for name in ("hog", "backup") if any(name in notice.text for notice in said)]
+
+
+@pytest.mark.parametrize(
+    ("cause", "now_s", "named"),
+    [
+        ("brief stall", 2, ["hog", "backup"]),
+        ("output too slow", 2, ["backup"]),
+        ("upload too slow", 2, []),
+        ("host too slow", 2, []),
+        ("", 2, []),
+        ("", 10, ["hog", "backup"]),
+    ],
+)
+def test_suspects_are_named_only_where_the_cause_is_open(cause, now_s, named):
+    history = History()
+    history.wall_time_s = 0.0
+    history.report = Report(time_ns=now_s * 10**9)
+    history.episodes.all.append(Episode(10**9, 10**9, 1, 0, 0, cause=cause))
+    assert suspects(history) == named
+
+
+def test_a_ring_of_one_buffer_has_no_suspects(run):
+    history = run(workload="copy", record_size=64, buffers=1, rate=100, records=40).history
+    assert history.episodes.all and suspects(history) == []
+
+
+def test_an_attached_window_is_never_named(serve, attach, monkeypatch):
     station, view = serve(), attach()
     eventually(lambda: station.window_pids == {os.getpid()}, view)
-    busy = Sample(0, 1, cpu=Busiest("python", os.getpid(), 0.5))
-    assert evidence([busy], None, station.window_pids)["cpu"].startswith("qmon's own window")
+    readings = iter([{}, {os.getpid(): samples.Work("window", 9, 9), 1: samples.Work("other", 1, 1)}])
+    with monkeypatch.context() as patch:
+        work_done = samples._work_done
+        patch.setattr(samples, "_work_done", lambda own: next(readings) if 0 in own else work_done(own))
+        sample = Sampler(0).sample(station.window_pids)
+    assert (sample.cpu.name, sample.disk.name) == ("other", "other")
+
+
+def test_a_window_that_is_still_starting_is_known_by_its_command():
+    windows = [
+        ["/bin/qmon"],
+        ["python", "/bin/qmon", "--rate", "5"],
+        ["python", "-m", "qmon", "attach", "a"],
+        own_command("gui"),
+    ]
+    others = [
+        [],
+        ["qmon", "run"],
+        own_command(HELPER_FLAG, "3"),
+        ["backup", "qmon.tar", "open"],
+        ["rsync", "/home/qmon"],
+    ]
+    assert all(map(opens_a_window, windows)) and not any(map(opens_a_window, others))
