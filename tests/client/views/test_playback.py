@@ -143,7 +143,7 @@ def test_a_growing_file_is_followed_and_no_row_comes_twice(path):
         assert np.array_equal(watched.history.detail.commands.rows, np.concatenate(written))
         assert missing_s(watched) == [] and watched.pump() == []
         clock[0] += 60
-        assert watched.pump() == [Finished(playback.CUT_SHORT)]
+        assert watched.pump() == [Finished(Ending.NEVER_CLOSED)]
         assert watched.summary()["records"]["aborted"] == 1 and "never closed" in watched.summary()["damage"][0]
         instrument.writer.add_event(Note(5, "back"))
         instrument.writer.commit()
@@ -278,7 +278,7 @@ def test_a_flipped_bit_in_the_summary_loses_only_that_part_and_is_said(
         watched.need(0, 5 * S)
         summary, detail = watched.summary(), watched.history.detail
     assert words in summary["damage"][0] and summary["notices"] == summary["damage"]
-    assert {key for key, value in five_seconds.items() if summary[key] != value} == lost | {"notices"}
+    assert {key for key, value in five_seconds.items() if summary[key] != value} == lost | {"notices", "notice_kinds"}
     assert len(detail.commands) == 15_000 and detail.lanes == {(0, 0)}
 
 
