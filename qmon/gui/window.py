@@ -185,10 +185,6 @@ class Window(QMainWindow):
         self.tuning.show_settings(controller.settings, None if controller.path else controller.watched.history.setup)
         self.experiments.show_settings(controller.settings)
         self._show_message(self._message)
-        setup = controller.watched.history.setup
-        self.monitor.data.set_editable(controller.path is None and controller.may_control)
-        if setup:
-            self.monitor.data.show_settings(setup.settings if controller.path else controller.settings, setup)
         for panel in (self.tuning, self.experiments, self.advice, self.monitor.events.note):
             panel.setEnabled(controller.may_control)
         self._show_status()
@@ -213,7 +209,6 @@ class Window(QMainWindow):
         shown_name = name if controller.may_control else f"{name} · view only"
         self.strip.show_status(status, history, self.theme, path, shown_name)
         self._show_advice()
-        self.tuning.show_batch_in_use(history)
         if self.wall:
             self.wall.strip.show_status(status, history, self.theme, path, shown_name)
             self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, self.theme)

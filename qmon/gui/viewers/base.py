@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QResizeEvent
@@ -17,12 +16,10 @@ from qmon.analysis.history.signal import Snapshot
 from qmon.analysis.history.subjects import Subject
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.theme import Theme
-from qmon.gui.parts.widgets import column, holding, label, row, sized, tip, tool, yielding
+from qmon.gui.parts.widgets import column, holding, label, row, tip, tool, yielding
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
-from qmon.model.messages import Setup
-from qmon.model.results.tiles import MAX_PIXELS, Array, Crop
-from qmon.model.settings import Settings
+from qmon.model.results.tiles import MAX_PIXELS, Crop
 
 _MARGIN_PX = 2
 
@@ -53,9 +50,6 @@ class Viewer(QWidget):
         self.canvas.viewport().setCursor(Qt.CursorShape.CrossCursor)
         self.plot = Plot(self.font(), zooms)
         self.canvas.addItem(self.plot, 0, 0)
-        self.warning = pg.TextItem(anchor=(0.5, 0.5))
-        self.warning.setFont(sized(self.font(), 1, bold=True))
-        self.warning.setParentItem(self.plot.vb)
         self.plane = QSpinBox(prefix=f"{subject.plane_name.capitalize()} ", maximum=subject.planes - 1)
         self.plane.setToolTip(tip(f"Which {subject.plane_name} is shown."))
         guard_wheel(self.plane)
@@ -107,14 +101,10 @@ class Viewer(QWidget):
             control.setFixedHeight(self.levels.low.sizeHint().height())
             self._display_controls.addWidget(control)
 
-    def add_main_control(self, control: QWidget) -> None:
-        self._main_controls.insertWidget(0, control)
-
     def set_theme(self, theme: Theme) -> None:
         self.theme = theme
         self.canvas.setBackground(theme.base)
         self.plot.set_theme(theme)
-        self.warning.setColor(theme.text)
 
     def set_subject(self, subject: Subject) -> None:
         """Show the same result from another run, or with another shape."""
@@ -125,20 +115,6 @@ class Viewer(QWidget):
 
     def set_editable(self, editable: bool) -> None:
         """Enable the controls that change the run's settings."""
-
-    def show_settings(self, settings: Settings, setup: Setup) -> None:
-        """Show the settings that this viewer edits. They may be ahead of those in `setup`."""
-
-    def warn_if_empty(self, values: Array) -> None:
-        """Explain a plot that is empty. Integers that are read as floats give NaN and huge values."""
-        self.warning.setVisible(not np.isfinite(values).any())
-        if self.warning.isVisible():
-            form = self.subject.format
-            text = "Every value is NaN or infinite."
-            if form.component.kind == "f":
-                text += f"\nThe input is read as {form.dtype}.\nCheck its sample type (--dtype)."
-            self.warning.setPlainText(text)
-            self.warning.setPos(self.plot.vb.rect().center())
 
     def show_snapshot(self, snapshot: Snapshot, frozen: bool, at_once: bool) -> None:
         changed = frozen != self.frozen
@@ -157,10 +133,6 @@ class Viewer(QWidget):
     def crop(self) -> Crop:
         """The part of a large result that this viewer needs."""
         return Crop(self.subject.result)
-
-    def crops(self) -> list[Crop]:
-        """For a small result, a crop only asks for more frequent previews."""
-        return [self.crop() if self.subject.is_large else Crop(self.subject.result)]
 
     def framed(self, first: tuple[int, int], end: tuple[int, int], saturation: float | None = None) -> Crop:
         box, ratio = self.plot.vb, self.devicePixelRatioF()
@@ -231,11 +203,6 @@ class Viewer(QWidget):
 
     def show_all(self) -> None:
         raise NotImplementedError
-
-
-def nonfinite_words(values: Array) -> str:
-    finite = np.isfinite(values)
-    return "" if finite.all() else f"NaN or infinite in {'part' if finite.any() else 'all'} of it"
 
 
 def _identity(snapshot: Snapshot) -> list[int]:
