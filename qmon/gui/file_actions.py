@@ -14,6 +14,7 @@ from qmon.analysis.caption import note_lines
 from qmon.client.views.opening import open_trace
 from qmon.client.views.static import StaticView
 from qmon.gui.background import Background
+from qmon.gui.captures import Captures, Values, with_tables_saved
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.export import COPY, SAVE, ExportDialog
 from qmon.gui.dialogs.file_drops import FileDrops
@@ -37,11 +38,12 @@ _PICTURES = {"PNG": "png", "SVG": "svg", "PDF": "pdf"}
 class FileActions(QObject):
     pair_chosen = Signal(Path, Path)
 
-    def __init__(self, window: QWidget, controller: Controller, pictures: WindowPictures) -> None:
+    def __init__(self, window: QWidget, controller: Controller, pictures: WindowPictures, captures: Captures) -> None:
         super().__init__(window)
         self._window = window
         self._controller = controller
         self._pictures = pictures
+        self._captures = captures
         self._monitor = pictures.monitor
         self.note = ""
         self.with_trends = True  # in pictures of the timeline
@@ -79,11 +81,18 @@ class FileActions(QObject):
 
     def save_settings(self) -> None:
         if path := name_to_save(self._window, "Save settings", "qmon", {"Settings": "toml"}):
-            self.guarded(lambda: self._save(path))
+            self.save_settings_as(path)
 
-    def _save(self, path: Path) -> None:
-        save_settings(self._controller.settings, path)
-        self._controller.noticed.emit(f"Saved {path}.")
+    def save_settings_as(self, path: Path) -> None:
+        """Captured tables are written beside the file, which then names them."""
+        settings = self._controller.settings
+
+        def save(captured: Values) -> None:
+            save_settings(with_tables_saved(settings, captured, path), path)
+            beside = f", and beside it the captured {' and '.join(captured)}" if captured else ""
+            self._controller.noticed.emit(f"Saved {path}{beside}.")
+
+        self._captures.fetch([] if self._controller.path else self._controller.captured_tables, save)
 
     def open(self) -> None:
         if name := QFileDialog.getOpenFileName(self._window, "Open a recording or a trace", "", _TRACES)[0]:

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 from qmon.analysis.advice.advice import Assessment
 from qmon.client.link import Address
 from qmon.client.views.opening import open_trace
+from qmon.gui.captures import Captures
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.options_form import all_options_dialog
 from qmon.gui.docks import LAYOUT_VERSION, Scrolling
@@ -71,9 +72,10 @@ class Window(QMainWindow):
         self._losses = 0
         self._message = ""
         self._triggered_ns: int | None = None
+        self._captures = Captures(self.controller, self)
         self._lay_out()
         pictures = WindowPictures(self.stack, self.monitor, self._showing_past)
-        self.files = FileActions(self, self.controller, pictures)
+        self.files = FileActions(self, self.controller, pictures, self._captures)
         self.menus = Menus(self, self.controller, self.files, self.toolbar, self.monitor)
         self.beep = self.menus.beep
         self.view_only = self.menus.view_only
@@ -91,7 +93,7 @@ class Window(QMainWindow):
         self.experiments = ExperimentsPanel()
         self.monitor.add_panel("tuning", Scrolling(self.tuning))
         self.monitor.add_panel("experiments", Scrolling(self.experiments))
-        self.tables = TablesPanel(self.controller)
+        self.tables = TablesPanel(self.controller, self._captures)
         self.monitor.add_panel("tables", self.tables)
         self.monitor.add_panel("advice", self.advice)
         self.monitor.reset()

@@ -1,5 +1,6 @@
 import pytest
 
+from qmon.analysis.history.log import Difference, Entry
 from qmon.gui.parts.labels import change_with_labels, with_labels
 
 
@@ -27,9 +28,15 @@ def test_file_names_and_commands_stay_as_they_are(message):
     assert with_labels(message) == message
 
 
-def test_a_change_of_settings_names_its_controls():
-    change = "fft-size 1024 → 256, on-overrun default → stop, table dark no file → rate.npy"
-    assert (
-        change_with_labels(change) == "FFT size 1024 → 256, On overrun default → stop, Table dark loaded from rate.npy"
-    )
-    assert change_with_labels("table dark lid.npy → no file") == "Table dark no longer uses lid.npy"
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        (Difference("fft-size", "1024", "256"), "FFT size 1024 → 256"),
+        (Difference("table", "no file", "rate → 2.npy", "dark"), "Table dark loaded from rate → 2.npy"),
+        (Difference("table", "lid.npy", "no file", "dark"), "Table dark no longer uses lid.npy"),
+        (Difference("param", "average=4", "average=4,tune_khz=300"), "tune_khz default → 300"),
+        (Difference("ring", "16", "64 buffers"), "Ring 16 → 64 buffers"),
+    ],
+)
+def test_a_change_of_settings_names_its_controls(change, shown):
+    assert change_with_labels(Entry(0, "change", str(change), changes=(change,))) == shown

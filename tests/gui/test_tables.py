@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 
-from qmon.model.processing import ResultsChanged
+from qmon.model.processing import ResultsChanged, TableValues
+from qmon.storage.settings_file import load_settings
 
 
 def test_a_dark_frame_is_captured_saved_loaded_and_cleared(open_window, wait, tmp_path):
@@ -13,10 +16,15 @@ def test_a_dark_frame_is_captured_saved_loaded_and_cleared(open_window, wait, tm
 
     dark.records.setValue(3)
     dark.capture.click()
-    wait(lambda: dark.origin.text() == "From the mean of 3 records. Save it to keep it after Stop.")
+    wait(lambda: dark.origin.text() == "From the mean of 3 records. Save settings keeps it.")
+    window.files.save_settings_as(tmp_path / "lab.toml")
+    wait((tmp_path / "lab.toml").exists)
+    ((name, file),) = load_settings(tmp_path / "lab.toml").table
+    assert name == "dark" and Path(file).name == "lab.dark.npy"
     dark.save_to(path := tmp_path / "my dark.npy")
     wait(path.exists)
     assert np.load(path).shape == (16, 24) and np.load(path).min() > 200
+    assert np.array_equal(np.load(path), np.load(file))
 
     wait(lambda: dark.origin.text() == "From my dark.npy" and controller.settings.table == (("dark", str(path)),))
     dark.clear.click()
@@ -57,7 +65,7 @@ def test_a_saved_capture_outlasts_its_run_and_an_unsaved_one_is_announced(open_w
     def capture():
         panel.rows["dark"].records.setValue(2)
         panel.rows["dark"].capture.click()
-        wait(lambda: panel.rows["dark"].origin.text() == "From the mean of 2 records. Save it to keep it after Stop.")
+        wait(lambda: panel.rows["dark"].origin.text() == "From the mean of 2 records. Save settings keeps it.")
 
     def restart():
         run = controller.state.run
@@ -75,3 +83,16 @@ def test_a_saved_capture_outlasts_its_run_and_an_unsaved_one_is_announced(open_w
     capture()
     controller.edit("workload", "copy")
     wait(lambda: window.message.text() == "The workload has changed, so the captured table dark was dropped.")
+
+
+def test_settings_that_are_saved_after_stop_keep_the_capture(open_window, wait, tmp_path):
+    window = open_window(source="sim:camera", shape="16x24", workload="camera", buffers=16)
+    dark = window.tables.rows["dark"]
+    dark.records.setValue(2)
+    dark.capture.click()
+    wait(lambda: window.controller.watched.history.latest_event(TableValues))
+    window.controller.stop()
+    wait(lambda: not window.controller.station.busy)
+    window.files.save_settings_as(tmp_path / "lab.toml")
+    assert 'dark = "./lab.dark.npy"' in (tmp_path / "lab.toml").read_text()
+    assert np.load(tmp_path / "lab.dark.npy").min() > 200

@@ -9,6 +9,7 @@ from PySide6.QtGui import QColor
 
 from qmon.analysis.caption import caption
 from qmon.client.views.static import StaticView
+from qmon.gui.timeline.marks import marks_between
 from qmon.gui.timeline.scale import TimeScale, find_folds
 from qmon.model.messages import Changed
 from tests.steady import PERIOD_NS, Steady
@@ -135,3 +136,12 @@ def test_folds_hold_no_command_and_the_scale_keeps_order(seed):
     edges_ns = scale.edges_ns(500)
     assert [scale.x(edge) for edge in edges_ns] == pytest.approx(np.arange(80, 581), abs=0.01)
     assert [scale.time_ns(x) for x in range(80, 581)] == pytest.approx(edges_ns, abs=1)
+
+
+def test_one_move_of_a_slider_gets_one_flag():
+    steady = Steady()
+    for seconds, buffers in ((1, 5), (1.2, 8), (1.4, 16), (5, 32)):
+        setup = replace(steady.setup, settings=replace(steady.setup.settings, buffers=buffers))
+        steady.history.add(Changed(round(seconds * SECOND_NS), setup))
+    texts = [mark.text for mark in marks_between(steady.history, 0, 9 * SECOND_NS)]
+    assert texts == ["", "", "Buffers 4 → 16", "Buffers 16 → 32"]

@@ -97,6 +97,7 @@ class FilePreview(QGroupBox):
         self.setLayout(row((text, 1), self.picture, margin=8))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
         self.is_refused = False
+        self.info: SourceInfo | None = None  # of the file that was read last
         self._wanted: Settings | None = None
         self._read: Settings | None = None
         self._background = Background(self)
@@ -112,6 +113,7 @@ class FilePreview(QGroupBox):
     def _read_wanted(self) -> None:
         if (settings := self._wanted) is None:
             self.is_refused, self._read = False, None
+            self.info = None
         elif settings != self._read and not self._background.busy:
             self.is_refused, self._read = False, settings
             self._show(f"Reading {Path(settings.source).name}…", "", None)
@@ -120,10 +122,12 @@ class FilePreview(QGroupBox):
 
     def _show_refusal(self, cause: str) -> None:
         self.is_refused = True
+        self.info = None
         self._show("This file cannot be played", cause, None)
 
     def _show_description(self, description: FileDescription) -> None:
         info = description.info
+        self.info = info
         words = "\n\n".join(["\n".join(facts(info)), *info.notices])
         self._show(f"{description.title}: {info.name}", words, description.start)
 

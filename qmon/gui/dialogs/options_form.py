@@ -24,11 +24,16 @@ class OptionsForm(QWidget):
         super().__init__()
         self.fields = {name: OutputField() if name == "output" else field_for(OPTIONS[name]) for name in names}
         form = QFormLayout(self, verticalSpacing=4)
+        self._form = form
         form.setContentsMargins(6, 6, 6, 6)
         for name, field in self.fields.items():
             field.edited.connect(lambda text, name=name: self.edited.emit(name, text))
             form.addRow(caption := label(title(OPTIONS[name])), field)
             caption.setToolTip(tip(explanation(OPTIONS[name])))
+
+    def leave_out(self, names: set[str]) -> None:
+        for name, field in self.fields.items():
+            self._form.setRowVisible(field, name not in names)
 
     def show_settings(self, settings: Settings) -> None:
         for name, field in self.fields.items():

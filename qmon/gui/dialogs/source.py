@@ -11,7 +11,7 @@ from qmon.gui.dialogs.options_form import OptionsDialog, in_group
 from qmon.gui.parts.fields import TextField
 from qmon.gui.parts.widgets import button, column, label, row, tip
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import KINDS, SourceKind, kind_named, names_a_file
+from qmon.model.source_kinds import KINDS, SourceInfo, SourceKind, kind_named, names_a_file
 from qmon.sources.files.formats import FORMATS
 
 _SOURCE_OPTIONS = [name for name in in_group("Source") if name != "record_size"]
@@ -30,6 +30,22 @@ def pick_file(parent: QWidget) -> str:
     return QFileDialog.getOpenFileName(parent, "Replay a file", "", ";;".join(["All files (*)", *filters]))[0]
 
 
+def _unfitting_options(kind: SourceKind, file: SourceInfo | None) -> set[str]:
+    """The options that mean nothing for a source of this kind, or for a file with these contents."""
+    names = set()
+    if not kind.is_live or kind.gives_images or kind.owns_ring:
+        names.add("header")
+    if kind.nature == "SIMULATED" or kind.gives_images:
+        names.add("loop")
+    if kind.gives_images or (file and file.shape):
+        names |= {"sample_rate", "centre_frequency"}
+    if file and file.format.components == 1:
+        names.add("centre_frequency")
+    if file and file.record_frames:
+        names |= {"record_size", "shape"}
+    return names
+
+
 class SourceDialog(OptionsDialog):
     def __init__(self, parent: QWidget, settings: Settings) -> None:
         self.kinds = QComboBox(placeholderText="Start from an example…")
@@ -43,6 +59,7 @@ class SourceDialog(OptionsDialog):
         super().__init__(parent, "Source", settings, pages, column(above, self.hint, self.preview, spacing=8))
         self.setMinimumWidth(680)
         self.preview.settled.connect(self._update_ok_button)
+        self.preview.settled.connect(self._show_fitting_options)
         self._describe_source()
         FileDrops(self).samples.connect(self._show_file)
 
@@ -56,10 +73,16 @@ class SourceDialog(OptionsDialog):
         example = kind_named(settings.source).camera_options
         self.hint.setText(f"Set the exposure and the camera's other settings in “Source options”, as in {example}")
         self.hint.setVisible(bool(example))
-        size, is_image = self.forms[0].fields["record_size"], kind_named(settings.source).gives_images
+        size = self.forms[0].fields["record_size"]
         if isinstance(size, TextField) and "record_size" not in self._problems:
-            size.setEnabled(not (is_image or settings.shape))
+            size.setEnabled(not (settings.shape or kind_named(settings.source).gives_images))
             size.show_text(settings.text("record_size") if size.isEnabled() else "One image")
+
+    def _show_fitting_options(self) -> None:
+        """An option that has a value stays, so that it can be cleared."""
+        unfitting = _unfitting_options(kind_named(self.settings.source), self.preview.info)
+        given = {*self.settings.differences(Settings()), *self._problems} - {"record_size"}
+        self.forms[0].leave_out(unfitting - given)
 
     def _update_ok_button(self) -> None:
         if buttons := self.findChild(QDialogButtonBox):

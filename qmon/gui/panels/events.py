@@ -54,15 +54,17 @@ def _time_ns(event: Entry | Episode) -> int:
 
 
 def _describe(event: Entry | Episode) -> EventText:
-    return (
-        describe_event(event) if isinstance(event, Episode) else _describe_entry(event.kind, event.shown or event.text)
+    if isinstance(event, Episode):
+        return describe_event(event)
+    return _describe_entry(
+        event.kind, change_with_labels(event) if event.kind == "change" else event.shown or event.text
     )
 
 
 @lru_cache(2 * _MAX_SHOWN)
 def _describe_entry(kind: EntryKind, text: str) -> EventText:
-    if kind != "note":
-        text = change_with_labels(text) if kind == "change" else with_labels(text)
+    if kind not in ("note", "change"):
+        text = with_labels(text)
     return describe_event(Entry(0, kind, text))
 
 

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QFrame, QLabel, QLayout, QSizePolicy, QWidget
 
 from qmon.analysis.history.history import History
@@ -19,6 +20,8 @@ _WIDEST = {"throughput": "88.8 MB/s ", "p99 latency": "88.8 ms "}  # reserved, s
 _STATES = (
     "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: an overrun is likely soon.\n"
     "OVERRUN: records found no free buffer.\nDATA LOST: data went missing before it reached qmon.\n"
+    "A filled badge: data is being lost now. An outlined one: the loss is over, and awaits acknowledgement.\n"
+    "NOT SAVING, NOT RECORDING: a file has stopped being written.\n"
     "NO DATA: the source is sending nothing.\nFULL SPEED: at rate max there is no deadline.\n"
     "STALE: the link to the station is broken, so the figures are out of date."
 )
@@ -83,7 +86,8 @@ class StatusStrip(QFrame):
             return
         self._scales = (large, scale)
         font = self.font()
-        self.state.setFont(sized(font, 2.4 * large, bold=True))
+        self._state_font = sized(font, 2.4 * large, bold=True)
+        self.state.setFont(self._state_font)
         self.when.setFont(sized(font, 0.95 * large, bold=True))
         self.state.setFixedHeight(round(0.85 * self.state.fontMetrics().height()))
         width = self.state.fontMetrics().horizontalAdvance(State.KEEPING_UP) + round(24 * large)
@@ -116,16 +120,23 @@ class StatusStrip(QFrame):
             for words in (self.state, self.when):
                 words.setStyleSheet(f"color: {text}")
 
+    def _show_state(self, text: str) -> None:
+        """A long state is set smaller, so that the badge keeps its size."""
+        width_of = QFontMetrics(self._state_font).horizontalAdvance
+        self.state.setFont(sized(self._state_font, min(1, width_of(State.KEEPING_UP) / width_of(text)), bold=True))
+        self.state.setText(text)
+
     def show_status(
         self, status: Status, history: History, theme: Theme, opened: Path | None, name: str = "", is_past: bool = False
     ) -> None:
         state = status.state
         alarmed = state.is_latched
-        is_over = alarmed and not is_past and not _is_losing(status, history)
+        is_loss = state in (State.OVERRUN, State.DATA_LOST) and not is_past
+        is_over = is_loss and not status.is_losing
         self._colour_badge(state, theme, is_over)
         self.when.setText("earlier, not now" if is_over else "losing data now")
-        self.when.setVisible(alarmed and not is_past and not history.finished)
-        self.state.setText("EARLIER" if is_past and not alarmed else state)
+        self.when.setVisible(is_loss and not history.finished)
+        self._show_state("EARLIER" if is_past and not alarmed else state)
         title = f"Recording of {history.title}" if opened and history.setup else history.title
         self.source.setText(" · ".join(filter(None, (title, name))))
         self.reason.setText(with_labels(status.reason) or _input(status, history))
@@ -150,11 +161,6 @@ class StatusStrip(QFrame):
         else:
             upstream = f", {counted(lost, unit)} upstream" if lost else ""
             self._captions["records lost"].setText(f"records lost{upstream}")
-
-
-def _is_losing(status: Status, history: History) -> bool:
-    episodes = history.episodes.all
-    return bool(episodes) and not history.finished and history.now_ns - episodes[-1].end_ns < 2e9
 
 
 def _input(status: Status, history: History) -> str:

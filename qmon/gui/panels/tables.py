@@ -1,26 +1,24 @@
-"""The workload's tables and state: load a file, capture records, save, and reset."""
+"""The Calibration panel, for the workload's tables and state: load a file, capture records, save, and reset."""
 
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QSpinBox, QWidget
 
+from qmon.gui.captures import Captures, save_table
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.widgets import button, clear, column, holding, label, row, scrolling, tip, tool
 from qmon.model.arrays import Table, shape_text
-from qmon.model.errors import QmonError
 from qmon.model.messages import RunEvent
 from qmon.model.processing import (
     MAX_CAPTURED_RECORDS,
     CaptureTable,
-    FetchTable,
     ResetState,
     TableStatus,
-    TableValues,
 )
-from qmon.storage.files import replacing
 
 _CAPTURED_RECORDS = 16
 
@@ -32,11 +30,11 @@ def _default_text(table: Table | None) -> str:
 
 
 class TableRow(QWidget):
-    def __init__(self, name: str, table: Table | None, controller: Controller) -> None:
+    def __init__(self, name: str, table: Table | None, controller: Controller, captures: Captures) -> None:
         """`table` is None until a run has planned the workload."""
         super().__init__()
         self._table, self._name, self._controller = table, name, controller
-        self._saving_to: Path | None = None
+        self._captures = captures
         self._is_capturing = False
         self.origin = label(faint=True, wraps=True)
         self.load = tool("Load…", f"Fill the table from an array file, as --table {self._name}=FILE does.", self._load)
@@ -64,30 +62,22 @@ class TableRow(QWidget):
         if origin and controller.session is None:
             text += ". Its size is checked at Start."
         elif self._name in controller.captured_tables:
-            text += ". Save it to keep it after Stop."
+            text += ". Save settings keeps it."
         self.origin.setText("Capturing…" if self._is_capturing else text)
         self.load.setEnabled(controller.may_control)
         self.clear.setEnabled(controller.may_control and bool(origin or self._is_capturing))
-        self.save.setEnabled(running and controller.may_control)
+        self.save.setEnabled(self._table is not None and self._captures.has(self._name) and controller.may_control)
         self.capture.setEnabled(running and controller.may_control and not (status and status.capturing))
 
     def fill_from(self, file: str | None) -> None:
         self._controller.replace_table(self._name, file)
 
     def save_to(self, path: Path) -> None:
-        self._saving_to = path
-        self._controller.send(FetchTable(self._name))
+        self._captures.fetch([self._name], lambda values: self._write(values[self._name], path))
 
-    def handle_event(self, event: RunEvent) -> None:
-        if not (isinstance(event, TableValues) and event.name == self._name and (path := self._saving_to)):
-            return
-        controller, self._saving_to = self._controller, None
-        try:
-            with replacing(path) as scratch, scratch.open("wb") as file:
-                np.save(file, event.values)
-        except QmonError as error:
-            controller.failed.emit(str(error))
-            return
+    def _write(self, values: NDArray[Any], path: Path) -> None:
+        controller = self._controller
+        save_table(values, path)
         words = f"Saved the table {self._name} as {path}."
         if self._name in controller.captured_tables and not self._is_capturing:  # loading would cancel a capture
             if controller.remote:
@@ -117,14 +107,15 @@ class TableRow(QWidget):
 class TablesPanel(QWidget):
     """A row for each table. It connects itself to the controller's signals."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, captures: Captures) -> None:
         super().__init__()
+        self._captures = captures
         self._controller = controller
         self._tables: dict[str, Table | None] = {}
         self.rows: dict[str, TableRow] = {}
         self._box = column(spacing=12)
         self._nothing = label(
-            "This workload has no tables, and keeps no state with these settings.", faint=True, wraps=True
+            "This workload has no calibration tables, and keeps no state with these settings.", faint=True, wraps=True
         )
         self.reset = button(
             "Reset averages and filters",
@@ -152,7 +143,7 @@ class TablesPanel(QWidget):
             clear(self._box)
             self._tables, self.rows = (
                 tables,
-                {name: TableRow(name, table, controller) for name, table in tables.items()},
+                {name: TableRow(name, table, controller, self._captures) for name, table in tables.items()},
             )
             for one in self.rows.values():
                 self._box.addWidget(one)
@@ -166,8 +157,6 @@ class TablesPanel(QWidget):
     def _handle_event(self, event: RunEvent) -> None:
         if isinstance(event, TableStatus):
             self.refresh()
-        for one in self.rows.values():
-            one.handle_event(event)
 
     def _reset(self) -> None:
         self._controller.send(ResetState())

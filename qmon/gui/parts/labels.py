@@ -2,13 +2,15 @@
 
 import re
 
+from qmon.analysis.history.log import Difference, Entry
 from qmon.model.settings import OPTIONS, Option
+from qmon.model.units import exact_number
 
 _LABELS = {
     "fft_size": "FFT size",
     "dtype": "Sample type (dtype)",
     "param": "Parameters",
-    "table": "Tables",
+    "table": "Calibration tables",
     "force": "Replace files",
     "record": "Timeline file",
     "fill": "Duty cycle (fill)",
@@ -22,8 +24,6 @@ _MENTION = re.compile(
       (?=[.,:;)]?(?:\s|$))""",
     re.VERBOSE,
 )
-_CHANGE = re.compile(rf"(?:^|(?<=, ))({_KEYS})(?= [^→]*→)")
-_TABLE_CHANGE = re.compile(r"(?:^|(?<=, ))table (\w+) ([^→]*) → (no file)?")
 
 
 def title(option: Option) -> str:
@@ -41,12 +41,37 @@ def with_labels(message: str) -> str:
     )
 
 
-def change_with_labels(change: str) -> str:
-    """The same for a logged change of settings, such as "fft-size 1024 → 256, queues 2 → 3"."""
-    change = _CHANGE.sub(lambda match: match[0] if match[0] == "table" else title(_BY_KEY[match[0]]), change)
-    return _TABLE_CHANGE.sub(_table_change, change)
+def change_with_labels(entry: Entry) -> str:
+    """The same for a logged change of settings, such as "FFT size 1024 → 256, Queues 2 → 3"."""
+    return ", ".join(map(_difference_text, entry.changes)) or entry.shown or entry.text
 
 
-def _table_change(match: re.Match[str]) -> str:
-    name, before, after = match.groups()
-    return f"Table {name} no longer uses {before}" if after else f"Table {name} loaded from "
+def _difference_text(change: Difference) -> str:
+    if change.table and change.after == "no file":
+        return f"Table {change.table} no longer uses {change.before}"
+    if change.table:
+        return f"Table {change.table} loaded from {change.after}"
+    option = _BY_KEY.get(change.subject)
+    if option and option.kind.placeholder.startswith("NAME="):
+        return _entries_text(option, change)
+    return f"{title(option) if option else change.subject.capitalize()} {change.before} → {change.after}"
+
+
+def _entries_text(option: Option, change: Difference) -> str:
+    """Of a list such as the parameters, only the entries that changed."""
+    before, after = (dict(option.kind.parse(text)) if "=" in text else {} for text in (change.before, change.after))
+    words = []
+    for name in sorted(before.keys() | after.keys()):
+        old = before.get(name)
+        new = after.get(name)
+        if old != new and option.name == "region":
+            words.append(f"Region {name} {'removed' if new is None else 'added' if old is None else 'moved'}")
+        elif old != new:
+            words.append(f"{name} {_entry_text(old)} → {_entry_text(new)}")
+    return ", ".join(words)
+
+
+def _entry_text(value: str | float | None) -> str:
+    if value is None:
+        return "default"
+    return value if isinstance(value, str) else exact_number(value)

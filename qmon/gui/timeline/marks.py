@@ -1,27 +1,43 @@
 """The moments that both the timeline and the trends mark with a line and a flag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qmon.analysis.history.history import History
+from qmon.analysis.history.log import Entry
 from qmon.gui.parts.labels import change_with_labels
 
 _MAX_CHARACTERS = 60
+_DRAG_NS = 1_500_000_000  # changes of one setting that follow each other this closely are one move of its slider
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
     time_ns: int
-    text: str
+    text: str  # empty for a line without a flag
 
 
 def marks_between(history: History, start_ns: int, end_ns: int) -> list[Mark]:
     """Changes of settings and the operator's notes, the earliest first."""
-    marks = []
+    marks: list[Mark] = []
+    move: Entry | None = None  # the last mark's change, from where its slider started
     for entry in history.log:
         if not start_ns <= entry.time_ns <= end_ns:
             continue
         if entry.kind == "change":
-            marks.append(Mark(entry.time_ns, change_with_labels(entry.text)[:_MAX_CHARACTERS]))
+            if move and _continues(move, entry):
+                marks[-1] = Mark(marks[-1].time_ns, "")
+                entry = replace(entry, changes=(replace(entry.changes[0], before=move.changes[0].before),))
+            move = entry
+            marks.append(Mark(entry.time_ns, change_with_labels(entry)[:_MAX_CHARACTERS]))
         elif entry.kind == "note":
+            move = None
             marks.append(Mark(entry.time_ns, entry.text[:_MAX_CHARACTERS]))
     return sorted(marks, key=lambda mark: mark.time_ns)
+
+
+def _continues(move: Entry, entry: Entry) -> bool:
+    if len(move.changes) != 1 or len(entry.changes) != 1 or entry.time_ns - move.time_ns > _DRAG_NS:
+        return False
+    earlier = move.changes[0]
+    later = entry.changes[0]
+    return (earlier.subject, earlier.table) == (later.subject, later.table) and earlier.before != later.after

@@ -315,7 +315,7 @@ class Painting:
                 last_x = x
                 self._painter.setPen(QPen(QColor(self._theme.text), 1, Qt.PenStyle.DashLine))
                 self._painter.drawLine(QLineF(x, self._lanes.top(), x, self._lanes.bottom()))
-                if x > free_x:
+                if x > free_x and mark.text:
                     self._flag(x + 2, self._lanes.bottom() - 17, mark.text, self._theme.raised, self._theme.text)
                     free_x = x + 200
 

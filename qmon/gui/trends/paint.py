@@ -206,7 +206,8 @@ class TrendPainting:
     def _flags(self, area: QRectF) -> None:
         """Names the latest marks and losses for which there is room, in two rows at the foot of the plot."""
         theme = self._theme
-        flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in self._frame.marks]
+        named = (mark for mark in self._frame.marks if mark.text)
+        flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in named]
         apart_px = 4 * self._line_px
         last_end = -apart_px
         for first, end in self._lost:

@@ -105,3 +105,15 @@ def test_a_camera_gets_a_hint_on_exposure_and_sets_its_own_record_size(dialog):
     assert (size.isEnabled(), size.edit.text()) == (False, "One image")
     dialog.edit("source", "sim")
     assert (dialog.hint.isHidden(), size.isEnabled(), size.edit.text()) == (True, True, "64 KiB")
+
+
+def test_the_dialog_offers_only_what_fits_the_source(qtbot, wait, tmp_path):
+    np.save(tmp_path / "stack.npy", np.zeros((3, 8, 8), np.uint16))
+    np.save(tmp_path / "radio.npy", np.zeros(4096, np.complex64))
+    offered = {}
+    for source in (tmp_path / "stack.npy", tmp_path / "radio.npy", "udp://127.0.0.1:5000"):
+        qtbot.addWidget(dialog := SourceDialog(None, Settings(source=str(source))))
+        wait(lambda dialog=dialog: dialog.preview.isHidden() or dialog.preview.info)
+        fields = dialog.forms[0].fields
+        offered[source] = {name for name in ("centre_frequency", "header") if not fields[name].isHidden()}
+    assert list(offered.values()) == [set(), {"centre_frequency"}, {"centre_frequency", "header"}]
