@@ -35,6 +35,7 @@ class ArrayInfo:
     unit: str = ""
     is_power: bool = False  # linear power, which is displayed in dB
     is_raw: bool = False  # plain bytes, whose meaning the workload does not state
+    is_extra: bool = False  # a result that raw output leaves out: a measure, a region, or a download marked so
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,6 +48,12 @@ class ArrayInfo:
     @property
     def nbytes(self) -> int:
         return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is one plane of real values, and not a list of lines."""
+        is_plane = len(self.axes) == 2 and not any(axis.name in ("channel", "region") for axis in self.axes)
+        return is_plane and not self.dtype.startswith("complex")
 
     @property
     def sample_rate(self) -> float | None:
@@ -65,6 +72,8 @@ class Table:
     help: str = ""
     default: float | str = 0.0  # each value until it is filled, or "index" for 0, 1, 2... along the last axis
     captures: ArrayInfo | None = None  # the array whose mean over some records can fill it
+    is_flat_field: bool = False  # a capture stores the gain that makes that mean uniform
+    dark: str = ""  # the table that is subtracted from a flat field first
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

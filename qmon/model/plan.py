@@ -48,6 +48,7 @@ class Step:
     lasts_s: float | None = None
     follows: tuple[int, ...] = ()  # the steps of the chain before that it waits for, since it shares their state
     is_ready: bool = False  # its kernel is in the plan's `ready_code`
+    outputs: int = 1  # how many of its last arguments a ready kernel writes
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,17 @@ class Recipe:
     inputs: tuple[str | float, ...]
     dtype: str
     nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tuner:
+    """How a parameter tunes within a spectrum. The pass band's middle is at `centre_hz` + its value × `unit_hz`."""
+
+    result: str  # the spectrum of the whole band
+    parameter: str
+    unit_hz: float
+    centre_hz: float
+    width_hz: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +92,7 @@ class Plan:
     constants: dict[str, Recipe] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     files: tuple[str, ...] = ()  # that it was read from
+    tuner: Tuner | None = None
 
     def parameter_values(self, given: tuple[tuple[str, float], ...]) -> dict[str, float]:
         """Every parameter's value, with the defaults of those that are not given."""
@@ -96,6 +109,21 @@ class Plan:
         """The first step that must know its chain's place among the good records."""
         ordered = {*self.state, *PROGRESS}
         return next((at for at, step in enumerate(self.steps) if ordered.intersection(step.args)), None)
+
+    @property
+    def own_results(self) -> tuple[ArrayInfo, ...]:
+        """The results that raw output holds. They come before the extra ones."""
+        return tuple(result for result in self.results if not result.is_extra)
+
+    @property
+    def raw_bytes(self) -> int:
+        """The size of one record in raw output."""
+        return sum(result.nbytes for result in self.own_results)
+
+    @property
+    def image(self) -> ArrayInfo | None:
+        """The result that regions lie on."""
+        return next((result for result in self.results if result.is_image), None)
 
     @property
     def result_bytes(self) -> int:

@@ -51,9 +51,9 @@ def accesses(step: Step, code: str) -> list[tuple[str, Access]]:
     """The names that a step is given, and what it does with each."""
     if step.kind != "kernel":
         return [(step.target, Access(step.kind == "upload", step.kind == "download", True))]
-    if step.is_ready:  # it writes only its last argument, and its state
-        last = len(step.args) - 1
-        known: Sequence[Access] = [Access(at == last, at != last) for at in range(len(step.args))]
+    if step.is_ready:  # it writes only its last arguments, and its state
+        inputs = len(step.args) - step.outputs
+        known: Sequence[Access] = [Access(at >= inputs, at < inputs) for at in range(len(step.args))]
     elif len(known := kernel_accesses(code, step.target)) != len(step.args):
         known = [Access()] * len(step.args)
     return [(arg, access) for arg, access in zip(step.args, known, strict=True) if isinstance(arg, str)]

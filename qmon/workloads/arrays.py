@@ -74,7 +74,7 @@ def declared_table(name: str, spec: TableSpec, scope: Scope, given: GivenShape |
             )
             raise BadInput(f"The table {name} needs {shape_text(info.shape)} values, but {holds}. {remedy}")
     default = spec.default if spec.default == "index" else scope.number(spec.default, f"the default of {name}")
-    return Table(info, spec.help, default)
+    return Table(info, spec.help, default, is_flat_field=spec.flat_field, dark=spec.dark)
 
 
 def capturing(table: Table, source: ArrayInfo) -> Table:

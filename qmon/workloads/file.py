@@ -55,6 +55,8 @@ class TableSpec(ArraySpec, frozen=True):
     default: Formula = 0
     any_length: bool = False
     capture: str | None = None
+    flat_field: bool = False
+    dark: str = ""
     help: str = ""
 
 
@@ -63,6 +65,7 @@ class StageSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     upload: str | None = None
     kernel: str | None = None
     download: str | None = None
+    extra: bool = False
     args: tuple[Formula, ...] = ()
     global_size: Formula | tuple[Formula, ...] = ()
     local_size: Formula | tuple[Formula, ...] = ()
@@ -73,6 +76,13 @@ class StageSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     input: str | None = None
     output: str | None = None
     options: dict[str, Any] = {}  # the other keys of a ready stage
+
+
+class TunerSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    result: str
+    parameter: str
+    width_hz: Formula
+    unit_hz: float = 1.0
 
 
 class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -89,6 +99,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     arrays: dict[str, ArraySpec] = {}
     tables: dict[str, TableSpec] = {}
     state: dict[str, ArraySpec] = {}
+    tuner: TunerSpec | None = None
 
     @property
     def memory_names(self) -> list[str]:
@@ -196,6 +207,7 @@ def _explained(problem: str, table: dict[str, Any]) -> str:
             "arrays": ArraySpec,
             "tables": TableSpec,
             "state": ArraySpec,
+            "tuner": TunerSpec,
         }
         keys = (AxisSpec if ".axes[" in problem else tables.get(unknown[2], Spec)).__struct_fields__
         return f"{problem}. {suggest(unknown[1], (key for key in keys if key != 'options'))}"
@@ -213,6 +225,11 @@ def _check_names(spec: Spec) -> None:
     for name, parameter in spec.parameters.items():
         if not -1e38 < parameter.min <= parameter.default <= parameter.max < 1e38:
             raise ValueError(f"parameter {name} needs finite values with min <= default <= max.")
+    for name, table in spec.tables.items():
+        if table.flat_field and not (table.capture and table.dtype == "float32"):
+            raise ValueError(f"the table {name} is a flat field, so it needs float32 and an array to capture.")
+        if table.dark and not (table.flat_field and table.dark in spec.tables.keys() - {name}):
+            raise ValueError(f"the dark of the table {name} must name another table, and needs flat_field = true.")
 
 
 def _check_stages(spec: Spec, version: int) -> None:
@@ -233,6 +250,8 @@ def _check_stage(spec: Spec, stage: StageSpec, known: list[str]) -> None:
     place = f"stage {stage.name!r}"
     if sum(target is not None for target in (stage.upload, stage.kernel, stage.download, stage.ready)) != 1:
         raise ValueError(f"{place} needs exactly one of upload, kernel, ready and download.")
+    if stage.extra and stage.download is None:
+        raise ValueError(f"{place} is not a download. Remove its extra.")
     if stage.ready is not None:
         if not stage.ready or str(stage.output).startswith("@") or re.match(r"scratch \d", str(stage.output)):
             raise ValueError(f"{place} needs the name of a ready stage, and a plain name for its output.")

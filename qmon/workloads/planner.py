@@ -8,9 +8,11 @@ from itertools import pairwise
 
 from qmon.model.arrays import ArrayInfo, Axis, Table, power_spectra, raw_bytes, shape_text
 from qmon.model.errors import BadInput, suggest
-from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Parameter, Plan, Step
+from qmon.model.measures import INPUT, Measure
+from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Parameter, Plan, Step, Tuner
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
+from qmon.workloads import extras
 from qmon.workloads.access import accesses, in_safe_order, read_before_written
 from qmon.workloads.arrays import GivenShape, capturing, declared_array, declared_table, input_array
 from qmon.workloads.file import StageSpec, Workload, listed
@@ -32,6 +34,13 @@ def make_plan(
         return _Planner(workload, settings.with_counts(), source, frames, device, has_doubles).plan(table_shapes)
     except ValueError as error:
         raise BadInput(f"{workload.path.name}: {error}") from None
+
+
+def _numbered(steps: list[Step], name: str) -> list[Step]:
+    """The steps of one stage, named after it."""
+    if len(steps) == 1:
+        return [replace(steps[0], name=name)]
+    return [replace(step, name=f"{name} {number}") for number, step in enumerate(steps, 1)]
 
 
 class _Planner:
@@ -76,19 +85,23 @@ class _Planner:
         self._uploaded: set[str] = set()
         self._aliases: dict[str, str] = {}  # maps a disabled ready stage's output to its input
         self._results: list[ArrayInfo] = []
+        self._measures = [Measure.parse(text) for text in settings.measure]
+        self._measured: dict[str, Signal] = {}  # the measures of the input, which are taken before a kernel changes it
+        self._notices = [_NARROWED] * self._narrows
 
     def plan(self, table_shapes: Mapping[str, GivenShape]) -> Plan:
         spec, scope, code = self._spec, self._scope, self._workload.code
         parameters = self._resolve_names()
         self._declare(table_shapes)
         steps = self._steps()
+        self._add_extras(steps)
         buffers, state = self._buffers | self._program.buffers, self._state | self._program.state
         if self._workload.version > 1:
             used = {name for step in steps for name, _ in accesses(step, code)}
             buffers = {name: nbytes for name, nbytes in buffers.items() if name in used}
             state = {name: nbytes for name, nbytes in state.items() if name in used}
         steps = in_safe_order(steps, code, buffers, state)
-        notices = [_NARROWED] * self._narrows + [
+        notices = self._notices + [
             f"The stage {stage!r} of {self._workload.path.name} reads {name} before any stage has written it. "
             "It will find zeros or an earlier record's data. To keep values from record to record, use [state]."
             for name, stage in read_before_written(steps, code, buffers).items()
@@ -98,7 +111,7 @@ class _Planner:
             self._build_options(), buffers, tuple(steps), parameters, frozenset(scope.uses),
             spec.result == "spectrum", results=tuple(self._results), tables=self._capturing_tables(buffers),
             state=state, ready_code=self._program.code, constants=self._program.constants, notices=tuple(notices),
-            files=self._workload.files,
+            files=self._workload.files, tuner=self._tuner(parameters),
         )  # fmt: skip
         self._check_result(plan)
         return plan
@@ -139,7 +152,55 @@ class _Planner:
                         f"the table {name} captures an unknown array {source!r}. {suggest(source, self._signals)}"
                     )
                 tables[name] = capturing(tables[name], self._signals[source].info)
+            if spec.dark and tables[spec.dark].array.shape != tables[name].array.shape:
+                raise ValueError(f"the tables {name} and {spec.dark} differ in shape. Make them agree.")
         return tuple(tables.values())
+
+    def _tuner(self, parameters: Mapping[str, Parameter]) -> Tuner | None:
+        if (spec := self._spec.tuner) is None:
+            return None
+        band = next((result for result in self._results if result.name == spec.result and result.axes), None)
+        if band is None or spec.parameter not in parameters or not spec.unit_hz > 0:
+            raise ValueError("the tuner needs a downloaded spectrum, a parameter, and a unit_hz above 0.")
+        if band.axes[-1].unit != "Hz":  # the source states no sample rate
+            return None
+        width_hz = self._scope.number(spec.width_hz, "the tuner")
+        return Tuner(spec.result, spec.parameter, spec.unit_hz, band.axes[-1].start, width_hz)
+
+    def _add_extras(self, steps: list[Step]) -> None:
+        """Adds the steps and results of the measures and regions. Their buffers alone order them."""
+        program = self._program
+        targets = [step.target for step in steps if step.kind == "download"]
+        typed = {
+            result.name: program.array(replace(result, name=target))
+            for result, target in zip(self._results, targets, strict=True)
+            if not result.is_raw
+        }
+        extras.check_measures(self._measures, [*typed, *[INPUT] * any(step.kind == "upload" for step in steps)])
+        scalars = []
+        for measure in self._measures:
+            scalars.append(self._measured.get(str(measure)) or extras.measured(program, typed[measure.array], measure))
+            steps += _numbered(program.take_steps(), str(measure))
+        image = next((signal for signal in typed.values() if signal.info.is_image), None)
+        if self._settings.region and image is None:
+            self._notices.append(f"{self._workload.path.stem} has no image among its results, so no region is summed.")
+        elif self._settings.region and image:
+            taken = {INPUT, *typed, *self._signals, *self._spec.memory_names}
+            scalars += extras.summed(program, image, dict(self._settings.region), taken)
+            steps += _numbered(program.take_steps(), "regions")
+        for scalar in scalars:
+            name = scalar.info.name
+            self._results.append(replace(scalar.info, is_extra=True))
+            steps.append(Step(f"download {name}", "download", name, (), scalar.info.nbytes * self._settings.batch))
+
+    def _measure_input(self, name: str) -> list[Step]:
+        if self._measured or any(stage.download == INPUT for stage in self._spec.stages):
+            return []
+        for measure in self._measures:
+            if measure.array == INPUT:
+                samples = as_floats(self._program, self._program.array(input_array(name, self._source, self._frames)))
+                self._measured[str(measure)] = extras.measured(self._program, samples, measure)
+        return self._program.take_steps()
 
     def _build_options(self) -> tuple[str, ...]:
         form = self._source.format
@@ -189,10 +250,12 @@ class _Planner:
         for name, earlier in self._workload.after.items():
             after = tuple(sorted({index for one in earlier for index in last_steps[one]}))
             own = self._steps_of(by_name[name], name in fused) if name in by_name else []
-            for number, step in enumerate(own, 1):
-                steps.append(replace(step, name=f"{name} {number}" if len(own) > 1 else name, after=after))
+            for step in _numbered(own, name):
+                steps.append(replace(step, after=after))
                 after = (len(steps) - 1,)
             last_steps[name] = after
+            if own and own[0].kind == "upload":
+                steps += self._measure_input(str(by_name[name].upload))
         return steps
 
     def _steps_of(self, stage: StageSpec, is_fused: bool) -> list[Step]:
@@ -232,11 +295,12 @@ class _Planner:
         if buffer not in buffers:
             raise ValueError(f"stage {stage.name!r} downloads {name} before any stage has written it. Move it later.")
         if self._spec.result == "spectrum":
-            self._results.append(power_spectra(name, self._source, self._settings.fft_size))
+            result = power_spectra(name, self._source, self._settings.fft_size)
         elif buffer in self._signals:
-            self._results.append(replace(self._signals[buffer].info, name=name))
+            result = replace(self._signals[buffer].info, name=name)
         else:
-            self._results.append(raw_bytes(name, buffers[buffer] // self._settings.batch))
+            result = raw_bytes(name, buffers[buffer] // self._settings.batch)
+        self._results.append(replace(result, is_extra=stage.extra))
         return Step(stage.name, "download", buffer, (), buffers[buffer])
 
     def _find(self, name: str) -> Signal | None:
@@ -315,11 +379,14 @@ class _Planner:
     def _check_result(self, plan: Plan) -> None:
         settings, form = self._settings, self._source.format
         downloads = [step for step in plan.steps if step.kind == "download"]
-        if settings.output and not downloads:
+        if settings.output and not plan.own_results:
             raise ValueError("the workload downloads nothing, so there is no output to write. Add a download stage.")
         for step in downloads:
             if step.nbytes % settings.batch:
                 raise ValueError(f"{step.target} does not hold one result per record. Multiply its size by batch.")
         bins = settings.fft_size if form.components == 2 else settings.fft_size // 2 + 1
-        if plan.gives_spectra and [step.nbytes for step in downloads] != [4 * settings.batch * form.channels * bins]:
+        if plan.own_results != plan.results[: len(plan.own_results)]:
+            raise ValueError("a download with extra = true comes before one without. Move it to the end.")
+        own = [step.nbytes for step in downloads[: len(plan.own_results)]]
+        if plan.gives_spectra and own != [4 * settings.batch * form.channels * bins]:
             raise ValueError(f'result = "spectrum" needs one download of {bins} floats for each record and channel.')

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -6,7 +7,7 @@ from tests.oclgrind import oclgrind
 
 def read_results(path, plan):
     """An output file of raw bytes, as an array for each result."""
-    return np.fromfile(path, [(one.name, one.dtype, one.shape) for one in plan.results])
+    return np.fromfile(path, [(one.name, one.dtype, one.shape) for one in plan.own_results])
 
 
 @pytest.fixture
@@ -39,6 +40,23 @@ def process(run, tmp_path):
         return read_results(tmp_path / "out.bin", history.setup.plan), history
 
     return process
+
+
+@pytest.fixture
+def saved(run, tmp_path):
+    """Sends an array of records through a workload, and returns all the arrays of its HDF5 file."""
+
+    def saved(records, **options):
+        records.tofile(tmp_path / "in.bin")
+        options = {"rate": "max", "record_size": records[0].nbytes} | options
+        history = run(source=tmp_path / "in.bin", output=tmp_path / "out.h5", force=True, **options).history
+        if history.finished.error:
+            raise history.finished.error
+        with h5py.File(tmp_path / "out.h5") as file:
+            first, *others = (result.name for result in history.setup.plan.results)
+            return {first: file["results"][()]} | {name: file["arrays"][name][()] for name in others}
+
+    return saved
 
 
 @pytest.fixture(scope="module")

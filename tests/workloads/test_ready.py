@@ -161,6 +161,6 @@ def test_radio(process):
         got["baseband"], nperseg=20, noverlap=0, detrend=False, scaling="spectrum", return_onesided=False
     )
     assert_close(got["spectrum"], spectra[1])
-    spectrum, baseband = history.setup.plan.results
+    spectrum, baseband, _ = history.setup.plan.results
     assert np.allclose(spectrum.axes[1].values(), 1e8 - 123400 + np.fft.fftfreq(20, 5e-6), rtol=0, atol=1e-3)
     assert baseband.axes == (Axis("channel", 2), Axis("time", 80, "s", 0, pytest.approx(5e-6)))

@@ -1,5 +1,7 @@
 """State sees exactly the good records in order, and tables change at one record that is made known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -176,7 +178,6 @@ def test_a_table_is_replaced_captured_and_cleared_at_the_records_that_are_named(
     run.change(batch=3)
     assert run.all(TableStatus)[-1] == TableStatus({"dark": "the mean of 46 records", "gain": ""})
     assert np.allclose(run.send(FetchTable("dark"), TableValues).values, FRAMES.mean(axis=0))
-    assert "cannot be captured" in run.send(CaptureTable("gain", 2), Notice).text
     cleared = run.send(ReplaceTable("dark", None))
     numbers, results = run.finish()
     darks = np.zeros(results["image"].shape)
@@ -208,6 +209,39 @@ def test_a_background_is_captured_as_the_mean_of_all_rows(live):
     run = live(workload="oct", dtype="u16", shape="4x8", batch="auto")
     run.send(CaptureTable("background", len(FRAMES)))
     assert np.allclose(run.send(FetchTable("background"), TableValues).values, FRAMES.mean(axis=(0, 1)))
+    assert "cannot be captured" in run.send(CaptureTable("phase", 2), Notice).text
+
+
+def test_a_captured_flat_field_makes_even_light_even_and_zeroes_dead_pixels(live, tables):
+    dark, response = FRAMES[0] // 10, FRAMES[1] + 500
+    response[2, 3] = 0
+    run = live((dark + response)[None], **CAMERA | {"param": "average=1"}, table=tables(dark=dark))
+    run.send(CaptureTable("gain", 3))
+    assert run.all(TableStatus)[-1].origins["gain"] == "the flat field of 3 records"
+    run.send(CaptureTable("dark", 2))
+    assert "no brighter than the dark" in run.send(CaptureTable("gain", 2), Notice).text
+    flat = run.finish()[1]["image"][run.all(ResultsChanged)[0].record]
+    assert np.allclose(flat, (response > 0) * response[response > 0].mean())
+
+
+def test_tables_follow_a_change_of_workload_where_they_fit_and_wait_where_they_do_not(start, until, tables, tmp_path):
+    FRAMES.tofile(tmp_path / "in.bin")
+    (other := tmp_path / "other.toml").write_text(
+        'version = 2\ntables = { dark = { shape = ["rows", "columns"] }, gain = { shape = 3 } }\n'
+        'stages = [{ name = "up", upload = "frame" }]'
+    )
+    session = start(source=tmp_path / "in.bin", loop=True, rate=500, table=tables(gain=FRAMES[1]), **CAMERA)
+    session.add_tap((heard := []).append)
+
+    def await_origins(origins):
+        until(session, lambda: TableStatus(origins) in heard)
+        heard.clear()
+
+    session.send(CaptureTable("dark", 2))
+    await_origins(both := {"dark": "the mean of 2 records", "gain": "gain.npy"})
+    for workload, origins in ((other, both | {"gain": ""}), ("copy", {}), ("camera", both)):
+        session.change(replace(session.settings, workload=str(workload), param=()))
+        await_origins(origins)
 
 
 @pytest.mark.parametrize(
@@ -228,6 +262,18 @@ def test_a_table_that_does_not_fit_is_refused(process, tables, given, words):
 def test_a_table_of_any_length_asks_for_one_axis_and_no_length(process, tables):
     with pytest.raises(BadInput, match=r"resample has one axis, but resample\.npy has 4 × 8"):
         process(FRAMES, **CAMERA | {"workload": "oct", "param": ""}, table=tables(resample=FRAMES[0]))
+
+
+def test_moving_adding_and_renaming_regions_keeps_the_average(live):
+    run = live(**CAMERA, region="spot=0,0,2x2")
+    stages = run.history.setup.stages
+    run.change(region="spot=1,2,3x4")
+    assert run.history.setup.stages == stages
+    run.change(region="spot=,beam=1,2,3x4,edge=0,0,1x8")
+    assert [result.name for result in run.history.setup.plan.results] == ["image", "beam", "edge"]
+    numbers, results = run.finish()
+    assert numbers.tolist() == list(range(len(numbers)))
+    assert np.allclose(results["image"], running_average(FRAMES[numbers % len(FRAMES)]), rtol=1e-5)
 
 
 def test_retuning_restarts_the_average(live):

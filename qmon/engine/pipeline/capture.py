@@ -9,13 +9,30 @@ from numpy.typing import NDArray
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import is_complete
 from qmon.engine.pipeline.chain import Chain
+from qmon.engine.pipeline.shared import SharedArrays
+from qmon.engine.pipeline.tables import GivenTable
 from qmon.model.arrays import Table
+from qmon.model.errors import BadInput
 from qmon.model.files import KERNELS, read_text
 from qmon.model.trace import NONE
+from qmon.model.units import counted
 from qmon.workloads.ready.program import c_type
 
 _WANTED_ITEMS = 1 << 16
 _GROUP = 256  # so that the driver finds a good work-group size
+_DEAD = 0.01  # of the median response
+
+
+def flat_field_gain(response: NDArray[Any]) -> NDArray[Any]:
+    """The gain that brings each pixel to the mean response. A dead pixel gets 0, so that its noise is not amplified."""
+    finite = response[np.isfinite(response)]
+    median = float(np.median(finite)) if finite.size else 0.0
+    if median <= 0 or np.mean(finite <= 0) > 0.25:
+        raise BadInput("The flat field is no brighter than the dark frame. Light the sensor evenly, and capture again.")
+    is_live = np.isfinite(response) & (response > _DEAD * median)
+    gain = np.zeros_like(response)
+    gain[is_live] = response[is_live].mean() / response[is_live]
+    return gain
 
 
 class Capture:
@@ -51,7 +68,14 @@ class Capture:
             self._left -= records
         return self._event is None
 
-    def mean(self) -> NDArray[Any]:
+    def result(self, shared: SharedArrays) -> GivenTable:
+        records = counted(self.records, "record")
+        if not self.table.is_flat_field:
+            return GivenTable(self._mean(), f"the mean of {records}")
+        dark = shared.table(self.table.dark) if self.table.dark else 0
+        return GivenTable(flat_field_gain(self._mean().astype(np.float64) - dark), f"the flat field of {records}")
+
+    def _mean(self) -> NDArray[Any]:
         sums = np.empty((self._parts, self._size, 2), np.float32)
         cl.enqueue_copy(self._queue, sums, self._sums)
         total = sums[..., 0].sum(axis=0, dtype=np.float64) - sums[..., 1].sum(axis=0, dtype=np.float64)

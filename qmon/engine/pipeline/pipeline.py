@@ -27,7 +27,7 @@ _CALIBRATION_NS = 3_000_000
 def _structure(setup: Setup) -> object:
     """All that a pipeline depends on, which is everything but the kernels' arguments."""
     steps = tuple(replace(step, args=(), lasts_s=None) for step in setup.plan.steps)
-    plan = replace(setup.plan, steps=steps, results=(), tables=(), constants={})
+    plan = replace(setup.plan, steps=steps, results=(), tables=(), constants={}, tuner=None)
     return plan, setup.buffers, setup.batch, setup.chain_records, [getattr(setup.settings, one) for one in _STRUCTURE]
 
 

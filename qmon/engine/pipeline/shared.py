@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.stages import DeviceMemory
-from qmon.engine.pipeline.tables import GivenTables, table_values
+from qmon.engine.pipeline.tables import GivenTables, in_use, table_values
 from qmon.model.plan import Plan
 from qmon.workloads.ready.constants import PHASORS, make_constant
 
@@ -31,13 +31,14 @@ class SharedArrays:
         self, device: Device, plan: Plan, given: GivenTables, before: "SharedArrays | None", keeps_state: bool
     ) -> None:
         self._device = device
-        self.given = given
+        self.kept = given  # with those that are set aside
+        self.given = in_use(given)
         self.tables = {table.array.name: table for table in plan.tables}
         self.state: dict[str, StateArray] = {}
         self.memory: DeviceMemory = {}
         self._constants: dict[object, cl.Buffer] = {}  # keyed by everything that their values depend on
         known = before._constants if before else {}
-        keys: dict[str, object] = {name: (table, given.get(name)) for name, table in self.tables.items()}
+        keys: dict[str, object] = {name: (table, self.given.get(name)) for name, table in self.tables.items()}
         for name, recipe in plan.constants.items():
             keys[name] = (recipe, keys[str(recipe.inputs[0])]) if recipe.maker == PHASORS else recipe
         for name, key in keys.items():

@@ -1,7 +1,8 @@
 """The values that a run's tables have been given, from files or by a capture."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from qmon.model.arrays import Table
 from qmon.model.errors import BadInput, suggest
+from qmon.model.plan import Plan
 from qmon.model.settings import Settings
 from qmon.workloads.file import Workload
 
@@ -25,9 +27,14 @@ class GivenTable:
     values: NDArray[Any]
     origin: str  # a description for the operator
     file: str | None = None
+    is_set_aside: bool = False  # the running workload has no table that it fits, but a later one may
 
 
 GivenTables = dict[str, GivenTable]
+
+
+def in_use(tables: GivenTables) -> GivenTables:
+    return {name: table for name, table in tables.items() if not table.is_set_aside}
 
 
 def captured(tables: GivenTables) -> list[str]:
@@ -60,18 +67,39 @@ def given_tables(
 ) -> GivenTables:
     """A file is read once, so that a change of queues cannot bring in other values. A capture lasts until replaced."""
     known, files = workload.spec.tables, dict(settings.table)
-    for name in sorted((files.keys() | edit.tables.keys()) - known.keys()):
-        raise BadInput(f"{workload.path.name} has no table {name[:60]!r}. {suggest(name, known)}")
-    given: GivenTables = {}
+    inherited = {name for name, table in running.items() if table.file == files.get(name)} - edit.tables.keys()
+    for name in sorted((files.keys() | edit.tables.keys()) - known.keys() - inherited):
+        if name in files or name not in running:
+            raise BadInput(f"{workload.path.name} has no table {name[:60]!r}. {suggest(name, known)}")
+    given = {name: replace(running[name], is_set_aside=True) for name in sorted(inherited - known.keys())}
     for name in known:
         old, file = None if name in edit.tables else running.get(name), files.get(name)
         if isinstance(new := edit.tables.get(name), GivenTable):
             given[name] = new
-        elif old is not None and old.file == file and not (file and edit.reload):
+        elif old is not None and old.file == file and (old.is_set_aside or not (file and edit.reload)):
             given[name] = old
         elif file:
             given[name] = GivenTable(read_array(file), Path(file).name, file)
     return given
+
+
+def fitted(
+    tables: GivenTables, running: GivenTables, same_workload: bool, plan_with: Callable[[GivenTables], Plan]
+) -> GivenTables:
+    """The tables, with those that were given for another workload in use wherever they fit, and else set aside."""
+    carried = [
+        name
+        for name, table in tables.items()
+        if name in running and table.values is running[name].values and (table.is_set_aside or not same_workload)
+    ]
+    tables = tables | {name: replace(tables[name], is_set_aside=True) for name in carried}
+    declared = [table.array.name for table in plan_with(tables).tables] if carried else []
+    for name in (name for name in declared if name in carried):  # in order, since one's size may set the next one's
+        trial = tables | {name: replace(tables[name], is_set_aside=False)}
+        with suppress(BadInput):
+            table_values(next(table for table in plan_with(trial).tables if table.array.name == name), trial[name])
+            tables = trial
+    return tables
 
 
 def table_values(table: Table, given: GivenTable | None) -> NDArray[Any]:

@@ -1,6 +1,6 @@
 """Assembles the ready stages' templates into one OpenCL program, with as few kernels as possible."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
@@ -181,7 +181,7 @@ class Program:
     def launch(
         self, template: str, source: Signal, info: ArrayInfo, defines: Defines = _NONE, own: OwnArguments = _NONE,
         operand: Signal | None = None, *, groups: tuple[int, int] | None = None, each_record: bool = True,
-        has_output: bool = True,
+        has_output: bool = True, into: Sequence[ArrayInfo] = (),
     ) -> Signal:  # fmt: skip
         """Add a kernel. It has a work-item for each value, unless `groups` gives their number and size for a record."""
         name, arguments = self._over(template, source, info, defines, own, operand)
@@ -190,11 +190,15 @@ class Program:
         args = tuple(one.value for one in arguments)
         # Whatever else lay in scratch memory has been read by now, since a map is fused only into the next stage.
         scratch = next(one for number in count(1) if (one := f"scratch {number}") not in args)
-        if has_output:
+        if into:
+            args += tuple(one.name for one in into)
+            self._outputs += ((one.name, one.nbytes * self.batch) for one in into)
+        elif has_output:
             args += (scratch,)
             self._outputs.append((scratch, info.nbytes * self.batch))
         sizes = (group_count * items, self.batch if each_record else 1), (items, 1)
-        self._steps.append(Step(self.stage_name, "kernel", name, (), 0, args, *sizes, is_ready=True))
+        step = Step(self.stage_name, "kernel", name, (), 0, args, *sizes, is_ready=True, outputs=len(into) or 1)
+        self._steps.append(step)
         stored = self.array(replace(info, name=scratch))
         return replace(stored, centre_frequency=source.centre_frequency, real_points=source.real_points)
 

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from qmon.model.arrays import ArrayInfo, Axis, shape_text
 from qmon.model.plan import AFTER_GAP, FIRST_RECORD, RECORDS, RECORDS_BEFORE
 from qmon.workloads.ready import fft as fourier
+from qmon.workloads.ready import reductions
 from qmon.workloads.ready.constants import PHASORS, WINDOWS
 from qmon.workloads.ready.options import Options
 from qmon.workloads.ready.program import Program, Signal, c_type
@@ -214,7 +216,15 @@ def _sum_rows(program: Program, signal: Signal, dtype: str, divisor: int = 1) ->
             return signal.with_axes(columns, dropped=2)
 
 
+def _reduced(operation: str, program: Program, signal: Signal, options: Options) -> Signal:
+    signal = crop(program, _real(signal), options)
+    axes = len(signal.info.axes) if options.choice("over", ("last", "all"), "last") == "all" else 1
+    return reductions.reduce(program, signal, operation, axes)
+
+
 def mean(program: Program, signal: Signal, options: Options) -> Signal:
+    if options.choice("over", ("rows", "last", "all"), "rows") != "rows":
+        return _reduced("mean", program, signal, options)
     if len(signal.info.axes) < 2:
         raise ValueError("takes the mean of rows, and its input has only one axis. Put a split stage before it.")
     return _sum_rows(program, signal, signal.float_type, signal.info.shape[-2])
@@ -274,4 +284,4 @@ READY: dict[str, Callable[[Program, Signal, Options], Signal]] = {
         convert, subtract, multiply, rotate, resample, crop, split, window, fft, power, db, tune, fir, average, mean,
         sums, histogram,
     )
-}  # fmt: skip
+} | {name: partial(_reduced, name) for name in ("max", "min", "sum")}  # fmt: skip
