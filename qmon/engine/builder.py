@@ -15,7 +15,7 @@ from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.result_pool import pool_blocks
 from qmon.engine.pipeline.shared import SharedArrays
-from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, given_tables, no_files
+from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, fitted, given_tables, in_use, no_files
 from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup, default_buffers
@@ -70,9 +70,11 @@ def specify(
     same_workload = before is not None and settings.workload == before.settings.workload
     is_loaded = same_workload and not edit.reload
     workload = running.workload if running and is_loaded else load_workload(settings.workload)
-    earlier_tables = running.shared.given if running and same_workload else {}
-    tables = given_tables(workload, settings, earlier_tables, edit, read_array)
-    plan_for = partial(_plan, workload, settings, info, producer.frames, device, tables)
+    plan_with = partial(_plan, workload, settings, info, producer.frames, device)
+    kept = running.shared.kept if running else {}
+    tables = given_tables(workload, settings, kept, edit, read_array)
+    tables = fitted(tables, kept, same_workload, partial(plan_with, records=1))
+    plan_for = partial(plan_with, tables)
     shape = _best_shape(device, producer, settings, needs, plan_for, before)
     plan = shape.plan
     if plan.state and "overwrite" in (shape.terms.policy, settings.on_overrun):
@@ -105,8 +107,8 @@ def specify(
     keeps_pipeline = running is not None and is_loaded and running.pipeline.serves(setup)
     if not (keeps_pipeline and keeps_arena):
         largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), *plan.shared_sizes)
-        in_use = before.device_bytes if before and not keeps_pipeline else 0
-        check_memory(device, largest, setup.device_bytes, setup.host_bytes, in_use)
+        used = before.device_bytes if before and not keeps_pipeline else 0
+        check_memory(device, largest, setup.device_bytes, setup.host_bytes, used)
     keeps_state = before is not None and same_workload and not edit.reset and not _moves_axes(before.plan, plan)
     return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state)
 
@@ -181,8 +183,8 @@ def _moves_axes(before: Plan, after: Plan) -> bool:
 
 
 def _result_layout(setup: Setup) -> object:
-    results = setup.plan.results
-    return setup.result_bytes if all(one.is_raw for one in results) else [(one.dtype, one.shape) for one in results]
+    results = setup.plan.own_results
+    return setup.plan.raw_bytes if all(one.is_raw for one in results) else [(one.dtype, one.shape) for one in results]
 
 
 def _plan(

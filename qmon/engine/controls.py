@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.capture import Capture
-from qmon.engine.pipeline.tables import Edit, GivenTable, captured
+from qmon.engine.pipeline.tables import Edit, captured
 from qmon.engine.reconfigurer import Reconfigurer, Refusal, in_background
 from qmon.engine.scheduler import Scheduler
 from qmon.model.arrays import Table
@@ -26,7 +26,6 @@ from qmon.model.processing import (
     TableValues,
 )
 from qmon.model.steps import Steps
-from qmon.model.units import counted
 from qmon.results.sink import Sink
 
 
@@ -123,7 +122,7 @@ class WorkloadControls:
         if (capture := self._scheduler.capture) is not None:
             self._send(Notice(f"The run ended before the capture of {capture.table.array.name} was complete."))
             self._scheduler.capture = None
-        for name in captured(self._scheduler.build.shared.given):
+        for name in captured(self._scheduler.build.shared.kept):
             self._send(Notice(f"The run has ended, so the captured table {name} was dropped."))
         self._announcer.flush()
         self._send_status()
@@ -194,8 +193,7 @@ class WorkloadControls:
         if self._scheduler.capture is not capture:
             raise _cancelled(capture)
         try:
-            values = yield from in_background(capture.mean)
-            given = GivenTable(values, f"the mean of {counted(capture.records, 'record')}")
+            given = yield from in_background(partial(capture.result, self._scheduler.build.shared))
             return (yield from self._reconfigurer.edit(Edit(tables={capture.table.array.name: given})))
         finally:
             self._scheduler.capture = None

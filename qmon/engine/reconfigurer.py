@@ -14,7 +14,7 @@ from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import Hung
 from qmon.engine.pipeline.build import Build
-from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray, captured
+from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray
 from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
@@ -52,7 +52,7 @@ def in_background(work: Callable[[], T]) -> Steps[T]:
 
 def _why_results_differ(before: Settings, after: Settings, edit: Edit) -> str:
     """Empty if only scheduling options have changed."""
-    names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param")]
+    names = [name for name in after.differences(before) if name in ("workload", "fft_size", "param", "region")]
     reasons = [f"{OPTIONS[name].key} is {after.text(name) or 'empty'}" for name in names]
     tables = {name: dict(after.table).get(name) for name, _ in sorted({*before.table} ^ {*after.table})}
     return "; ".join([*reasons, *replace(edit, tables={**tables, **edit.tables}).in_words()])
@@ -201,9 +201,9 @@ class Reconfigurer:
         if (capture := self._scheduler.capture) is not None and capture.table not in setup.plan.tables:
             self._scheduler.capture = None
             self._send(Notice(f"The workload has changed, so the capture of {capture.table.array.name} was cancelled."))
-        for name in captured(old[0].shared.given):
-            if name not in spec.tables and name not in edit.tables:
-                self._send(Notice(f"The workload has changed, so the captured table {name} was dropped."))
+        for name in old[0].shared.given:
+            if name in spec.tables and spec.tables[name].is_set_aside:
+                self._send(Notice(f"The table {name} is set aside until a workload runs that it fits."))
         is_edit = bool(edit.reset or edit.tables)
         only_edit = is_edit and (setup.settings, setup.plan) == (old[0].setup.settings, old[0].setup.plan)
         if edit.is_awaited or not only_edit:

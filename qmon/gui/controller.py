@@ -251,7 +251,7 @@ class Controller(Follower):
             self.changed.emit()
             return
         self.failed.emit(self._alarm)
-        self.apply(replace(settings, param=(), table=()) if settings.workload != self.settings.workload else settings)
+        self.apply(replace(settings, param=(), measure=()) if settings.workload != self.settings.workload else settings)
 
     def apply(self, settings: Settings, reload: bool = False) -> None:
         """Change the running acquisition, or restart it if the change needs a new run."""

@@ -43,7 +43,7 @@ class OptionChanges:
         for name, text in sorted(named, key=lambda pair: pair[0] != "workload"):
             settings = settings.with_text(name, text)
             if name == "workload" and settings.workload != present.workload:
-                settings = replace(settings, param=(), table=())  # they belonged to the previous workload
+                settings = replace(settings, param=(), measure=())  # they belonged to the previous workload
             if _has_entries(name) and text.strip():
                 paths.update(f"{name}.{key}" for key, _ in OPTIONS[name].parse(text))
             else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from qmon.model import units
+from qmon.model import measures, units
 from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import DTYPE_ALIASES, DTYPES, MAX_CHANNELS
 
@@ -129,6 +129,13 @@ _PAIRS = Kind(
     "NAME=VALUE",
 )
 _TABLES = replace(_PAIRS, wanted="NAME=FILE, with commas between several", placeholder="NAME=FILE")
+_REGIONS = Kind(
+    lambda text: tuple(measures.checked_region(*pair) for pair in _parse_pairs(text)),
+    _PAIRS.show,
+    "NAME=ROW,COLUMN,ROWSxCOLUMNS, with a name of letters, digits and underscores",
+    "NAME=ROW,COLUMN,ROWSxCOLUMNS",
+)
+_MEASURES = Kind(measures.parse_measures, ",".join, "max, min, mean or sum of a result, as in max(image)", "F(RESULT)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +213,10 @@ class Settings:
         "Set the workload's parameters, such as average=8.")
     table: tuple[tuple[str, str], ...] = _option((), _TABLES, "Pipeline",
         "Load the workload's constant arrays (tables) from files, such as dark=dark.npy.")
+    region: tuple[tuple[str, str], ...] = _option((), _REGIONS, "Pipeline",
+        "Sum a rectangle of the image for every record, as a scalar result, such as spot=100,120,16x16.")
+    measure: tuple[str, ...] = _option((), _MEASURES, "Pipeline",
+        "Add scalar results: the max, min, mean or sum of a result or of the input, such as max(image),mean(input).")
     queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
         "Number of OpenCL command queues. Commands in different queues can overlap.")
     buffers: int = _option(NOT_SET, count_or_auto(MAX_SLOTS), "Pipeline",
@@ -304,7 +315,7 @@ class Settings:
         for key, text in texts.items():
             option = find_option(key)
             changes[option.name] = option.parse(text)
-        for name in changes.keys() & {"param", "table"}:  # these merge with the current values; `dark=` removes a table
+        for name in changes.keys() & {"param", "table", "region"}:  # these merge; `dark=` removes a table
             merged = dict((*getattr(self, name), *changes[name]))
             changes[name] = tuple(sorted(pair for pair in merged.items() if pair[1] != ""))
         return replace(self, **changes)
@@ -336,7 +347,7 @@ class Settings:
             value = getattr(self, name)
             if value in (None, (), NOT_SET):
                 continue
-            if option.kind is _SHAPE:
+            if option.kind in (_SHAPE, _MEASURES):
                 value = self.text(name)
             elif isinstance(value, tuple):
                 value = dict(value)
@@ -354,7 +365,7 @@ TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 # These can change during a run. The others define its stream or files, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({
     "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
-    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table",
+    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table", "region", "measure",
 })  # fmt: skip
 
 

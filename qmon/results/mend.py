@@ -68,7 +68,7 @@ def mend_output(setup: Setup, totals: Totals) -> Totals:
     locks = [FileLock(path) for path in paths if not is_device(path)]
     try:
         path = paths[0]
-        rows = _mend_hdf5(path, totals) if is_hdf5(path) else _mend_raw(path, setup.result_bytes, totals)
+        rows = _mend_hdf5(path, totals) if is_hdf5(path) else _mend_raw(path, setup.plan.raw_bytes, totals)
     finally:
         for lock in locks:
             lock.release()

@@ -65,7 +65,7 @@ def open_output(output: str, setup: Setup, source: Source) -> ResultFile:
     with opening(path := paths[0]):
         if is_hdf5(path):
             return H5File(path, EmptyFile(setup, time.time()))
-        return BinFile(path, setup.result_bytes)
+        return BinFile(path, setup.plan.raw_bytes, len(setup.plan.own_results))
 
 
 class OutputSink(Sink, Listener):

@@ -17,7 +17,7 @@ from qmon.model.settings import FLAG, Kind, Option, Settings
 if TYPE_CHECKING:
     from superqt.utils import QSignalThrottler
 
-_NOT_CHOSEN = ("source_options", "param", "table", "centre_frequency")  # for these, an empty field means none
+_NOT_CHOSEN = ("source_options", "param", "table", "region", "measure", "centre_frequency")  # empty means none
 UNITS = {"kernel_time": "ms", "host_time": "ms"}  # for bare numbers; seconds would block a run for minutes
 _DRAG_MS = 60
 

@@ -67,8 +67,10 @@ class GapList:
 class BinFile(ResultFile):
     """A raw results file. Gaps are listed before the results after them, so every row's record number is known."""
 
-    def __init__(self, path: Path, row_bytes: int) -> None:
+    def __init__(self, path: Path, row_bytes: int, parts: int | None = None) -> None:
+        """It holds the first `parts` parts of each block, or all."""
         self.path = path
+        self._parts = parts
         self._row_bytes = row_bytes
         self._next_record = 0
         self._gaps: GapList | None = None  # None if the output is a device
@@ -107,7 +109,7 @@ class BinFile(ResultFile):
         if self._gaps and lines:
             self._gaps.add(lines)
         try:
-            self._file.append(side_by_side(results, range(len(results[0].parts))))
+            self._file.append(side_by_side(results, range(self._parts or len(results[0].parts))))
         except OSError:
             self._count(results)
             with suppress(OSError):
