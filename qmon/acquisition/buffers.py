@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from qmon.model.counts import Ledger
 from qmon.model.samples import Bytes
 from qmon.model.stamps import Stamps
-from qmon.model.trace import CARD_STOPPED, NONE, Outcome
+from qmon.model.trace import CARD_STOPPED, NONE, Outcome, Times
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +34,20 @@ class Block:
     spoiled_ns: int = NONE
     stamps: tuple[Stamps, ...] = ()  # for `stamps_by_record`; they may cover other records too
     padded_bytes: int = 0  # of silence at the end of its last record, because the stream ended or was stopped there
+    # Where its records are not evenly spaced: for each part, their number and when each, or all, were complete.
+    arrived: list[tuple[int, Times | int]] | None = None
+
+    def times_ns(self) -> Times:
+        """When each record was complete. Where the source does not say, they are spread evenly over the block."""
+        if self.arrived:
+            times_ns = np.empty(sum(count for count, _ in self.arrived), np.int64)
+            first = 0
+            for count, complete_ns in self.arrived:
+                times_ns[first : first + count] = complete_ns
+                first += count
+            return times_ns[: self.count]
+        ends = np.arange(1, self.count + 1, dtype=np.int64)
+        return self.complete_ns - ((self.complete_ns - self.begin_ns) * (1 - ends / self.count)).astype(np.int64)
 
 
 class Ring:

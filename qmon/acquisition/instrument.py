@@ -44,7 +44,9 @@ class Instrument(ABC):
     """
 
     def __init__(self, ring: Ring, batch: int, policy: str) -> None:
-        self.ring, self.batch, self.policy = ring, batch, policy
+        self.ring = ring
+        self.batch = batch
+        self.policy = policy
         self.changeover = Changeover()
         self.overran = False  # an overrun has ended the run under the `stop` policy
         self.error: Exception | None = None  # what ended the source early
@@ -106,7 +108,10 @@ class PacedInstrument(Instrument):
         super().__init__(ring, batch, policy)
         self.next_record = 0
         self.piece_records = NEVER  # no block crosses a multiple of this, where its producer's memory wraps
-        self._schedule, self._records, self._end_ns = schedule, records, end_ns
+        self._schedule = schedule
+        self._records = records
+        self._end_ns = end_ns
+        self._rate_changed_ns = 0
         self._held = self._paused = False
         self._reschedule()
 
@@ -155,10 +160,12 @@ class PacedInstrument(Instrument):
                     self.next_record, self._most(NEVER), now_ns, self.next_record % self.piece_records != 0
                 )
                 ring.finish_append(block, now_ns, NONE)
+                if block.arrived:  # it began under a finite rate
+                    block.arrived.append((block.record + block.count - self.next_record, now_ns))
             else:
-                ring.begin(
-                    block := Block(self.next_record, 1 if self.batch == 1 else self._most(self.batch), now_ns, now_ns)
-                )
+                count = 1 if self.batch == 1 else self._most(self.batch)
+                block = Block(self.next_record, count, now_ns, now_ns)
+                ring.begin(block)
                 ring.complete(block)
             self.next_record = block.record + block.count
 
@@ -170,14 +177,19 @@ class PacedInstrument(Instrument):
 
         Returns whether more records may be due.
         """
-        ring, schedule, record = self.ring, self._schedule, self.next_record
-        if (due := schedule.completed_by(now_ns) - record) < 1:
+        ring = self.ring
+        schedule = self._schedule
+        record = self.next_record
+        due = schedule.completed_by(now_ns) - record
+        if due < 1:
             return False
         block = ring.append(record, self._most(due), self._begin_ns, record % self.piece_records != 0)
         end = self.next_record = block.record + block.count
         self._begin_ns = schedule.begin_ns(end)
         complete_ns = self._begin_ns if schedule.is_plain else schedule.complete_ns(end - 1, 1)
         ring.finish_append(block, complete_ns, schedule.begin_ns(block.record + ring.buffers) - complete_ns)
+        if block.arrived or block.begin_ns < self._rate_changed_ns:
+            self._list_times(block, record)
         return end - record < due or not ring.room or not schedule.is_plain
 
     def _end_hold(self, now_ns: int) -> None:
@@ -207,18 +219,30 @@ class PacedInstrument(Instrument):
             )
             self.next_record += count
             if self.policy == "stop":
-                self.overran, self._records = True, self.next_record
+                self.overran = True
+                self._records = self.next_record
             self._reschedule()
         return count > 0
 
     def _begin(self) -> None:
-        schedule, record, begin_ns = self._schedule, self.next_record, self._begin_ns
+        schedule = self._schedule
+        record = self.next_record
+        begin_ns = self._begin_ns
         count = self.batch if self.batch == 1 else self._most(self.batch)
         self.next_record = record + count
         self._begin_ns = schedule.begin_ns(record + count)
         complete_ns = self._begin_ns if schedule.is_plain else schedule.complete_ns(record, count)
         deadline_ns = schedule.begin_ns(record + self.ring.buffers * self.batch) - complete_ns
-        self.ring.begin(Block(record, count, begin_ns, complete_ns, deadline_ns))
+        block = Block(record, count, begin_ns, complete_ns, deadline_ns)
+        self.ring.begin(block)
+        if begin_ns < self._rate_changed_ns:
+            self._list_times(block, record)
+
+    def _list_times(self, block: Block, first: int) -> None:
+        """For a block whose records are not evenly spaced. Those before `first` keep the times that they had."""
+        added = block.record + block.count - first
+        times_ns = self._schedule.times_ns(first, added)
+        block.arrived = [*(block.arrived or ()), (added, times_ns)]
 
     def _set_deadline(self, block: Block) -> None:
         block.deadline_ns = NONE
@@ -239,6 +263,8 @@ class PacedInstrument(Instrument):
                     min(block.complete_ns, now_ns), self._schedule.complete_ns(block.record, block.count)
                 )
                 self._set_deadline(block)
+                block.arrived = None
+                self._list_times(block, block.record)
         self._reschedule()
 
     def next_event_ns(self, now_ns: int) -> int:
@@ -270,12 +296,17 @@ class PacedInstrument(Instrument):
         self._paused = True
 
     def resume(self, batch: int) -> None:
-        self.batch, self._paused = batch, False
+        self.batch = batch
+        self._paused = False
 
     def set_rate(self, rate: float, now_ns: int) -> None:
         self.advance(now_ns)
         self._schedule.set_rate(rate, now_ns, self.next_record, self._held)
         self._held = False
+        self._rate_changed_ns = now_ns
+        if self.ring.waiting:  # later records may join the last block
+            last = self.ring.waiting[-1]
+            last.arrived = [(last.count, last.times_ns())]
         self._reschedule()
         if (block := self.ring.writing) is not None:
             block.complete_ns = now_ns

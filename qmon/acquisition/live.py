@@ -63,14 +63,18 @@ class LiveInstrument(Instrument):
     ) -> None:
         super().__init__(ring, batch, policy)
         self.pace = StreamPace(rate)
-        self._intake, self._arena, self._end_ns = intake, intake.arena, end_ns
+        self._intake = intake
+        self._arena = intake.arena
+        self._end_ns = end_ns
         self._listened_until_ns = NEVER  # when qmon stopped receiving; later silence is not the sender's
         self._paused = False
         self._backlogged = False  # the first arrival has had to wait for a buffer
         self._rest_of_batch = 0  # records still to drop, since a batch is dropped as one
 
     def advance(self, now_ns: int) -> None:
-        intake, ring, arrivals = self._intake, self.ring, self._intake.arrivals
+        intake = self._intake
+        ring = self.ring
+        arrivals = intake.arrivals
         if now_ns >= self._end_ns:
             intake.stopping = True
         if intake.stopping or intake.finished:
@@ -146,7 +150,8 @@ class LiveInstrument(Instrument):
 
     def _begin(self, arrival: Arrival, position: int) -> Block:
         data = self._arena.view(position, self.batch)
-        self.ring.begin(block := Block(arrival.record, 0, arrival.begin_ns, NEVER, NONE, position, data))
+        block = Block(arrival.record, 0, arrival.begin_ns, NEVER, NONE, position, data)
+        self.ring.begin(block)
         return block
 
     def _fill(self, block: Block, arrival: Arrival) -> None:
@@ -155,7 +160,8 @@ class LiveInstrument(Instrument):
         room = min(self.batch, self._arena.left_in_piece(block.position)) - block.count
         follows = block.record + block.count == arrival.record
         if follows:
-            block.count += (count := min(room, arrival.count))
+            count = min(room, arrival.count)
+            block.count += count
             block.complete_ns = self._consume(arrival, count, block)
         if not follows or count == room:
             self._complete(block)
@@ -186,8 +192,15 @@ class LiveInstrument(Instrument):
     def _consume(self, arrival: Arrival, count: int, block: Block | None) -> int:
         """Take that many records off the front of an arrival. Returns when the last of them was complete."""
         complete_ns = arrival.complete_ns
+        times_ns: Times | int = complete_ns
         if arrival.times_ns is not None:
-            complete_ns, arrival.times_ns = int(arrival.times_ns[count - 1]), arrival.times_ns[count:]
+            times_ns = arrival.times_ns[:count]
+            complete_ns = arrival.times_ns.item(count - 1)
+            arrival.times_ns = arrival.times_ns[count:]
+        if block is not None:
+            if block.arrived is None:
+                block.arrived = []
+            block.arrived.append((count, times_ns))
         self.pace.pass_on(count, arrival.complete_ns)
         arrival.record += count
         arrival.count -= count
@@ -205,8 +218,10 @@ class LiveInstrument(Instrument):
         if arrival.position is not None:
             arrival.arena.release(arrival.position, count)
         self._rest_of_batch = max(0, self._rest_of_batch - count)
-        record, begin_ns = arrival.record, arrival.begin_ns
-        self.ring.lose(record, count, begin_ns, self._consume(arrival, count, None), arrival.lost_as, arrival.planned)
+        record = arrival.record
+        begin_ns = arrival.begin_ns
+        end_ns = self._consume(arrival, count, None)
+        self.ring.lose(record, count, begin_ns, end_ns, arrival.lost_as, arrival.planned)
         if self.policy == "stop" and not arrival.planned:
             self.overran = self._intake.stopping = True
             self._end_block()
@@ -241,7 +256,9 @@ class LiveInstrument(Instrument):
         self._end_block()
 
     def resume(self, batch: int) -> None:
-        self.batch, self._arena, self._paused = batch, self._intake.wanted_arena, False
+        self.batch = batch
+        self._arena = self._intake.wanted_arena
+        self._paused = False
 
     def set_rate(self, rate: float, now_ns: int) -> None:
         """Does nothing: the sender sets the rate."""

@@ -25,7 +25,8 @@ class StreamPace:
             self.due_ns = min(self.due_ns, time_ns + round((backlog - 1) * self.period_ns))
         if not self._declared:
             self._measure(records, time_ns)
-        self.seen, self._last_ns = records, time_ns
+        self.seen = records
+        self._last_ns = time_ns
 
     def restart(self) -> None:
         """Called when the sender restarts, so that the pause does not count towards its period."""
@@ -36,6 +37,8 @@ class StreamPace:
         pause_ns = time_ns - self._last_ns - round((records - self.seen) * self.period_ns)
         if self.measured_ns > _LONGEST_BURST_NS and pause_ns > _LONGEST_BURST_NS + 4 * self.period_ns:
             marks.clear()  # a silent sender has not become slower
+        if self._last_ns < 0 <= time_ns:
+            marks.clear()  # a backlog from before the run may be of any age
         if not marks or time_ns - marks[-1][0] > _WINDOW_NS:
             marks[:] = *marks[-1:], (time_ns, records)
         since_ns, before = marks[0]

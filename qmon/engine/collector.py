@@ -95,6 +95,8 @@ class Collector:
             commands, spans = commands[:0], join([spans, _call_spans(commands)])
         yield
         good = fills["outcome"] == Outcome.PROCESSED
+        if paced:  # latency covers the same records as headroom: not a backlog, nor those that a change delayed
+            good &= fills["deadline"] != NONE
         yield from _count_latencies(totals, fills if good.all() else fills[good], bool(setup.chain_records))
         if lost:
             totals.deadline_used.add(np.ones(len(losses)), losses["count"] * (losses["holder"] != CARD_STOPPED))

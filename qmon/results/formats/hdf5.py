@@ -30,11 +30,9 @@ def _spread(firsts: ArrayLike, steps: ArrayLike, blocks: list[Block]) -> NDArray
 
 
 def _times_s(blocks: list[Block], rows: int) -> NDArray[Any]:
-    """Each record's time. Only buffers have timestamps, so records are spread evenly over their buffer's fill."""
     if rows == len(blocks):
         return np.array([block.complete_ns / 1e9 for block in blocks])
-    steps_ns = [(block.complete_ns - block.begin_ns) / block.count for block in blocks]
-    return _spread(np.add([block.begin_ns for block in blocks], steps_ns) / 1e9, np.divide(steps_ns, 1e9), blocks)
+    return np.concatenate([block.times_ns() for block in blocks]) / 1e9
 
 
 def _gaps(due: int, blocks: list[Block]) -> NDArray[Any]:
