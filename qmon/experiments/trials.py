@@ -1,6 +1,6 @@
 """Trials: the short runs that doctor, compare and tune make. They write no files."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +9,9 @@ from qmon.analysis.advice.analyst import Analyst
 from qmon.analysis.history.history import History
 from qmon.analysis.status import headroom
 from qmon.experiments.job import Job
+from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.model.settings import Settings
+from qmon.model.settings import AUTO, MAX_RATE, NOT_SET, Settings
 from qmon.model.source_kinds import kind_of
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
@@ -135,6 +136,18 @@ class Bench:
         if (finished := session.history.finished) and finished.error:
             raise finished.error
         return measure(session.history)
+
+    def with_default_counts(self, settings: Settings) -> Settings:
+        """The settings with the buffers and batch that a run of their own source would get, for the simulator."""
+        kind = kind_of(settings.source)
+        if not kind.is_live:
+            return settings
+        if settings.batch == NOT_SET and not kind.pauses_for_ring:
+            automatic = settings.with_counts(AUTO, AUTO)
+            with suppress(BadInput):  # the workload may refuse it
+                self.run(replace(for_trials(automatic)[0], rate=MAX_RATE, records=1))
+                return automatic
+        return settings.with_counts(AUTO)
 
     def close(self) -> None:
         for engine in self._engines.values():

@@ -27,7 +27,7 @@ REPORT_NS, RECORDS = 33_000_000, 330
 def test_the_intake_grows_unless_the_pipeline_is_overloaded(share, lost, grows):
     instrument = LiveInstrument(Ring(1), 1, "drop", Intake(Arena([], 1, 1), is_own=True), None)
     growth = Growth(SimpleNamespace(instrument=instrument))
-    setup = SimpleNamespace(settings=Settings(), can_grow=True, buffers=16, rate=None, policy="drop")
+    setup = SimpleNamespace(resolved=Settings(buffers=16), can_grow=True, buffers=16, rate=None, policy="drop")
     reasons = []
     for at in range(1, 60):
         instrument.pace.see(at * RECORDS, at * REPORT_NS, None)

@@ -113,13 +113,14 @@ def _most_typical_first(indices: Iterable[int], pairs: list[tuple[float, float]]
 
 def compare(a: Settings, b: Settings, job: Job, smallest: float = 0.05, trial_s: float = TRIAL_S) -> Comparison:
     """Trials run in the order ABBA, so that a drift of the machine favours neither. `records` sets their length."""
-    (first, notices), (second, more) = (for_trials(replace(one, rate=one.rate or MAX_RATE)) for one in (a, b))
-    if first.rate != MAX_RATE or second.rate != MAX_RATE:
-        more += ("A set rate caps the throughput; use rate max to compare the highest throughputs.",)
     pairs: list[tuple[float, float]] = []
     kept: dict[int, tuple[History, History]] = {}  # by index into `pairs`
     with closing(Bench(job)) as bench:
         job.progress(0, "Warming up")
+        first, notices = for_trials(bench.with_default_counts(replace(a, rate=a.rate or MAX_RATE)))
+        second, more = for_trials(bench.with_default_counts(replace(b, rate=b.rate or MAX_RATE)))
+        if first.rate != MAX_RATE or second.rate != MAX_RATE:
+            more += ("A set rate caps the throughput; use rate max to compare the highest throughputs.",)
         sides = _warm_up(bench, first, "A", trial_s), _warm_up(bench, second, "B", trial_s)
         for count in range(1, LOOKS[-1] + 1):
             job.progress(count / (LOOKS[-1] + 1), f"Pair {count} of at most {LOOKS[-1]}")

@@ -68,16 +68,20 @@ def chain_times(trial: Trial) -> ChainTimes | None:
 
 def run_trial(settings: Settings, job: Job) -> TrialRun:
     """Never opens a live source, and writes no file."""
-    tried, notices = for_trials(replace(settings, records=None, engine="process"))
+    with closing(Bench(job)) as bench:
+        return _run_on(bench, bench.with_default_counts(replace(settings, records=None, engine="process")))
+
+
+def _run_on(bench: Bench, settings: Settings) -> TrialRun:
+    tried, notices = for_trials(settings)
     live = is_live(settings.source)
     if live and settings.sample_rate:
         tried = replace(tried, rate=None)
     elif live and not settings.rate:
         tried = replace(tried, rate=MAX_RATE)
         notices += (f"The rate of {settings.source} is not known. Set sample-rate to check the pipeline against it.",)
-    with closing(Bench(job)) as bench:
-        trial = timed = bench.run(replace(tried, duration=_TRIAL_S))
-        if trial.setup.paced and trial.setup.period_ns * _FEWEST_BUFFERS > _TRIAL_S * 1e9:
-            # At this rate too few buffers arrive to time the stages, so a few more run at full speed.
-            timed = bench.run(replace(tried, rate=MAX_RATE, records=_FEWEST_BUFFERS * trial.setup.batch))
+    trial = timed = bench.run(replace(tried, duration=_TRIAL_S))
+    if trial.setup.paced and trial.setup.period_ns * _FEWEST_BUFFERS > _TRIAL_S * 1e9:
+        # At this rate too few buffers arrive to time the stages, so a few more run at full speed.
+        timed = bench.run(replace(tried, rate=MAX_RATE, records=_FEWEST_BUFFERS * trial.setup.batch))
     return TrialRun(trial, chain_times(timed), settings.source, notices, _longest_stall_ns(trial))

@@ -16,7 +16,7 @@ from qmon.engine import run as run_module
 from qmon.engine.opencl import directgma, waits
 from qmon.model.errors import Failure
 from qmon.plugin import Overflow, PeerCard
-from qmon.station import session as session_module
+from qmon.station import engine_watch
 from qmon.station.session import Session
 from tests.stations import eventually
 
@@ -292,7 +292,7 @@ def test_a_blocking_wait_works_on_arrival_and_refuses_a_change_to_pre_armed(rig,
 
 
 def test_the_card_is_stopped_when_the_driver_blocks_in_mid_run(rig, monkeypatch):
-    monkeypatch.setattr(session_module, "_SILENCE_MARGIN_S", 60)  # so that only the card's own thread can end it
+    monkeypatch.setattr(engine_watch, "_MARGIN_S", 60)  # so that only the card's own thread can end it
     one = rig(blocks_from=2, hang_timeout=1)
     one.wait(lambda: one.session.history.setup and one.bus.pending)
     one.kind.instance.fill()
