@@ -37,7 +37,7 @@ MAGIC, VERSION = b"QMONRING", 1
 MAX_SLOTS, MAX_RECORD_BYTES, MAX_CHANNELS = 1 << 20, 1 << 30, 1024
 # Offsets of the counters, in 64-bit words. The writer's and the reader's counters are in separate cache lines.
 PUBLISHED, DROPPED, WRITERS, CLOSED = 16, 17, 18, 19
-RELEASED = 32
+RELEASED, READING, REPORTED, REPORTED_DROPS = range(32, 36)
 # After the header, each slot has a label of four words: record number, writer number, claim time, publish time.
 LABELS, LABEL_WORDS = 512, 4
 # Offsets of the one-byte file locks. The operating system releases them when their holder exits or is killed.

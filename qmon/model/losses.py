@@ -65,6 +65,7 @@ LOSS_KINDS = (
         "Discarded",
         lambda totals: totals.packets.unplaced if totals.packets else 0,
     ),
+    LossKind("abandoned", Place.UPSTREAM, "record", "Up to {} lost when the run before was killed.", "Abandoned"),
     LossKind(
         "holed",
         Place.UPSTREAM,

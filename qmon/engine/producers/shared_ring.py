@@ -19,10 +19,12 @@ from qmon.engine.producers.live import LiveProducer
 from qmon.engine.producers.producer import Terms
 from qmon.engine.producers.shared_pinning import CannotPin, pin
 from qmon.engine.waiting import Doorbell
+from qmon.model.counts import Ledger
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup, Totals
 from qmon.model.samples import Bytes
 from qmon.model.settings import AUTO, Settings
+from qmon.model.trace import Times
 from qmon.model.units import counted
 from qmon.sources.interface.shared_ring import RingReplaced, SharedRing, Span
 
@@ -48,7 +50,8 @@ class Mirror:
     def __init__(self, queue: cl.CommandQueue, shared: Bytes, doorbell: Doorbell) -> None:
         self.threads = max(2, min(_MAX_THREADS, (os.cpu_count() or 1) - 2))
         [self.memory] = host_blocks(queue, len(shared), 1, pinned=True)
-        self._shared, self._doorbell = shared, doorbell
+        self._shared = shared
+        self._doorbell = doorbell
         self._pool = ThreadPoolExecutor(self.threads, "qmon copy")
 
     def copy(self, start: int, end: int) -> list[Future[None]]:
@@ -82,6 +85,8 @@ class SharedRingProducer(LiveProducer):
         self._mirror: Mirror | None = None
         self._pending: deque[tuple[Arrival, list[Future[None]]]] = deque()  # each with the copies that it waits for
         self._position: int | None = None  # of the next record, once the ring has been started
+        self._first_position = 0
+        self._reported: Ledger | None = None  # of the last report
         self._last_ns = 0  # when the last record was published or dropped
         self._taken = 0  # records received, not counting dropped ones
         self._before_excused_gaps: list[int] = []  # the value of `_taken` at each excused gap
@@ -89,7 +94,8 @@ class SharedRingProducer(LiveProducer):
         self._pre_armed = False
 
     def terms(self, settings: Settings) -> Terms:
-        name, slots = self.source.info.name, self.source.slots
+        name = self.source.info.name
+        slots = self.source.slots
         if settings.on_overrun in ("wait", "overwrite"):
             raise BadInput(
                 f"The writer of {name} never waits, and fills only free slots. Set on-overrun to drop or stop."
@@ -135,10 +141,11 @@ class SharedRingProducer(LiveProducer):
         super().resume(build)
 
     def _receive(self) -> None:
-        intake, pending = self._intake, self._pending
-        if self._position is None:  # start the ring only now that the scheduler can process records
-            self._position = self._arena.freed = self.source.start()
-        if not self._ended:
+        intake = self._intake
+        pending = self._pending
+        if self._position is None:
+            self._start_reading()
+        elif not self._ended:
             self._take()
         while pending and all(copy.done() for copy in pending[0][1]):
             intake.arrivals.append(pending.popleft()[0])
@@ -147,13 +154,24 @@ class SharedRingProducer(LiveProducer):
         if self._pre_armed and not (self._ended or pending):
             intake.filling = Arrival(self._record, self._arena, self._position, self._last_ns)
 
+    def _start_reading(self) -> None:
+        """Starts the ring only now that the scheduler can process records. Its backlog has negative times."""
+        self._first_position = self.source.start()
+        self._position = self._arena.freed = self._first_position
+        self._last_ns = -self._epoch_ns
+        self._take()
+        self._last_ns = max(self._last_ns, 0)
+
     def _take(self) -> None:
         try:
             spans = self.source.take()
         except EOFError:
-            spans, self._ended = [], True
+            spans = []
+            self._ended = True
         except RingReplaced as error:  # the records received so far are valid
-            spans, self._ended, self.instrument.error = [], True, error
+            spans = []
+            self._ended = True
+            self.instrument.error = error
         for span in spans:
             if not self._ended:
                 self._add(span)
@@ -165,13 +183,14 @@ class SharedRingProducer(LiveProducer):
         now_ns = self._intake.heard_ns = self._now_ns()
         begin_ns = self._on_run_clock(span.claimed_ns.item(0), now_ns) if span.count else now_ns
         if dropped := min(span.dropped, self._limit - self._record):
-            self._queue(Arrival(self._record, self._arena, None, self._last_ns, begin_ns, dropped), [])
+            since_ns = self._last_ns if self._record else min(0, begin_ns)
+            self._queue(Arrival(self._record, self._arena, None, since_ns, begin_ns, dropped), [])
             self._ended = self.instrument.policy == "stop"
         if not self._ended and (count := min(span.count, self._limit - self._record)):
             complete_ns = max(begin_ns, self._on_run_clock(span.published_ns.item(count - 1), now_ns))
             arrival = Arrival(self._record, self._arena, span.position, begin_ns, complete_ns, count)
             if count > 1:
-                arrival.times_ns = np.minimum(np.maximum(span.published_ns - self._epoch_ns, begin_ns), complete_ns)
+                arrival.times_ns = self._times_ns(span.published_ns, begin_ns, complete_ns)
             if span.after_gap:
                 arrival.holed = (self._record,)
                 self.instrument.pace.restart()
@@ -184,8 +203,12 @@ class SharedRingProducer(LiveProducer):
         self._ended |= self._record >= self._limit
 
     def _on_run_clock(self, writer_ns: int, now_ns: int) -> int:
-        """Convert a writer's timestamp. Records published before the run are treated as arriving at its start."""
+        """Converts a writer's timestamp, which is not trusted to rise or to lie in the past."""
         return min(max(writer_ns - self._epoch_ns, self._last_ns), now_ns)
+
+    def _times_ns(self, writer_ns: Times, begin_ns: int, complete_ns: int) -> Times:
+        times_ns = np.maximum(writer_ns - self._epoch_ns, begin_ns)
+        return np.minimum(times_ns, complete_ns, out=times_ns)
 
     def _queue(self, arrival: Arrival, copies: list[Future[None]]) -> None:
         self._pending.append((arrival, copies))
@@ -196,8 +219,14 @@ class SharedRingProducer(LiveProducer):
         super().release(block)
         self.source.release(self._arena.freed)
 
+    def watch(self, ran_ns: int, setup: Setup) -> None:
+        """The last report has left this process by the time that the next one begins."""
+        if self._reported is not None:
+            self.source.mark_reported(self._first_position + self._reported.processed, self._reported.dropped)
+
     def add_to(self, totals: Totals) -> Totals:
         """A results file marks every gap, but the totals leave out gaps caused by drops before qmon attached."""
+        self._reported = totals.ledger
         excused = bisect_left(self._before_excused_gaps, totals.ledger.processed)
         return replace(totals, holed=totals.holed - excused) if excused else totals
 

@@ -39,7 +39,7 @@ class SharedRing(LiveSource):
 
     @abstractmethod
     def start(self) -> int:
-        """Start counting drops. Returns the position of the first record."""
+        """Skips stale records and starts counting drops. Returns the position of the first record."""
 
     @abstractmethod
     def take(self) -> list[Span]:
@@ -51,3 +51,10 @@ class SharedRing(LiveSource):
     @abstractmethod
     def release(self, position: int) -> None:
         """Return the slots of all records before this position to the writer."""
+
+    @abstractmethod
+    def mark_reported(self, position: int, dropped: int) -> None:
+        """The run has reported the records before this position, and that many drops.
+
+        If it is killed, the next run counts the rest.
+        """

@@ -18,7 +18,7 @@ from qmon.model.notices import NoticeKind
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import AUTO, DEFAULT_BUFFERS, DEFAULT_RECORD_SIZE, NOT_SET, Settings
 from qmon.model.source_kinds import SourceInfo
-from qmon.model.units import counted, format_bytes
+from qmon.model.units import counted, format_bytes, format_ns
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
 from qmon.sources.interface.shared_ring import RingReplaced, SharedRing, Span
@@ -37,13 +37,15 @@ class RingReader(SharedRing):
 
     def __init__(self, settings: Settings, clock: Callable[[], int] = time.perf_counter_ns) -> None:
         super().__init__()
-        self._settings, self._name, self._clock = settings, settings.source, clock
+        self._settings = settings
+        self._name = settings.source
+        self._clock = clock
         try:
             self._path = ring.path_of(self._name.removeprefix("shm:"))
         except ValueError as error:
             raise BadInput(f"Cannot open the source: {error}.") from None
         self._barrier = ring.Barrier()
-        self._mapped = self._closed = False
+        self._mapped = self._closed = self._is_reading = False
         self._file = self._join()
         self._started_first = not self._mapped  # then the run is meant to hold all that the writer sends
         if self._started_first:
@@ -91,10 +93,13 @@ class RingReader(SharedRing):
         self._position = self._released = self._words[ring.RELEASED]
         if not 0 <= self._words[ring.PUBLISHED] - self._position <= layout.slots or self._words[ring.CLOSED] > 1:
             raise BadInput(self._refusal("its counters are inconsistent"))
-        self._layout, self._description, self._header = layout, file.description(), memory[: ring.DESCRIPTION_BYTES]
+        self._layout = layout
+        self._description = file.description()
+        self._header = memory[: ring.DESCRIPTION_BYTES]
         self._labels = np.ndarray((layout.slots, ring.LABEL_WORDS), np.int64, memory, 8 * ring.LABELS)
         self.records = np.frombuffer(memory, np.uint8, offset=layout.records_offset)
-        self.slots, self._total_bytes = layout.slots, layout.total_bytes
+        self.slots = layout.slots
+        self._total_bytes = layout.total_bytes
         self.info = _describe(self._settings, layout)
         self._mapped = True
 
@@ -129,14 +134,63 @@ class RingReader(SharedRing):
         self._check_header()
         self._started_ns = self._writer_checked_ns = self._clock()
         self._backlog_end = self._words[ring.PUBLISHED]
+        self._skipped_to: int | None = None
+        self._take_over()
+        if self._is_stale():
+            self._skip_backlog()
         # The ring counts its drops from its creation, and so do these.
         self._drops_at_start = self._words[ring.DROPPED]
         self._drops_seen = 0
+        self._drops_lost = 0  # those of them that have record numbers in this run
         self._early_drops: int | None = None  # known once qmon is ready
         self._writer: int | None = None  # of the last record
         self._gap_pending = self._writer_is_gone = False
         self._become_ready()
         return self._position
+
+    def _take_over(self) -> None:
+        """Marks the ring as being read, and counts what a killed reader had taken from it and not reported."""
+        words = self._words
+        self._follows_kill = words[ring.READING] == 1
+        if not self._follows_kill:
+            words[ring.REPORTED] = self._released
+        elif words[ring.REPORTED] < self._released:
+            unreported = self._released - words[ring.REPORTED]
+            self.losses["abandoned"] += unreported
+            self.tell(
+                f"The last run on {self._name} was killed. Up to {counted(unreported, 'record')} that it had taken "
+                "are in neither its results nor its counts."
+            )
+        words[ring.READING] = 1
+        self._is_reading = True
+
+    def _is_stale(self) -> bool:
+        """Whether the ring is full, and the writer has dropped newer records than those that it holds."""
+        if self._started_first or self._backlog_end - self._released != self.slots:
+            return False
+        self._barrier()
+        newest = self._backlog_end - 1
+        drops_before_newest = self._labels.item(newest % self.slots, _NUMBER) - newest
+        return bool(self._words[ring.DROPPED] > drops_before_newest)
+
+    def _skip_backlog(self) -> None:
+        """A run begins now, so it leaves out records that filled the ring before newer ones were dropped."""
+        newest_ns = self._labels.item((self._backlog_end - 1) % self.slots, _PUBLISHED)
+        age = format_ns(max(0, self._started_ns - newest_ns))
+        self._pass_over(self.slots, f"qmon skipped {counted(self.slots, 'record')} in {self._name}, {age} old or more.")
+        self._position = self._skipped_to = self._backlog_end
+        self._barrier()
+        self._words[ring.RELEASED] = self._released = self._position
+        if not self._follows_kill:
+            self._words[ring.REPORTED] = self._released
+
+    def _pass_over(self, records: int, what_happened: str) -> None:
+        """Tells of records from before the run, which get no record numbers."""
+        if self._follows_kill:
+            self.losses["abandoned"] += records
+            self.tell(f"{what_happened} They count as lost, since the last run was killed.")
+        else:
+            self.tell(f"{what_happened} They do not count as lost, since the writer started first.")
 
     def _become_ready(self) -> None:
         """Signal that qmon is ready, once it has processed the writer's backlog or `_CATCH_UP_NS` has passed."""
@@ -144,14 +198,15 @@ class RingReader(SharedRing):
             return
         self._early_drops = self._words[ring.DROPPED]
         self._file.lock(ring.READY_LOCK, timeout_s=1)
-        if self._early_drops:
-            verdict = (
-                "qmon builds its kernels once it knows the format, so have the writer call wait_for_reader first."
-                if self._started_first
-                else "They do not count as lost, since the writer started first."
-            )
-            dropped = counted(self._early_drops, "record")
-            self.tell(f"The writer of {self._name} dropped {dropped} before qmon was ready. {verdict}")
+        drops = self._early_drops - self._words[ring.REPORTED_DROPS]
+        if drops <= 0:
+            return
+        text = f"The writer of {self._name} dropped {counted(drops, 'record')} before qmon was ready."
+        if self._started_first:
+            cure = "qmon builds its kernels once it knows the format, so have the writer call wait_for_reader first."
+            self.tell(f"{text} {cure}")
+        else:
+            self._pass_over(drops, text)
 
     def take(self) -> list[Span]:
         self._check_header()
@@ -224,7 +279,8 @@ class RingReader(SharedRing):
         return spans
 
     def _span(self, labels: NDArray[np.int64]) -> Span:
-        drops, writer = labels.item(0, _NUMBER) - self._position, labels.item(0, _WRITER)
+        drops = labels.item(0, _NUMBER) - self._position
+        writer = labels.item(0, _WRITER)
         if not self._drops_seen <= drops <= self._drops_limit:
             self._damaged("its records' numbers are out of order")
         lost = self._count_drops(drops)
@@ -235,15 +291,20 @@ class RingReader(SharedRing):
         is_excused = after_gap and not restarted
         span = Span(self._position, labels[:, _CLAIMED], labels[:, _PUBLISHED], lost, after_gap, is_excused)
         self._position += len(labels)
-        self._writer, self._gap_pending = writer, False
+        self._writer = writer
+        self._gap_pending = False
         return span
 
     def _count_drops(self, drops: int) -> int:
         """Given the ring's total of `drops`, return how many are new and count as lost."""
         early = drops if self._early_drops is None else min(drops, self._early_drops)
         excused = 0 if self._started_first else early
+        if self._position == self._skipped_to:  # the ring is empty, so the writer was dropping these as qmon skipped
+            excused = drops
         self._gap_pending |= excused > self._drops_seen
-        lost, self._drops_seen = drops - max(excused, self._drops_seen), drops
+        lost = drops - max(excused, self._drops_seen)
+        self._drops_seen = drops
+        self._drops_lost += lost
         return lost
 
     def release(self, position: int) -> None:
@@ -253,9 +314,18 @@ class RingReader(SharedRing):
         if self._early_drops is None:
             self._become_ready()
 
+    def mark_reported(self, position: int, dropped: int) -> None:
+        self._check_header()
+        self._words[ring.REPORTED] = position
+        if self._early_drops is not None:  # until then, nothing has been said of the early ones
+            self._words[ring.REPORTED_DROPS] = self._drops_seen - self._drops_lost + dropped
+
+    def _is_whole(self) -> bool:
+        """Ask this first: touching a mapping past the end of its file raises SIGBUS."""
+        return sys.platform != "linux" or os.lseek(self._file.descriptor, 0, os.SEEK_END) >= self._total_bytes
+
     def _check_header(self) -> None:
-        # Check the length first: touching a mapping past the end of its file raises SIGBUS.
-        if sys.platform == "linux" and os.lseek(self._file.descriptor, 0, os.SEEK_END) < self._total_bytes:
+        if not self._is_whole():
             os.ftruncate(self._file.descriptor, self._total_bytes)  # uploads may still be reading it
             self._damaged("its file was truncated")
         if self._header != self._description:
@@ -269,6 +339,9 @@ class RingReader(SharedRing):
     def close(self) -> None:
         if not self._closed:
             self._closed = True
+            if self._is_reading and self._is_whole():
+                self._words[ring.REPORTED_DROPS] = self._drops_seen
+                self._words[ring.READING] = 0
             self._file.leave(ring.WRITER_LOCK)
             if self._mapped:
                 del self._words, self._header, self._labels, self.records  # the memory is unmapped with its last view

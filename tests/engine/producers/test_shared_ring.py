@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 import uuid
 import weakref
 from contextlib import closing
@@ -16,6 +17,7 @@ import pytest
 
 from qmon import ring
 from qmon.analysis.status import describe_new_losses
+from qmon.client.views.opening import open_trace
 from qmon.engine.opencl.devices import Device
 from qmon.engine.producers import shared_pinning, shared_ring
 from qmon.model.errors import BadInput, Failure
@@ -132,16 +134,56 @@ def test_the_writers_slots_set_the_deadline(copying, name, until, batch, periods
     assert "buffers is ignored" in notices(session)
 
 
-def test_a_writer_that_started_first_has_lost_nothing(copying, name, until, tmp_path):
+def test_a_run_begins_now_if_the_ring_had_filled_up(copying, name, until, tmp_path):
     with Writer(name, 1000, 4) as writer:
         send(writer, range(50))
         session = copying()
-        until(session, lambda: writer.wait_for_reader(0) and ledger(session).processed == 4)
+        until(session, lambda: writer.wait_for_reader(0))
         send(writer, [50, 51])
     session.wait()
-    assert ledger(session).lost == 0 and "dropped 46" in notices(session)
+    assert ledger(session).lost == 0 and "dropped 46" in notices(session) and "skipped 4" in notices(session)
     assert session.history.totals.holed == 0
-    assert_holds(tmp_path, range(6), [0, 1, 2, 3, 50, 51], holed=[4])
+    assert_holds(tmp_path, range(2), [50, 51])
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": 1}, {"batch": 4}], ids=str)
+def test_a_backlog_keeps_its_true_times_and_is_not_judged(copying, name, until, tmp_path, monkeypatch, options):
+    ages_s = [30, 29.9, 10, 5]
+    with Writer(name, 1000, 16, sample_rate=500) as writer:
+        now_ns = time.perf_counter_ns()
+        for number, age_s in enumerate(ages_s):
+            with monkeypatch.context() as patch:
+                patch.setattr(time, "perf_counter_ns", lambda: now_ns - round(age_s * 1e9))  # noqa: B023
+                send(writer, [number])
+        session = copying(record=tmp_path / "run.qmon", **options)
+        until(session, lambda: ledger(session).processed == 4)
+        send(writer, range(4, 8))
+    session.wait()
+    with h5py.File(tmp_path / "out.h5") as file:
+        times_s = file["time_s"][:]
+    assert times_s[:4] - times_s[0] == pytest.approx(ages_s[0] - np.array(ages_s), abs=1e-6)
+    assert times_s[3] < -5 and times_s[4] > 0
+    totals = session.history.totals
+    assert totals.latency_ns.counts.sum() == totals.deadline_used.counts.sum() == 4
+    with closing(open_trace(tmp_path / "run.qmon")) as recording:
+        assert recording.summary()["records"]["processed"] == 8
+
+
+def test_every_record_of_a_killed_engine_is_in_a_file_or_counted(settings, start, name, until, tmp_path):
+    options = {"source": f"shm:{name}", "workload": "copy"}
+    with Writer(name, 1000, 64) as writer:
+        with closing(Session(settings(**options, output=tmp_path / "first.h5"))) as first:
+            until(first, lambda: writer.wait_for_reader(0))
+            send(writer, range(40))
+            while writer._words[ring.RELEASED] < 40:
+                time.sleep(0.001)
+            first.engine.process.kill()
+            first.wait()
+        second = start(**options)
+        until(second, lambda: writer.wait_for_reader(0))
+    second.wait()
+    known = first.history.totals.ledger.produced
+    assert known + second.history.totals.losses.get("abandoned", 0) >= 40
 
 
 def test_a_burst_while_a_waiting_run_builds_its_kernels_is_in_the_ledger(copying, name, until, tmp_path):

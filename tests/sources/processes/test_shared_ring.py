@@ -3,9 +3,11 @@
 import errno
 import os
 import random
+import re
 import stat
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -96,6 +98,11 @@ class Reader(RingReader):
         assert self.wait_until_ready(0)
         self.taken = self.start()
         return self
+
+    def kill(self):
+        """All that the system does for a killed process."""
+        self._closed = True
+        self._file.close()
 
     def story(self, release=True):
         """Each record's value, with "lost" for each drop and "gap" for each other break."""
@@ -198,13 +205,39 @@ def test_a_writer_that_came_and_went_while_qmon_waited_is_not_missed(writer, rea
 
 def test_drops_before_qmon_was_ready_are_no_loss(writer, reader):
     first = writer()
-    assert send(first, *range(10)) == 6
+    assert send(first, *range(4)) == 0
     source = reader().begin()
-    assert send(first, 10) == 1 and not first.has_reader()
+    assert send(first, *range(4, 11)) == 7 and not first.has_reader()
     assert source.story() == [0, 1, 2, 3] and first.has_reader()
     assert send(first, *range(11, 17)) == 2
     assert source.story() == ["gap", 11, 12, 13, 14, "lost", "lost"]
     assert "dropped 7 record" in news_of(source)[0]
+
+
+def test_a_full_ring_whose_writer_has_dropped_newer_records_is_skipped(writer, reader):
+    first = writer()
+    assert send(first, *range(10)) == 6
+    source = reader()
+    source.now_ns = time.perf_counter_ns() + 20 * 10**9
+    source.begin()
+    assert first.has_reader() and send(first, 10, 11) == 0
+    assert source.story() == [10, 11] and not source.losses
+    skipped, dropped = (notice.text for notice in source.news())
+    assert re.search(r"skipped 4 records .* 2\d(\.\d+)? s old", skipped) and "dropped 6 records" in dropped
+
+
+def test_the_next_run_counts_what_a_killed_reader_did_not_report(writer, reader):
+    first = writer()
+    killed = reader().begin()
+    send(first, 1, 2, 3)
+    killed.story()
+    killed.mark_reported(1, 0)
+    killed.kill()
+    assert send(first, *range(4, 10)) == 2
+    source = reader().begin()
+    assert source.story() == [] and source.losses == {"abandoned": 2 + 4 + 2}
+    source.close()
+    assert not reader().begin().losses
 
 
 def test_early_drops_are_a_loss_if_qmon_was_there_first(writer, reader):
@@ -299,7 +332,7 @@ def test_a_second_run_carries_on_where_the_first_left_off(writer, reader):
     send(first, 1, 2)
     source.story()
     source.close()
-    assert not first.has_reader() and send(first, *range(3, 9)) == 2
+    assert not first.has_reader() and send(first, *range(3, 7)) == 0
     assert reader().begin().story() == [3, 4, 5, 6]
 
 
