@@ -1,6 +1,6 @@
 """Records that each differ from all their neighbours, the programs that send them, and what their results must be.
 
-python stamped.py ring NAME RECORD_BYTES SLOTS RECORDS_A_SECOND
+python stamped.py ring NAME RECORD_BYTES SLOTS RECORDS_A_SECOND [COLUMNS]
 python stamped.py pipe PATH RECORD_BYTES
 
 Each sends until it is terminated. A ring with a rate of 0 gets a record whenever it has room.
@@ -51,9 +51,10 @@ def _power(segments):
     return power
 
 
-def fill_ring(name, record_bytes, slots, rate):
+def fill_ring(name, record_bytes, slots, rate, columns=0):
     stamped = Stamped(record_bytes)
-    with ring.Writer(name, record_bytes, slots, sample_rate=rate * record_bytes / 2) as writer:
+    shape = (record_bytes // 2 // columns, columns) if columns else None
+    with ring.Writer(name, record_bytes, slots, shape=shape, sample_rate=rate * record_bytes / 2) as writer:
         writer._records.view(np.int16)[:] = stamped.noise  # beforehand, as a card's DMA would cost the host nothing
         print(flush=True)
         writer.wait_for_reader()
@@ -85,6 +86,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     kind, where, record_bytes, *more = sys.argv[1:]
     if kind == "ring":
-        fill_ring(where, int(record_bytes), int(more[0]), float(more[1]))
+        fill_ring(where, int(record_bytes), int(more[0]), float(more[1]), *map(int, more[2:]))
     else:
         fill_pipe(where, int(record_bytes))
