@@ -190,6 +190,8 @@ class Settings:
         "Sample type, if the source does not state it. The prefix c means complex I/Q pairs. Default: i16.")
     channels: int | None = _option(None, count(1, MAX_CHANNELS), "Source",
         "Number of interleaved channels, if the source does not state it. Default: 1.")
+    bit_depth: int | None = _option(None, count(1, 32), "Source",
+        "Bits that a camera fills in each pixel, if the source does not state it. It sets the saturation level.")
     sample_rate: float | None = _option(None, number(0.001, 1e12), "Source",
         "Samples per second per channel, if the source does not state it.")
     centre_frequency: float | None = _option(None, number(0, 1e15), "Source",

@@ -27,6 +27,7 @@ class SourceInfo:
     record_frames: int | None = None  # where the source itself sets the size of a record, as for a shot or an image
     shape: tuple[int, ...] = ()  # rows and columns, where a record is one image
     rate_is_inferred: bool = False  # then `sample_rate` labels the axes, and does not set the pace
+    bit_depth: int | None = None  # of a camera's pixels, where the camera or the file states it
 
 
 @dataclass(frozen=True, slots=True)
