@@ -66,6 +66,14 @@ LOSS_KINDS = (
         lambda totals: totals.packets.unplaced if totals.packets else 0,
     ),
     LossKind("abandoned", Place.UPSTREAM, "record", "Up to {} lost when the run before was killed.", "Abandoned"),
+    LossKind("sender_reported", Place.UPSTREAM, "time", "The sender reported lost samples {}.", "Reported lost"),
+    LossKind(
+        "queue_overflow",
+        Place.UPSTREAM,
+        "time",
+        "qmon's queue of messages was full {}, so an unknown number may be missing.",
+        "Queue full",
+    ),
     LossKind(
         "holed",
         Place.UPSTREAM,
