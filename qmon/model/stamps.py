@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNKNOWN = -1
+LARGEST = (1 << 63) - 1  # a larger number or time keeps only these bits
 
 # One row for each record, about the image, packet, message or heap in which the record begins. `offset_bytes` says
 # how far into its samples that is. `time_ns` is on the instrument's clock.

@@ -14,8 +14,6 @@ from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import format_bytes
 from qmon.sources.interface.stream import Stream
 
-SILENCE_S = 0.05
-
 
 def check_header(settings: Settings, transport: str, *known: str) -> None:
     if settings.header not in known:

@@ -13,6 +13,7 @@ from qmon.acquisition.live import Arrival, Intake
 from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.opencl.waits import keep_forever
 from qmon.engine.pipeline.build import Build
+from qmon.engine.producers.freshness import Freshness
 from qmon.engine.producers.live import ThreadedProducer
 from qmon.engine.producers.producer import Terms
 from qmon.engine.waiting import Watchdog
@@ -54,6 +55,9 @@ class CardProducer(ThreadedProducer):
         self._engine_watchdog = Watchdog()  # for the scheduling thread
         self._heartbeat: tuple[Setup] | None = None  # a new tuple with each report
         self._checked_ns = 0
+        self._freshness = Freshness()
+        self._asked_ns: int | None = None  # the moment whose first record is being looked for
+        self._stale_buffers = 0  # at most this many of the next buffers can have been begun before it
 
     def terms(self, settings: Settings) -> Terms:
         if settings.batch == AUTO:
@@ -86,6 +90,10 @@ class CardProducer(ThreadedProducer):
                 f"The plug-in {self._name} has not returned from a call in {stuck_s:.3g} s. "
                 "Make its wait() respect the timeout, or raise hang-timeout."
             )
+
+    def first_record_after(self, asked_ns: int) -> int | None:
+        record = self._freshness.ask(asked_ns)
+        return self._record if record is None and self._intake.finished else record
 
     def _check_engine(self) -> None:
         """Raises Failure if the scheduling thread is stuck in the driver, which makes this thread stop the card.
@@ -212,8 +220,13 @@ class CardProducer(ThreadedProducer):
         if (arrival := intake.filling or self._expect(arena, buffer)) is None:
             return False
         intake.filling = arrival
+        if self._asked_ns is None and self._freshness.open_ns is not None:
+            self._asked_ns = self._freshness.open_ns
+            self._stale_buffers = len(arena.pieces) + 1
+        is_probing = self._stale_buffers > 1  # for the buffer that the card is still filling
         try:
-            if not self._call(self._card.wait, buffer, timeout_s):
+            if not self._call(self._card.wait, buffer, 0 if is_probing else timeout_s):
+                self._stale_buffers = min(1, self._stale_buffers)
                 return False
         except Overflow as overflow:
             if overflow.records is None:
@@ -224,8 +237,20 @@ class CardProducer(ThreadedProducer):
         self._taken.append(self._posted.popleft())
         intake.filling = None
         self._position += (count := min(arena.piece_records, self._limit - self._record))
+        self._pass_stale_buffer(count)
         self._hand_over(arrival, count)
         return True
+
+    def _pass_stale_buffer(self, records: int) -> None:
+        """A card that is always ready may be emptying a FIFO of its own, which only its declared rate can show."""
+        if self._asked_ns is None:
+            return
+        is_behind = self._declared_rate and self._covered_ns + records * self._period_ns < self._asked_ns
+        if self._stale_buffers != 2 or not is_behind:
+            self._stale_buffers -= 1
+        if not self._stale_buffers:
+            self._freshness.answer(self._asked_ns, self._record + records)
+            self._asked_ns = None
 
     def _hand_over(self, arrival: Arrival, count: int) -> None:
         """Even if this thread noticed the buffer late, the card filled it one period after the previous buffer."""

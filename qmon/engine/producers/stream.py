@@ -9,6 +9,7 @@ from qmon.acquisition.buffers import Block
 from qmon.acquisition.live import Arrival, Intake
 from qmon.acquisition.pace import INTAKE_NS
 from qmon.engine.pipeline.build import Build
+from qmon.engine.producers.freshness import Freshness
 from qmon.engine.producers.live import ThreadedProducer
 from qmon.engine.producers.producer import Terms
 from qmon.engine.waiting import Doorbell
@@ -16,8 +17,9 @@ from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Setup, Totals
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
+from qmon.model.stamps import Stamps
 from qmon.plugin import Overflow
-from qmon.sources.interface.stream import Stream
+from qmon.sources.interface.stream import LASTING_BYTES, Stream
 
 _BURST_BYTES = 32 << 20  # the smallest intake
 _BURST_BLOCKS = 16384
@@ -42,6 +44,9 @@ class StreamProducer(ThreadedProducer):
         self._padded_bytes = 0
         self._room_made = Doorbell()
         self._is_held = False
+        self._freshness = Freshness()
+        self._marked_ns: int | None = None  # the moment for which the source has been marked
+        self._scratch = np.empty(_SCRATCH_BYTES, np.uint8)
 
     def terms(self, settings: Settings) -> Terms:
         if settings.on_overrun == "wait" and not self.source.can_be_held:
@@ -76,6 +81,13 @@ class StreamProducer(ThreadedProducer):
         records = max(1, int(_HOLE_NS / period_ns)) if period_ns else _MOST_HOLE_BYTES
         self.source.max_hole_bytes = min(_MOST_HOLE_BYTES, records * self.record_bytes)
 
+    def first_record_after(self, asked_ns: int) -> int | None:
+        record = self._freshness.ask(asked_ns)
+        if record is None and self._intake.finished:
+            return self._record
+        self.source.is_wanted = self._freshness.open_ns is not None
+        return record
+
     def add_to(self, totals: Totals) -> Totals:
         stream = self.source
         return replace(
@@ -83,24 +95,62 @@ class StreamProducer(ThreadedProducer):
         )
 
     def _read(self) -> None:
-        intake, scratch = self._intake, np.empty(_SCRATCH_BYTES, np.uint8)
         try:
-            while self._record < self._limit and (len(self._pending) or not intake.stopping):
-                if intake.wanted_arena is not intake.arena:
-                    self._move()
-                if (room := self._room()) and (self._kept or not self._partial):
-                    into = intake.arena.view(self._position, room)[self._partial :]
-                    self._stored(self._receive(into), kept=True)
-                elif self.instrument.policy == "wait" and not (self._partial or intake.stopping):
+            while self._record < self._limit and not self._intake.stopping:
+                self._look_for_fresh_record()
+                if not self._step():
                     self._hold()
-                else:
-                    self._drop(scratch, 1 if room else self._limit - self._record)
+            if not self.instrument.overran:
+                self._read_the_rest()
         except (EOFError, QmonError) as end:
             self._pad()
             if not isinstance(end, EOFError):
                 raise
         finally:
             self.source.finish()
+
+    def _step(self) -> bool:
+        """Receives once. Returns False instead if there is no room, and the sender can wait."""
+        intake = self._intake
+        if intake.wanted_arena is not intake.arena:
+            self._move()
+        room = self._room()
+        if room and (self._kept or not self._partial):
+            self.source.memory_lasts = intake.arena.capacity * self.record_bytes >= LASTING_BYTES
+            into = intake.arena.view(self._position, room)[self._partial :]
+            self._stored(self._receive(into), kept=True)
+        elif self.instrument.policy == "wait" and not self._partial:
+            return False
+        else:
+            self.source.memory_lasts = False
+            self._drop(1 if room else self._limit - self._record)
+        return True
+
+    def _read_the_rest(self) -> None:
+        """After a stop, takes what had reached this computer, and pads it. A sender that is held keeps its rest."""
+        self.source.mark()
+        self.source.is_wanted = True
+        end = None
+        while self._record < self._limit:
+            if end is None:
+                end = self.source.position_after_mark()
+            has_all = end is not None and self._record * self.record_bytes + self._partial >= end
+            if (has_all and not len(self._pending)) or not self._step():
+                break
+        self._pad()
+
+    def _look_for_fresh_record(self) -> None:
+        if self._marked_ns is None:
+            asked_ns = self._freshness.open_ns
+            if asked_ns is None or self._now_ns() < asked_ns + self.source.latency_ns:
+                return
+            self._marked_ns = asked_ns
+            self.source.mark()
+        position = self.source.position_after_mark()
+        if position is not None:
+            self._freshness.answer(self._marked_ns, -(-position // self.record_bytes))
+            self._marked_ns = None
+            self.source.is_wanted = False
 
     def _room(self) -> int:
         """How many consecutive records fit into the arena now."""
@@ -116,16 +166,16 @@ class StreamProducer(ThreadedProducer):
         except Overflow as overflow:  # a camera's library has dropped whole records
             lost = Arrival(self._record, self._intake.arena, None, self._begin_ns)
             self._deliver(lost, min(overflow.records or 1, self._limit - self._record))
+            self._intake.heard_ns = lost.complete_ns
             return 0
 
-    def _drop(self, scratch: Bytes, records: int) -> None:
-        nbytes = self._receive(scratch[: min(len(scratch), records * self.record_bytes - self._partial)])
-        if (
-            not self._partial and not len(self._pending) and self._room()
-        ):  # room became free while the call waited for data
-            self._pending = scratch[:nbytes]
-        else:
-            self._stored(nbytes, kept=False)
+    def _drop(self, records: int) -> None:
+        received = self._scratch[: records * self.record_bytes - self._partial]
+        received = received[: self._receive(received)]
+        if self._partial or len(self._pending) or not self._room():
+            self._stored(len(received), kept=False)
+        else:  # room became free while the call waited for data
+            self._pending = received
 
     def _stored(self, nbytes: int, kept: bool) -> None:
         if not nbytes:
@@ -139,6 +189,9 @@ class StreamProducer(ThreadedProducer):
             arrival = self._arrival()
             if self.source.holes:
                 arrival.holed = self._holed(self._record, self._record + count)
+            if self.source.stamps:
+                arrival.stamps = self._stamps((self._record + count) * self.record_bytes)
+            arrival.padded_bytes = self._padded_bytes
             intake.filling, self._begin_ns = None, now_ns
             self._position += count * kept
             self._deliver(arrival, count)
@@ -154,6 +207,7 @@ class StreamProducer(ThreadedProducer):
         if self._kept and self._partial:
             begun = intake.arena.view(self._position, 1)[: self._partial]
             self._pending, self._partial = np.concatenate([begun, self._pending]), 0
+        self.source.leave_memory()
         intake.filling, self._position = None, 0
         intake.arena = intake.wanted_arena
 
@@ -178,6 +232,17 @@ class StreamProducer(ThreadedProducer):
                 form.pad(self._intake.arena.view(self._position, 1)[whole_frames:])
             self._padded_bytes = self.record_bytes - whole_frames
             self._stored(self.record_bytes - self._partial, self._kept)
+
+    def _stamps(self, end: int) -> tuple[Stamps, ...]:
+        """Those that begin before this stream offset. One that reaches past it also serves the next arrival."""
+        waiting = self.source.stamps
+        taken = []
+        while waiting and waiting[0].position < end:
+            taken.append(waiting[0])
+            if waiting[0].end > end:
+                break
+            waiting.popleft()
+        return tuple(taken)
 
     def _holed(self, first: int, end: int) -> tuple[int, ...]:
         holes, holed = self.source.holes, set[int]()

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput, Failure, QmonError, suggest
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings, parse_as, seconds, size
+from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.model.units import counted
 from qmon.plugin import Overflow
 from qmon.sources.describe import describe
-from qmon.sources.interface.stream import Stream
+from qmon.sources.interface.stream import SILENCE_S, Stream
 
-SILENCE_S = 0.05
+_LONGEST_READOUT_S = 0.1
 _RETRY_S = 1.0
 _LISTED_NAMES = 8
 
@@ -30,6 +31,16 @@ class CameraInfo:
     name: str
     format: SampleFormat
     shape: tuple[int, int]
+
+
+class Image(NamedTuple):
+    number: int
+    pixels: NDArray[Any]  # valid until the next image is taken
+    time_ns: int = UNKNOWN  # on the camera's or its library's clock
+
+
+class IncompleteImage(Exception):
+    """The library has discarded an image that arrived with parts missing."""
 
 
 def error_text(error: BaseException) -> str:
@@ -82,6 +93,11 @@ class Camera(Stream):
         self._image: Bytes = np.empty(0, np.uint8)  # the part of the current image not yet returned
         self._expected: int | None = None
         self._records = self._gaps = self._restarts = 0
+        self._incomplete = 0
+        self._counted_ahead = 0  # incomplete images since the last whole one, whose number will show them again
+        self._taken: Image | None = None
+        self._unread = 0  # images in the library's buffer from before the mark
+        self._started_s = 0.0
         try:
             camera = self._camera = self._connect()
             self.info = describe(
@@ -100,16 +116,20 @@ class Camera(Stream):
     def start(self) -> None: ...
 
     @abstractmethod
-    def next_image(self) -> tuple[int, NDArray[Any]] | None:
-        """The number and pixels of the next image, valid until the next call; None after `SILENCE_S` without one."""
+    def next_image(self, timeout_s: float) -> Image | None:
+        """None if none came in that time. Raises IncompleteImage."""
+
+    @abstractmethod
+    def waiting_images(self) -> int:
+        """How many the library's buffer holds, or can hold if it does not say."""
 
     @abstractmethod
     def disconnect(self) -> None:
         """Release everything that `connect` acquired, even if it failed part-way. Must not raise."""
 
-    def missing_before(self, number: int, expected: int) -> int:
+    def missing_before(self, image: Image, expected: int) -> int:
         """How many images were lost before this one. Negative if the numbering restarted."""
-        return number - expected
+        return image.number - expected
 
     def note_if_changed(self, name: str, asked: object, taken: object) -> None:
         """Add a notice if the camera rounded or ignored a requested value."""
@@ -135,17 +155,47 @@ class Camera(Stream):
             if not self._is_connected:
                 self._reconnect()
             elif (taken := self._take()) is not None:
-                self._accept(*taken)
+                self._accept(taken)
         if stored := min(len(into), len(self._image)):
             into[:stored], self._image = self._image[:stored], self._image[stored:]
         return stored
 
-    def _take(self) -> tuple[int, NDArray[Any]] | None:
+    def mark(self) -> None:
+        try:
+            self._unread = self.waiting_images() if self._is_started else 0
+        except Exception:  # the next `receive` says why the camera has stopped
+            self._unread = 1
+
+    def position_after_mark(self) -> int | None:
+        return None if self._unread else self._records * self._image_bytes
+
+    @property
+    def latency_ns(self) -> int:
+        """One exposure, and a readout, which cannot take longer than the time from one image to the next."""
+        period_s = (time.monotonic() - self._started_s) / max(1, self._records)
+        return round(1e9 * ((self.exposure_s or 0) + min(period_s, _LONGEST_READOUT_S)))
+
+    def _fetch(self, timeout_s: float) -> bool:
+        self._taken = self.next_image(timeout_s)
+        return self._taken is not None
+
+    def _take(self) -> Image | None:
+        unread = self._unread
+        self._unread = 0
         try:
             if not self._is_started:
                 self.start()
                 self._is_started, self._expected = True, self.first_number
-            return self.next_image()
+                self._started_s = self._started_s or time.monotonic()
+            if self.wait_until(self._fetch):
+                self._unread = max(0, unread - 1)
+            taken = self._taken
+            self._taken = None
+            return taken
+        except IncompleteImage:
+            self._unread = max(0, unread - 1)
+            self._count_incomplete()
+            raise Overflow(1) from None
         except Exception as error:
             cause = f"{self.info.name} stopped after {counted(self._records, 'image')}: {error_text(error)}."
             if not self._reconnects:
@@ -155,21 +205,38 @@ class Camera(Stream):
             self._retry_at_s = time.monotonic() + _RETRY_S
             return None
 
-    def _accept(self, number: int, pixels: NDArray[Any]) -> None:
+    def _count_incomplete(self) -> None:
+        self._records += 1
+        self._counted_ahead += 1
+        self._incomplete += 1
+        if self._incomplete.bit_count() == 1:
+            self.tell(
+                f"{counted(self._incomplete, 'image')} from {self.info.name} arrived incomplete so far. They count as "
+                "dropped records. The usual cause is lost packets: lower the packet size or the frame rate, turn on "
+                "jumbo frames, or check the cable."
+            )
+
+    def _accept(self, image: Image) -> None:
+        number, pixels, time_ns = image
         if pixels.nbytes != self._image_bytes:
             raise Failure(f"{self.info.name} changed the size or type of its images during the run. Start again.")
         self._image = pixels.reshape(-1).view(np.uint8)
-        missing = 0 if self._expected is None else self.missing_before(number, self._expected)
+        missing = 0 if self._expected is None else self.missing_before(image, self._expected)
+        if missing > 0:
+            missing = max(0, missing - self._counted_ahead)
+        self._counted_ahead = 0
         self._expected = number + 1
         if missing < 0:
             self._restarts += 1
             self._mark_break(f"The image numbers of {self.info.name} went back to {number:,}", self._restarts)
         self._records += 1 + max(0, missing)
+        self.stamp((self._records - 1) * self._image_bytes, self._image_bytes, (number & LARGEST,), (time_ns,))
         if missing > 0:
             self._gaps += 1
             if self._gaps.bit_count() == 1:  # at gaps 1, 2, 4, 8..., so that an overload does not bury other notices
                 self.tell(
-                    f"{self.info.name} or its library dropped {counted(missing, 'image')} before number {number:,}. "
+                    f"{self.info.name} or its library dropped {counted(missing, 'image')} before record "
+                    f"{self._records - 1:,}. "
                     "They count as dropped records. If the computer stalled, raise --source-options buffer=SIZE."
                 )
             raise Overflow(missing)

@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import FLAG, Settings
+from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.sources.extras import import_extra
-from qmon.sources.instruments.camera import SILENCE_S, Camera, CameraInfo, error_text, match_name
+from qmon.sources.instruments.camera import Camera, CameraInfo, Image, IncompleteImage, error_text, match_name
 
 _PIXEL_FORMAT = re.compile(r"(?:Mono|Bayer[RGB]{2})(8|10|12|14|16)(p|Packed)?")
 _MONO_BY_PREFERENCE = ("Mono16", "Mono14", "Mono12", "Mono10", "Mono8", "Mono12p", "Mono12Packed", "Mono10p")
 _MIN_BUFFERS, _MAX_BUFFERS = 4, 1024
 _LAST_SHORT_NUMBER = 65535  # in GigE Vision 1, image numbers wrap from this to 1
 _PROBE_S = 1.0
+_WAIT_MS = 2
 _PURPOSE = "A GenICam camera"
 
 
@@ -48,6 +50,7 @@ class GenicamCamera(Camera):
     def __init__(self, settings: Settings) -> None:
         self._library = import_extra("harvesters.core", "genicam", _PURPOSE)
         self._genapi = import_extra("genicam.genapi", "genicam", _PURPOSE)
+        self._gentl = import_extra("genicam.gentl", "genicam", _PURPOSE)
         logging.getLogger("harvesters").setLevel(logging.CRITICAL)  # it prints what it also raises
         name = settings.source.removeprefix("gentl:")
         self.files = (Path(self._genapi.__file__).with_name("viky.cti") if name == "demo" else Path(name).expanduser(),)
@@ -60,6 +63,7 @@ class GenicamCamera(Camera):
         self.acquirer: Any = None
         self._buffer: Any = None  # holds the most recent image
         self._heard_s = 0.0
+        self._was_incomplete = False
         super().__init__(settings)
 
     def _choose(self, wanted: str | None) -> int:
@@ -159,7 +163,8 @@ class GenicamCamera(Camera):
         with _own_interrupt_handler():
             no_chunks = library.ParameterSet({library.ParameterKey.ENABLE_AUTO_CHUNK_DATA_UPDATE: False})
             self.acquirer = self._harvester.create(index, config=no_chunks)
-        self.acquirer.timeout_period_on_update_event_data_call = round(1000 * SILENCE_S)
+        self.acquirer.timeout_period_on_update_event_data_call = _WAIT_MS
+        self._watch_incomplete_images()
         features = self._features()
         self._apply(features, self._wanted(name, features, options))
         if not (match := _PIXEL_FORMAT.fullmatch(pixel_format := features["PixelFormat"].value)):
@@ -171,25 +176,47 @@ class GenicamCamera(Camera):
         self.acquirer.num_buffers = max(fewest, min(_MAX_BUFFERS, self.buffer_bytes // payload))
         return CameraInfo(name, form, shape)
 
+    def _watch_incomplete_images(self) -> None:
+        """harvesters requeues them, and returns as if nothing had come."""
+        callback = self._library.Callback()
+        callback.emit = lambda context: setattr(self, "_was_incomplete", True)
+        self.acquirer.add_callback(self.acquirer.Events.INCOMPLETE_BUFFER, callback)
+
     def start(self) -> None:
         self.acquirer.start()
         self._heard_s = time.monotonic()
 
-    def next_image(self) -> tuple[int, NDArray[Any]] | None:
+    def next_image(self, timeout_s: float) -> Image | None:
         if self._buffer is not None:
             used, self._buffer = self._buffer, None
             used.queue()
-        self._buffer = self.acquirer.try_fetch(timeout=SILENCE_S / 2)  # harvesters requeues incomplete images
+        self._buffer = self.acquirer.try_fetch(timeout=timeout_s / 2)  # it looks at the time only between waits
+        if self._was_incomplete:
+            self._was_incomplete = False
+            raise IncompleteImage
         now_s = time.monotonic()
         if self._buffer is not None:
             self._heard_s = now_s
-            return self._buffer.module.frame_id, image_of(self._buffer.payload.components[0])
+            return Image(self._buffer.module.frame_id, image_of(self._buffer.payload.components[0]), self._time_ns())
         if now_s - self._heard_s > _PROBE_S:  # tell an unplugged camera from one that awaits a trigger
             self._heard_s = now_s
             self.acquirer.remote_device.node_map.Width.get_value(False, True)
         return None
 
-    def missing_before(self, number: int, expected: int) -> int:
+    def _time_ns(self) -> int:
+        ticks = self._buffer.timestamp
+        if not ticks:  # as harvesters gives it for a camera with no clock
+            return UNKNOWN
+        return int(ticks * 10**9 // (self._buffer.timestamp_frequency or 10**9)) & LARGEST
+
+    def waiting_images(self) -> int:
+        try:
+            return int(self.acquirer.data_streams[0].num_awaiting_delivery)
+        except self._gentl.GenericException:
+            return int(self.acquirer.num_buffers)
+
+    def missing_before(self, image: Image, expected: int) -> int:
+        number = image.number
         if number < expected <= _LAST_SHORT_NUMBER + 1 and expected - number > _LAST_SHORT_NUMBER * 3 // 4:
             return max(0, number + _LAST_SHORT_NUMBER - expected)
         return number - expected

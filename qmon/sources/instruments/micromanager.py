@@ -5,20 +5,21 @@ import math
 import os
 import re
 import time
+from collections import deque
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from qmon.model.errors import BadInput
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
+from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.sources.extras import import_extra
-from qmon.sources.instruments.camera import SILENCE_S, Camera, CameraInfo, error_text, first_few, match_name
+from qmon.sources.instruments.camera import Camera, CameraInfo, Image, error_text, first_few, match_name
 
 _POLL_S = 0.0005  # the library has no call that waits for an image
+_TIMED_IMAGES = 64
 _TYPES = {1: "u8", 2: "u16", 4: "f32"}  # by the bytes of a component
 _INSTALLATIONS = (
     ("C:/Program Files", "Micro-Manager*"),
@@ -51,6 +52,8 @@ class MicroManagerCamera(Camera):
         if self.files and not self.files[0].is_file():
             raise BadInput(f"There is no configuration file {name[:200]!r}. Write mm:FILE.cfg, or mm:demo.")
         self.core = _core_for(settings.source, settings.source_options)
+        self._times_ns: deque[int] = deque(maxlen=_TIMED_IMAGES)  # of the latest images with consecutive numbers
+        self._has_explained = False
         super().__init__(settings)
 
     def _adapter_folders(self, named: str | None) -> list[str]:
@@ -149,10 +152,11 @@ class MicroManagerCamera(Camera):
         )
 
     def start(self) -> None:
+        self._times_ns.clear()
         self.core.startContinuousSequenceAcquisition(0)
 
-    def next_image(self) -> tuple[int, NDArray[Any]] | None:
-        core, end_s = self.core, time.monotonic() + SILENCE_S
+    def next_image(self, timeout_s: float) -> Image | None:
+        core, end_s = self.core, time.monotonic() + timeout_s
         while not core.getRemainingImageCount():
             if time.monotonic() > end_s:
                 if not core.isSequenceRunning() and not core.getRemainingImageCount():
@@ -166,7 +170,36 @@ class MicroManagerCamera(Camera):
             if core.isSequenceRunning():  # its buffer overflowed just now, which empties it
                 return None
             raise
-        return int(metadata.GetSingleTag("ImageNumber").GetValue()), pixels
+        return Image(int(metadata.GetSingleTag("ImageNumber").GetValue()), pixels, _elapsed_ns(metadata))
+
+    def waiting_images(self) -> int:
+        return int(self.core.getRemainingImageCount())
+
+    def missing_before(self, image: Image, expected: int) -> int:
+        missing = image.number - expected
+        if missing < 0:
+            missing = self._lost_in_overflows(image)
+        if missing:
+            self._times_ns.clear()
+        if image.time_ns != UNKNOWN:
+            self._times_ns.append(image.time_ns)
+        return missing
+
+    def _lost_in_overflows(self, image: Image) -> int:
+        """An overflow empties the full buffer. Before version 12, the library then numbers its images from 0 again."""
+        capacity = int(self.core.getBufferTotalCapacity())
+        times_ns = self._times_ns
+        overflows = 1
+        if len(times_ns) > 1 and times_ns[0] < times_ns[-1] < image.time_ns:
+            period_ns = (times_ns[-1] - times_ns[0]) / (len(times_ns) - 1)
+            overflows = max(1, round(((image.time_ns - times_ns[-1]) / period_ns - 1) / capacity))
+        if not self._has_explained:
+            self._has_explained = True
+            self.tell(
+                f"Micro-Manager's buffer for {self.info.name} overflowed, and its image numbers began again. Each "
+                f"overflow loses {capacity:,} images. How often it overflowed is estimated from the images' times."
+            )
+        return overflows * capacity + image.number
 
     def disconnect(self) -> None:
         core = self.core
@@ -174,6 +207,14 @@ class MicroManagerCamera(Camera):
         for release in (core.stopSequenceAcquisition, core.unloadAllDevices, free_buffer):
             with contextlib.suppress(Exception):
                 release()
+
+
+def _elapsed_ns(metadata: Any) -> int:
+    """Since the acquisition began, as the camera's adapter or else the library gives it."""
+    try:
+        return round(1e6 * float(metadata.GetSingleTag("ElapsedTime-ms").GetValue())) & LARGEST
+    except Exception:  # no such tag, or an adapter's own text
+        return UNKNOWN
 
 
 def _demo_folder() -> Path:

@@ -5,6 +5,7 @@ import logging
 import math
 import select
 import time
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,13 @@ from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, count, parse_as
 from qmon.model.source_kinds import SourceInfo
-from qmon.sources.assembler import SILENCE_S, StreamAssembler
+from qmon.model.stamps import LARGEST
+from qmon.sources.assembler import StreamAssembler
 from qmon.sources.describe import describe, source_options
 from qmon.sources.extras import import_extra
 from qmon.sources.instruments.spead_item import SampleItem, choose_item
-from qmon.sources.network.sockets import drop_count, listen
+from qmon.sources.interface.stream import SILENCE_S
+from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
 
 _MAX_PACKET_BYTES = 65536
 _RING_HEAPS = 64
@@ -31,6 +34,8 @@ _RESTART_HEAPS = 8  # this many old heap numbers in a row mean a restarted sende
 _RESTART_JUMP = 1 << 32
 _LAST_SPECIAL_ID = 6  # item IDs up to this one are reserved by the protocol
 _RECOUNT_S = 0.1
+_REMEMBERED_BYTES = 16 << 20
+_REMEMBERED_HEAPS = 1 << 15
 
 
 @dataclass(slots=True)
@@ -38,6 +43,11 @@ class _Heap:
     number: int
     value: Bytes | None  # of the item that is played
     is_last: bool = False
+
+    def repeats(self, other: "_Heap | None") -> bool:
+        if other is None or self.value is None or other.value is None:
+            return other is not None and self.value is other.value
+        return bool(np.array_equal(self.value, other.value))
 
 
 class SpeadStream(StreamAssembler):
@@ -68,7 +78,13 @@ class SpeadStream(StreamAssembler):
         self._item: SampleItem | None = None
         self._next: int | None = None  # the number of the heap to play next
         self._early: dict[int, _Heap] = {}
-        self._old: list[_Heap] = []
+        self._old: list[_Heap] = []  # with numbers that have passed: late, repeated, or from a restarted sender
+        self._played: OrderedDict[int, _Heap] = OrderedDict()  # the latest, to tell a duplicate from other samples
+        self._first_number = 0
+        self._heard_s = 0.0
+        self._has_paused = False  # before the first of `_old`, or else before the latest heap
+        self._unread = 0  # the most heaps that can still wait from before the mark
+        self._marked: list[_Heap] = []  # from before the mark, and held
         self._has_said_waiting = self._has_asked = self._has_begun = self._has_ended = False
         self._same_gaps = (0, 0)  # a gap, and how often in a row it came
         self._kept = self._unplaced_bytes = self._skipped_bytes = self._other_heaps = 0
@@ -159,42 +175,74 @@ class SpeadStream(StreamAssembler):
     def _discard(self, heaps: list[_Heap]) -> None:
         self._skipped_bytes += sum(len(heap.value) for heap in heaps if heap.value is not None)
 
+    def _is_duplicate(self, heap: _Heap) -> bool:
+        return heap.repeats(self._early.get(heap.number) or self._played.get(heap.number))
+
+    def _drop_old(self) -> None:
+        for heap in self._old:
+            if heap.value is None or self._is_duplicate(heap):
+                self._discard([heap])
+            else:
+                self._unplaced_bytes += len(heap.value)
+                self.tell(
+                    f"Heaps reach {self.info.name} too late, or with other samples under a number that has been seen. "
+                    "They are discarded. Check for a second sender."
+                )
+        self._old.clear()
+
+    @property
+    def _old_are_a_stream(self) -> bool:
+        """Whether they could be a restarted sender's. One that plays the same samples again pauses first."""
+        if all(map(self._is_duplicate, self._old)):
+            return self._has_paused and len(self._old) > 1 and self._old[0].number <= self._first_number
+        return len(self._old) > 1
+
     def _order(self, heap: _Heap | None) -> None:
         if heap is None:
             return
         if self._next is None and heap.value is None and not heap.is_last:
             return
-        if heap.is_last and self._old and heap.number == self._old[-1].number + self._step:
+        if self._old and heap.number == self._old[-1].number + self._step and self._ends_old_numbers(heap):
             self._restart()
         ahead = 0 if self._next is None else heap.number - self._next
         if heap.is_last and not 0 <= ahead <= _REORDER_HEAPS * _RING_HEAPS * self._step:
             self._flush()  # some senders number their last heap apart from the rest
             self._play(heap)
-        elif not 0 <= ahead < _RESTART_JUMP * self._step:
+        elif not 0 <= ahead < _RESTART_JUMP * self._step or heap.number in self._early:
             self._note_old(heap)
         elif ahead == 0 and not self._early and not self._old:
             self._play(heap)
-        elif heap.number in self._early:
-            self._discard([heap])
         else:
-            self._discard(self._old)
-            self._old.clear()
+            self._drop_old()
             self._early[heap.number] = heap
             while self._early and (self._next in self._early or len(self._early) > _REORDER_HEAPS or heap.is_last):
                 self._play_earliest()
 
+    def _ends_old_numbers(self, heap: _Heap) -> bool:
+        """Whether this heap, which follows the old ones, shows that they were a new stream."""
+        if heap.is_last:
+            return not all(map(self._is_duplicate, self._old)) or self._old_are_a_stream
+        return heap.number == self._next and self._old_are_a_stream and self._old[0].number in self._played
+
     def _note_old(self, heap: _Heap) -> None:
         if self._old and heap.number <= self._old[-1].number:
-            self._discard(self._old)
-            self._old.clear()
+            if self._old_are_a_stream and self._old[0].number in self._played:  # a shot of its own
+                self._restart()
+                self._order(heap)
+                return
+            self._drop_old()
         self._old.append(heap)
         if len(self._old) >= _RESTART_HEAPS:
-            self._restart()
+            if self._old_are_a_stream:
+                self._restart()
+            else:
+                self._discard([self._old.pop(0)])
 
     def _restart(self) -> None:
         self._flush()
         self.tell(f"The heaps of {self.info.name} started again from {self._old[0].number:,}. The break is flagged.")
         self.put_break()
+        self._played.clear()
         self._next, old, self._old = None, self._old, []
         for heap in old:
             self._order(heap)
@@ -219,9 +267,16 @@ class SpeadStream(StreamAssembler):
         self._play(heap)
 
     def _play(self, heap: _Heap) -> None:
+        if self._next is None:
+            self._first_number = heap.number
+            self._played.clear()
         self._next = heap.number + self._step
+        self._played[heap.number] = heap
+        if len(self._played) > max(_RESTART_HEAPS, min(_REMEMBERED_HEAPS, _REMEMBERED_BYTES // self._heap_bytes)):
+            self._played.popitem(last=False)
         if heap.value is not None and self._item:
             self._kept += 1
+            self.stamp(self.position, self._heap_bytes, (heap.number & LARGEST,))
             self.put(self._item.played(heap.value).data)
         if heap.is_last:
             self._next, self._has_ended = None, not self._settings.loop
@@ -240,6 +295,7 @@ class SpeadStream(StreamAssembler):
                 self._has_ended = taken.is_last and not self._settings.loop
         self._skipped_bytes += self._unplaced_bytes + self._kept * (self._item.nbytes if self._item else 0)
         self.queue.clear()
+        self.stamps.clear()
         self._next, self._kept, self._unplaced_bytes, self.position = None, 0, 0, 0
         self._dropped_before = drop_count(self._socket) or 0
         self.tell(f"The socket buffer of {self.info.name} overflowed while qmon started. That data is discarded.")
@@ -248,16 +304,46 @@ class SpeadStream(StreamAssembler):
         if not self._has_begun:
             self._begin()
         if not self.queue and not self._has_ended:
-            if (heap := self._get(SILENCE_S)) is None:
-                self._flush()
-            else:
-                self._order(self._take(heap))
+            self._read()
         stored = self.pour(into.data)
         if time.monotonic() > self._recount_s:
             self._recount(False)
         if not stored and self._has_ended:
             raise EOFError
         return stored
+
+    def _read(self) -> None:
+        heap = self._get(0) if self.wait_until(self._is_readable) else None
+        now_s = time.monotonic()
+        is_quiet = now_s - self._heard_s >= SILENCE_S
+        if heap is not None:
+            if not self._old:
+                self._has_paused = is_quiet
+            self._heard_s = now_s
+            self._order(self._take(heap))
+        elif is_quiet:
+            if self._old and self._old_are_a_stream and self._old[0].number in self._played:
+                self._restart()
+            self._flush()
+        if self._unread:
+            self._unread = 0 if heap is None or not self._has_backlog() else self._unread - 1
+            self._marked = [*self._early.values(), *self._old]
+
+    def _is_readable(self, timeout_s: float) -> bool:
+        return bool(select.select([self._stream.fd], [], [], timeout_s)[0])
+
+    def _has_backlog(self) -> bool:
+        return bool(select.select([self._stream.fd, self._socket], [], [], 0)[0])
+
+    def mark(self) -> None:
+        self._unread = _RING_HEAPS + _OPEN_HEAPS + buffer_bytes(self._socket) // self._heap_bytes
+
+    def position_after_mark(self) -> int | None:
+        held = {id(heap) for heap in self._early.values()}
+        if time.monotonic() - self._heard_s < 2 * SILENCE_S:
+            held |= set(map(id, self._old))
+        is_waiting = self._unread or any(id(heap) in held for heap in self._marked)
+        return None if is_waiting and not self._has_ended else self.position
 
     def _recount(self, is_final: bool) -> None:
         """spead2 counts packets only in total, so each heap of samples is taken to have had the same number."""
@@ -276,6 +362,7 @@ class SpeadStream(StreamAssembler):
         )
 
     def finish(self) -> None:
+        self._drop_old()
         self._recount(True)
 
     def close(self) -> None:

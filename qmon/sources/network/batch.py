@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import errno
+import ipaddress
 import mmap
 import os
 import socket
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ IN_ORDER: Integers = np.arange(BATCH, dtype=np.int64)
 _HEAD_BYTES = 32  # more than any header
 _TAIL_BYTES = (1 << 16) + 64  # more than any packet; not a power of two, or all tails would share a line of the cache
 _JUMBO_BYTES = 9000
+_ADDRESS_BYTES = 24  # of a struct sockaddr_in6, up to the end of its address
 _SO_RXQ_OVFL = 40
 
 # Linux's struct iovec, struct mmsghdr, and the struct cmsghdr of SO_RXQ_OVFL.
@@ -42,6 +45,23 @@ def leading(mask: NDArray[np.bool_]) -> int:
     return len(mask) if not len(mask) or mask[first] else first
 
 
+@lru_cache(maxsize=16)
+def _socket_address(host: str, port: int) -> bytes:
+    """Laid out as Linux does it."""
+    address = ipaddress.ip_address(host)
+    family, flow = (socket.AF_INET, b"") if address.version == 4 else (socket.AF_INET6, bytes(4))
+    return family.to_bytes(2, sys.byteorder) + port.to_bytes(2) + flow + address.packed
+
+
+def sender_name(sender: bytes) -> str:
+    """The host and port of one of `Batch.senders`."""
+    sender = sender.ljust(_ADDRESS_BYTES, b"\0")
+    port = int.from_bytes(sender[2:4])
+    if int.from_bytes(sender[:2], sys.byteorder) == socket.AF_INET:
+        return f"{ipaddress.IPv4Address(sender[4:8])}:{port}"
+    return f"[{ipaddress.IPv6Address(sender[8:24])}]:{port}"
+
+
 class Batch:
     """The packets of the latest `receive`. This portable class makes one system call per packet.
 
@@ -58,8 +78,14 @@ class Batch:
         self.tails: Bytes = np.frombuffer(mmap.mmap(-1, BATCH * _TAIL_BYTES), np.uint8).reshape(BATCH, -1)
         self.tails[:, :_JUMBO_BYTES] = 0  # touch the pages now, so that the first packets cause no page faults
         self.lengths: NDArray[np.uint32] = np.zeros(BATCH, np.uint32)
+        self.senders: NDArray[np.bytes_] = np.zeros(BATCH, f"S{_ADDRESS_BYTES}")
         self.drops: NDArray[np.uint32] | None = None  # the socket's count of drops when each packet came
         self._scratch = memoryview(bytearray(_TAIL_BYTES))
+
+    @property
+    def has_emptied(self) -> bool:
+        """Whether the latest `receive` left the socket empty."""
+        return self.count < len(self.slots)
 
     def note_drops(self) -> None:
         """Fill `drops` from now on, if the system can."""
@@ -76,9 +102,11 @@ class Batch:
         end = head + size
         for index, slot in enumerate(self.slots.tolist()):
             try:
-                self.lengths[index] = length = self._socket.recv_into(packet)
+                length, address = self._socket.recvfrom_into(packet)
             except BlockingIOError:
                 return index
+            self.lengths[index] = length
+            self.senders[index] = _socket_address(*address[:2])
             heads[index * _HEAD_BYTES : index * _HEAD_BYTES + head] = packet[:head]
             rows[slot * size : (slot + 1) * size] = packet[head:end]
             if length > end:
@@ -110,6 +138,8 @@ class LinuxBatch(Batch):
         self._vectors["length"][:, 2] = _TAIL_BYTES
         self._messages["header"]["vectors"] = _addresses(self._vectors)
         self._messages["header"]["vector_count"] = 3
+        self._messages["header"]["name"] = _addresses(self.senders)
+        self._name_bytes = self._messages["header"]["name_bytes"]
         self.lengths = self._messages["length"]
         self._row_addresses, self._messages_address = self._vectors["base"][:, 1], self._messages.ctypes.data
         self._control_bytes = self._messages["header"]["control_bytes"]
@@ -126,6 +156,7 @@ class LinuxBatch(Batch):
         if (layout := (self.head_bytes, size)) != self._layout:
             self._vectors["length"][:, :2] = self._layout = layout
         np.add(self.slots * size, self.rows.ctypes.data, out=self._row_addresses[:count])
+        self._name_bytes[:count] = _ADDRESS_BYTES
         if self.drops is not None:
             self._control_bytes[:count] = _CONTROL.itemsize  # the system overwrites it
         if (received := self._recvmmsg(self._socket.fileno(), self._messages_address, count, 0, None)) >= 0:

@@ -6,7 +6,7 @@ from qmon.model.errors import BadInput
 from qmon.sources.network.headers import SEQUENCE_FORMATS
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import FAR
-from qmon.sources.network.vita49 import read_prologue
+from qmon.sources.network.vita49_packet import read_prologue
 
 _MIN_PACKETS, _MAX_PACKETS = 3, 32  # needed to recognise a different header, and to conclude that none fits
 _SPEAD_STARTS = (b"\x53\x04\x02\x06\0\0", b"\x53\x04\x03\x05\0\0")  # magic, version, and the widths of 64-48 or 64-40
@@ -19,7 +19,8 @@ def _numbers(packets: list[bytes], header: str) -> list[int]:
 
 def _counts_up(packets: list[bytes], header: str) -> bool:
     if header != "vita49":
-        return any(after - before == 1 for before, after in pairwise(_numbers(packets, header)))
+        numbers = set(_numbers(packets, header))
+        return any(number + 1 in numbers for number in numbers)
     data = [prologue for prologue in map(read_prologue, packets) if prologue and prologue.is_data]
     counters = {(prologue.stream_id, prologue.counter) for prologue in data}
     return any((stream_id, (counter + 1) % 16) in counters for stream_id, counter in counters)

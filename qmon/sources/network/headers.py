@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from qmon.model.samples import Bytes
+from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.sources.network.batch import Batch, Integers, leading
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import Packet, Sequence
@@ -37,12 +38,16 @@ class Header(ABC):
         return size
 
     @abstractmethod
-    def parse(self, packet: bytes, time_s: float) -> Packet | None:
+    def parse(self, packet: bytes, sender: bytes, time_s: float) -> Packet | None:
         """None if the packet has been discarded."""
 
     @abstractmethod
     def offsets(self, batch: Batch, start: int) -> Integers:
         """Sequence numbers, relative to the next expected, from packet `start` to the first that needs `parse`."""
+
+    @abstractmethod
+    def stamps(self, batch: Batch, start: int, count: int) -> Integers:
+        """The sender's own number and time for each of these packets that `offsets` has numbered, as rows."""
 
     def accept(self, batch: Batch, index: int, number: int) -> None:  # noqa: B027
         """Record that the packets numbered by `offsets` were stored, up to and including this one."""
@@ -60,17 +65,26 @@ class SequenceHeader(Header):
     def stated_bytes(self, size: int) -> int | None:
         return size if self._states_size else None
 
-    def parse(self, packet: bytes, time_s: float) -> Packet | None:
+    def parse(self, packet: bytes, sender: bytes, time_s: float) -> Packet | None:
         if len(packet) <= self.nbytes:
             self._stream.discard(
                 f"Packets with no samples after a header of {self.nbytes} B reach {self._name}, and are discarded."
             )
             return None
+        if not self._sequence.senders.admits(sender, time_s):
+            return None
         number, *length = self._format.unpack_from(packet)
-        return Packet(number, self._samples(packet[self.nbytes :]), time_s, length[0] - self.nbytes if length else None)
+        stated_bytes = length[0] - self.nbytes if length else None
+        samples = self._samples(packet[self.nbytes :])
+        return Packet(number, samples, time_s, stated_bytes, stamp=(number & LARGEST, UNKNOWN))
 
     def offsets(self, batch: Batch, start: int) -> Integers:
         count = leading(batch.lengths[start : batch.count] == self.nbytes + self._sequence.size)
         numbers = batch.heads.view(self._number)[start : start + count, 0]
         offsets: Integers = (numbers - np.uint64(self._sequence.due % (1 << 64))).view(np.int64)
         return offsets
+
+    def stamps(self, batch: Batch, start: int, count: int) -> Integers:
+        stamps = np.full((count, 2), UNKNOWN)
+        stamps[:, 0] = batch.heads.view(self._number)[start : start + count, 0] & np.uint64(LARGEST)
+        return stamps

@@ -1,5 +1,6 @@
 """UDP packets, plain or numbered, received in batches straight into the memory that is uploaded."""
 
+import math
 import select
 import socket
 from dataclasses import replace
@@ -12,12 +13,13 @@ from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
-from qmon.sources.assembler import SILENCE_S, check_header
+from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
 from qmon.sources.network.batch import BATCH, IN_ORDER, Integers, leading, open_batch
 from qmon.sources.network.fit import FitCheck
 from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
 from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.senders import PlainSenders
 from qmon.sources.network.sequence import WINDOW, Sequence
 from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
 from qmon.sources.network.vita49 import Vita49Header
@@ -45,6 +47,9 @@ class Udp(PacketStream):
         self._begun, self._buffer_bytes = False, buffer_bytes(udp)
         self._drops, self._drops_s = drop_count(udp), 0.0  # as the system counts them, and when that was
         self._flagged_drops = 0
+        self._plain_senders = PlainSenders(self)
+        self._unread_bytes = 0  # the most that the socket can still hold from before the mark
+        self._passed_s = -math.inf  # when the last of that was read
         self.socket_dropped = None if self._drops is None else 0
         if header == "none":
             self._batch.note_drops()
@@ -60,7 +65,8 @@ class Udp(PacketStream):
             if self._buffer_bytes >= _GATHER_NEEDS_BYTES and 1 < self._batch.count < few:
                 sleep(_GATHER_S)
             at = self._read(into)
-            if not (at or self.queue or self._batch.count) and select.select([self.socket], [], [], SILENCE_S)[0]:
+            self._pass_backlog()
+            if not (at or self.queue or self._batch.count) and self.wait_until(self._is_readable):
                 at = self._read(into)
             return self.pour(into.data, at)
         except BadInput:  # the header does not fit
@@ -71,6 +77,26 @@ class Udp(PacketStream):
         finally:
             self._count_drops()
             self.publish_counts()
+
+    def mark(self) -> None:
+        if self._begun and not self._is_readable(0):
+            self._unread_bytes = 0
+            self._passed_s = monotonic()
+        else:
+            self._unread_bytes = self._buffer_bytes
+
+    def position_after_mark(self) -> int | None:
+        return None if self._unread_bytes else self.position
+
+    def _pass_backlog(self) -> None:
+        batch = self._batch
+        if self._unread_bytes:
+            charged = int(batch.lengths[: batch.count].sum()) + batch.count
+            self._unread_bytes = 0 if batch.has_emptied else max(0, self._unread_bytes - charged)
+            self._passed_s = monotonic()
+
+    def _is_readable(self, timeout_s: float) -> bool:
+        return bool(select.select([self.socket], [], [], timeout_s)[0])
 
     def finish(self) -> None:
         self._drops_s = 0.0
@@ -84,18 +110,18 @@ class Udp(PacketStream):
     def _take_backlog(self) -> None:
         """If the socket may have overflowed while the kernels were built, the run begins with fresh packets."""
         self._begun, batch, limit = True, self._batch, buffer_bytes(self.socket)
-        backlog, count, charged = list[bytes](), 0, 0
+        backlog, count, charged = list[tuple[bytes, bytes]](), 0, 0
         while charged < 2 * limit and (count == 0 or batch.count == BATCH) and batch.receive(0, _NO_ROWS, IN_ORDER):
             count += batch.count
             charged += int(batch.lengths[: batch.count].sum()) + batch.count * _PACKET_OVERHEAD_BYTES
             if charged < _KEPT_BACKLOG * limit:
-                backlog += map(batch.packet, range(batch.count))
+                backlog += ((batch.packet(index), batch.senders[index]) for index in range(batch.count))
         self._drops = drop_count(self.socket)
         self._flagged_drops = self._drops or 0
         self.received += count
         if len(backlog) == count and not self._drops:
-            for packet in backlog:
-                self._take(packet)
+            for packet, sender in backlog:
+                self._take(packet, sender)
         else:
             more = f", and the system dropped {self._drops:,} more" if self._drops else ""
             self.discard(
@@ -132,7 +158,9 @@ class Udp(PacketStream):
         batch, size, stored = self._batch, self.unnumbered_bytes, 0
         if 0 < size <= len(into) and self._fit.done:
             self._receive_straight(into, 0, size)
-            stored = leading(batch.lengths[: batch.count] == size)
+            is_same_sender = batch.senders[: batch.count] == self._plain_senders.latest
+            stored = leading((batch.lengths[: batch.count] == size) & is_same_sender)
+            self._plain_senders.breaks(self._plain_senders.latest, stored)
         else:
             self.received += batch.receive(0, _NO_ROWS, IN_ORDER)
         after_drops = self._after_drops()
@@ -141,7 +169,7 @@ class Udp(PacketStream):
         for index in range(stored, batch.count):
             if index in after_drops:
                 self.put_hole(0)
-            self._take(batch.packet(index))
+            self._take(batch.packet(index), batch.senders[index])
         return stored * size
 
     def _after_drops(self) -> list[int]:
@@ -153,15 +181,17 @@ class Udp(PacketStream):
         indices: list[int] = np.flatnonzero(np.diff(np.maximum(drops[:count], before), prepend=before)).tolist()
         return indices
 
-    def _take(self, packet: bytes) -> None:
+    def _take(self, packet: bytes, sender: bytes) -> None:
         if not packet:  # GNU Radio sends empty packets when it stops
             self.discard(None)
             return
         if not self._fit.done:
             self._fit.see(packet)
-        self._place(packet)
+        self._place(packet, sender)
 
-    def _place(self, packet: bytes) -> None:
+    def _place(self, packet: bytes, sender: bytes) -> None:
+        if self._plain_senders.breaks(sender, 1):
+            self.put_hole(0)
         self.put_unnumbered(packet)
 
 
@@ -199,6 +229,14 @@ class NumberedUdp(Udp):
         else:
             super().tell_gap_shortened()
 
+    def position_after_mark(self) -> int | None:
+        if self._window.holds_from(self._passed_s) or self._sequence.holds_from(self._passed_s, monotonic()):
+            return None
+        return super().position_after_mark()
+
+    def leave_memory(self) -> None:
+        self._sequence.stored.copy_all()
+
     def finish(self) -> None:
         if not self.is_refused:
             self._window.hand_back()
@@ -221,7 +259,7 @@ class NumberedUdp(Udp):
             self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(count))
         at = self._sort(stored, into, stored * size)
         self._read_bytes += batch.count * (size + _PACKET_OVERHEAD_BYTES)
-        if batch.count < len(batch.slots):  # a missing packet can time out only while the socket is empty
+        if batch.has_emptied:  # a missing packet can time out only while the socket is empty
             self._read_bytes = 0
             at += window.release(into[at:], now_s := monotonic())
             sequence.release(now_s)
@@ -238,12 +276,21 @@ class NumberedUdp(Udp):
             moved = np.flatnonzero(offsets[:count] != IN_ORDER[:count])
             batch.rows[offsets[moved]] = batch.rows[moved]
         if count:
-            self._header.accept(batch, count - 1, sequence.due + int(offsets[count - 1]))
+            stamps = np.empty((count, 2), np.int64)
+            stamps[offsets[:count]] = self._header.stamps(batch, 0, count)
+            self.stamp(self.position, sequence.size, *stamps.T)
+            self._accept(count - 1, int(offsets[count - 1]))
             self._header.swap(batch.rows[:count])
             self.position += count * sequence.size
+            sequence.stored.add(sequence.due, batch.rows[:count])
             sequence.due += count
             sequence.heard_s = monotonic()
         return count
+
+    def _accept(self, index: int, offset: int) -> None:
+        """The batch's packets were taken in bulk, up to and including this one."""
+        self._header.accept(self._batch, index, self._sequence.due + offset)
+        self._sequence.senders.note_in_order(self._batch.senders[index], monotonic())
 
     def _sort(self, index: int, into: Bytes, at: int) -> int:
         """Store the batch's packets from `index` on. They are in the window's rows."""
@@ -254,19 +301,20 @@ class NumberedUdp(Udp):
                 tries -= 1
                 offsets = header.offsets(batch, index)
                 if len(offsets) and window.adopt(batch.slots):
-                    if count := window.add(offsets, batch.slots[index:], monotonic()):
+                    stamps = header.stamps(batch, index, len(offsets))
+                    if count := window.add(offsets, batch.slots[index:], stamps, monotonic()):
                         index += count
-                        header.accept(batch, index - 1, sequence.due + int(offsets[count - 1]))
+                        self._accept(index - 1, int(offsets[count - 1]))
                     at = self.pour(into.data, at)
                     at += window.release(into[at:])
             if index < batch.count:
-                self._take(batch.packet(index))
+                self._take(batch.packet(index), batch.senders[index])
                 index += 1
         return at
 
-    def _place(self, packet: bytes) -> None:
+    def _place(self, packet: bytes, sender: bytes) -> None:
         self._window.hand_back()
-        if parsed := self._header.parse(packet, monotonic()):
+        if parsed := self._header.parse(packet, sender, monotonic()):
             self._sequence.add(parsed)
 
 

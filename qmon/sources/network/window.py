@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from qmon.model.samples import Bytes
+from qmon.model.stamps import UNKNOWN
 from qmon.sources.network.batch import BATCH, Integers, leading
 from qmon.sources.network.headers import Header
 from qmon.sources.network.packet_stream import PacketStream
@@ -23,6 +24,7 @@ class ReorderWindow:
         self.rows: Bytes = np.empty((_SILENT + 1, self.size), np.uint8)
         self.rows[_SILENT] = stream.silence[: self.size]
         header.swap(self.rows[_SILENT])  # rows keep the sender's byte order until they are stored
+        self._stamps: Integers = np.full((_SILENT + 1, 2), UNKNOWN)  # of each row
         # Of the held packets, in rising order. An offset is a sequence number minus the next expected one.
         self._offsets: Integers = np.empty(0, np.int64)
         self._slots: Integers = np.empty(0, np.int64)
@@ -30,6 +32,9 @@ class ReorderWindow:
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    def holds_from(self, time_s: float) -> bool:
+        return bool((self._times_s <= time_s).any())
 
     def free_slots(self, count: int, taken: Integers | None = None) -> Integers:
         is_free = np.ones(_SILENT, bool)
@@ -56,6 +61,7 @@ class ReorderWindow:
             self._offsets = np.array([packet.number - due for packet in packets])
             self._times_s = np.array([packet.time_s for packet in packets])
             self.rows[self._slots] = samples.reshape(-1, self.size)
+            self._stamps[self._slots] = [packet.stamp for packet in packets]
             early.clear()
         return True
 
@@ -65,12 +71,14 @@ class ReorderWindow:
             return
         samples, sequence = self.rows[self._slots], self._sequence
         self._header.swap(samples)
-        for offset, row, time_s in zip(self._offsets.tolist(), samples, self._times_s.tolist(), strict=True):
+        stated_bytes = self._header.stated_bytes(self.size)
+        held = (self._offsets.tolist(), samples, self._times_s.tolist(), self._stamps[self._slots].tolist())
+        for offset, row, time_s, stamp in zip(*held, strict=True):
             number = sequence.due + offset
-            sequence.early[number] = Packet(number, row.tobytes(), time_s, self._header.stated_bytes(self.size))
+            sequence.early[number] = Packet(number, row.tobytes(), time_s, stated_bytes, stamp=tuple(stamp))
         self._keep_from(len(self))
 
-    def add(self, offsets: Integers, slots: Integers, now_s: float) -> int:
+    def add(self, offsets: Integers, slots: Integers, stamps: Integers, now_s: float) -> int:
         """Hold packets up to the first that is late, repeated or alone far ahead. Returns how many."""
         held = len(self)
         if not len(offsets):
@@ -89,6 +97,7 @@ class ReorderWindow:
         self._offsets = joined[order]
         self._slots = np.concatenate([self._slots, slots[:count]])[order]
         self._times_s = np.concatenate([self._times_s, np.full(count, now_s)])[order]
+        self._stamps[slots[:count]] = stamps[:count]
         if count:
             self._sequence.heard_s = now_s
             if self._offsets[0] == 0:
@@ -111,17 +120,22 @@ class ReorderWindow:
         if not (count := count + leading(gaps[count:] == 0)):
             return 0
         slots, passed = self._slots[:count], int(self._offsets[count - 1]) + 1
+        offsets = None
         if passed > count:
             slots = self._with_silence(slots, gaps[:count])
+            offsets = np.full(len(slots), -1)
+            offsets[slots != _SILENT] = self._offsets[:count]
         nbytes = len(slots) * self.size
         fits = not stream.queue and nbytes <= len(into)
         samples = into[:nbytes] if fits else np.empty(nbytes, np.uint8)
         self.rows.take(slots, axis=0, out=samples.reshape(-1, self.size), mode="clip")  # any other mode copies twice
         self._header.swap(samples)
+        stream.stamp(stream.position, self.size, *self._stamps[slots].T)
         if fits:
             stream.position += nbytes
         else:
             stream.put(samples.data)
+        sequence.stored.add(sequence.due, samples.reshape(-1, self.size), offsets)
         sequence.due += passed
         self._keep_from(count)
         self._offsets -= passed

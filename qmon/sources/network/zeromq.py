@@ -1,16 +1,21 @@
 """A ZeroMQ subscriber: raw messages, or GNU Radio's, whose item offsets reveal loss."""
 
+from time import monotonic
+
 import zmq
 
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
-from qmon.sources.assembler import SILENCE_S, check_header
+from qmon.model.stamps import LARGEST
+from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe, source_option
 from qmon.sources.network.gnuradio import MAGIC, read_header
 from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.zeromq_queue import QueueWatch
 
 _NOBLOCK = int(zmq.NOBLOCK)
+_SETTLE_S = 0.002  # for ZeroMQ's own thread to move what is in the socket to the queue
 _RESTART_JUMP = 1 << 44  # items; a longer jump means that the numbering restarted
 _MAX_BAD_HEADERS = 8  # the run ends if this many messages arrive before the first valid header
 _HEADER_REMEDY = "Turn on Pass Tags in the sink, or set header to none."
@@ -29,6 +34,9 @@ class Subscriber(PacketStream):
             self.lost_upstream = 0
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.SUB)
+        self._queue_watch = QueueWatch(self._socket)
+        self._unread = 0  # the most messages that can still wait from before the mark
+        self._settled_s = 0.0
         self._socket.ipv6 = "[" in settings.source
         try:
             self._socket.connect(settings.source.removeprefix("zmq+"))
@@ -42,7 +50,7 @@ class Subscriber(PacketStream):
             if not self._subscribed:  # only now, or messages would pile up and be lost while the kernels are built
                 self._socket.subscribe(b"")
                 self._subscribed = True
-            if not (at := self._read(view)) and self._socket.poll(round(SILENCE_S * 1000)):
+            if not (at := self._read(view)) and self.wait_until(self._is_readable):
                 at = self._read(view)
         except zmq.ZMQError as error:
             raise Failure(f"Cannot read {self.info.name}: {error.strerror}. Check the sender.") from None
@@ -50,20 +58,45 @@ class Subscriber(PacketStream):
             self.publish_counts()
         return at
 
+    def mark(self) -> None:
+        self._unread = self._queue_watch.capacity if self._subscribed else 0
+        self._settled_s = monotonic() + _SETTLE_S
+
+    def position_after_mark(self) -> int | None:
+        return None if self._unread else self.position
+
+    def _is_readable(self, timeout_s: float) -> bool:
+        is_readable = bool(self._socket.poll(round(1000 * timeout_s)))
+        self._queue_watch.look()
+        if not is_readable:
+            self._note_empty()
+        return is_readable
+
+    def _note_empty(self) -> None:
+        self._queue_watch.note_empty()
+        if self._unread and monotonic() >= self._settled_s:
+            self._unread = 0
+
     def _read(self, view: memoryview) -> int:
         at, room, receive = self.pour(view), len(view), self._socket.recv
-        numbered = self.lost_upstream is not None
+        numbered, watch = self.lost_upstream is not None, self._queue_watch
+        watch.look()
         for _ in range(256):  # a flood of bad messages must not keep Stop waiting
             if at == room:
                 break
             try:
                 frame = receive(_NOBLOCK, False)
             except zmq.Again:
+                self._note_empty()
                 break
             if frame.more:  # a topic
                 continue
             data = frame.buffer
             self.received += 1
+            if self._unread:
+                self._unread -= 1
+            if watch.may_have_overflowed(len(data)) and not numbered:
+                self._flag_overflow()
             if not data:
                 self.discard(None)
                 continue
@@ -82,6 +115,7 @@ class Subscriber(PacketStream):
                 else:
                     self._handle_offset_jump(offset, items)
                 self._offset, self._previous, self._previous_bytes = offset, data, nbytes
+                self.stamp(self.position, nbytes, (offset & LARGEST,))
                 self._messages += 1
                 self._message_bytes += nbytes
             elif (nbytes := len(data)) != self.steady_bytes:
@@ -98,6 +132,14 @@ class Subscriber(PacketStream):
                 at += nbytes
                 self.position += nbytes
         return at
+
+    def _flag_overflow(self) -> None:
+        self.put_hole(0)
+        self.losses["queue_overflow"] = self._queue_watch.overflows
+        self.tell(
+            f"qmon was stalled or too slow until its queue for {self.info.name} was full. A publisher drops messages "
+            "then, and with no header they cannot be counted. The records where they may be missing are flagged."
+        )
 
     def _discard_bad_header(self) -> None:
         text = f"{self.info.name} sends messages without a valid GNU Radio header"

@@ -11,8 +11,9 @@ from qmon.model.messages import Notice
 from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.sources.assembler import SILENCE_S, check_header
+from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.stream import SILENCE_S
 from qmon.sources.processes import system_pipes
 from qmon.sources.processes.pipe import Pipe
 from qmon.sources.processes.process_tree import ProcessTree

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from qmon.model.errors import BadInput, Failure
@@ -12,8 +13,9 @@ from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo, names_a_windows_pipe
-from qmon.sources.assembler import SILENCE_S, StreamAssembler, check_header
+from qmon.sources.assembler import StreamAssembler, check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.stream import SILENCE_S
 from qmon.sources.processes import system_pipes
 
 _LARGE_READ_BYTES = 1 << 16  # after a read this large, more data is probably waiting
@@ -26,6 +28,7 @@ class Pipe(StreamAssembler):
         super().__init__(info)
         self._outlives_writer = outlives_writer
         self._writer_began = 0  # the position of the present writer's first byte
+        self._marked_position = 0
         self._attach(file)
 
     def _attach(self, file: io.FileIO | None) -> None:
@@ -39,7 +42,7 @@ class Pipe(StreamAssembler):
         assert self._file is not None
         try:
             count = self._file.readinto(into.data) if self._is_flowing else None
-            if count is None and system_pipes.wait_until_readable(self._file.fileno(), SILENCE_S):
+            if count is None and self.wait_until(partial(system_pipes.wait_until_readable, self._file.fileno())):
                 count = self._file.readinto(into.data)
         except OSError as error:
             if not system_pipes.is_disconnected(self._file.fileno()):
@@ -50,9 +53,19 @@ class Pipe(StreamAssembler):
             if not self.position and into[: min(4, count)].tobytes() == b"RIFF":
                 self.tell(f"{self.info.name} starts with a WAV header, which is played as samples. Send it as -t raw.")
             self.position += count
-        elif count == 0:
+            return count
+        self._marked_position = min(self._marked_position, self.position)  # another reader may have taken the rest
+        if count == 0:
             self._writer_left()
-        return count or 0
+        return 0
+
+    def mark(self) -> None:
+        self._marked_position = self.position
+        if self._file is not None and not self._file.closed:
+            self._marked_position += system_pipes.waiting_bytes(self._file.fileno())
+
+    def position_after_mark(self) -> int:
+        return self._marked_position
 
     def _writer_left(self) -> None:
         if not self._outlives_writer:

@@ -51,6 +51,12 @@ if sys.platform == "win32":
                 time.sleep(0 if waited_s < _SPIN_S else _POLL_S)
         return True
 
+    def waiting_bytes(descriptor: int) -> int:
+        try:
+            return int(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])
+        except OSError:  # closed, or a file
+            return 0
+
     def is_disconnected(descriptor: int) -> bool:
         """Whether a read failed only because the writer closed the pipe or called DisconnectNamedPipe."""
         try:
@@ -63,6 +69,7 @@ else:
     import fcntl
     import select
     import stat
+    import termios
     from pathlib import Path
 
     _PIPE_LIMIT = Path("/proc/sys/fs/pipe-max-size")
@@ -95,6 +102,12 @@ else:
 
     def wait_until_readable(descriptor: int, timeout_s: float) -> bool:
         return bool(select.select([descriptor], [], [], timeout_s)[0])
+
+    def waiting_bytes(descriptor: int) -> int:
+        mode = os.fstat(descriptor).st_mode
+        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):  # for a file, the call gives all the rest of it
+            return 0
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def is_disconnected(descriptor: int) -> bool:
         return False  # the end of a pipe is an empty read, never an error

@@ -32,8 +32,8 @@ def numbers(monkeypatch):
     def numbers(camera):
         seen, take = [], camera.next_image
 
-        def noting():
-            if taken := take():
+        def noting(timeout_s):
+            if taken := take(timeout_s):
                 seen.append(taken[0])
             return taken
 

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import time
 from types import SimpleNamespace
@@ -6,8 +7,12 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput, Failure
+from qmon.plugin import Overflow
+from qmon.sources.instruments.camera import Image
 from qmon.sources.instruments.gentl import image_of
+from tests.notices import news_of
 
+gentl = pytest.importorskip("genicam.gentl")
 pfnc = pytest.importorskip("harvesters.util.pfnc")
 
 SMALL = "Width=128,Height=120,AcquisitionFrameRate=50,buffer=1MiB"
@@ -54,7 +59,24 @@ def test_images_that_the_library_drops_are_counted_by_their_numbers(opened, next
 def test_numbers_of_16_bits_wrap_round_to_1(opened):
     camera = opened("gentl:demo")
     pairs = [(1, 65536), (3, 65534), (70000, 65536), (1, 300)]
-    assert [camera.missing_before(*pair) for pair in pairs] == [0, 4, 4464, -299]
+    assert [camera.missing_before(Image(number, None), expected) for number, expected in pairs] == [0, 4, 4464, -299]
+
+
+@pytest.mark.parametrize("incomplete", [{0, 1, 2, 3, 4}, {1, 2}, {3, 4}])
+def test_each_incomplete_image_is_counted_once_and_at_once(opened, monkeypatch, incomplete):
+    camera = opened("gentl:demo", source_options=SMALL.replace("1MiB", "16MiB"))
+    fetched = itertools.count()
+    monkeypatch.setattr(gentl.Buffer, "is_complete", lambda buffer: next(fetched) not in incomplete)
+    into, outcomes, end = np.empty(128 * 120, np.uint8), [], time.monotonic() + 60
+    while len(outcomes) < 5:
+        assert time.monotonic() < end
+        try:
+            outcomes += ["whole"] * (camera.receive(into) > 0)
+        except Overflow as overflow:
+            outcomes += ["dropped"] * overflow.records
+    assert outcomes == ["dropped" if index in incomplete else "whole" for index in range(5)]
+    assert "packet size" in news_of(camera)[0]
+    assert [stamps.position // len(into) for stamps in camera.stamps] == sorted(set(range(5)) - incomplete)
 
 
 def test_a_camera_that_vanishes_ends_the_run_with_the_cause(opened, next_image):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from qmon.model.errors import BadInput, Failure
+from qmon.sources.instruments.camera import Image
 from qmon.sources.instruments.micromanager import MicroManagerCamera
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
@@ -81,6 +82,16 @@ def test_images_that_the_library_drops_are_counted_by_their_numbers(opened, next
     assert "dropped" in news_of(camera)[0]
 
 
+@pytest.mark.parametrize("overflows", [1, 5])
+def test_numbers_that_begin_again_as_in_version_11_are_an_overflow(opened, next_image, monkeypatch, overflows):
+    camera = opened("mm:demo", source_options="buffer=1MiB")  # room for four
+    numbered = [(0, 0), (1, 1), (2, 2), (0, 3 + 4 * overflows), (1, 4 + 4 * overflows)]
+    images = (Image(number, np.zeros((512, 512), "u1"), 10**7 * period) for number, period in numbered)
+    monkeypatch.setattr(camera, "next_image", lambda timeout_s: next(images))
+    assert [next_image(camera)[1] for _ in numbered] == [0, 0, 0, 4 * overflows, 0]
+    assert "overflowed" in news_of(camera)[0]
+
+
 def test_a_camera_that_stops_ends_the_run_with_the_cause(opened, next_image):
     camera = opened("mm:demo", source_options=f"{SMALL},buffer=1MiB")
     next_image(camera)
@@ -114,9 +125,9 @@ def test_a_run_keeps_whole_images(run, tmp_path):
 def test_in_a_run_each_record_has_its_images_number(settings, monkeypatch, tmp_path):
     seen, take = [], MicroManagerCamera.next_image
 
-    def slowly(camera):
+    def slowly(camera, timeout_s):
         time.sleep(0.02 * (len(seen) % 3 == 2))  # the library's four buffers overflow meanwhile
-        if taken := take(camera):
+        if taken := take(camera, timeout_s):
             seen.append(taken[0])
         return taken
 

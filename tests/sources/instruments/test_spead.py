@@ -6,6 +6,7 @@ import pytest
 
 from qmon.model.errors import BadInput, Failure
 from tests.notices import news_of
+from tests.sources.network.traffic import SAMPLE_BYTES, traffic
 
 spead2 = pytest.importorskip("spead2")
 send = pytest.importorskip("spead2.send")
@@ -116,6 +117,32 @@ def test_a_restarted_sender_goes_on_after_a_break(link, again):
     sender.end(again)
     assert firsts(stream) == [100, 101, *range(1, again)]
     assert (stream.lost_upstream, list(stream.holes)) == (0, [(2400, 2400)])
+
+
+def test_under_any_traffic_each_sample_is_in_its_place_or_loss_is_said(link):
+    for seed in range(10):
+        stream, sender = link((SAMPLE_BYTES,), dtype="u1")
+        sent = traffic(seed, spread=6)
+        sender.describe(0)
+        for one in sent.arrived:
+            sender.send(sender.packets(1 + one.number, np.frombuffer(one.samples, "u1")))
+        sender.end(1 << 40)
+        data = drain(stream).tobytes()
+        sent.check(data, stream.lost_upstream or stream.packets.lost or stream.holes)
+        stream.close()
+
+
+def test_shots_that_share_their_numbers_are_kept_and_late_duplicates_are_not(link):
+    stream, sender = link()
+    sender.describe(99)
+    for first in (10, 20, 30):
+        for step in range(3):
+            sender.send(sender.packets(100 + step, np.full(600, first + step, "i2")))
+    sender.heaps(*range(103, 130), *range(105, 125), 130)
+    sender.end(131)
+    assert firsts(stream) == [10, 11, 12, 20, 21, 22, 30, 31, 32, *range(103, 131)]
+    assert (stream.lost_upstream, stream.packets.unplaced, len(stream.holes)) == (0, 0, 2)
+    assert [stamps.numbers[0] for stamps in stream.stamps] == [100, 101, 102] * 3 + [*range(103, 131)]
 
 
 def test_a_sender_that_counts_in_steps(link):

@@ -24,6 +24,8 @@ class Fed(PacketStream):
     def receive(self, into):
         return self.pour(into.data)
 
+    mark = position_after_mark = None
+
 
 def play(*events, dtype="i16", channels=1):
     """An event is a packet's number, its number and size, those and its stated size, or seconds of silence."""
@@ -33,6 +35,9 @@ def play(*events, dtype="i16", channels=1):
         if isinstance(event, float):
             sequence.release(now_s := now_s + event)
         else:
+            if isinstance(event, Packet):
+                sequence.add(event._replace(time_s=now_s))
+                continue
             number, size, *stated = (event, 8) if isinstance(event, int) else event
             sequence.add(Packet(number, body(number, size), now_s, *stated))
     data = np.empty(stream.position + 1, np.uint8)
@@ -118,8 +123,9 @@ def test_stated_sizes_may_vary_and_show_a_cut_packet():
     ],
 )
 def test_a_restarted_sender_loses_nothing(before, pause, after):
-    got = play(*before, pause, *after)
-    assert (got.data, got.lost, got.holes) == (bodies(*before, *after), 0, [(8 * len(before),) * 2])
+    got = play(*before, pause, *(Packet(number, body(number + 1), 0) for number in after))
+    expected = bodies(*before, *(number + 1 for number in after))
+    assert (got.data, got.lost, got.holes) == (expected, 0, [(8 * len(before),) * 2])
     assert "started again" in got.news
 
 

@@ -195,7 +195,7 @@ def test_a_silence_is_logged_explains_the_idle_device_and_shows_beside_a_loss(st
         send(packet("seq", number))
     until(session, lambda: history.log[-1].text == "The sender has gone quiet.")
     assert re.fullmatch(
-        r"1 packet lost before reaching qmon. The sender has been quiet for \d+ s.", status(history).reason
+        r"1 packet lost before reaching qmon. .* The sender has been quiet for \d+ s.", status(history).reason
     )
     last = explain(history.slice(history.now_ns - 10**9, history.report.settled_ns)).idle
     assert last["cause"].tolist() == [Cause.NO_RECORD]

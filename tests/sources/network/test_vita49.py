@@ -35,6 +35,10 @@ def context(rate_hz, frequency_hz, payload_format):
     return struct.pack(">HH", 0x4000, 1 + len(rest) // 4) + rest
 
 
+def state(indicators):
+    return struct.pack(">HHIIqI", 0x4000, 6, 7, 1 << 21 | 1 << 16, RATE << 20, indicators)
+
+
 def stream(numbers):
     values = [samples(number) * (number in numbers) for number in range(max(numbers) + 1)]
     return np.concatenate(values).astype("<i2").tobytes()
@@ -44,6 +48,7 @@ def stream(numbers):
 def vita(play):
     def vita(sent, group=100, **options):
         options = {"header": "vita49", "dtype": "ci16", "sample_rate": RATE} | options
+        options = {name: value for name, value in options.items() if value is not None}
         return play(*(sent[at : at + group] for at in range(0, len(sent), group)), **options)
 
     return vita
@@ -89,6 +94,49 @@ def test_overtaken_packets_are_put_back_and_repeats_discarded(vita, time, order)
 def test_a_pause_between_bursts_is_flagged_but_not_counted_as_loss(vita):
     got = vita([packet(number, frame=FRAMES * number + 1001 * (number >= 30)) for number in range(60)], group=20)
     assert (got.data, got.lost, got.holes) == (stream(range(60)), 0, [(480, 480)])
+
+
+@pytest.mark.parametrize("time", [SAMPLE_COUNT, PICOSECONDS, FREE_RUNNING])
+@pytest.mark.parametrize("at", [30, 50])  # a new second begins at 50
+def test_time_that_jumps_while_the_counter_runs_on_is_a_gap_of_that_length(vita, time, at):
+    for jump in (1, 2, 7, 8, 15, 40) if (time, at) != (SAMPLE_COUNT, 50) else (1, 7):
+        frames = [RATE + FRAMES * (number - 50 + jump * (number >= at)) for number in range(80)]
+        got = vita([packet(number, time, frame=frame) for number, frame in enumerate(frames)], group=20)
+        whole = stream(range(80))
+        assert got.data == whole[: 16 * at] + bytes(16 * jump) + whole[16 * at :]
+        assert (got.lost, got.holes) == (jump, [(16 * at, 16 * (at + jump))])
+
+
+@pytest.mark.parametrize(("at", "frames"), [(1, 8), (2, 1), (30, 1), (30, -1), (30, -12), (30, -4)])
+def test_any_other_jump_in_time_is_flagged(vita, at, frames):
+    got = vita([packet(number, frame=FRAMES * number + frames * (number >= at)) for number in range(60)], group=20)
+    assert (got.data, len(got.holes)) == (stream(range(60)), 1)
+
+
+@pytest.mark.parametrize("jump", [0, 6])
+def test_time_is_checked_where_sizes_vary(vita, jump):
+    sent, frame = [], 0
+    for number in range(40):
+        longer = bytes(8 * (number % 3))
+        whole = packet(number, frame=frame) + longer
+        sent.append(whole[:2] + struct.pack(">H", len(whole) // 4) + whole[4:])
+        frame += FRAMES + len(longer) // 4 + jump * (number == 30)
+    assert vita(sent).says_lost == bool(jump)
+
+
+@pytest.mark.parametrize("sample_rate", [None, RATE, 2 * RATE, RATE + 1])
+def test_a_count_of_samples_starts_again_each_second_whatever_rate_is_declared(vita, sample_rate):
+    got = vita([packet(number, SAMPLE_COUNT) for number in range(900)], sample_rate=sample_rate)
+    assert (got.data, got.says_lost) == (stream(range(900)), False)
+
+
+@pytest.mark.parametrize(("indicators", "is_fault"), [(0x0100_1000, True), (0x0100_0000, False), (0x0000_1000, False)])
+@pytest.mark.parametrize("at", [30, 50])
+def test_a_context_packet_that_reports_lost_samples_is_a_loss(vita, indicators, is_fault, at):
+    sent = [packet(number) for number in range(50)]
+    got = vita([*sent[:at], state(indicators), *sent[at:]], group=20)
+    assert (got.data, got.losses["sender_reported"]) == (stream(range(50)), is_fault)
+    assert got.holes == [(480, 480)] * (is_fault and at == 30)
 
 
 def test_ordinary_packets_are_read_in_bulk(vita, monkeypatch):

@@ -1,5 +1,6 @@
 import contextlib
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 
 from qmon.model.counts import PacketCounts
 from qmon.model.errors import BadInput
+from qmon.sources.network import zeromq_queue
 from qmon.sources.network.gnuradio import MAGIC, read_header
 from tests.notices import news_of
+from tests.sources.network.traffic import SAMPLE_BYTES, traffic
 
 DATA = np.random.default_rng(0).bytes(10_000)
 
@@ -23,7 +26,7 @@ def message(offset, data, tags=()):
 def subscribed(opened):
     """A source, and the socket that it has subscribed to."""
     with zmq.Context() as context, context.socket(zmq.XPUB) as publisher:
-        publisher.linger = 0
+        publisher.linger = publisher.sndhwm = 0
 
         def subscribed(**options):
             source = opened(f"zmq+tcp://127.0.0.1:{publisher.bind_to_random_port('tcp://127.0.0.1')}", **options)
@@ -52,6 +55,49 @@ def test_offsets_reveal_loss(subscribed, take):
     assert "Pass Tags" in news_of(source)[0]
     assert source.packets.received - source.packets.discarded == 4
     assert source.packets.unplaced == source.packets.discarded - 1 >= 4
+
+
+def test_under_any_traffic_each_sample_is_in_its_place_or_loss_is_said(subscribed):
+    """ZeroMQ neither repeats nor reorders messages, and a subscriber has one publisher."""
+    for seed in range(10):
+        source, publisher = subscribed(header="gnuradio", dtype="i8")
+        sent = traffic(seed, ["loss", "restarts", "stop"])
+        for one in sent.arrived:
+            publisher.send(message(one.number * SAMPLE_BYTES, one.samples))
+        data, into = b"", np.empty(1 << 20, np.uint8)
+        while source.packets.received < len(sent.arrived) or source.queue:
+            data += into[: source.receive(into)].tobytes()
+        sent.check(data, source.lost_upstream or source.holes)
+        assert sent.missing(data) == 0
+        source.close()
+        assert publisher.recv() == b"\x00"
+
+
+@pytest.mark.parametrize(
+    ("away_s", "busy_s", "count", "size", "overflows"),
+    [(1, 0, 1500, 8, 1), (1, 0, 40, 1 << 16, 1), (1, 0, 900, 8, 0), (1, 1, 2500, 8, 0), (0, 0, 2500, 8, 0)],
+)
+def test_a_backlog_that_a_suspension_cannot_have_held_is_a_loss(
+    subscribed, take, monkeypatch, away_s, busy_s, count, size, overflows
+):
+    clock = SimpleNamespace(now_s=0.0, cpu_s=0.0)
+    monkeypatch.setattr(zeromq_queue, "monotonic", lambda: clock.now_s)
+    monkeypatch.setattr(zeromq_queue, "process_time", lambda: clock.cpu_s)
+    source, publisher = subscribed()
+    clock.now_s += away_s
+    clock.cpu_s += busy_s
+    for _ in range(count):
+        publisher.send(bytes(size))
+    take(source, count * size, 1 << 20)
+    assert (source.losses["queue_overflow"], bool(source.holes)) == (overflows, bool(overflows))
+
+
+def test_a_queue_that_was_full_is_a_loss():
+    watch = zeromq_queue.QueueWatch(socket := SimpleNamespace())
+    is_full = [watch.may_have_overflowed(1 << 17) for _ in range(2050)]
+    assert (socket.rcvhwm, is_full.index(True), watch.overflows) == (2048, 2047, 1)
+    watch.note_empty()
+    assert not watch.may_have_overflowed(1 << 17)
 
 
 def test_shots_that_each_start_at_offset_zero_are_all_kept(subscribed, take):
