@@ -79,7 +79,8 @@ class Ring:
 
     def begin(self, block: Block) -> None:
         """The instrument starts to write into the next buffer, which must be free."""
-        block.buffer, self.writing = self._head, block
+        block.buffer = self._head
+        self.writing = block
         self._held.append(block)
         self._head = (self._head + 1) % self.buffers
         self.occupied += 1
@@ -180,7 +181,8 @@ class Ring:
 
     def is_chained(self, block: Block) -> bool:
         """Whether a chain in flight uses any of its buffers."""
-        first, end = block.buffer, block.buffer + block.width
+        first = block.buffer
+        end = block.buffer + block.width
         return block.chained or any(one.buffer < end and first < one.buffer + one.width for one in self._evicted)
 
     def spoil(self, block: Block, now_ns: int) -> None:

@@ -69,7 +69,8 @@ class StallWatch:
             return None
         fills = fills[(fills["outcome"] != Outcome.ABORTED) & (fills["deadline"] != NONE)]
         if len(fills):
-            end_ns, deadline_ns = fills["end"], fills["deadline"]
+            end_ns = fills["end"]
+            deadline_ns = fills["deadline"]
             latency_ns = end_ns - fills["complete"]
             pause_ns = np.minimum(latency_ns, np.diff(end_ns, prepend=self._taken_ns))
             self._taken_ns = int(end_ns[-1])
@@ -81,7 +82,8 @@ class StallWatch:
             self._troubled_ns = now_ns
         if not self._worst_ns or self._taken_ns - self._troubled_ns < _CALM_NS:
             return None
-        worst_ns, self._worst_ns = self._worst_ns, 0
+        worst_ns = self._worst_ns
+        self._worst_ns = 0
         return worst_ns
 
 

@@ -45,8 +45,8 @@ class Collector:
         self._reported_ns = 0
 
     def span(self, activity: Activity, start_ns: int, end_ns: int, block: Block | None = None) -> None:
-        record, buffer = (block.record, block.buffer) if block else (NONE, NONE)
-        self.spans.extend((record, buffer, NONE, NONE, activity, start_ns, end_ns))
+        place = (block.record, block.buffer) if block else (NONE, NONE)
+        self.spans.extend((*place, NONE, NONE, activity, start_ns, end_ns))
 
     def fill(self, block: Block, outcome: Outcome, end_ns: int) -> None:
         times_ns = block.begin_ns, block.complete_ns, end_ns, block.deadline_ns
@@ -54,14 +54,17 @@ class Collector:
 
     def read_timestamps(self) -> None:
         """Reads in bulk: `map` loops in C, which costs a fraction of the same calls made from Python."""
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in self._kinds]
         for column, values in zip(self.stamps, read, strict=True):
             column.fromlist(values)
 
     def report(self, now_ns: int, settled_ns: int, setup: Setup) -> Steps[Report]:
         """The first step takes a snapshot of the rows and counts. Each later step makes one or two NumPy calls."""
-        instrument, ring, before = self._instrument, self._instrument.ring, self._totals
+        instrument = self._instrument
+        ring = self._instrument.ring
+        before = self._totals
         paced = setup.rate != MAX_RATE
         while instrument.holds:
             hold = instrument.holds.pop()
@@ -69,28 +72,47 @@ class Collector:
                 self.span(Activity.HELD, *hold)
         if self.events:
             self.read_timestamps()
-        raw_fills, raw_spans, lost = self.fills, self.spans, ring.losses
-        self.fills, self.spans, ring.losses = array("q"), array("q"), []
+        raw_fills = self.fills
+        raw_spans = self.spans
+        lost = ring.losses
+        self.fills = array("q")
+        self.spans = array("q")
+        ring.losses = []
         raw_commands = self.chains, self.places, self.calls, self.stamps
-        self.chains, self.places, self.calls = array("q"), array("q"), array("q")
+        self.chains = array("q")
+        self.places = array("q")
+        self.calls = array("q")
         self.stamps = [array("q") for _ in self._kinds]
-        ledger, held_ns, holed = copy(ring.ledger), instrument.held_ns if paced else 0, self.holed
-        produced_at_ns, processed_at_ns = max(ring.produced_at_ns, before.produced_at_ns), self.processed_at_ns
-        since_ns, occupied = self._reported_ns, max(self.occupied, ring.occupied)
-        self._reported_ns, self.occupied = now_ns, 0
+        ledger = copy(ring.ledger)
+        held_ns = instrument.held_ns if paced else 0
+        holed = self.holed
+        produced_at_ns = max(ring.produced_at_ns, before.produced_at_ns)
+        processed_at_ns = self.processed_at_ns
+        since_ns = self._reported_ns
+        occupied = max(self.occupied, ring.occupied)
+        self._reported_ns = now_ns
+        self.occupied = 0
         yield
         commands = yield from self._command_rows(*raw_commands)
         fills = to_rows(raw_fills, FILL)
         yield
-        spans, losses = to_rows(raw_spans, SPAN), to_rows(lost, LOSS)
+        spans = to_rows(raw_spans, SPAN)
+        losses = to_rows(lost, LOSS)
         yield
         queues_used = before.queues_used
         if not queues_used.issuperset(range(setup.settings.queues)):
             queues_used = queues_used.union(raw_commands[1][::3])
         self._totals = totals = Totals(
-            ledger, before.latency_ns.copy(), before.deadline_used.copy(), before.commands + len(commands),
-            queues_used, held_ns, holed=holed, produced_at_ns=produced_at_ns, processed_at_ns=processed_at_ns,
-        )  # fmt: skip
+            ledger=ledger,
+            latency_ns=before.latency_ns.copy(),
+            deadline_used=before.deadline_used.copy(),
+            commands=before.commands + len(commands),
+            queues_used=queues_used,
+            held_ns=held_ns,
+            holed=holed,
+            produced_at_ns=produced_at_ns,
+            processed_at_ns=processed_at_ns,
+        )
         if not self._timed:
             commands, spans = commands[:0], join([spans, _call_spans(commands)])
         yield
@@ -102,19 +124,30 @@ class Collector:
             totals.deadline_used.add(np.ones(len(losses)), losses["count"] * (losses["holder"] != CARD_STOPPED))
         yield
         return Report(
-            since_ns, now_ns, settled_ns, totals, occupied,
-            intake_share=instrument.intake_share(), silent_ns=instrument.silent_ns(now_ns),
-            commands=commands, fills=fills, spans=spans, losses=losses,
-        )  # fmt: skip
+            since_ns,
+            now_ns,
+            settled_ns,
+            totals,
+            occupied,
+            intake_share=instrument.intake_share(),
+            silent_ns=instrument.silent_ns(now_ns),
+            commands=commands,
+            fills=fills,
+            spans=spans,
+            losses=losses,
+        )
 
     def _command_rows(self, chains: Integers, places: Integers, calls: Integers, stamps: list[Integers]) -> Steps[Rows]:
         record, buffer, records, commands = np.asarray(chains).reshape(-1, 4).T
         queue, stage, record_bytes = np.asarray(places).reshape(-1, 3).T
         rows = np.empty(len(queue), COMMAND)
         yield
-        rows["record"], rows["buffer"] = record.repeat(commands), buffer.repeat(commands)
+        rows["record"] = record.repeat(commands)
+        rows["buffer"] = buffer.repeat(commands)
         yield
-        rows["queue"], rows["stage"], rows["bytes"] = queue, stage, record_bytes * records.repeat(commands)
+        rows["queue"] = queue
+        rows["stage"] = stage
+        rows["bytes"] = record_bytes * records.repeat(commands)
         yield
         rows["call_start"], rows["call_end"] = np.asarray(calls).reshape(-1, 2).T - self.epoch_ns
         for name, column in zip(("queued", "submitted", "start", "end"), stamps, strict=self._timed):
@@ -129,7 +162,9 @@ def _call_spans(commands: Rows) -> Rows:
     spans = np.empty(len(commands), SPAN)
     for name in ("record", "buffer", "queue", "stage"):
         spans[name] = commands[name]
-    spans["activity"], spans["start"], spans["end"] = Activity.CALL, commands["call_start"], commands["call_end"]
+    spans["activity"] = Activity.CALL
+    spans["start"] = commands["call_start"]
+    spans["end"] = commands["call_end"]
     return spans
 
 
@@ -138,7 +173,8 @@ def _count_latencies(totals: Totals, fills: Rows, slots: bool) -> Steps[None]:
     if not len(fills):
         return
     yield
-    counts, deadline_ns = fills["count"][:, None], fills["deadline"][:, None]
+    counts = fills["count"][:, None]
+    deadline_ns = fills["deadline"][:, None]
     late_ns = latency_ns = (fills["end"] - fills["complete"])[:, None]
     weights = counts
     if (points := min(_LATENCY_POINTS, int(counts.max()), max(4, _REPORT_POINTS // len(fills)))) > 1:
@@ -148,14 +184,18 @@ def _count_latencies(totals: Totals, fills: Rows, slots: bool) -> Steps[None]:
         yield
         waited_ns = (fills["complete"] - fills["start"])[:, None] * (1 - (edges[:, :-1] + 1) / counts)
         yield
-        latency_ns, weights = latency_ns + waited_ns, edges[:, 1:] - edges[:, :-1]
+        latency_ns = latency_ns + waited_ns
+        weights = edges[:, 1:] - edges[:, :-1]
         if slots:
-            late_ns, deadline_ns, counts = latency_ns, deadline_ns + waited_ns[:, :1], weights
+            late_ns = latency_ns
+            deadline_ns = deadline_ns + waited_ns[:, :1]
+            counts = weights
     yield
     totals.latency_ns.add(latency_ns.ravel(), weights.ravel())
     yield
     used = np.minimum(late_ns / np.maximum(deadline_ns, 1), 1e3)
     if not (judged := fills["deadline"] != NONE).all():
-        used, counts = used[judged], counts[judged]
+        used = used[judged]
+        counts = counts[judged]
     yield
     totals.deadline_used.add(used.ravel(), counts.ravel())

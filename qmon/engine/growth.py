@@ -27,8 +27,10 @@ class Growth:
 
     def review(self, report: Report, setup: Setup) -> str | None:
         """Returns the reason as a sentence if `needs` has risen."""
-        instrument, lost = self._producer.instrument, report.totals.ledger.lost
-        overran, self._lost = lost > self._lost, lost
+        instrument = self._producer.instrument
+        lost = report.totals.ledger.lost
+        overran = lost > self._lost
+        self._lost = lost
         keeps_up = self._keeps_up(report.intake_share or 0, overran, report.time_ns)
         pace = instrument.pace if isinstance(instrument, LiveInstrument) else None
         is_auto = setup.resolved.buffers == AUTO
@@ -50,7 +52,8 @@ class Growth:
     def _keeps_up(self, intake_share: float, overran: bool, now_ns: int) -> bool:
         """A fast stream can keep its first, small intake more than half full with no overload."""
         if overran or intake_share > self._strained_share:
-            self._strained_ns, self._strained_share = now_ns, intake_share
+            self._strained_ns = now_ns
+            self._strained_share = intake_share
         return intake_share < 0.5 or now_ns - self._strained_ns > _MEASURED_NS
 
     @staticmethod
@@ -75,4 +78,5 @@ class Growth:
 
     def forget(self) -> None:
         """Starts again after the pipeline has changed."""
-        self._stalls, self._at_limit = StallWatch(), False
+        self._stalls = StallWatch()
+        self._at_limit = False

@@ -97,7 +97,9 @@ class Trial:
 
 
 def measure(history: History) -> Trial:
-    setup, totals, fills = history.setup, history.totals, history.detail.fills.rows
+    setup = history.setup
+    totals = history.totals
+    fills = history.detail.fills.rows
     assert setup is not None
     fills = fills[fills["outcome"] == Outcome.PROCESSED]
     held_ns = fills["end"] - fills["complete"] if len(fills) else np.zeros(1)
@@ -105,12 +107,16 @@ def measure(history: History) -> Trial:
     least_ns = [part.min() for part in np.array_split(held_ns, 3) if len(part)]
     growth_ns = 2 * np.diff(least_ns).min() if len(least_ns) == 3 else 0
     return Trial(
-        setup, history, totals.processed_at_ns / 1e9, totals.ledger.processed,
-        totals.ledger.lost / max(1, totals.ledger.produced), headroom(totals),
+        setup,
+        history,
+        totals.processed_at_ns / 1e9,
+        totals.ledger.processed,
+        totals.ledger.lost / max(1, totals.ledger.produced),
+        headroom(totals),
         (totals.latency_ns.quantile(0.99) or 0) / 1e9,
         (float(np.percentile(held_ns, 99)) / 1e9, float(held_ns.max()) / 1e9),
         setup.paced and bool(growth_ns > max(setup.period_ns, _FILLING_SHARE * totals.processed_at_ns)),
-    )  # fmt: skip
+    )
 
 
 class Bench:

@@ -25,7 +25,8 @@ class LiveProducer(Producer):
     def _open_intake(self, build: Build) -> Intake: ...
 
     def start(self, build: Build) -> int:
-        setup, settings = build.setup, build.setup.settings
+        setup = build.setup
+        settings = build.setup.settings
         self._limit = settings.records or NEVER
         self._record = 0  # the next to arrive
         self._epoch_ns = perf_counter_ns()
@@ -75,10 +76,12 @@ class ThreadedProducer(LiveProducer):
         except Exception as error:
             self.instrument.error = error
         finally:
-            self._intake.filling, self._intake.finished = None, True
+            self._intake.filling = None
+            self._intake.finished = True
 
     def _deliver(self, arrival: Arrival, count: int) -> None:
-        arrival.count, arrival.complete_ns = count, self._now_ns()
+        arrival.count = count
+        arrival.complete_ns = self._now_ns()
         self._record += count
         self._intake.arrivals.append(arrival)
         self.doorbell.ring()
