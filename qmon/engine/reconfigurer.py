@@ -15,10 +15,11 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import Hung
 from qmon.engine.pipeline.build import Build
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray
+from qmon.engine.producers.camera import adjust_camera
 from qmon.engine.producers.producer import Producer
 from qmon.engine.scheduler import Scheduler
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report
+from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, RunEvent
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 from qmon.model.steps import Steps
 from qmon.model.trace import NEVER
@@ -76,7 +77,7 @@ class Reconfigurer:
 
     def __init__(
         self, device: Device, producer: Producer, scheduler: Scheduler, send: Callable[[Message], None],
-        validate: Callable[[Settings, Settings], None], read_array: ReadArray,
+        validate: Callable[[Settings, Settings], None], read_array: ReadArray, announce: Callable[[RunEvent], None],
     ) -> None:  # fmt: skip
         self._device = device
         self._producer = producer
@@ -84,6 +85,7 @@ class Reconfigurer:
         self._send = send
         self._validate = validate
         self._read_array = read_array
+        self._announce = announce
         self._jobs: deque[Steps[None]] = deque()
         self._growth = Growth(producer)
         self._steps: Steps[None] | None = None
@@ -187,6 +189,7 @@ class Reconfigurer:
         old = [self._scheduler.build]
         new = yield from in_background(lambda: build(self._device, self._producer, spec, old[0]))
         instrument, setup = self._producer.instrument, new.setup
+        adjusted_at = yield from adjust_camera(self._producer, old[0].setup.settings, setup.settings, self._announce)
         if setup.rate is not None and setup.rate != old[0].setup.rate:
             instrument.set_rate(setup.rate, self._now_ns)
         instrument.policy = setup.policy
@@ -197,6 +200,9 @@ class Reconfigurer:
             self._producer.resume(new)
         self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
         self._switched_at = self._scheduler.next_record
+        if adjusted_at is not None:
+            is_only_camera = {*setup.settings.differences(old[0].setup.settings)} <= {"exposure", "gain"}
+            self._switched_at = adjusted_at if is_only_camera else min(adjusted_at, self._switched_at)
         self._growth.forget()
         if (capture := self._scheduler.capture) is not None and capture.table not in setup.plan.tables:
             self._scheduler.capture = None

@@ -138,8 +138,9 @@ class Run:
         announcer = self._announcer = Announcer(sinks, wiring.send)
         scheduler = Scheduler(first, producer, sinks, collector, announcer.announce)
         self._scheduler = scheduler
+        validate = partial(_validate, producer, device, wiring)
         self._reconfigurer = Reconfigurer(
-            device, producer, scheduler, wiring.send, partial(_validate, producer, device, wiring), wiring.read_array
+            device, producer, scheduler, wiring.send, validate, wiring.read_array, announcer.announce
         )
         self._controls = WorkloadControls(device, scheduler, self._reconfigurer, announcer, wiring.send)
         reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, wiring.publish, self._controls.review)

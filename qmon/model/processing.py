@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from qmon.model.camera import CameraControls
 from qmon.model.messages import RunEvent, RunRequest
 
 MAX_CAPTURED_RECORDS = 1_000_000
@@ -62,6 +63,15 @@ class ResultsChanged(RunEvent):
 
     record: int
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class CameraChanged(RunEvent):
+    """The records from `earliest` up to `certain` may have the old exposure and gain or the new."""
+
+    controls: CameraControls
+    earliest: int
+    certain: int
 
 
 @dataclass(frozen=True, slots=True)

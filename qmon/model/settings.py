@@ -200,6 +200,10 @@ class Settings:
         "Header before the samples: seq, seq-size, seq-be or vita49 for UDP packets, gnuradio for ZeroMQ messages.")
     source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
         "Source-specific options, such as dataset=NAME for a file or exposure=5ms for a camera.")
+    exposure: float | None = _option(None, seconds(1e-6, 3600), "Source",
+        "Exposure time of a Micro-Manager or GenICam camera. Default: as the camera is set.")
+    gain: float | None = _option(None, number(-1e6, 1e6), "Source",
+        "Gain of a Micro-Manager or GenICam camera, in its own unit. Default: as the camera is set.")
     loop: bool = _option(False, FLAG, "Source",
         "When the source ends, replay the file, restart the command, or wait for the pipe's next writer.")
 
@@ -367,7 +371,7 @@ TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 # These can change during a run. The others define its stream or files, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({
     "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
-    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table", "region", "measure",
+    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table", "region", "measure", "exposure", "gain",
 })  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from qmon.model.camera import CameraControls
 from qmon.model.samples import SampleFormat
 
 Nature = Literal["SIMULATED", "REPLAY", "LIVE"]
@@ -28,6 +29,7 @@ class SourceInfo:
     shape: tuple[int, ...] = ()  # rows and columns, where a record is one image
     rate_is_inferred: bool = False  # then `sample_rate` labels the axes, and does not set the pace
     bit_depth: int | None = None  # of a camera's pixels, where the camera or the file states it
+    camera: CameraControls | None = None  # at the start, if exposure and gain can be set; see `CameraChanged`
 
 
 @dataclass(frozen=True, slots=True)

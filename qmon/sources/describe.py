@@ -6,7 +6,7 @@ from typing import Literal
 from qmon.model.errors import BadInput, suggest
 from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import SourceInfo
+from qmon.model.source_kinds import SourceInfo, kind_named
 from qmon.model.units import counted
 
 MAX_RECORD_BYTES = 1 << 30
@@ -30,6 +30,9 @@ def describe(
         )
     if kind == "LIVE" and settings.rate is not None:
         notices += ("A live source sets its own pace, so rate is ignored.",)
+    kind_given = kind_named(settings.source)
+    if (settings.exposure, settings.gain) != (None, None) and not (kind_given.is_live and kind_given.gives_images):
+        notices += (f"{name} is no camera that qmon drives, so exposure and gain are ignored.",)
     if settings.centre_frequency is not None:
         centre_frequency = settings.centre_frequency
     if asked := settings.shape:

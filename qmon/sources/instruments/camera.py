@@ -4,14 +4,17 @@ import math
 import re
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.camera import CameraControls
 from qmon.model.errors import BadInput, Failure, QmonError, suggest
 from qmon.model.samples import Bytes, SampleFormat
 from qmon.model.settings import Settings, parse_as, seconds, size
@@ -19,7 +22,8 @@ from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.model.units import counted
 from qmon.plugin import Overflow
 from qmon.sources.describe import describe
-from qmon.sources.interface.stream import SILENCE_S, Stream
+from qmon.sources.interface.camera import Adjustment, CameraStream
+from qmon.sources.interface.stream import SILENCE_S
 
 _LONGEST_READOUT_S = 0.1
 _RETRY_S = 1.0
@@ -31,6 +35,7 @@ class CameraInfo:
     name: str
     format: SampleFormat
     shape: tuple[int, int]
+    bit_depth: int | None
 
 
 class Image(NamedTuple):
@@ -72,7 +77,7 @@ def match_name(camera: str, wanted: str, names: Iterable[str], hint: str = "") -
     raise BadInput(f"{camera} has no setting {wanted[:60]!r}. {hint}")
 
 
-class Camera(Stream):
+class Camera(CameraStream):
     """Each subclass drives one library. The engine's intake holds the images, so the library's buffer stays empty
     unless the reading thread is kept from running. Record numbers follow the camera's own image numbers.
     """
@@ -87,6 +92,9 @@ class Camera(Stream):
         self.exposure_s: float | None = None
         if (exposure := self.options.pop("exposure", None)) is not None:
             self.exposure_s = parse_as(seconds(0, 3600), "exposure", re.sub(r"(?<=[\d.])$", "ms", exposure))
+        self.exposure_s = settings.exposure or self.exposure_s
+        self.gain = settings.gain
+        self._adjustments: deque[tuple[float | None, float | None, Future[Adjustment]]] = deque()
         self.notices: list[str] = []  # added by `connect`
         self._reconnects, self._retry_at_s = settings.loop, 0.0
         self._is_connected, self._is_started = True, False
@@ -100,9 +108,10 @@ class Camera(Stream):
         self._started_s = 0.0
         try:
             camera = self._camera = self._connect()
-            self.info = describe(
+            info = describe(
                 settings, "LIVE", camera.name, camera.format, notices=tuple(self.notices), record=camera.shape
             )
+            self.info = replace(info, bit_depth=camera.bit_depth, camera=self._controls)
         except BaseException:
             self.close()
             raise
@@ -110,7 +119,16 @@ class Camera(Stream):
 
     @abstractmethod
     def connect(self) -> CameraInfo:
-        """Open the camera, and apply `options` and `exposure_s`."""
+        """Open the camera, and apply `options`."""
+
+    @abstractmethod
+    def controls(self) -> CameraControls: ...
+
+    @abstractmethod
+    def set_exposure(self, exposure_s: float) -> None: ...
+
+    @abstractmethod
+    def set_gain(self, gain: float) -> None: ...
 
     @abstractmethod
     def start(self) -> None: ...
@@ -137,12 +155,16 @@ class Camera(Stream):
             is_same = math.isclose(float(str(asked)), float(str(taken)), rel_tol=1e-3)
         except ValueError:
             is_same = asked == taken
-        if not is_same:
-            self.notices.append(f"{name} was set to {asked}, but the camera uses {taken}.")
+        notice = f"{name} was set to {asked}, but the camera uses {taken}."
+        if not is_same and notice not in self.notices:
+            self.notices.append(notice)
 
     def _connect(self) -> CameraInfo:
         try:
-            return self.connect()
+            camera = self.connect()
+            self._controls = self.controls()
+            self._set_controls(camera.name, self.exposure_s, self.gain)
+            return camera
         except QmonError:
             raise
         except Exception as error:  # each maker's driver has errors of its own
@@ -150,8 +172,51 @@ class Camera(Stream):
                 f"Cannot open the camera: {error_text(error)}. Check that it is on, and that no other program uses it."
             ) from None
 
+    def _set_controls(self, name: str, exposure_s: float | None, gain: float | None) -> None:
+        """Sets both or neither."""
+        before = self._controls
+        if exposure_s is not None and before.exposure_s is None:
+            raise BadInput(f"{name} has no exposure time to set. Leave exposure out.")
+        if gain is not None and before.gain is None:
+            raise BadInput(f"{name} has no gain to set. Leave gain out.")
+        if gain is not None:
+            self.set_gain(gain)
+        if exposure_s is not None:
+            try:
+                self.set_exposure(exposure_s)
+            except Exception:
+                if gain is not None and before.gain is not None:
+                    self.set_gain(before.gain)
+                raise
+        self._controls = self.controls()
+
+    def adjust(self, exposure_s: float | None, gain: float | None) -> Future[Adjustment]:
+        adjusting = Future[Adjustment]()
+        self._adjustments.append((exposure_s, gain, adjusting))
+        return adjusting
+
+    def _adjust(self, exposure_s: float | None, gain: float | None, adjusting: Future[Adjustment]) -> None:
+        name, before = self.info.name, self._controls
+        self.notices.clear()
+        try:
+            if not self._is_connected:
+                raise BadInput(f"{name} is disconnected. Try again once it is back.")
+            self._set_controls(name, exposure_s, gain)
+        except BadInput as error:
+            adjusting.set_exception(error)
+        except Exception as error:  # each maker's driver has errors of its own
+            adjusting.set_exception(BadInput(f"{name} refuses that while it runs: {error_text(error)}."))
+        else:
+            self.exposure_s = exposure_s or self.exposure_s  # for when it reconnects
+            self.gain = self.gain if gain is None else gain
+            for notice in self.notices:
+                self.tell(notice)
+            adjusting.set_result(Adjustment(before, self._controls, self._records))
+
     def receive(self, into: Bytes) -> int:
         if not len(self._image):
+            if self._adjustments:
+                self._adjust(*self._adjustments.popleft())
             if not self._is_connected:
                 self._reconnect()
             elif (taken := self._take()) is not None:
@@ -173,7 +238,7 @@ class Camera(Stream):
     def latency_ns(self) -> int:
         """One exposure, and a readout, which cannot take longer than the time from one image to the next."""
         period_s = (time.monotonic() - self._started_s) / max(1, self._records)
-        return round(1e9 * ((self.exposure_s or 0) + min(period_s, _LONGEST_READOUT_S)))
+        return round(1e9 * ((self._controls.exposure_s or 0) + min(period_s, _LONGEST_READOUT_S)))
 
     def _fetch(self, timeout_s: float) -> bool:
         self._taken = self.next_image(timeout_s)

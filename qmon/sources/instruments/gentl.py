@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.camera import CameraControls
 from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import FLAG, Settings
@@ -24,6 +25,8 @@ _PIXEL_FORMAT = re.compile(r"(?:Mono|Bayer[RGB]{2})(8|10|12|14|16)(p|Packed)?")
 _MONO_BY_PREFERENCE = ("Mono16", "Mono14", "Mono12", "Mono10", "Mono8", "Mono12p", "Mono12Packed", "Mono10p")
 _MIN_BUFFERS, _MAX_BUFFERS = 4, 1024
 _LAST_SHORT_NUMBER = 65535  # in GigE Vision 1, image numbers wrap from this to 1
+_EXPOSURE_NAMES = ("ExposureTime", "ExposureTimeAbs")  # in microseconds
+_GAIN_NAMES = ("Gain", "GainAbs", "GainRaw")
 _PROBE_S = 1.0
 _WAIT_MS = 2
 _PURPOSE = "A GenICam camera"
@@ -62,6 +65,7 @@ class GenicamCamera(Camera):
         self._harvester: Any = None
         self.acquirer: Any = None
         self._buffer: Any = None  # holds the most recent image
+        self._known: dict[str, Any] = {}  # the features, by name
         self._heard_s = 0.0
         self._was_incomplete = False
         super().__init__(settings)
@@ -130,13 +134,11 @@ class GenicamCamera(Camera):
     def _wanted(self, camera: str, features: dict[str, Any], options: dict[str, str]) -> dict[str, str]:
         given = {match_name(camera, name, features): text for name, text in options.items()}
         values = {}
-        for name, needed in (("AcquisitionMode", "Continuous"), ("ExposureAuto", "Off" if self.exposure_s else None)):
-            if needed and name in features and self._genapi.is_writable(features[name]):
-                values[name] = needed
-        if self.exposure_s is not None:
-            if not (names := [name for name in ("ExposureTime", "ExposureTimeAbs") if name in features]):
-                raise BadInput(f"{camera} has no exposure time to set. Leave exposure out.")
-            values[names[0]] = f"{1e6 * self.exposure_s:.12g}"
+        if "AcquisitionMode" in features and self._genapi.is_writable(features["AcquisitionMode"]):
+            values["AcquisitionMode"] = "Continuous"
+        if self.exposure_s and (name := self._readable(_EXPOSURE_NAMES)):  # it may limit the frame rate
+            self._turn_off("ExposureAuto")
+            values[name] = f"{1e6 * self.exposure_s:.12g}"
         present = features["PixelFormat"]
         mono = [name for name in _MONO_BY_PREFERENCE if name in present.symbolics]
         if "PixelFormat" not in given and mono and not _PIXEL_FORMAT.fullmatch(present.value):
@@ -165,7 +167,7 @@ class GenicamCamera(Camera):
             self.acquirer = self._harvester.create(index, config=no_chunks)
         self.acquirer.timeout_period_on_update_event_data_call = _WAIT_MS
         self._watch_incomplete_images()
-        features = self._features()
+        features = self._known = self._features()
         self._apply(features, self._wanted(name, features, options))
         if not (match := _PIXEL_FORMAT.fullmatch(pixel_format := features["PixelFormat"].value)):
             raise BadInput(f"{name} gives {pixel_format}, which qmon does not play. Set PixelFormat to Mono or Bayer.")
@@ -174,7 +176,39 @@ class GenicamCamera(Camera):
         payload = features["PayloadSize"].value if "PayloadSize" in features else shape[0] * shape[1] * form.frame_bytes
         fewest = max(_MIN_BUFFERS, self.acquirer.min_num_buffers)
         self.acquirer.num_buffers = max(fewest, min(_MAX_BUFFERS, self.buffer_bytes // payload))
-        return CameraInfo(name, form, shape)
+        return CameraInfo(name, form, shape, int(match[1]))
+
+    def _readable(self, names: tuple[str, ...]) -> str | None:
+        known = self._known
+        return next((name for name in names if name in known and self._genapi.is_readable(known[name])), None)
+
+    def _control(self, names: tuple[str, ...], scale: float) -> tuple[float | None, tuple[float, float] | None]:
+        name = self._readable(names)
+        if name is None or not isinstance(self._known[name], (self._genapi.IFloat, self._genapi.IInteger)):
+            return None, None
+        feature = self._known[name]
+        return feature.value / scale, (feature.min / scale, feature.max / scale)
+
+    def controls(self) -> CameraControls:
+        exposure_s, exposure_range_s = self._control(_EXPOSURE_NAMES, 1e6)
+        gain, gain_range = self._control(_GAIN_NAMES, 1)
+        return CameraControls(exposure_s, gain, exposure_range_s, gain_range)
+
+    def _turn_off(self, automatic: str) -> None:
+        if automatic in self._known and self._genapi.is_writable(self._known[automatic]):
+            self._set(automatic, self._known[automatic], "Off")
+
+    def _set_control(self, names: tuple[str, ...], automatic: str, value: float) -> None:
+        name = self._readable(names)
+        assert name is not None
+        self._turn_off(automatic)
+        self._set(name, self._known[name], f"{value:.12g}")
+
+    def set_exposure(self, exposure_s: float) -> None:
+        self._set_control(_EXPOSURE_NAMES, "ExposureAuto", 1e6 * exposure_s)
+
+    def set_gain(self, gain: float) -> None:
+        self._set_control(_GAIN_NAMES, "GainAuto", gain)
 
     def _watch_incomplete_images(self) -> None:
         """harvesters requeues them, and returns as if nothing had come."""
@@ -224,6 +258,7 @@ class GenicamCamera(Camera):
     def disconnect(self) -> None:
         acquirer, harvester = self.acquirer, self._harvester
         self.acquirer = self._harvester = self._buffer = None
+        self._known = {}
         for owner, method in ((acquirer, "stop"), (acquirer, "destroy"), (harvester, "reset")):
             if owner is not None:
                 with contextlib.suppress(Exception):

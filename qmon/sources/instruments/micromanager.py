@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from qmon.model.camera import CameraControls
 from qmon.model.errors import BadInput
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
@@ -138,18 +139,40 @@ class MicroManagerCamera(Camera):
             self._apply(camera, name, value)
         if roi is not None:
             self._set_roi(roi)
-        if self.exposure_s is not None:
-            core.setExposure(1000 * self.exposure_s)
-            self.note_if_changed("The exposure in ms", 1000 * self.exposure_s, core.getExposure())
         core.waitForSystem()
         if core.getNumberOfCameraChannels() > 1:
             raise BadInput(f"{camera} combines several cameras. Choose one with --source-options camera=NAME.")
         core.setCircularBufferMemoryFootprint(math.ceil(max(self.buffer_bytes, 2 * core.getImageBufferSize()) / 2**20))
         channels = core.getNumberOfComponents()
         form = SampleFormat(_TYPES[core.getBytesPerPixel() // channels], channels)
-        return CameraInfo(
-            f"{core.getDeviceName(camera)} ({camera})", form, (core.getImageHeight(), core.getImageWidth())
-        )
+        shape = (core.getImageHeight(), core.getImageWidth())
+        bit_depth = None if form.dtype == "f32" else min(core.getImageBitDepth(), 8 * form.component.itemsize) or None
+        return CameraInfo(f"{core.getDeviceName(camera)} ({camera})", form, shape, bit_depth)
+
+    def controls(self) -> CameraControls:
+        core = self.core
+        gain = None
+        with contextlib.suppress(Exception):  # the camera has no such property, or its values are words
+            gain = float(core.getProperty(core.getCameraDevice(), "Gain"))
+        return CameraControls(core.getExposure() / 1000, gain, self._range("Exposure", 1e-3), self._range("Gain", 1))
+
+    def _range(self, name: str, scale: float) -> tuple[float, float] | None:
+        core = self.core
+        where = (core.getCameraDevice(), name)
+        if not (core.hasProperty(*where) and core.hasPropertyLimits(*where)):
+            return None
+        return scale * core.getPropertyLowerLimit(*where), scale * core.getPropertyUpperLimit(*where)
+
+    def set_exposure(self, exposure_s: float) -> None:
+        low_s, high_s = self._range("Exposure", 1e-3) or (0, math.inf)
+        if not low_s <= exposure_s <= high_s:  # an adapter may ignore it in silence
+            raise BadInput(f"exposure cannot be {exposure_s:g} s. Give a time from {low_s:g} s to {high_s:g} s.")
+        self.core.setExposure(1000 * exposure_s)
+        self.note_if_changed("The exposure in ms", 1000 * exposure_s, self.core.getExposure())
+        self._times_ns.clear()
+
+    def set_gain(self, gain: float) -> None:
+        self._apply(self.core.getCameraDevice(), "Gain", f"{gain:.12g}")
 
     def start(self) -> None:
         self._times_ns.clear()
