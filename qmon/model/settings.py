@@ -371,7 +371,8 @@ TRIGGER_OPTIONS = tuple(name for name in OPTIONS if name.startswith("trigger"))
 # These can change during a run. The others define its stream or files, so changing one starts a new run.
 LIVE_OPTIONS = frozenset({
     "queues", "buffers", "batch", "rate", "kernel_time", "param", "layout", "on_overrun", "workload", "fft_size",
-    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table", "region", "measure", "exposure", "gain",
+    "threads", "submit", "memory", "allocate", "host_time", "max_memory", "table", "region", "measure",
+    "exposure", "gain",
 })  # fmt: skip
 
 

@@ -22,7 +22,8 @@ def adjusted(camera, next_image, exposure_s, gain):
 
 
 def test_the_camera_gives_its_controls_and_its_bit_depth(opened):
-    info = opened("mm:demo", source_options="BitDepth=12,exposure=7,buffer=8MiB", exposure="3ms", gain=2).info
+    options = f"{SMALL},camera-bitdepth=12,exposure=7"
+    info = opened("mm:demo", source_options=options, exposure="3ms", gain=2).info
     assert (info.bit_depth, info.camera.exposure_s, info.camera.gain) == (12, 0.003, 2)
     assert (info.camera.exposure_range_s, info.camera.gain_range) == ((0, 10), (-5, 8))
 
