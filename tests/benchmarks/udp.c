@@ -1,7 +1,10 @@
 /* The two ends of udp.py's measurements, on loopback. A packet starts with its number, a little-endian u64.
  *
  *   udp send PORT PACKET_BYTES PER_SECOND SECONDS THREADS    prints: packets, of which paced, their seconds, segmented
- *   udp receive PORT PACKET_BYTES MEMORY_BYTES               prints: "ready"; then packets, jumps, socket buffer
+ *   udp receive PORT PACKET_BYTES MEMORY_BYTES JOINED        prints: "ready"; then packets, socket buffer
+ *
+ * The receiver puts each packet's samples at the place that its number gives, in a circle of memory. With JOINED 1 it
+ * uses UDP_GRO, and otherwise takes single packets in batches.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -18,6 +21,7 @@
 #include <unistd.h>
 
 enum { MAX_THREADS = 32, MAX_GROUP = 32, BATCH = 500, SOCKET_BYTES = 32 << 20, UDP_SEGMENT_OPTION = 103 };
+enum { UDP_GRO_OPTION = 104, MAX_JOINED = 64 };
 enum { MAX_LEAD = 240 }; /* by which one thread may overtake another: within qmon's window for reordering */
 enum { CLOSING = 8 };    /* packets after a pause, so that the numbering shows loss at the very end too */
 
@@ -100,50 +104,91 @@ static void send_all(double seconds) {
     printf("%lu %lu %f %d\n", next_number - 1 + CLOSING, next_number - 1, seconds, segmented);
 }
 
-static void receive_all(size_t memory_bytes) {
-    static struct iovec vectors[BATCH][2];
+static struct iovec vectors[BATCH][2];
+static uint64_t numbers[BATCH];
+static char *memory;
+static size_t size, slots;
+
+static char *place(uint64_t number) { return memory + number % slots * size; }
+
+/* One message of up to MAX_JOINED packets. With a call for each, no guess at their number is needed. */
+static int receive_joined(int udp, uint64_t due) {
+    int most = 65535 / packet_bytes < MAX_JOINED ? 65535 / packet_bytes : MAX_JOINED;
+    for (int i = 0; i < most; i++) vectors[i][1].iov_base = place(due + i);
+    ssize_t length = recvmsg(udp, &(struct msghdr){.msg_iov = *vectors, .msg_iovlen = 2 * most}, 0);
+    return length > 0 ? length / packet_bytes : 0;
+}
+
+static int receive_single(int udp, uint64_t due) {
     static struct mmsghdr messages[BATCH];
-    static uint64_t numbers[BATCH];
-    size_t size = packet_bytes - sizeof *numbers, slots = memory_bytes / size, slot = 0;
-    uint64_t received = 0, jumps = 0, due = 1;
+    static uint64_t aimed_at;
+    if (aimed_at != due)
+        for (int i = 0; i < BATCH; i++) {
+            vectors[i][1].iov_base = place(due + i);
+            messages[i].msg_hdr = (struct msghdr){.msg_iov = vectors[i], .msg_iovlen = 2};
+        }
+    aimed_at = due;
+    int count = recvmmsg(udp, messages, BATCH, 0, NULL);
+    return count > 0 ? count : 0;
+}
+
+/* They were received after the highest so far. Those that belong elsewhere are moved: a run of them with one copy.
+ * Returns the number after the highest. */
+static uint64_t put_in_order(int count, uint64_t due) {
+    static char spare[BATCH << 16];
+    uint64_t next_due = due;
+    int is_run = 1;
+    for (int i = 0; i < count; i++) {
+        is_run &= numbers[i] == numbers[0] + i;
+        if (numbers[i] >= next_due) next_due = numbers[i] + 1;
+    }
+    if (is_run) {
+        for (int i = count - 1; i >= 0 && numbers[0] != due; i--) memmove(place(numbers[i]), place(due + i), size);
+        return next_due;
+    }
+    for (int i = 0; i < count; i++)
+        if (numbers[i] != due + i) memcpy(spare + i * size, place(due + i), size);
+    for (int i = 0; i < count; i++)
+        if (numbers[i] != due + i) memcpy(place(numbers[i]), spare + i * size, size);
+    return next_due;
+}
+
+static void receive_all(size_t memory_bytes, int joined) {
+    uint64_t received = 0, due = 1;
     int udp = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0), room = SOCKET_BYTES;
     socklen_t length = sizeof room;
-    char *memory = memset(malloc(memory_bytes), 1, memory_bytes);
+    size = packet_bytes - sizeof *numbers;
+    slots = memory_bytes / size;
+    memory = memset(malloc(memory_bytes), 1, memory_bytes);
     setsockopt(udp, SOL_SOCKET, SO_RCVBUF, &room, sizeof room);
     setsockopt(udp, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room);
     getsockopt(udp, SOL_SOCKET, SO_RCVBUF, &room, &length);
+    if (joined && setsockopt(udp, IPPROTO_UDP, UDP_GRO_OPTION, &joined, sizeof joined)) fail("UDP_GRO");
     if (bind(udp, (struct sockaddr *)&address, sizeof address)) fail("bind");
     for (int i = 0; i < BATCH; i++) {
         vectors[i][0] = (struct iovec){numbers + i, sizeof *numbers};
-        messages[i].msg_hdr = (struct msghdr){.msg_iov = vectors[i], .msg_iovlen = 2};
+        vectors[i][1].iov_len = size;
     }
     puts("ready");
     fflush(stdout);
-    for (int aimed = 0;;) {
-        int wanted = slots - slot < BATCH ? slots - slot : BATCH;
-        for (; aimed < wanted; aimed++) vectors[aimed][1] = (struct iovec){memory + (slot + aimed) * size, size};
-        int count = recvmmsg(udp, messages, wanted, 0, NULL);
-        if (count <= 0) {
-            if (!poll(&(struct pollfd){udp, POLLIN, 0}, 1, received ? 300 : 5000)) break;
-            continue;
+    for (;;) {
+        int count = joined ? receive_joined(udp, due) : receive_single(udp, due);
+        if (count) {
+            due = put_in_order(count, due);
+            received += count;
+        } else if (!poll(&(struct pollfd){udp, POLLIN, 0}, 1, received ? 500 : 5000)) {
+            break;
         }
-        for (int i = 0; i < count; i++) {
-            jumps += numbers[i] != due;
-            due = numbers[i] + 1;
-        }
-        received += count;
-        slot = (slot + count) % slots;
-        aimed = 0;
     }
-    printf("%lu %lu %d\n", received, jumps, room);
+    printf("%lu %d\n", received, room);
 }
 
 int main(int count, char **words) {
-    if (count != 5 && count != 7) return 2;
+    if (count != 6 && count != 7) return 2;
     address = (struct sockaddr_in){AF_INET, htons(atoi(words[2])), {htonl(INADDR_LOOPBACK)}, {0}};
     packet_bytes = atoi(words[3]);
-    if (count == 5) {
-        receive_all(strtoull(words[4], NULL, 10));
+    if (count == 6) {
+        receive_all(strtoull(words[4], NULL, 10), atoi(words[5]));
     } else {
         per_second = atof(words[4]);
         threads = atoi(words[6]);

@@ -1,11 +1,10 @@
-"""UDP on loopback through `spectrum`: the highest rate without loss beside a C receiver's, and what overload leaves.
+"""UDP on loopback through `spectrum`, beside a C receiver that puts the same packets in order in as much memory.
 
+Both sides are measured alike: the packets kept, divided by the time for which they were sent, with nothing trimmed.
 Needs Linux and cc. Each trial is printed as it ends, and the table at the end.
 """
 
 import argparse
-import math
-import os
 import socket
 import subprocess
 import tempfile
@@ -13,17 +12,19 @@ import time
 import traceback
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from common import Row, settings
+from common import HEADINGS, Row, settings
 
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
 
-TARGET, OVERLOAD = 0.9, 1.5
+TARGET = 0.9
 HEADER_BYTES, FRAME_BYTES = 8, 2
-REACHED = 0.97  # of the rate that was asked for
-MOST_THREADS = min(10, max(1, (os.cpu_count() or 1) - 4))
+FLAT_OUT = 1e9
+PROBE_S = 2  # a short trial only chooses the rate and the baseline for a long one
+STEP_DOWN = 0.9
 
 
 @dataclass
@@ -31,7 +32,6 @@ class Trial:
     offered: float  # packets a second
     kept: float
     is_clean: bool
-    is_exact: bool
     detail: str
 
 
@@ -44,8 +44,9 @@ def free_port():
 class Bench:
     def __init__(self, program, engine, packet_bytes, options):
         self.program, self.engine, self.packet_bytes, self.options = program, engine, packet_bytes, options
-        self.memory_bytes = 64 << 20  # the C receiver's; replaced by that of qmon's latest run
+        self.memory_bytes = 1 << 30  # the C receiver's; replaced by that of qmon's latest run
         self.inexact = 0
+        self.expected_rate = 0.0
 
     def send(self, port, rate, seconds, threads, meanwhile):
         """Returns the packets that were sent, and their rate."""
@@ -56,21 +57,23 @@ class Bench:
             sent, paced, length_s, self.segmented = map(float, sender.stdout.read().split())
         return int(sent), paced / length_s
 
-    def bare(self, rate, seconds, threads):
-        words = map(str, (self.program, "receive", port := free_port(), self.packet_bytes, self.memory_bytes))
+    def bare(self, joined, rate, seconds, threads):
+        port = free_port()
+        words = map(str, (self.program, "receive", port, self.packet_bytes, self.memory_bytes, int(joined)))
         with subprocess.Popen(list(words), stdout=subprocess.PIPE, text=True) as receiver:
             receiver.stdout.readline()
             sent, offered = self.send(port, rate, seconds, threads, time.sleep)
-            received, jumps, socket_bytes = map(int, receiver.stdout.read().split())
-        detail = f"{sent - received:,} lost, {jumps:,} jumps, socket buffer {socket_bytes >> 10:,} KiB"
-        return Trial(offered, offered * received / sent, received == sent, True, detail)
+            received, socket_bytes = map(int, receiver.stdout.read().split())
+        detail = f"{sent - received:,} lost, socket buffer {socket_bytes >> 10:,} KiB"
+        return Trial(offered, offered * received / sent, received == sent, detail)
 
     def qmon(self, rate, seconds, threads):
         options, port = self.options, free_port()
+        frames_per_s = min(rate, self.expected_rate) * (self.packet_bytes - HEADER_BYTES) / FRAME_BYTES
         chosen = settings(
             source=f"udp://127.0.0.1:{port}", header="seq", workload="spectrum", batch=options.batch,
             buffers=options.buffers, record_size=options.record_size, device=options.device,
-            sample_rate=None if options.undeclared else round(rate * (self.packet_bytes - HEADER_BYTES) / FRAME_BYTES),
+            sample_rate=None if options.undeclared else round(frames_per_s),
         )  # fmt: skip
         with closing(Session(chosen, self.engine)) as session:
             history = session.history
@@ -98,61 +101,61 @@ class Bench:
             f"{sent:,} sent, {totals.lost_upstream:,} lost upstream, {packets}, {ledger.lost:,} of {ledger.produced:,} "
             f"records lost, {self.memory_bytes >> 20} MiB{'' if is_exact else ', COUNTS DIFFER'}"
         )
-        return Trial(offered, offered * kept / sent, kept == sent, is_exact, detail)
+        return Trial(offered, offered * kept / sent, kept == sent, detail)
 
-    def trial(self, receiver, rate, seconds, threads):
-        trial = receiver(rate, seconds * self.options.scale, threads)
+    def trial(self, name, rate, seconds, threads):
+        receivers = {"qmon": self.qmon, "C": partial(self.bare, False), "C with UDP_GRO": partial(self.bare, True)}
+        trial = receivers[name](rate, seconds, threads)
         print(
-            f"{self.packet_bytes} B {receiver.__name__}: {threads} thread(s){' segmented' * int(self.segmented)}, "
+            f"{self.packet_bytes} B, {name}, {seconds:g} s: {threads} thread(s){' segmented' * int(self.segmented)}, "
             f"offered {trial.offered:,.0f}/s, kept {trial.kept:,.0f}/s; {trial.detail}",
             flush=True,
         )
         return trial
 
-    def threads_for(self, rate, one_thread_rate):
-        """As few as will do, since several reorder the stream."""
-        return 1 if rate <= one_thread_rate else min(MOST_THREADS, math.ceil(1.3 * rate / one_thread_rate))
+    def without_loss(self, name, rate, threads):
+        """The first rate on the way down that holds for a whole trial. 0 if there is none."""
+        seconds = self.options.seconds
+        for _ in range(self.options.steps):
+            if self.trial(name, rate, min(seconds, PROBE_S), threads).is_clean:
+                trial = self.trial(name, rate, seconds, threads)
+                if trial.is_clean:
+                    return trial.offered
+            rate *= STEP_DOWN
+        return 0.0
 
-    def highest(self, receiver, one_thread_rate, end_s):
-        """The highest rate without loss, and whether the senders, not the receiver, set it."""
-        best, too_fast, rate = 0.0, math.inf, one_thread_rate
-        while too_fast > 1.04 * best and time.monotonic() < end_s:
-            trial = self.trial(receiver, rate, 1, self.threads_for(rate, one_thread_rate))
-            if not trial.is_clean:
-                too_fast = min(rate, trial.offered)
-            elif trial.offered <= 1.01 * best and trial.offered < REACHED * rate:
-                return best, True
-            else:
-                best = max(best, trial.offered)
-            if not best:
-                rate = 0.8 * max(min(too_fast, trial.kept), too_fast / 2)
-            else:
-                rate = 1.6 * rate if too_fast == math.inf else math.sqrt(best * too_fast)
-        return best, False
-
-    def rows(self):
-        start_s, scale, work = time.monotonic(), self.options.scale, f"UDP, {self.packet_bytes:,} B"
-        one_thread_rate = self.trial(self.bare, 1e9, 0.5, 1).offered
-        best, _ = self.highest(self.qmon, one_thread_rate, start_s + 20 * scale)
-        bare, senders_limit = self.highest(self.bare, one_thread_rate, start_s + 33 * scale)
-        yield Row(
-            f"{work}, highest rate without loss", f"{best:,.0f} packets/s",
-            f"{bare:,.0f} in C{', all that the senders offer' * senders_limit}",
-            f"{best / bare:.0%}" if bare else "not measured", f"{TARGET:.0%}", best >= TARGET * bare if bare else None,
-        )  # fmt: skip
-        if not best:
-            return
-        rate = OVERLOAD * best
-        trial = self.trial(self.qmon, rate, 3, threads := self.threads_for(rate, one_thread_rate))
-        if trial.offered < REACHED * rate and threads < MOST_THREADS:
-            trial = self.trial(self.qmon, rate, 2, min(MOST_THREADS, 2 * threads))
+    def rows(self, threads):
+        seconds = self.options.seconds
+        work = f"UDP, {self.packet_bytes:,} B, {threads} sending thread{'s' * (threads > 1)}, {seconds:g} s"
+        rate = self.options.rate
+        probe_s = min(seconds, PROBE_S)
+        probes = {name: self.trial(name, rate, probe_s, threads) for name in ("C", "C with UDP_GRO")}
+        baseline = max(probes, key=lambda name: probes[name].kept)
+        self.expected_rate = probes[baseline].offered
+        own, bare = (self.trial(name, rate, seconds, threads) for name in ("qmon", baseline))
         counts = "exact counts" if not self.inexact else f"counts wrong in {self.inexact} trial(s)"
-        is_met = trial.kept >= TARGET * best and not self.inexact
         yield Row(
-            f"{work}, offered {trial.offered / best:.2f} times that", f"keeps {trial.kept:,.0f} packets/s",
-            f"its own {best:,.0f}", f"{trial.kept / best:.0%}, {counts}", f"{TARGET:.0%} at {OVERLOAD} times",
-            is_met if trial.offered >= REACHED * rate else None,
-        )  # fmt: skip
+            f"{work}, {'senders flat out' if rate == FLAT_OUT else 'paced'}",
+            f"keeps {own.kept:,.0f} of {own.offered:,.0f} packets/s",
+            f"{baseline} keeps {bare.kept:,.0f} of {bare.offered:,.0f}",
+            f"{own.kept / bare.kept:.0%}, {counts}",
+            f"{TARGET:.0%}",
+            own.kept >= TARGET * bare.kept and not self.inexact,
+        )
+        if not self.options.steps:
+            return
+        own_rate, bare_rate = (
+            trial.offered if trial.is_clean else self.without_loss(name, STEP_DOWN * trial.kept, threads)
+            for name, trial in (("qmon", own), (baseline, bare))
+        )
+        yield Row(
+            f"{work}, without loss",
+            f"{own_rate:,.0f} packets/s",
+            f"{baseline}: {bare_rate:,.0f}",
+            f"{own_rate / bare_rate:.0%}" if bare_rate else "not measured",
+            f"{TARGET:.0%}",
+            own_rate >= TARGET * bare_rate if bare_rate else None,
+        )
 
 
 def accounted(totals):
@@ -163,10 +166,13 @@ def accounted(totals):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[1472, 8200], metavar="PACKET_BYTES")
-    parser.add_argument("--scale", type=float, default=1, help="Multiplies the length of each measurement.")
+    parser.add_argument("--seconds", type=float, default=30, help="The length of each trial that gives a figure.")
+    parser.add_argument("--rate", type=float, default=FLAT_OUT, help="Packets a second. Default: as fast as they go.")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="The numbers of sending threads.")
+    parser.add_argument("--steps", type=int, default=8, help="Rates to try, each 10%% lower, for one without loss.")
     parser.add_argument("--undeclared", action="store_true", help="Give qmon no sample rate to size its intake by.")
-    for name, default in (("device", None), ("batch", "auto"), ("buffers", "auto"), ("record-size", None)):
-        parser.add_argument(f"--{name}", default=default, help="As for qmon.")
+    for name in ("device", "batch", "buffers", "record-size"):
+        parser.add_argument(f"--{name}", help="As for qmon.")
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "udp"
@@ -174,10 +180,11 @@ def main():
         for size in options.sizes:
             try:
                 with closing(start_engine()) as engine:
-                    rows.extend(Bench(program, engine, size, options).rows())
+                    for threads in options.threads:
+                        rows.extend(Bench(program, engine, size, options).rows(threads))
             except Exception:
                 print(f"UDP at {size:,} B could not be measured: {traceback.format_exc()}", flush=True)
-    print("\n| Work | qmon | Baseline | Result | Target | |\n|---|---|---|---|---|---|", *rows, sep="\n")
+    print("", HEADINGS, *rows, sep="\n")
 
 
 if __name__ == "__main__":

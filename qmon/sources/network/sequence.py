@@ -12,7 +12,7 @@ from qmon.sources.network.stored import StoredPackets
 WAIT_S = 0.1  # how long to wait for a missing packet once later packets have arrived
 WINDOW = 256  # how many later packets may arrive before a missing one counts as lost
 FAR = 1024  # a single sequence number this far from the expected one is treated as corrupt
-_RESTART_JUMP = 1 << 32  # a longer jump means that the numbering restarted
+RESTART_JUMP = 1 << 32  # a longer jump means that the numbering restarted
 _REPLAY_S = 2.0  # how long the stream's own beginning may repeat before that counts as a restart
 _FEW, _CONVINCING, _MANY = 3, 8, 64  # consecutive packets needed to confirm a new size or a restarted numbering
 
@@ -29,7 +29,7 @@ class Packet(NamedTuple):
 def is_jump(numbers: list[int], highest: int) -> bool:
     """Whether the first of these packets, which is far ahead of the `highest` so far, shows a long gap."""
     run = set(numbers[:_CONVINCING])
-    return len(run) == _CONVINCING and highest < min(run) and max(run) < min(min(run) + FAR, highest + _RESTART_JUMP)
+    return len(run) == _CONVINCING and highest < min(run) and max(run) < min(min(run) + FAR, highest + RESTART_JUMP)
 
 
 class _Strays:
@@ -268,7 +268,7 @@ class Sequence:
     def _follow_strays(self) -> None:
         packets = self._strays.packets
         self._strays = _Strays()
-        if not 0 < min(packets) - self._highest < _RESTART_JUMP:
+        if not 0 < min(packets) - self._highest < RESTART_JUMP:
             self.restart()
         self.early.update(packets)
 

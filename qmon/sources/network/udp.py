@@ -15,9 +15,10 @@ from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
-from qmon.sources.network.batch import BATCH, IN_ORDER, Integers, leading, open_batch
+from qmon.sources.network.batch import BATCH, IN_ORDER, leading
 from qmon.sources.network.fit import FitCheck
 from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
+from qmon.sources.network.linux_batch import open_batch
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.senders import PlainSenders
 from qmon.sources.network.sequence import WINDOW, Sequence
@@ -26,14 +27,14 @@ from qmon.sources.network.vita49 import Vita49Header
 from qmon.sources.network.window import ReorderWindow
 
 _OPTIONS = ("interface", "stream-id", "byte-order")
-_PACKET_OVERHEAD_BYTES = 768  # about what the system charges to the socket's buffer beside the payload
 _KEPT_BACKLOG = 0.4  # of the socket's buffer
 _FLOOD_BUFFERS = 2  # reading this many buffers without emptying the socket means a flood; a stall leaves only one
 _GATHER_S = 1e-4  # sleep between small batches, so that packets accumulate and other threads get the interpreter
 _GATHER_NEEDS_BYTES = 4 << 20  # of socket buffer
 _DROPS_INTERVAL_S = 0.02
 _BULK_TRIES = 64  # per batch; after this many, the packets are too irregular to gain from bulk handling
-_MIN_BATCH, _BATCH_BYTES = 32, 8 << 20
+_MIN_BATCH = 128
+_BATCH_BYTES = 8 << 20
 _GATHER_BELOW = 125  # packets in a batch
 _NO_ROWS: Bytes = np.empty((BATCH, 0), np.uint8)
 
@@ -46,6 +47,7 @@ class Udp(PacketStream):
         self.socket, self._batch, self._fit = udp, open_batch(udp), FitCheck(self, header)
         self._begun, self._buffer_bytes = False, buffer_bytes(udp)
         self._drops, self._drops_s = drop_count(udp), 0.0  # as the system counts them, and when that was
+        self._run_drops = 0
         self._flagged_drops = 0
         self._plain_senders = PlainSenders(self)
         self._unread_bytes = 0  # the most that the socket can still hold from before the mark
@@ -79,7 +81,7 @@ class Udp(PacketStream):
             self.publish_counts()
 
     def mark(self) -> None:
-        if self._begun and not self._is_readable(0):
+        if self._begun and self._batch.has_emptied and not self._is_readable(0):
             self._unread_bytes = 0
             self._passed_s = monotonic()
         else:
@@ -91,8 +93,7 @@ class Udp(PacketStream):
     def _pass_backlog(self) -> None:
         batch = self._batch
         if self._unread_bytes:
-            charged = int(batch.lengths[: batch.count].sum()) + batch.count
-            self._unread_bytes = 0 if batch.has_emptied else max(0, self._unread_bytes - charged)
+            self._unread_bytes = 0 if batch.has_emptied else max(0, self._unread_bytes - batch.charged_bytes)
             self._passed_s = monotonic()
 
     def _is_readable(self, timeout_s: float) -> bool:
@@ -111,9 +112,9 @@ class Udp(PacketStream):
         """If the socket may have overflowed while the kernels were built, the run begins with fresh packets."""
         self._begun, batch, limit = True, self._batch, buffer_bytes(self.socket)
         backlog, count, charged = list[tuple[bytes, bytes]](), 0, 0
-        while charged < 2 * limit and (count == 0 or batch.count == BATCH) and batch.receive(0, _NO_ROWS, IN_ORDER):
+        while charged < 2 * limit and not (count and batch.has_emptied) and batch.receive(0, _NO_ROWS, IN_ORDER):
             count += batch.count
-            charged += int(batch.lengths[: batch.count].sum()) + batch.count * _PACKET_OVERHEAD_BYTES
+            charged += batch.charged_bytes
             if charged < _KEPT_BACKLOG * limit:
                 backlog += ((batch.packet(index), batch.senders[index]) for index in range(batch.count))
         self._drops = drop_count(self.socket)
@@ -136,8 +137,10 @@ class Udp(PacketStream):
         if self._drops is None or (now_s - self._drops_s < _DROPS_INTERVAL_S and lost <= (self.socket_dropped or 0)):
             return
         drops, self._drops_s = drop_count(self.socket) or 0, now_s
-        self.socket_dropped = (self.socket_dropped or 0) + (drops - self._drops) % (1 << 32)
+        self._run_drops += (drops - self._drops) % (1 << 32)
         self._drops = drops
+        # The system counts packets that it has joined as one drop, so the numbering says how many they were.
+        self.socket_dropped = max(self._run_drops, min(lost, self._run_drops * self._batch.most_joined))
         if self.socket_dropped:
             self.tell(
                 f"This host dropped packets to {self.info.name}, because qmon did not empty the socket's buffer in "
@@ -201,6 +204,7 @@ class NumberedUdp(Udp):
 
     def __init__(self, info: SourceInfo, udp: socket.socket, header: str, big_endian: bool, stream_id: int | None):
         super().__init__(info, udp, header)
+        self._batch.allow_joining()  # not with no header, where the system's count of drops is the only one
         self.lost_upstream = 0
         self._sequence = Sequence(self)
         self._header: Header
@@ -247,49 +251,47 @@ class NumberedUdp(Udp):
         batch, sequence, size = self._batch, self._sequence, self._sequence.size
         if self._window.size != size:
             self._window = ReorderWindow(self, sequence, self._header)
-        window, stored = self._window, 0
-        if sequence.steady and not (sequence.early or len(window)) and size <= len(into):
-            self._receive_straight(into, self._header.nbytes, size)
-            if (stored := self._keep_in_order()) < batch.count:
-                batch.move(stored, window.rows, IN_ORDER)
-        else:
-            # What does not fit into `into` is copied twice more.
-            fitting = min(len(into), _BATCH_BYTES) // size - len(window) if size else WINDOW
-            count = min(BATCH, max(_MIN_BATCH, fitting))
-            self.received += batch.receive(self._header.nbytes, window.rows, window.free_slots(count))
-        at = self._sort(stored, into, stored * size)
-        self._read_bytes += batch.count * (size + _PACKET_OVERHEAD_BYTES)
+        window = self._window
+        room = min(BATCH, min(len(into), _BATCH_BYTES) // size) if size else WINDOW
+        held = len(window)
+        stored = at = 0
+        if sequence.steady and not sequence.early and room > held:
+            rows = into[: room * size].reshape(room, size)
+            self.received += batch.receive(self._header.nbytes, rows, IN_ORDER[held:room])
+            stored = self._keep_in_place()
+            if stored:
+                at = (held + stored) * size
+            if stored < batch.count:
+                batch.move(stored, window.rows, window.free_slots(batch.count))
+        else:  # what does not fit into `into` is copied twice more
+            slots = window.free_slots(min(BATCH, max(_MIN_BATCH, room - held)))
+            self.received += batch.receive(self._header.nbytes, window.rows, slots)
+        at = self._sort(stored, into, at)
         if batch.has_emptied:  # a missing packet can time out only while the socket is empty
             self._read_bytes = 0
             at += window.release(into[at:], now_s := monotonic())
             sequence.release(now_s)
+        else:
+            self._read_bytes += batch.charged_bytes
         return at
 
-    def _keep_in_order(self) -> int:
-        """Returns how many of the batch's first packets are the ones that were due, and puts those in order."""
-        batch, sequence = self._batch, self._sequence
+    def _keep_in_place(self) -> int:
+        """Returns how many of the batch's first packets are stored where they were received, or near that."""
+        batch, sequence, header = self._batch, self._sequence, self._header
         if not batch.count:
             return 0
-        offsets = self._header.offsets(batch, 0)
-        if (count := leading(offsets == IN_ORDER[: len(offsets)])) < len(offsets):
-            count = _complete(offsets)
-            moved = np.flatnonzero(offsets[:count] != IN_ORDER[:count])
-            batch.rows[offsets[moved]] = batch.rows[moved]
+        due = sequence.due
+        offsets = header.offsets(batch, 0)
+        stamps = header.stamps(batch, 0, len(offsets))
+        count = self._window.take_in_place(batch, offsets, stamps, self._is_flooded)
         if count:
-            stamps = np.empty((count, 2), np.int64)
-            stamps[offsets[:count]] = self._header.stamps(batch, 0, count)
-            self.stamp(self.position, sequence.size, *stamps.T)
-            self._accept(count - 1, int(offsets[count - 1]))
-            self._header.swap(batch.rows[:count])
-            self.position += count * sequence.size
-            sequence.stored.add(sequence.due, batch.rows[:count])
-            sequence.due += count
-            sequence.heard_s = monotonic()
+            self._accept(count - 1, due + int(offsets[count - 1]))
+            sequence.heard_s = sequence.advanced_s = monotonic()
         return count
 
-    def _accept(self, index: int, offset: int) -> None:
+    def _accept(self, index: int, number: int) -> None:
         """The batch's packets were taken in bulk, up to and including this one."""
-        self._header.accept(self._batch, index, self._sequence.due + offset)
+        self._header.accept(self._batch, index, number)
         self._sequence.senders.note_in_order(self._batch.senders[index], monotonic())
 
     def _sort(self, index: int, into: Bytes, at: int) -> int:
@@ -304,7 +306,7 @@ class NumberedUdp(Udp):
                     stamps = header.stamps(batch, index, len(offsets))
                     if count := window.add(offsets, batch.slots[index:], stamps, monotonic()):
                         index += count
-                        self._accept(index - 1, int(offsets[count - 1]))
+                        self._accept(index - 1, sequence.due + int(offsets[count - 1]))
                     at = self.pour(into.data, at)
                     at += window.release(into[at:])
             if index < batch.count:
@@ -316,14 +318,6 @@ class NumberedUdp(Udp):
         self._window.hand_back()
         if parsed := self._header.parse(packet, sender, monotonic()):
             self._sequence.add(parsed)
-
-
-def _complete(offsets: Integers) -> int:
-    """The length of the longest prefix of `offsets` that is a permutation of 0, 1, 2 and so on."""
-    offsets = offsets[: leading(offsets >= 0)]
-    ends = np.flatnonzero(np.maximum.accumulate(offsets) == IN_ORDER[: len(offsets)]) + 1
-    count = int(ends[-1]) if len(ends) else 0
-    return count if np.bincount(offsets[:count]).all() else 0
 
 
 def _stream_id(text: str | None, header: str) -> int | None:

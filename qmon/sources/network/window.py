@@ -6,10 +6,10 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.stamps import UNKNOWN
-from qmon.sources.network.batch import BATCH, Integers, leading
+from qmon.sources.network.batch import BATCH, IN_ORDER, Batch, Integers, leading
 from qmon.sources.network.headers import Header
 from qmon.sources.network.packet_stream import PacketStream
-from qmon.sources.network.sequence import FAR, WAIT_S, WINDOW, Packet, Sequence, is_jump
+from qmon.sources.network.sequence import FAR, RESTART_JUMP, WAIT_S, WINDOW, Packet, Sequence, is_jump
 
 _SILENT = 2 * WINDOW + BATCH  # the last row; before it, room for a batch, the held packets and those of the Sequence
 _MAX_PACKETS_PER_FRAME = 16
@@ -104,6 +104,41 @@ class ReorderWindow:
                 self._sequence.advanced_s = now_s
         return count
 
+    def take_in_place(self, batch: Batch, offsets: Integers, stamps: Integers, skips_gaps: bool) -> int:
+        """Stores the held packets and the first of the batch's new ones, which lie in its rows after room for the held.
+
+        Only packets that are out of order are moved. Returns how many new ones it stored; if none, the held stay.
+        """
+        stream, sequence, held = self._stream, self._sequence, len(self)
+        rows = batch.rows
+        count = 0 if held else leading(offsets == IN_ORDER[: len(offsets)])
+        kept_offsets = None
+        if count < len(offsets):
+            offsets = np.concatenate([self._offsets, offsets[: leading(offsets >= 0)]])
+            count = _settled(offsets, skips_gaps and self.size % stream.frame_bytes == 0)
+            order = offsets[:count].argsort(kind="stable")
+            kept_offsets = offsets[order]
+            gaps = np.diff(kept_offsets, prepend=-1) - 1
+            if count <= held or gaps.min() < 0:
+                return 0
+            rows[:held] = self.rows[self._slots]
+            moved = np.flatnonzero(order != IN_ORDER[:count])
+            batch.copy_rows(rows, moved, order[moved])
+            stamps = np.concatenate([self._stamps[self._slots], stamps])[order]
+            if gaps.any():
+                stream.tell_gap_shortened()
+                places = stream.position + self._count_gaps(kept_offsets, gaps) * self.size
+                self._flag(places, places)
+        if not count:
+            return 0
+        self._keep_from(held)
+        self._header.swap(rows[:count])
+        stream.stamp(stream.position, self.size, *stamps[:count].T)
+        stream.position += count * self.size
+        sequence.stored.add(sequence.due, rows[:count], kept_offsets)
+        sequence.due += count if kept_offsets is None else int(kept_offsets[-1]) + 1
+        return count - held
+
     def release(self, into: Bytes, now_s: float = -math.inf) -> int:
         """Store the packets that are in order or have timed out: in `into` if it fits, else in the stream's queue.
 
@@ -148,13 +183,20 @@ class ReorderWindow:
         """The fewest packets that make a multiple of that many bytes."""
         return nbytes // math.gcd(nbytes, self.size)
 
-    def _with_silence(self, slots: Integers, gaps: Integers) -> Integers:
-        """Count and flag the gap before each of these packets, and put silent rows in it."""
-        stream, sequence, after = self._stream, self._sequence, np.flatnonzero(gaps)
+    def _count_gaps(self, offsets: Integers, gaps: Integers) -> Integers:
+        """Counts the packets missing before each of these as lost. Returns the indices of those after a gap."""
+        stream, sequence = self._stream, self._sequence
+        after = np.flatnonzero(gaps)
         stream.lost_upstream = (stream.lost_upstream or 0) + int(gaps.sum())
         latest = after[-(sequence.lost.maxlen or 0) :]
-        for offset, gap in zip(self._offsets[latest].tolist(), gaps[latest].tolist(), strict=True):
+        for offset, gap in zip(offsets[latest].tolist(), gaps[latest].tolist(), strict=True):
             sequence.lost.append(range(sequence.due + offset - gap, sequence.due + offset))
+        return after
+
+    def _with_silence(self, slots: Integers, gaps: Integers) -> Integers:
+        """Count and flag the gap before each of these packets, and put silent rows in it."""
+        stream = self._stream
+        after = self._count_gaps(self._offsets, gaps)
         for unit_bytes in (math.lcm(stream.record_bytes, stream.frame_bytes), stream.frame_bytes):
             if gaps.sum() * self.size > stream.silence_room:
                 stream.tell_gap_shortened()
@@ -173,3 +215,14 @@ class ReorderWindow:
         apart = starts[1:] // record_bytes - (stops[:-1] - 1) // record_bytes > 1
         firsts, lasts = starts[np.concatenate([[True], apart])], stops[np.concatenate([apart, [True]])]
         self._stream.holes.extend(zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _settled(offsets: Integers, skips_gaps: bool) -> int:
+    """The length of the longest prefix that lacks no packet, or with `skips_gaps` none that could still come."""
+    highest = np.maximum.accumulate(offsets)
+    is_end = highest == IN_ORDER[: len(offsets)]
+    decided = len(offsets) - WINDOW
+    if skips_gaps and decided > 0 and highest[decided - 1] < RESTART_JUMP:
+        lowest_later = np.minimum.accumulate(offsets[::-1])[::-1]
+        is_end[:decided] |= highest[:decided] < lowest_later[1 : decided + 1]
+    return len(offsets) - leading(~is_end[::-1])

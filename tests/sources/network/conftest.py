@@ -10,9 +10,20 @@ import pytest
 
 from qmon.sources.interface import stream as stream_module
 from qmon.sources.network import udp as udp_module
-from qmon.sources.network.batch import Batch, LinuxBatch
+from qmon.sources.network.batch import Batch
+from qmon.sources.network.linux_batch import LinuxBatch
 from qmon.sources.registry import open_source
 from tests.notices import news_of
+
+_UDP_SEGMENT = 103
+
+
+def send(sender, packet, address):
+    if isinstance(packet, list):
+        size = (socket.IPPROTO_UDP, _UDP_SEGMENT, len(packet[0]).to_bytes(2, sys.byteorder))
+        sender.sendmsg(packet, [size], 0, address)
+    else:
+        sender.sendto(packet, address)
 
 
 @pytest.fixture
@@ -34,6 +45,7 @@ def play(settings, free_port, monkeypatch):
     """Sends to a new source that runs on the test's clock, and stops it as the engine does.
 
     An event is a list of packets, or seconds of silence. A packet may be paired with the number of its sender.
+    A list in place of a packet is sent in one call, so that Linux hands it over as one message.
     """
     clock = SimpleNamespace(now_s=10.0)
     monkeypatch.setattr(udp_module, "monotonic", lambda: clock.now_s)
@@ -51,7 +63,7 @@ def play(settings, free_port, monkeypatch):
                 else:
                     for packet in event:
                         sender, packet = packet if isinstance(packet, tuple) else (0, packet)
-                        senders[sender].sendto(packet, ("127.0.0.1", port))
+                        send(senders[sender], packet, ("127.0.0.1", port))
                 while (count := source.receive(memory[at : at + room])) or select.select([source.socket], [], [], 0)[0]:
                     at += count
             source.mark()

@@ -103,6 +103,43 @@ def test_two_senders_that_flood_the_socket_are_counted_exactly_from_their_first_
     assert (len(kept) + got.lost, got.packets.unplaced) == (numbers[-1], got.packets.discarded)
 
 
+@linux_only
+@pytest.mark.parametrize("seed", range(12))
+def test_packets_that_the_system_joins_are_split_again(play, seed):
+    chance, messages, number = random.Random(seed), [], 17
+    counts, size = chance.choice([[32], [1, 32], [1, 2, 7, 40]]), 16
+    while number < 1500:
+        size = 24 if seed % 4 == 3 and number > 700 else size
+        numbers = range(number, number + chance.choice(counts))
+        messages.append([struct.pack("<QH6x", one, 16 + size) + body(one, size) for one in numbers])
+        number = numbers.stop
+    if seed % 2:  # a message may end with a shorter packet
+        messages[5][-1] = messages[5][-1][:8] + struct.pack("<H6x", 24) + messages[5][-1][16:24]
+    first = [struct.pack("<QH6x", one, 32) + body(one) for one in range(1, 17)]
+    expected = b"".join(packet[16:] for message in (first, *messages) for packet in message)
+    spread = chance.choice([0, 3])
+    order = sorted(range(len(messages)), key=lambda at: at + chance.uniform(0, spread))
+    got = play(first, *in_groups([messages[at] for at in order], 9), header="seq-size", room=(300, 1 << 20)[seed > 2])
+    assert (got.data, got.says_lost, got.packets.received) == (expected, False, number - 1)
+
+
+@linux_only
+def test_a_dropped_message_counts_as_the_packets_that_it_held(play):
+    flood = in_groups(packets(range(9, 3209)), 32)
+    got = play([packets(range(1, 9))], flood[:1], flood[1:], packets(range(3209, 3217)), header="seq", prepare=shrink)
+    assert got.lost == got.packets.socket_dropped == 3216 - got.packets.received > 32
+    assert "before they reached" not in got.news
+
+
+def test_a_flood_is_stored_in_place_with_its_gaps_counted_and_flagged(play, monkeypatch):
+    monkeypatch.setattr(udp_module.NumberedUdp, "_is_flooded", True)
+    numbers = [*range(1, 17), *overtaking(17, 417), *overtaking(3001, 3401), *range(3402, 4000, 2), *range(4000, 4700)]
+    got = play(packets(numbers[:16]), *in_groups(packets(numbers[16:]), 700), packets([3005, 4700]), header="seq")
+    assert got.data == b"".join(map(body, [*sorted(numbers), 4700]))
+    assert (got.lost, got.packets.discarded, got.packets.unplaced) == (4699 - len(numbers), 1, 0)
+    assert flagged(got.holes, 1) == {416 * 16, *range(816 * 16, 1116 * 16, 16)}
+
+
 def test_a_repeat_does_not_stand_in_for_a_missing_packet(play):
     got = play(packets(range(1, 17)), packets([18, 18, 19, 20]), header="seq")
     assert got.data == b"".join(map(body, range(1, 17))) + bytes(16) + body(18) + body(19) + body(20)

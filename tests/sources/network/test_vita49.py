@@ -1,6 +1,7 @@
 import itertools
 import random
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -137,6 +138,14 @@ def test_a_context_packet_that_reports_lost_samples_is_a_loss(vita, indicators, 
     got = vita([*sent[:at], state(indicators), *sent[at:]], group=20)
     assert (got.data, got.losses["sender_reported"]) == (stream(range(50)), is_fault)
     assert got.holes == [(480, 480)] * (is_fault and at == 30)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux joins packets")
+def test_trailers_are_read_from_packets_that_the_system_joins(vita):
+    sent = [packet(number, trailer=0x0100_1000 * (number == 333)) for number in range(600)]
+    edges = [*range(0, 300, 20), 301, 307, *range(320, 601, 20)]
+    got = vita([sent[start:stop] for start, stop in itertools.pairwise(edges)], group=7)
+    assert (got.data, got.holes) == (stream(range(600)), [(333 * 16,) * 2])
 
 
 def test_ordinary_packets_are_read_in_bulk(vita, monkeypatch):
