@@ -113,6 +113,7 @@ class PacedInstrument(Instrument):
         self._end_ns = end_ns
         self._rate_changed_ns = 0
         self._held = self._paused = False
+        self._length_ns: int | None = None  # of the run, while it waits to play
         self._reschedule()
 
     def _reschedule(self) -> None:
@@ -120,6 +121,27 @@ class PacedInstrument(Instrument):
         self._limit = self._records
         if self._end_ns != NEVER:
             self._limit = min(self._records, self._schedule.completed_by(self._end_ns))
+        if self._length_ns is not None:
+            self._limit = 0
+
+    def wait_to_play(self) -> None:
+        """No record begins, and the time limit does not run, until `play`."""
+        self._length_ns = self._end_ns
+        self._end_ns = NEVER
+        self._reschedule()
+
+    def play(self, start_ns: int) -> None:
+        if self._length_ns is not None:
+            self._schedule.slip(start_ns - self._schedule.begin_ns(0))
+            self._end_ns = min(self._end_ns, start_ns + self._length_ns)
+            self._length_ns = None
+            self._reschedule()
+
+    def first_after(self, time_ns: int) -> int:
+        """The first record that has not begun by then. Under `wait`, none begins until it has a buffer."""
+        if self._schedule.period_ns and not self._held and self._length_ns is None:
+            return max(self.next_record, self._schedule.begun_by(time_ns))
+        return self.next_record
 
     def advance(self, now_ns: int) -> None:
         ring = self.ring

@@ -33,6 +33,8 @@ _COMMANDS = {
     "status": ("stations", "status"),
     "set": ("stations", "set_options"),
     "acknowledge": ("stations", "acknowledge"),
+    "capture": ("stations", "capture"),
+    "reset": ("stations", "reset"),
     "note": ("stations", "note"),
     "stop": ("stations", "stop"),
     "attach": ("window", "attach"),

@@ -16,7 +16,9 @@ from qmon.client.link import Address
 from qmon.client.station import StationClient
 from qmon.client.survey import Sighting, survey
 from qmon.model.errors import BadInput, Failure
-from qmon.model.settings import OPTIONS, find_option
+from qmon.model.messages import RunRequest
+from qmon.model.processing import CAPTURED_RECORDS, MAX_CAPTURED_RECORDS, CaptureTable, ResetState
+from qmon.model.settings import OPTIONS, count, find_option, parse_as
 from qmon.model.units import format_byte_rate, format_ns
 from qmon.station.link import protocol
 
@@ -134,10 +136,35 @@ def acknowledge(name: Name, as_json: Json = False) -> None:
 
 def note(name: Name, text: Annotated[str, typer.Argument(metavar="TEXT", help="The note, in quotes.")]) -> None:
     """Add a note to a station's events and recording, at the present time."""
-    if not 0 < len(text := text.strip()) <= protocol.MAX_NOTE:
-        raise BadInput(f"The note has {len(text):,} characters. Give it from 1 to {protocol.MAX_NOTE:,}.")
+    command = protocol.note(text)
     with closing(StationClient.connect(Address.parse(name))) as station:
-        say(station.call(protocol.AddNote(text)).text)
+        say(station.call(command).text)
+
+
+def reset(name: Name, as_json: Json = False) -> None:
+    """Make a station's averages and filters begin again."""
+    _request(name, ResetState(), "The state was reset", as_json)
+
+
+def capture(
+    name: Name,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of the workload, such as dark or gain.")],
+    records: Annotated[str, typer.Option(metavar="N", help="How many records to average.")] = str(CAPTURED_RECORDS),
+    as_json: Json = False,
+) -> None:
+    """Fill one of a station's tables with the mean of its next records, as for a dark frame."""
+    request = CaptureTable(table, parse_as(count(1, MAX_CAPTURED_RECORDS), "records", records))
+    _request(name, request, f"The table {table} is in use", as_json)
+
+
+def _request(name: str, request: RunRequest, outcome: str, as_json: bool) -> None:
+    with closing(StationClient.connect(Address.parse(name), "glance")) as station:
+        _await_start(station)
+        first_record = station.call(request).first_record
+    if as_json:
+        print_json({"first_record": first_record})
+    else:
+        say(f"{outcome} from record {first_record:,} on.")
 
 
 def stop(name: Name, as_json: Json = False) -> None:

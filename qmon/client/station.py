@@ -1,6 +1,7 @@
 """The one client of a station. The window, the commands and scripts all go through it."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +14,7 @@ from qmon.client.link import Address, Line, Link
 from qmon.model.changes import OptionChanges
 from qmon.model.endings import Ending
 from qmon.model.errors import Failure
-from qmon.model.messages import Finished, Message
+from qmon.model.messages import Finished, Message, Private
 from qmon.model.settings import Settings
 from qmon.model.summary import Summary
 from qmon.station.background import Launch
@@ -23,6 +24,7 @@ from qmon.station.link.protocol import (
     Command,
     Glance,
     Insights,
+    Ping,
     Poll,
     SetOptions,
     StartRun,
@@ -32,6 +34,7 @@ from qmon.station.link.protocol import (
 )
 from qmon.storage.settings_file import with_paths
 
+_POLL_S = 0.02
 _FIRST_ANSWER_S = 5
 _FIRST_REMOTE_ANSWER_S = 20
 _SILENCE_S = 60  # after the first answer; closing a run's files can keep a station busy
@@ -60,6 +63,7 @@ class StationClient(RunView):
         self.history = History()
         self.glance = Glance(Status(State.STARTING, "Connecting."), "", None, 0, (), ())
         self.revision = 0  # incremented when the history changes other than by a message
+        self.private: deque[Private] = deque()  # for this client alone, until its owner takes them
         self._insights = Insights()
         self._summary: Summary | None = None
         self._new_messages: list[Message] = []
@@ -97,16 +101,30 @@ class StationClient(RunView):
 
     def wait_until(self, condition: Callable[[], object], silence_s: float = _SILENCE_S) -> None:
         """Raises the link's error if it breaks, or Failure once the station has been silent for so long."""
+        began_s = time.monotonic()  # a link that nobody was reading has not been polling
         while True:
-            self.link.take(self._apply, 0 if condition() else 0.1)
+            self.link.take(self._apply, 0 if condition() else _POLL_S)
             if condition():
                 return
             if self.link.error:
                 raise self.link.error
             if self.link.gone:
                 raise Failure(f"The station {self.address} has ended.")
-            if time.monotonic() - self.link.heard_s > silence_s:
+            if time.monotonic() - max(began_s, self.link.heard_s) > silence_s:
                 raise Failure(f"{self.address} has not answered for {silence_s:g} s. It may be suspended or hung.")
+
+    def poll_until(self, condition: Callable[[], object]) -> None:
+        """The same for a change of state, of which a client hears only when it polls."""
+        due_s = 0.0
+
+        def holds() -> object:
+            nonlocal due_s
+            if time.monotonic() > due_s:
+                due_s = time.monotonic() + _POLL_S
+                self.link.want()
+            return condition()
+
+        self.wait_until(holds)
 
     @property
     def state(self) -> StationState | None:
@@ -162,17 +180,34 @@ class StationClient(RunView):
         """Returns once the command has taken effect, or raises its error."""
         answers: list[Answer] = []
         self.ask(command, answers.append)
+        return self.await_answer(answers)
+
+    def await_answer(self, answers: list[Answer]) -> Answer:
+        """For a command that was sent with `ask(command, answers.append)`."""
         self.wait_until(lambda: answers)
         if answers[0].error:
             raise answers[0].error
         return answers[0]
 
-    def set_options(self, texts: Iterable[tuple[str, str]]) -> Answer:
-        """Sets options as a user types them, and returns once they are in force."""
+    def changes_for(self, texts: Iterable[tuple[str, str]]) -> OptionChanges:
+        """Options as a user of this client types them."""
         changes = OptionChanges.typed(self.await_state().settings, texts)
-        if not self.address.host:  # the station may have another working folder
-            changes = replace(changes, values=with_paths(changes.values, lambda path: str(path.absolute())))
-        return self.call(SetOptions(changes))
+        if self.address.host:
+            return changes
+        # The station may have another working folder.
+        return replace(changes, values=with_paths(changes.values, lambda path: str(path.absolute())))
+
+    def set_options(self, texts: Iterable[tuple[str, str]]) -> Answer:
+        """Returns once they are in force."""
+        return self.call(SetOptions(self.changes_for(texts)))
+
+    def fetch(self, wanted: Wanted) -> None:
+        """Brings `glance`, or that and the summary, up to date, for a client that follows only the state."""
+        self.link.want(wanted=wanted)
+        try:
+            self.call(Ping())
+        finally:
+            self.link.want(wanted="state")
 
     def start_run(self, settings: Settings, then: Then) -> None:
         def answered(answer: Answer) -> None:
@@ -221,6 +256,7 @@ class StationClient(RunView):
         for message in update.messages:
             self.history.add(message)
         self._new_messages += update.messages
+        self.private += update.private
         if update.excerpt:
             add_excerpt(self.history, update.excerpt)
             self._fetched_ns = update.excerpt.start_ns, min(update.excerpt.end_ns, self.history.now_ns)

@@ -15,7 +15,7 @@ from qmon.engine.pipeline.chain_sizes import ChainSizes
 from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.result_pool import pool_blocks
 from qmon.engine.pipeline.shared import SharedArrays
-from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, fitted, given_tables, in_use, no_files
+from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, fitted, given_tables, no_files
 from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup, default_buffers

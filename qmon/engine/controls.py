@@ -8,7 +8,9 @@ import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.capture import Capture
-from qmon.engine.pipeline.tables import Edit, captured
+from qmon.engine.pipeline.tables import Edit, GivenTable, captured
+from qmon.engine.producers.producer import Producer
+from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer, Refusal, in_background
 from qmon.engine.scheduler import Scheduler
 from qmon.model.arrays import Table
@@ -25,6 +27,7 @@ from qmon.model.processing import (
     TableStatus,
     TableValues,
 )
+from qmon.model.results.reading import CloseReader, Play, Read
 from qmon.model.steps import Steps
 from qmon.results.sink import Sink
 
@@ -74,13 +77,21 @@ class WorkloadControls:
     """Carries out requests about settings, tables and state on the scheduling thread, and answers each by its id."""
 
     def __init__(
-        self, device: Device, scheduler: Scheduler, reconfigurer: Reconfigurer, announcer: Announcer,
+        self,
+        device: Device,
+        producer: Producer,
+        scheduler: Scheduler,
+        reconfigurer: Reconfigurer,
+        readings: Readings,
+        announcer: Announcer,
         send: Callable[[Message], None],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._device = device
         self._scheduler = scheduler
         self._reconfigurer = reconfigurer
         self._announcer = announcer
+        self._producer = producer
+        self._readings = readings
         self._send = send
         self._status = TableStatus({})
         self._capturing: _Capturing | None = None
@@ -95,8 +106,17 @@ class WorkloadControls:
                 job = self._reconfigurer.vet(settings)
             case ResetState():
                 job = self._reset()
-            case ReplaceTable(name, file):
-                job = self._replace(name, file)
+            case ReplaceTable(name, file, values):
+                job = self._replace(name, file if values is None else GivenTable(values, "an array from a script"))
+            case Play():
+                job = self._play()
+            case Read():
+                self._read(request)
+                return
+            case CloseReader(reader):
+                for read in self._readings.forget(reader):
+                    self._send(Done(read.id))
+                return
             case FetchTable(name):
                 job = self._fetch(name)
             case CaptureTable():
@@ -155,15 +175,22 @@ class WorkloadControls:
             raise BadInput(f"The workload has no table {name[:60]!r}. {suggest(name, tables)}")
         return tables[name]
 
+    def _read(self, read: Read) -> None:
+        self._do_next(read.id, self._readings.begin(read, self._read), answers=False)
+
+    def _play(self) -> Steps[None]:
+        self._producer.play()
+        yield
+
     def _reset(self) -> Steps[int]:
         if not self._scheduler.build.shared.state:
             raise BadInput("The workload keeps no state with these settings, so there is nothing to reset.")
         return (yield from self._reconfigurer.edit(Edit(reset=True)))
 
-    def _replace(self, name: str, file: str | None) -> Steps[int]:
+    def _replace(self, name: str, new: GivenTable | str | None) -> Steps[int]:
         if (capture := self._scheduler.capture) is not None and capture.table.array.name == name:
             self._scheduler.capture = None
-        return (yield from self._reconfigurer.edit(Edit(tables={name: file})))
+        return (yield from self._reconfigurer.edit(Edit(tables={name: new})))
 
     def _fetch(self, name: str) -> Steps[None]:
         table = self._table(name)

@@ -7,6 +7,7 @@ from time import perf_counter_ns, sleep
 
 from qmon.engine.collector import Collector
 from qmon.engine.producers.producer import Producer
+from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import REPORT_NS, Reporter
 from qmon.engine.scheduler import Scheduler
@@ -29,12 +30,18 @@ class Loop:
     """Drives one run on the scheduling thread. With nothing to do, it sleeps or spins until the next event."""
 
     def __init__(
-        self, producer: Producer, scheduler: Scheduler, reconfigurer: Reconfigurer, reporter: Reporter,
+        self,
+        producer: Producer,
+        scheduler: Scheduler,
+        reconfigurer: Reconfigurer,
+        readings: Readings,
+        reporter: Reporter,
         collector: Collector,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._producer = producer
         self._scheduler = scheduler
         self._reconfigurer = reconfigurer
+        self._readings = readings
         self._reporter = reporter
         self._collector = collector
         self._started = 0  # the number of chains that had started by the last report
@@ -44,6 +51,7 @@ class Loop:
         instrument, scheduler = self._producer.instrument, self._scheduler
         reconfigurer, collector = self._reconfigurer, self._collector
         advance, step, ring, epoch_ns = instrument.advance, scheduler.step, instrument.ring, collector.epoch_ns
+        readings = self._readings
         report_steps: Iterator[int] = self._reporter.steps()
         idle_due_ns = busy_due_ns = REPORT_NS  # when the next step of a report is due, if the host is idle or busy
         awake_ns, spins = NONE, self._may_spin()
@@ -58,6 +66,8 @@ class Loop:
                 obey(requests.get(), now_ns)
             if reconfigurer.busy:
                 reconfigurer.step(now_ns)
+            if readings.waiting:
+                readings.poll()
             awake_ns = NONE
             worked = step(now_ns)
             if now_ns >= (busy_due_ns if worked else idle_due_ns):

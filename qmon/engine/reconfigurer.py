@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from threading import Thread
 from typing import TypeVar
@@ -94,6 +94,10 @@ class Reconfigurer:
         self._switched_at = 0  # the first record of the latest pipeline
         self.busy = False
 
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._jobs)
+
     def do_next(self, job: Steps[None]) -> None:
         """Queues a job to run after the earlier ones. Requests therefore take effect one at a time, in order."""
         self._jobs.append(job)
@@ -109,12 +113,12 @@ class Reconfigurer:
             return self._scheduler.next_record
         return (yield from self._change(settings, edit))
 
-    def edit(self, edit: Edit) -> Steps[int]:
-        """The same for a change of the running workload's tables or state."""
+    def edit(self, edit: Edit, gate: Iterable[None] = ()) -> Steps[int]:
+        """The same for a change of the running workload's tables or state. It takes effect as `gate` ends."""
         settings = self._scheduler.build.setup.settings
         files = {name: file for name, file in settings.table if name not in edit.tables}
         files |= {name: file for name, file in edit.tables.items() if isinstance(file, str)}
-        return (yield from self._change(replace(settings, table=tuple(sorted(files.items()))), edit))
+        return (yield from self._change(replace(settings, table=tuple(sorted(files.items()))), edit, gate))
 
     def vet(self, settings: Settings) -> Steps[None]:
         """Raises BadInput if a new run could not start with these settings."""
@@ -138,15 +142,15 @@ class Reconfigurer:
             self._steps = self._catch_up()
         self.busy = self._steps is not None or bool(self._jobs)
 
-    def _change(self, settings: Settings, edit: Edit) -> Steps[int]:
-        yield from self._as_a_change(settings, self._apply(settings, edit))
+    def _change(self, settings: Settings, edit: Edit, gate: Iterable[None] = ()) -> Steps[int]:
+        yield from self._as_a_change(settings, self._apply(settings, edit, gate))
         return self._switched_at
 
-    def _apply(self, settings: Settings, edit: Edit) -> Steps[None]:
+    def _apply(self, settings: Settings, edit: Edit, gate: Iterable[None]) -> Steps[None]:
         if fixed := set(settings.differences(self._scheduler.build.setup.settings)) - LIVE_OPTIONS:
             raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
         spec = yield from self._specify(settings, edit)
-        yield from self._rebuild(spec, edit)
+        yield from self._rebuild(spec, edit, gate)
 
     def _as_a_change(self, settings: Settings, work: Steps[None]) -> Steps[None]:
         """Excuses the delay that the work causes, and logs its refusal."""
@@ -185,7 +189,7 @@ class Reconfigurer:
         self._producer.instrument.changeover.open()
         self._scheduler.disturbed_until_ns = NEVER
 
-    def _rebuild(self, spec: PipelineSpec, edit: Edit = NO_EDIT) -> Steps[None]:
+    def _rebuild(self, spec: PipelineSpec, edit: Edit = NO_EDIT, gate: Iterable[None] = ()) -> Steps[None]:
         old = [self._scheduler.build]
         new = yield from in_background(lambda: build(self._device, self._producer, spec, old[0]))
         instrument, setup = self._producer.instrument, new.setup
@@ -198,6 +202,7 @@ class Reconfigurer:
             while not instrument.is_quiet(self._now_ns) or instrument.ring.occupied or self._scheduler.chains:
                 yield
             self._producer.resume(new)
+        yield from gate
         self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
         self._switched_at = self._scheduler.next_record
         if adjusted_at is not None:
@@ -214,7 +219,7 @@ class Reconfigurer:
         only_edit = is_edit and (setup.settings, setup.plan) == (old[0].setup.settings, old[0].setup.plan)
         if edit.is_awaited or not only_edit:
             self._send(Changed(self._now_ns, setup))
-        if only_edit:
+        if only_edit and not edit.is_quiet:
             words = "; ".join(edit.in_words())
             self._send(Notice(f"{words[0].upper()}{words[1:]}."))
         for text in setup.plan.notices if edit.reload or setup.plan.notices != old[0].setup.plan.notices else ():

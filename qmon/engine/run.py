@@ -19,12 +19,13 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.tables import ReadArray, no_files
 from qmon.engine.producers.choice import producer_for
 from qmon.engine.producers.producer import Producer
+from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
 from qmon.model.endings import Ending
-from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Started, Stop, Totals
+from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Start, Started, Stop, Totals
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.source_kinds import names_a_file
 from qmon.model.steps import Steps
@@ -74,9 +75,10 @@ class Run:
     Avoid reference cycles among the parts: garbage collection would free GPU buffers during a later run.
     """
 
-    def __init__(self, device: Device, settings: Settings, wiring: Wiring) -> None:
+    def __init__(self, device: Device, start: Start, wiring: Wiring) -> None:
         self._device = device
-        self._settings = settings
+        self._settings = start.settings
+        self._waits_to_play = start.waits_to_play
         self._wiring = wiring
         self._stopped = False
         self._ends_worker = False
@@ -127,6 +129,8 @@ class Run:
         self._epoch_ns = producer.start(first)
         if_start_fails.callback(producer.close)  # which stops a card
         instrument = producer.instrument
+        if self._waits_to_play:
+            producer.wait_to_play()
         wiring.send(Started(first.setup, time.time() + (self._epoch_ns - perf_counter_ns()) / 1e9))
         notices = (
             device.notice, timestamps.notice(device.info.driver_name), *source.info.notices,
@@ -142,7 +146,10 @@ class Run:
         self._reconfigurer = Reconfigurer(
             device, producer, scheduler, wiring.send, validate, wiring.read_array, announcer.announce
         )
-        self._controls = WorkloadControls(device, scheduler, self._reconfigurer, announcer, wiring.send)
+        readings = Readings(producer, scheduler, self._reconfigurer, announcer.pass_on, self._epoch_ns)
+        self._controls = WorkloadControls(
+            device, producer, scheduler, self._reconfigurer, readings, announcer, wiring.send
+        )
         reporter = Reporter(producer, scheduler, sinks, collector, wiring.send, wiring.publish, self._controls.review)
         if_start_fails.pop_all()
         # These run from the last to the first. Closing a sink can take long, so a report goes before it and after it.
@@ -154,7 +161,7 @@ class Run:
         stack.callback(self._controls.close)
         stack.callback(scheduler.close)
         stack.callback(producer.close)
-        return Loop(producer, scheduler, self._reconfigurer, reporter, collector)
+        return Loop(producer, scheduler, self._reconfigurer, readings, reporter, collector)
 
     def _handle(self, request: Request | None, now_ns: int) -> None:
         if request is None:  # meant for the worker, once this run has drained

@@ -46,7 +46,7 @@ class Worker:
 
     def _carry_out(self, request: Start | Examine) -> Ending:
         if isinstance(request, Start):
-            return Run(self._device(request.settings.device), request.settings, self._wiring).go()
+            return Run(self._device(request.settings.device), request, self._wiring).go()
         from qmon.engine.probes import examine
 
         examine(self._device(request.device), self._wiring.send, request.skip)

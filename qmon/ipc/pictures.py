@@ -1,5 +1,6 @@
 """Pictures for commands that have no window. A child process draws them offscreen, so the caller imports no Qt."""
 
+import os
 import subprocess
 from pathlib import Path
 from typing import Literal
@@ -15,10 +16,24 @@ _TIMEOUT_S = 120
 def draw(trace: Path, picture: Path, view: View = "timeline", window_ns: tuple[int, int] | None = None) -> None:
     """Draw a recording or another program's trace, by default all of it, in the format that the suffix names."""
     times = [f"--start-ns={window_ns[0]}", f"--end-ns={window_ns[1]}"] if window_ns else []
-    command = own_command("picture", f"--view={view}", *times, "--", str(trace), str(picture))
+    _run(own_command("picture", f"--view={view}", *times, "--", str(trace), str(picture)), picture)
+
+
+def draw_station(name: str, picture: Path) -> None:
+    """Draw the window of a running station."""
+    _run(own_command("attach", "--view-only", f"--screenshot={picture}", "--", name), picture)
+
+
+def _run(command: list[str], picture: Path) -> None:
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
     try:
         child = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S, start_new_session=True
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_S,
+            start_new_session=True,
         )
     except subprocess.TimeoutExpired:
         raise Failure(f"Drawing {picture.name} took more than {_TIMEOUT_S} s. Choose a shorter range.") from None

@@ -325,6 +325,7 @@ class Finished:
 @dataclass(frozen=True, slots=True)
 class Start:
     settings: Settings
+    waits_to_play: bool = False  # a file begins only at a `Play`
 
 
 @dataclass(frozen=True, slots=True)
@@ -389,6 +390,13 @@ class RunEvent:
     """The base class of news about results and tables. Clients get them all; a history keeps each type's latest."""
 
 
+@dataclass(frozen=True, slots=True)
+class Private:
+    """The base class of messages for one client alone. They are in no history and no recording."""
+
+    reader: str
+
+
 Request = Start | Stop | ListDevices | Examine | RunRequest
 Message = (
     Devices
@@ -399,6 +407,7 @@ Message = (
     | Changed
     | Refused
     | Done
+    | Private
     | Notice
     | Note
     | RunEvent

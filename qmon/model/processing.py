@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from qmon.model.camera import CameraControls
 from qmon.model.messages import RunEvent, RunRequest
 
+CAPTURED_RECORDS = 16  # unless the user says
 MAX_CAPTURED_RECORDS = 1_000_000
 
 
@@ -23,7 +24,8 @@ class ResetState(RunRequest):
 class ReplaceTable(RunRequest):
     takes_time: ClassVar[bool] = True
     name: str
-    file: str | None  # on the station's computer; None brings back the table's default
+    file: str | None  # on the station's computer; with no file and no values, the table has its default
+    values: NDArray[Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

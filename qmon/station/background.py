@@ -14,6 +14,7 @@ from qmon.ipc.channel import Channel
 from qmon.ipc.spawn import Helper, describe_exit, inherited_pipe, take_signals
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
+from qmon.model.messages import Start
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import STANDARD_INPUT
 from qmon.station.engines import ProcessEngine, ThreadEngine
@@ -28,21 +29,21 @@ _EXIT_S = 10
 class Launch(LocalFrames):
     """A new station, and the first connection to it. With `engine=thread` it lives in this process, and is unlisted."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, waits_to_play: bool = False) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         if settings.engine == "thread":
             discard_spare()
             self.name = local.check_name(settings.name or local.new_name())
             ours, theirs = multiprocessing.Pipe()
             super().__init__(ours)
-            arguments = (LocalFrames(theirs), settings, self.name, None, lambda: None)
+            arguments = (LocalFrames(theirs), Start(settings), self.name, None, lambda: None)
             self._life = Thread(target=_serve, args=arguments, name="qmon station", daemon=True)
         else:
             station = station_process(settings.name, reads_input=settings.source == STANDARD_INPUT)
             self.name, self._process = station.name, station.process
             super().__init__(station.pipe)
             with suppress(OSError):  # if the station has died, `why_broken` reports it
-                Channel(self).send((settings, self.name))
+                Channel(self).send((Start(settings, waits_to_play), self.name))
             self._life = Thread(target=self._process.wait, name="qmon station", daemon=True)
         self._life.start()
 
@@ -60,8 +61,9 @@ class Launch(LocalFrames):
 
 
 def _serve(
-    launcher: LocalFrames, settings: Settings, name: str, helper: Helper | None, next_signal: Callable[[], int | None]
+    launcher: LocalFrames, start: Start, name: str, helper: Helper | None, next_signal: Callable[[], int | None]
 ) -> None:
+    settings = start.settings
     with ExitStack() as stack:
         stack.callback(launcher.close)
         engine = stack.enter_context(closing(ProcessEngine(helper) if helper else ThreadEngine()))
@@ -75,7 +77,7 @@ def _serve(
                 listener = (
                     None if settings.engine == "thread" else on_failure.enter_context(closing(local.Listener(name)))
                 )
-                station = stack.enter_context(closing(Station(settings, name, single_run=False, engine=engine)))
+                station = stack.enter_context(closing(Station(settings, name, False, engine, start.waits_to_play)))
                 on_failure.pop_all()
         except QmonError as error:
             with suppress(OSError):
@@ -102,11 +104,11 @@ def main(handle: int, helper: Helper) -> None:
     gc.freeze()
     gc.enable()
     try:
-        settings, name = Channel(launcher).receive()
+        start, name = Channel(launcher).receive()
     except (EOFError, OSError):
         sys.exit(Failure.exit_status)
     try:
-        _serve(launcher, settings, name, helper, lambda: received.pop() if received else None)
+        _serve(launcher, start, name, helper, lambda: received.pop() if received else None)
     except Exception as error:
         sys.exit(str(unexpected("The station", error)))
     with suppress(OSError, QmonError):

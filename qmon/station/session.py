@@ -27,6 +27,7 @@ from qmon.model.messages import (
     Message,
     Note,
     Notice,
+    Private,
     Report,
     RunRequest,
     Start,
@@ -58,7 +59,11 @@ class Session(RunView):
     """
 
     def __init__(
-        self, settings: Settings, engine: Engine | None = None, clock: Callable[[], float] = time.monotonic
+        self,
+        settings: Settings,
+        engine: Engine | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        waits_to_play: bool = False,
     ) -> None:
         self.settings = settings  # those in force; a request changes them only once it has taken effect
         self.history = History()
@@ -97,7 +102,7 @@ class Session(RunView):
         self.engine.tap = self._tap
         if self.engine.kind == "thread":
             self.tell(Notice(THREAD_WARNING))
-        self.engine.send(Start(settings.shareable()))
+        self.engine.send(Start(settings.shareable(), waits_to_play))
 
     @property
     def running(self) -> bool:
@@ -145,6 +150,8 @@ class Session(RunView):
         self._taps += (tap,)
 
     def _tap(self, message: Message) -> None:
+        if isinstance(message, Done | Private):
+            return
         with self._tapping:
             self._journal.add(message)
             for tap in self._taps:
@@ -238,6 +245,8 @@ class Session(RunView):
         if isinstance(message, Done):
             if then := self._unanswered.pop(message.id, None):
                 then(message)
+            return
+        if isinstance(message, Private):
             return
         if isinstance(message, Changed):
             self.observers.run([(Subsystem.ADVICE, lambda: self.analyst.update(closing=True))])

@@ -11,8 +11,21 @@ from qmon.analysis.status import status, unanswered
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.losses import Place, describe_losses
-from qmon.model.messages import Change, DeviceInfo, Devices, Done, ListDevices, Message, Notice, RunRequest, Vet
+from qmon.model.messages import (
+    Change,
+    DeviceInfo,
+    Devices,
+    Done,
+    ListDevices,
+    Message,
+    Notice,
+    Private,
+    RunRequest,
+    Vet,
+)
 from qmon.model.notices import NoticeKind, Subsystem
+from qmon.model.processing import FetchTable, TableValues
+from qmon.model.results.reading import Release
 from qmon.model.settings import LIVE_OPTIONS, TRIGGER_OPTIONS, Settings
 from qmon.model.source_kinds import kind_of
 from qmon.station.alarm_command import AlarmCommand
@@ -50,7 +63,9 @@ class Station:
     Each command has a handler below, which returns the answer, or None if it calls `reply` later.
     """
 
-    def __init__(self, settings: Settings, name: str, single_run: bool, engine: Engine | None = None) -> None:
+    def __init__(
+        self, settings: Settings, name: str, single_run: bool, engine: Engine | None = None, waits_to_play: bool = False
+    ) -> None:
         """Raises BadInput for invalid settings. With `single_run`, the station ends when its first run ends."""
         self.name = name
         self.single_run = single_run
@@ -62,6 +77,7 @@ class Station:
         self._devices: tuple[DeviceInfo, ...] = ()
         self._is_ending = False
         self._is_kept = False
+        self._waits_to_play = waits_to_play
         self._next_run: _NextRun | None = None
         self._awaiting_end: list[Reply] = []
         try:
@@ -77,7 +93,7 @@ class Station:
             self._engine = start_engine(settings.engine)
         if not self._devices:
             self._engine.send(ListDevices())
-        session = Session(settings, self._engine)
+        session = Session(settings, self._engine, waits_to_play=self._waits_to_play)
         self.session = session
         self._witness = Witness(session.history, session.tell, self._engine.pid)
         self._alarm_command = AlarmCommand(settings.on_alarm or "", session.tell)
@@ -108,7 +124,8 @@ class Station:
         jobs: list[Job] = [(Subsystem.EVIDENCE, lambda: self._witness.update(self.window_pids))]
         if session.settings.on_alarm:
             jobs.append((Subsystem.ALARMS, self._alarms.update))
-        session.observers.run(jobs)
+        if not messages or any(not isinstance(one, Done | Private) for one in messages):
+            session.observers.run(jobs)
         if not (messages or session.running or self._is_closing or self.ended):
             self._after_run()
         return messages
@@ -132,7 +149,7 @@ class Station:
         """`reply` is called once: when the command has taken effect, or has failed."""
         answer: Answer | None
         try:
-            if self.ended and not isinstance(command, protocol.EndStation):
+            if self.ended and not isinstance(command, protocol.EndStation | protocol.Ping):
                 raise Failure(f"The station {self.name} has ended.")
             answer = self._carry_out(command, reply)
         except QmonError as error:
@@ -187,6 +204,10 @@ class Station:
         return None
 
     @_carry_out.register
+    def _ping(self, command: protocol.Ping, reply: Reply) -> Answer | None:
+        return Answer()
+
+    @_carry_out.register
     def _stop_run(self, command: protocol.StopRun, reply: Reply) -> Answer | None:
         self.stop(command.drains)
         return Answer()
@@ -239,11 +260,14 @@ class Station:
             raise Failure(f"{_MAX_WAITING:,} requests are already waiting for the engine. Try again later.")
 
     def _ask_engine(self, request: RunRequest, reply: Reply) -> None:
-        self._check_running()
+        if not (isinstance(request, Release) and self.session.running):
+            self._check_running()
 
         def answer(done: Done) -> None:
             settings = self.session.settings if isinstance(request, Change) else None
-            reply(Answer(done.error, first_record=done.first_record, settings=settings))
+            table = self.session.history.latest_event(TableValues) if isinstance(request, FetchTable) else None
+            values = table.values if table and not done.error else None
+            reply(Answer(done.error, first_record=done.first_record, settings=settings, values=values))
 
         self.session.send(request, answer)
 
@@ -313,6 +337,9 @@ class Station:
             run=self.run_number,
             settings=session.settings,
             running=session.running,
+            has_started=session.history.setup is not None,
+            awaits_source=bool(session.history.account.awaited and not session.history.setup),
+            error=session.history.finished.error if session.history.finished else None,
             stopping=session.stopping,
             restarting=self._next_run is not None,
             saving=self._is_closing,

@@ -1,9 +1,15 @@
+import os
+import subprocess
 import sys
+import time
+from contextlib import closing, suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from qmon.analysis.history.history import History
+from qmon.client.views.opening import open_trace
 from qmon.model.counts import Ledger
 from qmon.model.endings import Ending
 from qmon.model.errors import Failure
@@ -11,11 +17,12 @@ from qmon.model.messages import Finished, Notice, Report, Started, Totals
 from qmon.model.notices import NoticeKind
 from qmon.model.settings import Settings
 from qmon.model.trace import LOSS, Outcome, to_rows
+from qmon.station import alarm_command
 from qmon.station.alarm_command import AlarmCommand
 from qmon.station.alarms import Alarms
 from tests.analysis.constructed import Rig
-from tests.stations import eventually
-from tests.systems import WINDOWS, shell_line
+from tests.stations import eventually, has_gone
+from tests.systems import WINDOWS, posix_only, shell_line
 
 S = 10**9
 SLEEP = shell_line(sys.executable, "-S", "-c", "import time; time.sleep(60)")
@@ -141,3 +148,41 @@ def test_a_live_source_that_is_held_or_ends_early(tmp_path, live, duration, ende
         history.add(message)
         alarms.update()
     assert log.read_text().split() == events
+
+
+def test_the_command_is_in_nothing_that_gets_shared(run, tmp_path):
+    options = {"output": tmp_path / "a.h5", "record": tmp_path / "a.qmon", "on_alarm": "notify --token SECRET"}
+    session = run(workload="copy", records=3, rate="max", **options)
+    with closing(open_trace(tmp_path / "a.qmon")) as recording:
+        shared = [str(session.summary()), str(recording.history.setup), (tmp_path / "a.h5").read_text("latin-1")]
+    assert all("(not shown)" in text and "SECRET" not in text for text in shared)
+
+
+def test_a_hung_command_does_not_keep_a_stopped_station(monkeypatch):
+    monkeypatch.setattr(alarm_command, "_GRACE_S", 0.1)
+    told = []
+    alarm = AlarmCommand(SLEEP, told.append)
+    alarm.start("overrun", {})
+    alarm.hurry()
+    alarm.wait()
+    assert "was killed" in told[0].text
+
+
+KILLED_STATION = """
+import os, sys, time
+from qmon.station.alarm_command import AlarmCommand
+AlarmCommand("echo $$ >pid.new; mv pid.new pid; exec sleep 60", print, timeout_s=0.5).start("overrun", {})
+while not os.path.exists("pid"):
+    time.sleep(0.005)
+os._exit(0)
+"""
+
+
+@posix_only("the watchdog is a shell's")
+def test_a_hung_command_does_not_long_outlive_a_killed_station(tmp_path):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", KILLED_STATION], cwd=tmp_path, env=environment, check=True)
+    with suppress(psutil.NoSuchProcess):
+        command = psutil.Process(int((tmp_path / "pid").read_text()))
+        end_s = time.monotonic() + 30
+        assert eventually(lambda: has_gone(command)) and time.monotonic() < end_s

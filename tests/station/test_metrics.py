@@ -107,16 +107,21 @@ def test_a_live_run_is_served(start, until):
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_each_rule_fires_for_its_cause_alone(tmp_path):
+    # Each goes between the quotes after `__name__=`.
+    ring, upstream, results = (f'qmon_losses_total",place="{place}' for place in ("ring", "upstream", "results"))
+    failures = "qmon_failures_total"
     healthy = {
         "up": "1x20", "qmon_running": "1x20", "qmon_records_processed_total": "0+100x20",
-        "qmon_headroom_ratio": "0.9x20", "qmon_records_lost_total": "0x20", "qmon_lost_upstream_total": "0x20",
+        "qmon_headroom_ratio": "0.9x20", ring: "0x20", upstream: "0x20", results: "0x20", failures: "0x20",
     }  # fmt: skip
     cases = [
         (None, {}),
-        (None, {"qmon_records_lost_total": "0 7x19"}),  # long ago
-        ("QmonRecordsLost", {"qmon_records_lost_total": "0x18 1 1"}),
-        ("QmonRecordsLost", {"qmon_records_lost_total": "_x18 4 4 4"}),
-        ("QmonLostUpstream", {"qmon_lost_upstream_total": "0x18 1 1"}),
+        (None, {ring: "0 7x19"}),  # long ago
+        ("QmonRecordsLost", {ring: "0x18 1 1"}),
+        ("QmonRecordsLost", {ring: "_x18 4 4 4"}),
+        ("QmonLostUpstream", {upstream: "0x18 1 1"}),
+        ("QmonResultsLost", {results: "0x18 1 1"}),
+        ("QmonFailure", {failures: "0x18 1 1"}),
         ("QmonLowHeadroom", {"qmon_headroom_ratio": "0.1x20"}),
         ("QmonNoRecords", {"qmon_records_processed_total": "100x20"}),
         ("QmonDown", {"up": "0x20"}),
@@ -126,7 +131,7 @@ def test_each_rule_fires_for_its_cause_alone(tmp_path):
         {
             "interval": "1m",
             "input_series": [
-                {"series": f'{name}{{job="qmon",instance="a"}}', "values": values}
+                {"series": f'{{job="qmon",instance="a",__name__="{name}"}}', "values": values}
                 for name, values in (healthy | changes).items()
             ],
             "promql_expr_test": [

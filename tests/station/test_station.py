@@ -1,18 +1,31 @@
+import itertools
 import stat
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
-from qmon.analysis.status import State
+from qmon.analysis.history.history import History
+from qmon.analysis.status import State, status
+from qmon.analysis.summary import exit_status
 from qmon.client.link import Address
 from qmon.client.station import StationClient
 from qmon.client.survey import survey
 from qmon.ipc.channel import Channel
+from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput, Failure
+from qmon.model.messages import Note, Notice, Started
+from qmon.model.notices import NoticeKind
+from qmon.model.settings import Settings
 from qmon.station.link import local, protocol, server
-from tests.stations import answer_to, eventually, set_options
+from qmon.station.session import Session
+from qmon.station.station import Station
+from tests.analysis.constructed import Rig
+from tests.conftest import SharedEngine
+from tests.stations import BorrowedEngine, answer_to, eventually, set_options
 from tests.systems import posix_only, silent_pipe
 
 
@@ -139,3 +152,89 @@ def test_an_experiment_does_not_share_a_live_runs_device_unasked(serve, qmon, tm
     assert done.returncode == 2 and "bench" in done.stderr and "--share-device" in done.stderr
     (found,) = survey()
     assert [found.may_use(one) for one in (str(device.index), device.kind, "77", "other")] == [True, True, False, False]
+
+
+def test_what_is_confirmed_is_in_force_however_requests_cross(settings):
+    first = settings(workload="chain", kernel_time="50us", record_size=4096, buffers=512)
+    with closing(Station(first, "bench", False, BorrowedEngine(SharedEngine.get()))) as station:
+        eventually(lambda: station.session.history.setup, station)
+        answers = []
+        for command in (
+            set_options(buffers=32),
+            set_options(buffers=64),
+            protocol.StartRun(replace(first, record_size=1 << 30)),
+            protocol.SetOptions(OptionChanges.typed(first, [("param", "share=30")])),
+            set_options(buffers=64),
+        ):
+            station.obey(command, lambda answer: answers.append((answer, station.session.history.setup.settings)))
+        eventually(lambda: len(answers) == 5, station)
+        assert [in_force.buffers for _, in_force in answers] == [32, 64, 64, 64, 64]
+        assert [answer.error is None for answer, _ in answers] == [True, True, False, True, True]
+        assert all(answer.settings == in_force for answer, in_force in answers if not answer.error)
+        assert answers[-1][1].param == (("share", 30),) and station.run_number == 1
+        records = [answer.first_record for answer, _ in answers if not answer.error]
+        assert records == sorted(records)
+        station.stop()
+        eventually(lambda: not station.session.running, station)
+
+
+def test_changes_of_different_entries_do_not_undo_each_other():
+    stale = Settings(param=(("a", 1.0), ("b", 1.0)))
+    first, second = (OptionChanges.typed(stale, [("param", text)]) for text in ("a=2", "b=2,c=2"))
+    assert dict(second.applied_to(first.applied_to(stale)).param) == {"a": 2, "b": 2, "c": 2}
+    assert first.followed_by(second).applied_to(stale) == second.applied_to(first.applied_to(stale))
+    assert OptionChanges.typed(stale, [("param", "a=1")]).applied_to(first.applied_to(stale)) == stale
+
+
+def test_a_failed_save_is_not_forgotten_when_a_recording_starts(serve, attach, tmp_path):
+    station = serve()
+    view = attach()
+    station.session.tell(Notice.of(NoticeKind.FAILED, subsystem="saving", reason="The disk is full."))
+    eventually(lambda: view.status().state == State.NOT_SAVING, view)
+    assert answer_to(view, protocol.Record(str(tmp_path / "a.qmon"))).error is None
+    assert view.status().reason == "Saving has stopped. The disk is full."
+    answer_to(view, protocol.Acknowledge())
+    assert not view.status().state.is_latched and exit_status(station.session.summary()) == 1
+
+
+def test_a_note_is_only_a_note():
+    history = History()
+    history.add(Notice.of(NoticeKind.WAITING, awaited="a program to write to shm:cam"))
+    history.add(Note(0, "Waiting for Godot"))
+    assert status(history).reason == "Waiting for a program to write to shm:cam."
+
+
+def test_a_live_runs_warning_outlasts_a_restart_until_it_is_acknowledged():
+    history = History()
+    history.add(Notice.of(NoticeKind.CARRIED_OVER, losses="3 packets lost before reaching qmon.", is_live=1))
+    history.add(Started(Rig(live=True).setup(Settings(rate=100)), 0.0))
+    assert status(history).state == State.DATA_LOST and "3 packets" in status(history).reason
+    history.add(Notice.of(NoticeKind.ACKNOWLEDGED, records=0))
+    assert status(history).state == State.KEEPING_UP
+
+
+def test_idle_clients_cannot_keep_a_command_out(serve, monkeypatch):
+    monkeypatch.setattr(server, "MAX_CLIENTS", 4)
+    station = serve()
+    with ExitStack() as stack:
+        for _ in range(8):
+            assert stack.enter_context(closing(Channel(local.connect("bench")))).receive() == protocol.GREETING
+        with closing(StationClient.connect(Address("bench"))) as client:
+            client.call(protocol.EndStation())
+    assert station.ended
+
+
+def test_a_frozen_station_is_named_promptly(monkeypatch):
+    monkeypatch.setattr("qmon.client.station._FIRST_ANSWER_S", 0.2)
+    with closing(local.Listener("frozen")), pytest.raises(Failure, match=r"frozen has not answered .* suspended"):
+        StationClient.connect(Address("frozen"))
+
+
+@posix_only("needs SIGSTOP")
+def test_a_suspended_engine_is_not_blamed_on_the_driver(settings):
+    ticks = itertools.count()
+    with closing(Session(settings(workload="copy"), clock=lambda: time.monotonic() + next(ticks))) as session:
+        eventually(lambda: session.history.setup, session)
+        psutil.Process(session.engine.pid).suspend()
+        eventually(lambda: not session.running, session)
+    assert "suspended" in session.summary()["error"] and "driver" not in session.summary()["error"]

@@ -50,6 +50,7 @@ class Edit:
     reset: bool = False
     tables: dict[str, GivenTable | str | None] = field(default_factory=dict)  # values, a file, or the default
     is_awaited: bool = False  # a client waits for `Changed`, even if no setting differs
+    is_quiet: bool = False  # no notice is given, as a scan would fill the log with them
 
     def in_words(self) -> list[str]:
         words = ["the workload was reloaded"] * self.reload + ["the state was reset"] * self.reset

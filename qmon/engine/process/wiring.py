@@ -11,6 +11,7 @@ from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.results.saving import AbandonResults
 from qmon.model.steps import Steps
 from qmon.results.closing import Closing
+from qmon.results.live.sink import LiveSink
 from qmon.results.output import OutputSink, open_output, reserve_outputs
 from qmon.results.previews import PreviewSink
 from qmon.results.saving.sink import SavingSink
@@ -38,7 +39,7 @@ def serve(
 
     def open_sinks(setup: Setup, source: Source) -> list[Sink]:
         closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
-        sinks: list[Sink] = [PreviewSink(setup), SavingSink(setup, source.files, send, closing)]
+        sinks: list[Sink] = [PreviewSink(setup), LiveSink(setup, send), SavingSink(setup, source.files, send, closing)]
         if (output := setup.settings.output) is not None:
             sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, closing))
         return sinks

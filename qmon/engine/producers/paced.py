@@ -35,4 +35,15 @@ class PacedProducer(Producer):
         end_ns = round(settings.duration * 1e9) if settings.duration else NEVER
         self.instrument = PacedInstrument(Ring(1), setup.batch, setup.policy, schedule, self._records(settings), end_ns)
         self.resume(build)
-        return perf_counter_ns() + _LEAD_NS
+        self._epoch_ns = perf_counter_ns() + _LEAD_NS
+        return self._epoch_ns
+
+    def first_record_after(self, asked_ns: int) -> int | None:
+        return self.instrument.first_after(asked_ns)
+
+    def wait_to_play(self) -> None:
+        if self.source.info.kind == "REPLAY":
+            self.instrument.wait_to_play()
+
+    def play(self) -> None:
+        self.instrument.play(perf_counter_ns() - self._epoch_ns + _LEAD_NS)

@@ -63,6 +63,19 @@ class Producer(ABC):
     def start(self, build: Build) -> int:
         """Creates the instrument. Returns the run's time zero, on the clock of `perf_counter_ns`."""
 
+    @abstractmethod
+    def first_record_after(self, asked_ns: int) -> int | None:
+        """The first record that surely begins after that moment, which has just passed.
+
+        While that is not known, it returns None, and is called again with the same moment before any chain starts.
+        """
+
+    def wait_to_play(self) -> None:  # noqa: B027
+        """Called just after `start`. A file then gives no record until `play`; any other source cannot wait."""
+
+    def play(self) -> None:  # noqa: B027
+        """Does nothing unless the source is waiting to play."""
+
     def pause(self, build: Build, now_ns: int) -> None:
         """Lets the ring drain before the switch to `build`."""
         self.instrument.pause(now_ns)

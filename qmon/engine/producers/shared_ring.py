@@ -92,6 +92,8 @@ class SharedRingProducer(LiveProducer):
         self._before_excused_gaps: list[int] = []  # the value of `_taken` at each excused gap
         self._ended = False
         self._pre_armed = False
+        self._asked: list[int] = []  # moments after which no record is known to have been claimed yet
+        self._first_after: dict[int, int] = {}  # the answers, until they are fetched
 
     def terms(self, settings: Settings) -> Terms:
         name = self.source.info.name
@@ -179,7 +181,26 @@ class SharedRingProducer(LiveProducer):
         if self._ended:  # cancel any chain that is pre-armed for a record that will never arrive
             self._pending.append((Arrival(self._record, self._arena, None), []))
 
+    def first_record_after(self, asked_ns: int) -> int | None:
+        if asked_ns in self._first_after:
+            return self._first_after.pop(asked_ns)
+        if self._ended:
+            return self._record
+        if asked_ns not in self._asked:
+            self._asked.append(asked_ns)
+        return None
+
+    def _look_for_fresh_claims(self, span: Span) -> None:
+        """A drop that shows only now is a claim that failed after the moment."""
+        for asked_ns in list(self._asked):
+            stale = 0 if span.dropped else int(np.searchsorted(span.claimed_ns, self._epoch_ns + asked_ns))
+            if span.dropped or stale < span.count:
+                self._asked.remove(asked_ns)
+                self._first_after[asked_ns] = self._record + stale
+
     def _add(self, span: Span) -> None:
+        if self._asked:
+            self._look_for_fresh_claims(span)
         now_ns = self._intake.heard_ns = self._now_ns()
         begin_ns = self._on_run_clock(span.claimed_ns.item(0), now_ns) if span.count else now_ns
         if dropped := min(span.dropped, self._limit - self._record):

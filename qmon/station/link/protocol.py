@@ -5,7 +5,9 @@ After the station's greeting, the client starts every exchange: it sends a `Poll
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from qmon import __version__
 from qmon.analysis.advice.advice import Assessment
@@ -16,7 +18,7 @@ from qmon.analysis.history.silences import Silences
 from qmon.analysis.status import Status
 from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import DeviceInfo, Finished, Message, Report, RunEvent, RunRequest, Setup, Totals
+from qmon.model.messages import DeviceInfo, Finished, Message, Private, Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.results.preview import Viewport
 from qmon.model.settings import Settings
 from qmon.model.summary import Summary
@@ -24,7 +26,7 @@ from qmon.model.trace import Rows, Times
 
 VERSION = 3  # increase this in any release that changes a class used in these messages
 GREETING = ("qmon station", VERSION, __version__)
-MAX_POLL_BYTES = 1 << 20
+MAX_POLL_BYTES = 1 << 30  # a script's table travels in one
 MAX_COMMANDS = 64  # in one poll
 MAX_NOTE = 2000  # characters
 
@@ -46,6 +48,11 @@ def check_greeting(greeting: object) -> None:
 @dataclass(frozen=True, slots=True)
 class StationCommand:
     """The base class of commands to the station itself. Each has a handler in `Station`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ping(StationCommand):
+    """Does nothing. The update that brings its answer is newer than the command."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +96,13 @@ class AddNote(StationCommand):
     text: str
 
 
+def note(text: str) -> AddNote:
+    text = text.strip()
+    if not 0 < len(text) <= MAX_NOTE:
+        raise BadInput(f"The note has {len(text):,} characters. Give it from 1 to {MAX_NOTE:,}.")
+    return AddNote(text)
+
+
 @dataclass(frozen=True, slots=True)
 class Acknowledge(StationCommand):
     pass
@@ -103,6 +117,7 @@ class Answer:
     text: str = ""  # for the operator
     first_record: int | None = None  # the first that the command affects
     settings: Settings | None = None  # those that a change put in force
+    values: NDArray[Any] | None = None  # of a table
     is_superseded: bool = False  # it failed only because a later command replaced it
 
 
@@ -129,6 +144,9 @@ class StationState:
     run: int  # counts from 1
     settings: Settings  # those in force
     running: bool
+    has_started: bool
+    awaits_source: bool
+    error: QmonError | None  # that ended the run
     stopping: bool
     restarting: bool  # another run is to follow this one
     saving: bool  # the run has ended, but its files are still closing or its alarms still running
@@ -205,5 +223,6 @@ class Update:
     summary: Summary | None = None
     backlog: Backlog | None = None  # replaces the client's history
     messages: tuple[Message, ...] = ()
+    private: tuple[Private, ...] = ()
     excerpt: Excerpt | None = None
     insights: Insights | None = None

@@ -13,7 +13,8 @@ from qmon.ipc.channel import Channel
 from qmon.ipc.mailbox import Mailbox
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure, QmonError
-from qmon.model.messages import Message, Report
+from qmon.model.messages import Done, Message, Private, Report
+from qmon.model.results.reading import CloseReader, OpenReader
 from qmon.model.results.viewports import Viewports
 from qmon.station.link.backlog import take_backlog, take_excerpt, take_latest
 from qmon.station.link.local import Listener, LocalFrames
@@ -68,6 +69,8 @@ class Connection:
         self.insights: Insights | None = None
         self.mailbox: Mailbox | None = None  # None until the client has received a backlog of the current run
         self.behind = 0
+        self.readers: set[str] = set()
+        self.private: list[Private] = []
         self.unanswered = 0  # commands
         self.heard_s = time.monotonic()
         self.thread = Thread(target=self._serve, name="qmon client", daemon=True)
@@ -166,7 +169,7 @@ class Server:
 
     def _is_due(self, client: Connection) -> bool:
         """A poll is held briefly while a command is open, so that its answer leaves as soon as there is one."""
-        is_waiting = client.unanswered and not client.answers and client.poll.wanted != "history"
+        is_waiting = client.unanswered and not (client.answers or client.private) and client.poll.wanted != "history"
         return not is_waiting or time.monotonic() - client.heard_s > STEP_S
 
     def _update_or_error(self, client: Connection) -> Update | QmonError:
@@ -186,6 +189,12 @@ class Server:
 
     def _fill_mailboxes(self, messages: list[Message]) -> None:
         for message in messages:
+            if isinstance(message, Private):
+                for client in self._clients:
+                    if message.reader in client.readers:
+                        client.private.append(message)
+            if isinstance(message, Done | Private):
+                continue
             if isinstance(message, Report) and message.previews:
                 self._with_previews = message
             for client in self._clients:
@@ -200,6 +209,8 @@ class Server:
             client, poll = self._arrivals.get()
             if poll is None:
                 self._clients.remove(client)
+                for reader in client.readers:
+                    self._station.session.send(CloseReader(reader))
                 continue
             if poll.is_window and not client.poll.is_window and len(self._windows()) >= MAX_WINDOWS:
                 client.updates.put(Failure(f"The station has {MAX_WINDOWS} windows, which is its limit. Close one."))
@@ -208,19 +219,23 @@ class Server:
             self._had_window |= poll.is_window
             client.unanswered += len(poll.commands)
             for number, command in poll.commands:
+                if isinstance(command, OpenReader):
+                    client.readers.add(command.reader)
                 self._station.obey(command, partial(client.answer, number))
             self._polled.append(client)
 
     def _update(self, client: Connection) -> Update:
         station, wanted = self._station, client.poll.wanted
         state = station.state(len(self._windows()), self._had_window)
-        update = Update(state if state != client.state else None, tuple(client.answers))
-        client.state, client.answers = state, []
+        update = Update(state if state != client.state else None, tuple(client.answers), private=tuple(client.private))
+        client.state = state
+        client.answers = []
+        client.private = []
         if wanted == "history":
             update = self._with_history(client, update)
         else:
             client.mailbox = None
-        if wanted in ("glance", "summary"):
+        if wanted in ("glance", "summary") or (update.state and state.ended):
             update = replace(update, glance=station.glance())
         if wanted == "summary" or (not state.running and (update.state or update.messages or update.backlog)):
             update = replace(update, summary=station.session.summary())

@@ -1,0 +1,1 @@
+"""What `import qmon` gives a script: a thin layer on the station's client."""

@@ -1,0 +1,1 @@
+"""Hands results to scripts as they come, at no cost to the run."""
