@@ -10,7 +10,8 @@ from qmon.gui.saved_layouts import collapsed_panels, is_default_of_version_2, sp
 LAYOUT_VERSION = 3
 _STATE_VERSION = 2  # Qt restores only a state with this number, and the panels' names have not changed since
 DATA = "data"
-_TITLES = {"tuning": "Controls", "tables": "Calibration"}  # saved layouts know these panels by their older names
+BAND = "band"  # above the data, for a radio
+_TITLES = {"tuning": "Controls", "tables": "Calibration", BAND: "Whole band"}
 # The groups of tabs in the default layout. The first tab of each is in front.
 _SETTINGS = ("tuning", "tables", "experiments")
 _TIMELINE = ("timeline",)
@@ -21,6 +22,7 @@ _MOST_DATA_PANELS = 66  # a result for each stage of a workload, the input and i
 _SIDEBAR_CHARACTERS = 47
 _SIDEBAR_SHARE = 0.2  # of a wide window
 _DATA_SHARE = 0.43  # of the width beside the sidebar
+_BAND_SHARE = 0.56  # of the height
 _TIMELINE_SHARE = 0.58  # of the height
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
@@ -162,7 +164,7 @@ class DockArea(QMainWindow):
 
     def _groups(self) -> list[list[Dock]]:
         data = tuple(name for name in self.docks if name.startswith(DATA))
-        groups = (_SETTINGS, _TIMELINE, data, _BELOW_TIMELINE, _BELOW_DATA)
+        groups = (_SETTINGS, _TIMELINE, data, _BELOW_TIMELINE, _BELOW_DATA, (BAND,))
         return [[self.docks[name] for name in group if name in self.docks] for group in groups]
 
     def reset(self) -> None:
@@ -171,10 +173,11 @@ class DockArea(QMainWindow):
         for dock in self.docks.values():
             dock.setFloating(False)
             self.removeDockWidget(dock)
-        settings, timeline, data, below, advice = (group[0] for group in groups)
+        settings, timeline, data, below, advice, band = (group[0] for group in groups)
         self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, settings)
         for first, second, direction in (
-            (settings, data, _ACROSS),
+            (settings, band, _ACROSS),
+            (band, data, _DOWN),
             (settings, below, _DOWN),
             (settings, timeline, _ACROSS),
             (data, advice, _DOWN),
@@ -227,7 +230,7 @@ class DockArea(QMainWindow):
 
     def _apply_sizes(self) -> None:
         self._needs_sizes = False
-        settings, timeline, data, below, advice = map(_in_front, self._groups())
+        settings, timeline, data, below, advice, band = map(_in_front, self._groups())
         old = self._old_sizes
         usual_px = self.fontMetrics().horizontalAdvance("x" * _SIDEBAR_CHARACTERS)
         sidebar = old.get("page", [0])[0] or max(usual_px, round(_SIDEBAR_SHARE * self.width()))
@@ -237,10 +240,12 @@ class DockArea(QMainWindow):
         plots = min(plots, rest - timeline.minimumSizeHint().width() * timeline.is_wanted - 2 * gap_px)
         left = self.width() - plots - gap_px
         self.resizeDocks([settings, timeline], [sidebar, left - sidebar - gap_px], _ACROSS)
-        self.resizeDocks([below, data, advice], [left, plots, plots], _ACROSS)
+        self.resizeDocks([below, band, data, advice], [left, plots, plots, plots], _ACROSS)
         top = round(self.height() * _first_share(old.get("rows"), _TIMELINE_SHARE))
         self.resizeDocks([timeline, below], [top, self.height() - top], _DOWN)
-        self.resizeDocks([data, advice], [self.height(), 1], _DOWN)  # the advice asks for the height that it needs
+        band_px = round(_BAND_SHARE * self.height()) * band.is_available
+        advice_px = 1  # it asks for the height that it needs
+        self.resizeDocks([band, data, advice], [max(1, band_px), self.height() - band_px, advice_px], _DOWN)
 
     def hide_floating(self) -> None:
         for dock in self.docks.values():
@@ -287,11 +292,25 @@ class DockArea(QMainWindow):
         elif not (is_old and is_default_of_version_2(state)) and self.restoreState(state, _STATE_VERSION):
             self._needs_sizes = False
             self._has_default_sizes = memory.value("default_sizes") in (True, "true")
+            if is_old:
+                self._place_band()
         else:
             self._closed |= _CLOSED_AT_FIRST
         self.set_locked(memory.value("locked") not in (False, "false"))
         for name, dock in self.docks.items():
             dock.set_wanted(name not in self._closed)
+
+    def _place_band(self) -> None:
+        """An older layout has no place for it. Qt can split only a panel that has no other tabs."""
+        data = self.docks[DATA]
+        tabs = self.tabifiedDockWidgets(data)
+        for tab in tabs:
+            self.removeDockWidget(tab)
+        self.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.docks[BAND])
+        if not data.isFloating():
+            self.splitDockWidget(data, self.docks[BAND], _DOWN)
+        for tab in tabs:
+            self.tabifyDockWidget(data, tab)
 
 
 def _in_front(group: list[Dock]) -> Dock:

@@ -71,7 +71,6 @@ class Monitor(DockArea):
         self.panel.set_watched(watched)
         self.events.reset()
         history = watched.history
-        self.data.set_editable(isinstance(watched, StationClient))
         self.set_available("trends", history.observed is None)  # another program's trace has no trend data
         if history.finished and history.now_ns:
             self.trends.range.setCurrentText(WHOLE_RUN)

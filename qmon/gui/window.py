@@ -11,6 +11,7 @@ from PySide6.QtGui import QCloseEvent, QIcon, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.advice.advice import Assessment
+from qmon.analysis.saving import current_saving
 from qmon.client.link import Address
 from qmon.client.views.opening import open_trace
 from qmon.gui.captures import Captures
@@ -141,9 +142,20 @@ class Window(QMainWindow):
         data = self.monitor.data
         data.viewport_changed.connect(controller.show_previews)
         data.edited.connect(controller.edit)
+        data.tuned.connect(self._retune)
         data.refused.connect(controller.failed)
         data.saved.connect(lambda viewer: self.files.save_plot(viewer))
         data.copied.connect(lambda viewer: self.files.copy_plot(viewer))
+
+    def _retune(self, parameter: str) -> None:
+        """A stray click on the band must not end a save. During a drag, the question waits for its end."""
+        controller = self.controller
+        if controller.session is None or not current_saving(controller.session.history):
+            controller.edit("param", parameter)
+        elif QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+            if controller.ask("Retuning changes the frequency axis, which ends the save in progress.", "Retune"):
+                controller.edit("param", parameter)
+            self._show_settings()
 
     def _connect_strip(self, strip: StatusStrip) -> None:
         strip.acknowledged.connect(self.controller.acknowledge)
@@ -187,6 +199,10 @@ class Window(QMainWindow):
         self.tuning.show_settings(controller.settings, None if controller.path else controller.watched.history.setup)
         self.experiments.show_settings(controller.settings)
         self._show_message(self._message)
+        setup = controller.watched.history.setup
+        self.monitor.data.set_editable(controller.path is None and controller.may_control)
+        if setup:
+            self.monitor.data.show_settings(setup.settings if controller.path else controller.settings, setup)
         for panel in (self.tuning, self.experiments, self.advice, self.monitor.events.note):
             panel.setEnabled(controller.may_control)
         self._show_status()
@@ -211,6 +227,7 @@ class Window(QMainWindow):
         shown_name = name if controller.may_control else f"{name} · view only"
         self.strip.show_status(status, history, self.theme, path, shown_name)
         self._show_advice()
+        self.tuning.show_batch_in_use(history)
         if self.wall:
             self.wall.strip.show_status(status, history, self.theme, path, shown_name)
             self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, self.theme)

@@ -7,7 +7,7 @@ import numpy as np
 
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.processing import Listener, ResultsChanged
-from qmon.model.results.preview import MAX_CROPS, WHOLE_BYTES, Preview, Summary
+from qmon.model.results.preview import MAX_CROPS, WAVEFORM_FRAMES, WHOLE_BYTES, Preview, Summary, shot_frames
 from qmon.model.results.tiles import kind_of
 from qmon.model.results.viewports import Viewports
 from qmon.model.samples import Bytes
@@ -17,7 +17,6 @@ from qmon.results.sink import ResultBlock, Sink
 _PREVIEWS_PER_NS = 60e-9
 _BURST = 32
 _MAX_PER_BLOCK = 4
-_WAVEFORM_FRAMES = 2048
 _MAX_INPUT_BYTES = 512 << 10
 _INPUT_BYTES_WITH_LARGE_RESULTS = 8 << 10  # smaller, since input is then copied from every block
 
@@ -51,7 +50,7 @@ class PreviewSink(Sink, Listener):
         self._shapes = tuple(info.shape for info in results)
         typed_bytes = sum(info.nbytes for info in results if not info.is_raw)
         self._is_large = typed_bytes > WHOLE_BYTES
-        frames = _WAVEFORM_FRAMES if typed_bytes else max(_WAVEFORM_FRAMES, setup.settings.fft_size)
+        frames = max(WAVEFORM_FRAMES, shot_frames(setup.source), 0 if typed_bytes else setup.settings.fft_size)
         frames = min(frames, (_INPUT_BYTES_WITH_LARGE_RESULTS if self._is_large else _MAX_INPUT_BYTES) // frame_bytes)
         self._input_bytes = 0 if setup.source.peer else min(setup.record_bytes, max(1, frames) * frame_bytes)
         self._record_bytes, self._has_typed = setup.record_bytes, bool(typed_bytes)
@@ -123,7 +122,8 @@ class PreviewSink(Sink, Listener):
                 values = np.concatenate(rows).view(self._results[at].dtype)
                 values = np.abs(values) if values.dtype.kind == "c" else values
                 with np.errstate(all="ignore"):
-                    summary = Summary(at, len(values), values.mean(0, float), values.min(0), values.max(0))
+                    means = values.mean(0, float)
+                summary = Summary(at, len(values), means, values.min(0), values.max(0), self._ordinal)
                 self._summaries[at] = self._summaries[at].joined(summary) if at in self._summaries else summary
                 rows.clear()
 

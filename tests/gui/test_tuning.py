@@ -12,9 +12,10 @@ def test_auto_beside_a_slider_hands_it_to_qmon_and_shows_what_was_chosen(open_wi
     wait(lambda: history.setup.settings.batch == AUTO)
     buffers.auto.click()
     wait(lambda: buffers.entry.edit.placeholderText() == f"{history.setup.buffers:,}" != "16")
-    assert batch.entry.edit.placeholderText() == f"1 – {history.setup.buffers // 4}"
-    batch.auto.click()
-    wait(lambda: history.setup.settings.batch == 1)
+    wait(lambda: batch.entry.edit.placeholderText().isdigit())
+    assert 1 <= int(batch.entry.edit.placeholderText()) <= history.setup.chain_records
+    batch.slider.setValue(batch.slider.value() + 1)
+    wait(lambda: history.setup.settings.batch > 1)
     assert (batch.auto.isChecked(), buffers.auto.isChecked()) == (False, True)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qmon.analysis.history.signal import Point
 from qmon.analysis.history.subjects import Subject
 from qmon.model.results.preview import Preview
 from qmon.model.results.tiles import Array, Crop, Tile
@@ -21,17 +22,18 @@ class Coverage:
     """The share of the recently processed records that a plot has shown."""
 
     def __init__(self) -> None:
-        self._ordinals = deque([-1], maxlen=_COVERED_PREVIEWS)
+        self._ordinals = deque[int](maxlen=_COVERED_PREVIEWS)
 
     def add(self, preview: Preview) -> None:
-        if (ordinal := preview.ordinal or 0) > self._ordinals[-1]:
+        ordinal = preview.ordinal or 0
+        if not self._ordinals or ordinal > self._ordinals[-1]:
             self._ordinals.append(ordinal)
 
     def __str__(self) -> str:
-        ordinals = list(self._ordinals)
-        if len(ordinals) > 4:  # ignore the records from before the plot was opened
-            del ordinals[0]
-        return coverage(ordinals[-1] - ordinals[0], len(ordinals) - 1)
+        """Records from before the plot was opened do not count. One record alone says nothing."""
+        if len(self._ordinals) < 2:
+            return ""
+        return coverage(self._ordinals[-1] - self._ordinals[0], len(self._ordinals) - 1)
 
 
 def coverage(records: int, shown: int) -> str:
@@ -40,6 +42,16 @@ def coverage(records: int, shown: int) -> str:
     if records < 2 * shown:
         return f"showing {100 * shown // records}% of records"
     return f"showing 1 record in {float(f'{records / shown:.2g}'):,.0f}"
+
+
+def trend_coverage(points: Sequence[Point], latest: Preview) -> str:
+    """The share of the records since a trend's first point that its points include."""
+    first = points[0][1]
+    last = points[-1][1]
+    records = (latest.ordinal or 0) + 1  # older recordings do not say where a trend began
+    if first.end_ordinal is not None and last.end_ordinal is not None:
+        records = first.records + last.end_ordinal - first.end_ordinal
+    return coverage(records, sum(summary.records for _, summary in points))
 
 
 def same_points(one: Tile, other: Tile) -> bool:

@@ -1,5 +1,6 @@
 """The data itself, as the window shows it: recent previews, and the trend of each scalar."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,12 @@ class Snapshot:
     previews: tuple[Preview, ...] = ()  # the newest last
     trends: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # by result
     repeats: tuple[Preview, ...] = ()
+    first_records: dict[Subject, int] = field(default_factory=dict)  # earlier previews hold something else
+
+    def of(self, subject: Subject) -> "Snapshot":
+        """Without the previews from before that subject existed."""
+        first = bisect_left(self.previews, self.first_records.get(subject, 0), key=lambda preview: preview.record)
+        return replace(self, previews=self.previews[first:]) if first else self
 
     @property
     def latest(self) -> Preview:
@@ -44,19 +51,29 @@ class Signal:
         self._previews: deque[Preview] = deque()
         self._repeats: deque[Preview] = deque(maxlen=_KEPT_REPEATS)
         self._trends: dict[int, list[Point]] = {}
+        self._first_records: dict[Subject, int] = {}
 
     def add(self, previews: Iterable[Preview], setup: Setup) -> None:
         if setup is not self._setup:
             self._setup, self.version = setup, self.version + 1
             if (subjects := subjects_of(setup)) != self._subjects:
-                self._subjects, self._trends = subjects, {}
-                self._previews.clear()
+                self._change_subjects(subjects)
         for preview in previews:
             if (preview.time_ns or self.since_ns) >= self.since_ns and all(
                 subject.fits(preview) for subject in self._subjects
             ):
                 self._add(preview, setup)
                 self.version += 1
+
+    def _change_subjects(self, subjects: tuple[Subject, ...]) -> None:
+        """What has not changed keeps its past: a radio's band while it is tuned, or a region as another is added."""
+        trends = {one.info: self._trends[one.result] for one in self._subjects if one.result in self._trends}
+        self._trends = {one.result: trends[one.info] for one in subjects if one.info in trends}
+        if not any(one.origin == "device" and one in self._subjects for one in subjects):
+            self._previews.clear()
+        next_record = self._previews[-1].record + 1 if self._previews else 0
+        self._first_records = {one: self._first_records.get(one, next_record) for one in subjects}
+        self._subjects = subjects
 
     def _add(self, preview: Preview, setup: Setup) -> None:
         if preview.is_repeat:
@@ -85,4 +102,4 @@ class Signal:
 
     def snapshot(self) -> Snapshot:
         trends = {result: tuple(points) for result, points in self._trends.items()}
-        return Snapshot(self._subjects, tuple(self._previews), trends, tuple(self._repeats))
+        return Snapshot(self._subjects, tuple(self._previews), trends, tuple(self._repeats), self._first_records)

@@ -7,13 +7,16 @@ import numpy as np
 
 from qmon.model.arrays import ArrayInfo, Axis, power_spectra
 from qmon.model.messages import Setup
+from qmon.model.plan import Plan
 from qmon.model.results import tiles
-from qmon.model.results.preview import WHOLE_BYTES, Preview
+from qmon.model.results.preview import WAVEFORM_FRAMES, WHOLE_BYTES, Preview, shot_frames
 from qmon.model.results.tiles import Array, Crop, Kind, Tile
 from qmon.model.samples import SampleFormat
 from qmon.model.source_kinds import SourceInfo
 
-_INPUT_SAMPLES = 2048
+# "regions" is the image on which regions lie. "band" is a radio's whole band, and "tuned" a result beside it.
+Role = Literal["plain", "regions", "band", "tuned", "shot"]
+
 _SATURATED_SHARE = 0.95  # below full scale, since a dark frame may have been subtracted
 
 
@@ -46,6 +49,8 @@ class Subject:
     format: SampleFormat  # of the input
     result: int = -1  # the index in the plan's results, if the origin is the device
     fft_size: int = 0  # 0 unless that setting determines the shape
+    role: Role = "plain"
+    bit_depth: int | None = None  # of the input, if the source states it
 
     @property
     def kind(self) -> Kind:
@@ -84,12 +89,17 @@ class Subject:
         return ("dBFS" if self.info.unit == "FS²" else "dB") if self.db_per_decade else self.info.unit
 
     @property
-    def saturation(self) -> float | None:
+    def is_in_counts(self) -> bool:
+        return self.info.unit == "counts" and self.format.component.kind != "f"
+
+    def saturation(self, bit_depth: int | None = None) -> float | None:
         """The level that counts as saturated, for a result in the input's raw counts."""
-        component = self.format.component
-        if self.info.unit != "counts" or component.kind == "f":
+        if not self.is_in_counts:
             return None
-        return float(round(_SATURATED_SHARE * np.iinfo(component).max))
+        full_scale = int(np.iinfo(self.format.component).max)
+        if bit_depth := self.bit_depth or bit_depth:
+            full_scale = min(full_scale, 2**bit_depth - 1)
+        return float(round(_SATURATED_SHARE * full_scale))
 
     def displayed(self, values: Array) -> Array:
         """The values converted to `unit`."""
@@ -155,11 +165,12 @@ def subjects_of(setup: Setup) -> tuple[Subject, ...]:
     form, results = source.format, plan.results
     if plan.gives_spectra and not results:  # in a recording of format 1
         results = (power_spectra("spectrum", source, fft_size),)
-    typed = [
-        Subject(info, "device", form, at, fft_size * ("fft_size" in plan.uses and tiles.is_spectrum(info)))
-        for at, info in enumerate(results)
-        if not info.is_raw
-    ]
+    bit_depth = setup.settings.bit_depth or source.bit_depth
+    typed = []
+    for at, info in enumerate(results):
+        sized_by = fft_size * ("fft_size" in plan.uses and tiles.is_spectrum(info))
+        if not info.is_raw:
+            typed.append(Subject(info, "device", form, at, sized_by, _role(info, plan), bit_depth))
     subjects = sorted(typed, key=lambda one: not (one.kind == "image" or one.is_spectrum))
     frames = setup.record_bytes // form.frame_bytes
     if source.peer or frames < 2:
@@ -167,7 +178,18 @@ def subjects_of(setup: Setup) -> tuple[Subject, ...]:
     if not typed:
         points = min(frames, fft_size)
         subjects.append(Subject(power_spectra("Host FFT", source, points), "host FFT", form, fft_size=points))
-    return (*subjects, Subject(_input_info(source, frames), "input", form))
+    return (
+        *subjects,
+        Subject(_input_info(source, frames), "input", form, role="shot" if shot_frames(source) else "plain"),
+    )
+
+
+def _role(info: ArrayInfo, plan: Plan) -> Role:
+    if info == plan.image:
+        return "regions"
+    if plan.tuner:
+        return "band" if info.name == plan.tuner.result else "tuned"
+    return "plain"
 
 
 def _input_info(source: SourceInfo, frames: int) -> ArrayInfo:
@@ -175,13 +197,14 @@ def _input_info(source: SourceInfo, frames: int) -> ArrayInfo:
     form = source.format
     is_complex = form.components == 2
     unit = "FS"
+    samples = min(frames, max(WAVEFORM_FRAMES, shot_frames(source)))
     if source.shape and source.shape[-1] > 1:
         axis = Axis("column", min(frames, source.shape[-1]))
         unit = "FS" if is_complex else "counts"
     elif source.sample_rate and not source.shape:
-        axis = Axis("time", min(frames, _INPUT_SAMPLES), "s", step=1 / source.sample_rate)
+        axis = Axis("time", samples, "s", step=1 / source.sample_rate)
     else:
-        axis = Axis("sample", min(frames, _INPUT_SAMPLES))
+        axis = Axis("sample", samples)
     axes = (Axis("channel", form.channels), axis)
     return ArrayInfo(
         "Input", "complex128" if is_complex else "float64", axes, "" if form.component.kind == "f" else unit

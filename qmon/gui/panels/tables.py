@@ -10,7 +10,7 @@ from qmon.gui.captures import Captures, save_table
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.save import name_to_save
 from qmon.gui.parts.fields import guard_wheel
-from qmon.gui.parts.widgets import button, clear, column, holding, label, row, scrolling, tip, tool
+from qmon.gui.parts.widgets import button, clear, column, holding, label, row, scrolling, tip, tool, yielding
 from qmon.model.arrays import Table, shape_text
 from qmon.model.messages import RunEvent
 from qmon.model.processing import (
@@ -29,6 +29,12 @@ def _default_text(table: Table | None) -> str:
     return "0, 1, 2… by default" if table.default == "index" else f"All {table.default:g} by default"
 
 
+def _capture_help(table: Table | None) -> str:
+    if table and table.is_flat_field:
+        return "Light the sensor evenly, below saturation. The gain is set so that the next records come out uniform."
+    return "Fill the table with the mean of the next records."
+
+
 class TableRow(QWidget):
     def __init__(self, name: str, table: Table | None, controller: Controller, captures: Captures) -> None:
         """`table` is None until a run has planned the workload."""
@@ -36,20 +42,29 @@ class TableRow(QWidget):
         self._table, self._name, self._controller = table, name, controller
         self._captures = captures
         self._is_capturing = False
-        self.origin = label(faint=True, wraps=True)
+        self.origin = label(wraps=True)
         self.load = tool("Load…", f"Fill the table from an array file, as --table {self._name}=FILE does.", self._load)
         self.save = tool("Save…", "Write the values in use to a file. Later runs load a saved capture.", self._save)
         self.clear = tool("Clear", "Restore the default values, or cancel a capture.", lambda: self.fill_from(None))
-        self.capture = tool("Capture", "Fill the table with the mean of the next records.", self._capture)
+        self.capture = tool("Capture", _capture_help(table), self._capture)
         self.records = QSpinBox(minimum=1, maximum=MAX_CAPTURED_RECORDS, value=_CAPTURED_RECORDS, suffix=" records")
         self.records.setAccessibleName(f"Records to capture for {self._name}")
         guard_wheel(self.records)
-        capturing = holding(row(self.capture, (self.records, 1)))
         shape = shape_text(table.array.shape) if table else ""
-        heading = row(label(self._name, bold=True), (label(shape, faint=True), 1))
-        self.setLayout(column(heading, self.origin, row(self.load, self.save, self.clear, None), capturing, spacing=3))
+        heading = row(
+            label(self._name, bold=True),
+            (yielding(label(shape, faint=True)), 1),
+            self.load,
+            self.save,
+            self.clear,
+            spacing=4,
+        )
+        about = label(table.help if table else "", faint=True, wraps=True)
+        capturing = holding(row(self.capture, self.records, None))
+        self.setLayout(column(heading, about, capturing, self.origin, spacing=3))
+        about.setVisible(bool(about.text()))
         capturing.setVisible(bool(table and table.captures))
-        self.setToolTip(tip(table.help if table else ""))
+        self.records.setToolTip(tip("How many records a capture averages."))
 
     def refresh(self, status: TableStatus | None) -> None:
         controller = self._controller
@@ -123,7 +138,7 @@ class TablesPanel(QWidget):
             self._reset,
         )
         self.setLayout(
-            column(scrolling(holding(column(self._nothing, self.reset, self._box, None, margin=6, spacing=12))))
+            column(scrolling(holding(column(self._nothing, self._box, self.reset, None, margin=6, spacing=12))))
         )
         controller.changed.connect(self.refresh)
         controller.replaced.connect(self.refresh)

@@ -10,6 +10,7 @@ import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QFrame, QLabel, QMenu, QWidget
 
+from qmon.analysis.history.history import History
 from qmon.gui.parts.fields import UNITS, ChoiceField, Field, SliderField, decades, field_for, label_width
 from qmon.gui.parts.labels import explanation, title
 from qmon.gui.parts.widgets import clear, column, label, row, tip, tool
@@ -26,6 +27,7 @@ _OWN_FILE = "Your own file…"
 _RUN_IDENTITY = SOURCE_OPTIONS - {"rate"} | {"workload"}  # if these differ, the last setup does not apply
 _SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
 _SPACING_PX = 3
+_RECENT_CHAINS = 200
 _WIDE_RANGE = 1000
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
@@ -171,8 +173,15 @@ class TuningPanel(QWidget):
         if setup and is_given:
             size.entry.show_text("auto")
             size.show_chosen(setup.record_bytes, format_bytes(setup.record_bytes))
-        if setup and setup.chain_records and settings.batch == AUTO:
-            self.sliders["batch"].show_chosen(1, f"1 – {setup.chain_records:,}")
+
+    def show_batch_in_use(self, history: History) -> None:
+        """An automatic batch differs from chain to chain, so the slider shows the usual one of late."""
+        setup = history.setup
+        batch = self.sliders["batch"]
+        if setup and setup.chain_records and batch.auto and batch.auto.isChecked():
+            counts = history.detail.fills.rows["count"][-_RECENT_CHAINS:]
+            usual = round(float(np.median(counts))) if len(counts) else 1
+            batch.show_chosen(usual, f"{usual:,}")
 
     def _show_parameters(self, settings: Settings, declared: Mapping[str, Parameter]) -> None:
         if declared != self._declared:

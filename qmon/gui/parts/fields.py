@@ -81,7 +81,7 @@ class TextField(Field):
             self.edited.emit(text + self._unit if text.replace(".", "", 1).isdigit() else text)
 
     def show_text(self, text: str) -> None:
-        text = "" if text == "auto" else text
+        text = "" if text in ("auto", "default") else text
         if not self.edit.isModified() and text != self.edit.text():
             self.edit.setText(text)
             if self.edit.hasFocus():
@@ -192,7 +192,7 @@ class SliderField(Field):
         self.entry.show_text(text)
         if self.auto:
             self.auto.setChecked(text == "auto")
-        if text != "auto":
+        if text not in ("auto", "default"):
             with suppress(ValueError):  # a parameter may be out of range until the engine has refused it
                 self.show_position(self._kind.parse(text))
 

@@ -65,7 +65,7 @@ def _entries_text(option: Option, change: Difference) -> str:
         old = before.get(name)
         new = after.get(name)
         if old != new and option.name == "region":
-            words.append(f"Region {name} {'removed' if new is None else 'added' if old is None else 'moved'}")
+            words.append(f"{name} {'removed' if new is None else 'added' if old is None else 'moved'}")
         elif old != new:
             words.append(f"{name} {_entry_text(old)} → {_entry_text(new)}")
     return ", ".join(words)

@@ -76,6 +76,10 @@ class Theme:
                 by_name[stage.name] = pool.pop(0) if pool else _spare_colour(len(by_name))
         return [by_name[stage.name] for stage in stages]
 
+    def text_on(self, fill: str) -> str:
+        rgb = colour(fill)
+        return "#ffffff" if 0.3 * rgb.redF() + 0.59 * rgb.greenF() + 0.11 * rgb.blueF() < 0.45 else self.on_colour
+
     def activity(self, activity: int) -> str:
         hatched: dict[int, str] = {Activity.GATE: self.faint, Activity.HELD: self.limit}
         return hatched.get(activity) or self.activities[activity_group(activity)]

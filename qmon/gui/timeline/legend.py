@@ -24,7 +24,7 @@ _HOST = {
     "collect": ("collect", "the host is collecting a result, or sending a report"),
     "stall": ("stall", "the operating system did not run the engine"),
     "work": ("host work", "the host is working or allocating memory"),
-    "files": ("file wait", "the host is waiting for the input or the output file"),
+    "files": ("waiting", "the host is waiting, as for the input or the output file"),
 }
 _IDLE = {
     "no_record": ("no record", "the next record had not arrived"),

@@ -235,8 +235,7 @@ class Painting:
             fitting = (text for text in bar.longer if self._metrics.horizontalAdvance(text) < visible.width() - 4)
             text = next(fitting, bar.label)
             if self._metrics.horizontalAdvance(text) < visible.width() - 4 or visible.width() > 90:
-                on_dark = 0.3 * fill.redF() + 0.59 * fill.greenF() + 0.11 * fill.blueF() < 0.45
-                pen = self._theme.text if dimmed or bar.hatched else "#ffffff" if on_dark else self._theme.on_colour
+                pen = self._theme.text if dimmed or bar.hatched else self._theme.text_on(bar.colour)
                 self._text(visible.adjusted(1, -3, -1, 3), text, pen, _MIDDLE)
 
     def _selection(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QFont
 
 from qmon.analysis.history.subjects import Scale
@@ -19,7 +19,7 @@ _PREFIXES = dict(zip(range(-12, 13, 3), ("p", "n", "µ", "m", "", "k", "M", "G",
 _PREFIXED_UNITS = ("Hz", "s", "m", "V", "A", "W")
 _MAX_SHORT_UNIT = 4
 _MAX_MHZ = 100_000  # radio frequencies are usually given in MHz, even above 1 GHz
-_TICK_ROOM_PX = {"bottom": 62, "left": 32, "right": 32}
+_TICK_ROOM_PX = {"bottom": 54, "left": 25, "right": 25}
 
 
 def prefixed(scale: Scale) -> tuple[float, str]:
@@ -102,10 +102,25 @@ class UnitAxis(pg.AxisItem):  # type: ignore[misc]
 class ZoomBox(pg.ViewBox):  # type: ignore[misc]
     double_clicked = Signal()
     clicked = Signal(float, float)
+    sketched = Signal(QRectF, bool)  # the rectangle of a drag, and whether the drag has ended
 
     def __init__(self) -> None:
         super().__init__(enableMenu=False, defaultPadding=0)
         self.disableAutoRange()
+        self.may_sketch = False
+        self.shows_all = True  # so there is nothing to pan to
+        self._is_sketching = False
+
+    def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
+        if event.isStart():
+            asks = self.shows_all or bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
+            self._is_sketching = self.may_sketch and asks and event.button() == Qt.MouseButton.LeftButton
+        if axis is not None or not self._is_sketching:
+            super().mouseDragEvent(event, axis)
+            return
+        event.accept()
+        corners = map(self.mapSceneToView, (event.buttonDownScenePos(), event.scenePos()))
+        self.sketched.emit(QRectF(*corners), event.isFinish())
 
     def mouseClickEvent(self, event: Any) -> None:
         if event.button() == Qt.MouseButton.LeftButton:

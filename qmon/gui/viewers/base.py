@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QResizeEvent
@@ -16,10 +17,12 @@ from qmon.analysis.history.signal import Snapshot
 from qmon.analysis.history.subjects import Subject
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.theme import Theme
-from qmon.gui.parts.widgets import column, holding, label, row, tip, tool, yielding
+from qmon.gui.parts.widgets import column, holding, label, row, sized, tip, tool, yielding
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
-from qmon.model.results.tiles import MAX_PIXELS, Crop
+from qmon.model.messages import Setup
+from qmon.model.results.tiles import MAX_PIXELS, Array, Crop
+from qmon.model.settings import Settings
 
 _MARGIN_PX = 2
 
@@ -29,6 +32,7 @@ class Viewer(QWidget):
 
     crop_changed = Signal()
     edited = Signal(str, str)  # an option and its text
+    tuned = Signal(str)  # the tuning parameter, as the text of `param`
     refused = Signal(str)
     saved = Signal()
     copied = Signal()
@@ -50,6 +54,9 @@ class Viewer(QWidget):
         self.canvas.viewport().setCursor(Qt.CursorShape.CrossCursor)
         self.plot = Plot(self.font(), zooms)
         self.canvas.addItem(self.plot, 0, 0)
+        self.warning = pg.TextItem(anchor=(0.5, 0.5))
+        self.warning.setFont(sized(self.font(), 1, bold=True))
+        self.warning.setParentItem(self.plot.vb)
         self.plane = QSpinBox(prefix=f"{subject.plane_name.capitalize()} ", maximum=subject.planes - 1)
         self.plane.setToolTip(tip(f"Which {subject.plane_name} is shown."))
         guard_wheel(self.plane)
@@ -101,10 +108,14 @@ class Viewer(QWidget):
             control.setFixedHeight(self.levels.low.sizeHint().height())
             self._display_controls.addWidget(control)
 
+    def add_main_control(self, control: QWidget) -> None:
+        self._main_controls.insertWidget(0, control)
+
     def set_theme(self, theme: Theme) -> None:
         self.theme = theme
         self.canvas.setBackground(theme.base)
         self.plot.set_theme(theme)
+        self.warning.setColor(theme.text)
 
     def set_subject(self, subject: Subject) -> None:
         """Show the same result from another run, or with another shape."""
@@ -115,6 +126,20 @@ class Viewer(QWidget):
 
     def set_editable(self, editable: bool) -> None:
         """Enable the controls that change the run's settings."""
+
+    def show_settings(self, settings: Settings, setup: Setup) -> None:
+        """Show the settings that this viewer edits. They may be ahead of those in `setup`."""
+
+    def warn_if_empty(self, values: Array) -> None:
+        """Explain a plot that is empty. Integers that are read as floats give NaN and huge values."""
+        self.warning.setVisible(not np.isfinite(values).any())
+        if self.warning.isVisible():
+            form = self.subject.format
+            text = "Every value is NaN or infinite."
+            if form.component.kind == "f":
+                text += f"\nThe input is read as {form.dtype}.\nCheck its sample type (--dtype)."
+            self.warning.setPlainText(text)
+            self.warning.setPos(self.plot.vb.rect().center())
 
     def show_snapshot(self, snapshot: Snapshot, frozen: bool, at_once: bool) -> None:
         changed = frozen != self.frozen
@@ -133,6 +158,10 @@ class Viewer(QWidget):
     def crop(self) -> Crop:
         """The part of a large result that this viewer needs."""
         return Crop(self.subject.result)
+
+    def crops(self) -> list[Crop]:
+        """For a small result, a crop only asks for more frequent previews."""
+        return [self.crop() if self.subject.is_large else Crop(self.subject.result)]
 
     def framed(self, first: tuple[int, int], end: tuple[int, int], saturation: float | None = None) -> Crop:
         box, ratio = self.plot.vb, self.devicePixelRatioF()
@@ -158,10 +187,8 @@ class Viewer(QWidget):
     def _fit_status(self) -> None:
         """Once the status has needed a second line, keep it, so that the plot does not jump as the text changes."""
         metrics = self.status.fontMetrics()
-        if (
-            metrics.horizontalAdvance(self.status.text()) > self.contentsRect().width() - 2 * _MARGIN_PX
-            and self.isVisible()
-        ):
+        needed_px = max(metrics.horizontalAdvance(text.text()) for text in (self.status, self.readout))
+        if needed_px > self.contentsRect().width() - 2 * _MARGIN_PX and self.isVisible():
             self._status_lines = 2
         for text in (self.readout, self.status):
             text.setFixedHeight(self._status_lines * metrics.lineSpacing())
@@ -174,6 +201,7 @@ class Viewer(QWidget):
     def point_at(self, pointer: QPointF | None) -> None:
         self.pointer = pointer
         self._show_readout()
+        self._fit_status()
 
     def pointed(self, plot: Any) -> QPointF | None:
         if self.pointer is None or not plot.isVisible() or not plot.vb.sceneBoundingRect().contains(self.pointer):
@@ -203,6 +231,11 @@ class Viewer(QWidget):
 
     def show_all(self) -> None:
         raise NotImplementedError
+
+
+def nonfinite_words(values: Array) -> str:
+    finite = np.isfinite(values)
+    return "" if finite.all() else f"NaN or infinite in {'part' if finite.any() else 'all'} of it"
 
 
 def _identity(snapshot: Snapshot) -> list[int]:

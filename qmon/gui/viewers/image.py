@@ -9,13 +9,14 @@ import pyqtgraph as pg
 from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QComboBox
 
+from qmon.analysis.history.clipping import ClipFinder
 from qmon.analysis.history.signal import Snapshot
 from qmon.analysis.history.subjects import Scale, Subject
 from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.theme import Theme, colour
 from qmon.gui.parts.widgets import holding, label, row, switch, tip
 from qmon.gui.viewers.axes import Plot, position_text, value_text
-from qmon.gui.viewers.base import Viewer
+from qmon.gui.viewers.base import Viewer, nonfinite_words
 from qmon.gui.viewers.levels import (
     SATURATED,
     ColourBar,
@@ -48,10 +49,11 @@ class ImageViewer(Viewer):
         super().__init__(subject, "Levels", zooms=(True, True))
         self.tile: Tile | None = None  # what is drawn on top
         self.profiled = [scale.size // 2 for scale in subject.scales]  # the row and the column
-        self.saturation = subject.saturation
+        self.saturation = subject.saturation()
+        self._clipping: ClipFinder | None = ClipFinder()  # until the operator types a level
         self._values: Array = np.empty((0, 0))  # of the tile, as displayed
         self._statistics_s = 0.0
-        self._is_fitted = True
+        self._nonfinite = ""
         self._across, self._down = 1, 0  # the result's axes, as they lie on the screen
         self._make_plots()
         self.colour_map = colour_map_box("grey")
@@ -146,15 +148,15 @@ class ImageViewer(Viewer):
         self.plot.across.set_scale(across)
         self.plot.up.set_scale(down)
         self.plot.vb.setRange(QRectF(-0.5, -0.5, across.size, down.size), padding=0)
-        self._is_fitted = True
+        self.plot.vb.shows_all = True
         self.reframe()
 
     def _zoomed(self) -> None:
-        self._is_fitted = False
+        self.plot.vb.shows_all = False
         self.reframe()
 
     def _resized(self) -> None:
-        if self._is_fitted:
+        if self.plot.vb.shows_all:
             self.show_all()
         else:
             self.reframe()
@@ -162,11 +164,28 @@ class ImageViewer(Viewer):
     def _show_saturation(self) -> None:
         self.saturation_field.show_text("" if self.saturation is None else f"{self.saturation:.8g}")
 
+    def set_subject(self, subject: Subject) -> None:
+        super().set_subject(subject)
+        if self._clipping:
+            self._clipping = ClipFinder()
+            self._follow_bit_depth(np.zeros(1))
+
+    def _follow_bit_depth(self, sample: Array) -> None:
+        if self._clipping is None or not self.subject.is_in_counts:
+            return
+        self._clipping.add(sample)
+        saturation = self.subject.saturation(self._clipping.bit_depth)
+        if saturation != self.saturation:
+            self.saturation = saturation
+            self._show_saturation()
+            self.crop_changed.emit()
+
     def _set_saturation(self, text: str) -> None:
         if text and number_in(text) is None:
             self.refused.emit(f"{text[:40]!r} is not a number. Type the value at which a pixel counts as saturated.")
         else:
             self.saturation = number_in(text)
+            self._clipping = None
         self._show_saturation()
         self.reframe()
 
@@ -213,6 +232,7 @@ class ImageViewer(Viewer):
             self.tile, self._statistics_s = None, 0.0
             self.image.hide()
             self.backdrop.hide()
+            self.warning.hide()
             self.histogram.setData([0, 1], [0])
             self.profile.setData([], [])
         super().redraw()
@@ -228,7 +248,10 @@ class ImageViewer(Viewer):
         sample = self.subject.displayed(overview.values)
         if self.frozen or time.monotonic() - self._statistics_s > _STATISTICS_S:
             self._statistics_s = time.monotonic()
-            self._show_statistics(sample[np.isfinite(sample)].astype(float))
+            self._follow_bit_depth(tile.values if tile.step == (1, 1) else sample)
+            self._show_statistics(self._usable(sample))
+            self._nonfinite = nonfinite_words(tile.values)
+            self.warn_if_empty(tile.values)
         levels, colours = self.levels.range, palette(self.colour_map.currentText(), self.theme.base)
         self._values = self.subject.displayed(tile.values)
         indices = colour_indices(self._values, levels)
@@ -251,6 +274,13 @@ class ImageViewer(Viewer):
     @property
     def _words(self) -> str:
         return self.subject.info.name + (f" ({self.subject.unit})" if self.subject.unit else "")
+
+    def _usable(self, sample: Array) -> Array:
+        """Detectors mask pixels with their highest value, which would turn the rest of the image black."""
+        finite: Array = sample[np.isfinite(sample)].astype(float)
+        if self.saturation is None or not (finite < self.saturation).any():
+            return finite
+        return finite[finite < self.saturation]
 
     def _show_statistics(self, finite: Array) -> None:
         if not len(finite):
@@ -317,4 +347,5 @@ class ImageViewer(Viewer):
             else f"{steps} pixels averaged"
         )
         saturated = f"{counted(tile.saturated_count, 'pixel')} saturated" if tile.saturated_count else ""
-        return [f"Record {self.snapshot.previews[-1].record:,}", str(self.coverage), detail, saturated]
+        record = f"Record {self.snapshot.previews[-1].record:,}"
+        return [self._nonfinite, record, str(self.coverage), detail, saturated]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QMarginsF, QPointF, QRectF, QSizeF
+from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtWidgets import QComboBox, QSpinBox, QWidget
 
 from qmon.analysis.history.lines import Accumulator, Coverage, Waterfall, coverage, peaks, same_points
@@ -13,8 +13,11 @@ from qmon.gui.parts.fields import guard_wheel
 from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import holding, label, row, sized, switch, tip
 from qmon.gui.viewers.axes import Plot, position_text, short_position_text, value_text
-from qmon.gui.viewers.base import Viewer
+from qmon.gui.viewers.base import Viewer, nonfinite_words
 from qmon.gui.viewers.levels import ColourBar, colour_indices, colour_map_box, palette, show_indices
+from qmon.gui.viewers.overlay import Overlay, overlaid_planes, plane_colour
+from qmon.gui.viewers.peak_labels import label_peaks
+from qmon.model.results.preview import Preview
 from qmon.model.results.tiles import Array, Crop, Tile, cut_lines
 
 _FFT_SIZES = [str(1 << power) for power in range(6, 21)]
@@ -23,30 +26,14 @@ _PEAKS_APART = 0.03  # of the plot's width
 _PEAK_MARGIN_DB = 6  # above the median; lower peaks are mostly noise
 _RANGE_DB = 120
 _FIRST_SAMPLES = 256  # the initial zoom for input; a whole record would be a blur
-_MARKER = QRectF(-4, -4, 8, 8)
-_LABEL_MARGINS = QMarginsF(2, 5, 2, 5)  # the blank border of a text
-_LABEL_GAP_PX = 6
-_BELOW = QPointF(0, 36)
-
-
-def _room_beside(marker: QPointF, size: QSizeF, plot: QRectF, taken: list[QRectF]) -> QRectF | None:
-    """Find a place for a label that covers no peak or other label: right, left, or else above."""
-    width, height = size.width(), size.height()
-    centred = min(max(plot.left(), marker.x() - width / 2), plot.right() - width)
-    corners = (
-        (marker.x() + _LABEL_GAP_PX, marker.y() - height / 2),
-        (marker.x() - _LABEL_GAP_PX - width, marker.y() - height / 2),
-        (centred, marker.y() - _LABEL_GAP_PX - height),
-    )
-    rooms = (QRectF(x, max(plot.top(), y), width, height) for x, y in corners)
-    inside = plot.adjusted(-1, -1, 1, 1)
-    return next((one for one in rooms if inside.contains(one) and not any(map(one.intersects, taken))), None)
 
 
 class LineViewer(Viewer):
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject, "dB range" if subject.unit.startswith("dB") else "Range", zooms=(True, False))
-        self.accumulator, self.waterfall = Accumulator(), Waterfall(subject)
+        self.accumulator = Accumulator()
+        self.waterfall = Waterfall(subject)
+        self._others: dict[int, Accumulator] = {}  # by overlaid plane
         self.found_peaks: list[tuple[int, float]] = []  # index and displayed value
         self.waterfall_rows: Array = np.empty((0, 0))
         self._span_s, self._edges = 0.0, np.empty(0)  # of the waterfall's rows and columns
@@ -63,7 +50,7 @@ class LineViewer(Viewer):
         self._arrange()
         self.set_subject(subject)
         self.show_all()
-        if subject.origin == "input" and subject.scales[0].name != "column":
+        if subject.origin == "input" and subject.role != "shot" and subject.scales[0].name != "column":
             self.plot.show_range(0, 0, min(_FIRST_SAMPLES, subject.scales[0].size) - 1)
 
     def _make_plots(self) -> None:
@@ -76,9 +63,7 @@ class LineViewer(Viewer):
         for text in self.marker_texts:
             text.setFont(sized(self.font(), 0.9))
         self.cursor_line.hide()
-        self.warning = pg.TextItem(anchor=(0.5, 0.5))
-        self.warning.setFont(sized(self.font(), 1, bold=True))
-        self.warning.setParentItem(self.plot.vb)
+        self.overlay = Overlay(self.plot, self.font())
         self.plot.show_range(1, 0, 1)
         self.waterfall_plot, self.bar = Plot(self.font(), (True, False)), ColourBar(self.font())
         self.waterfall_plot.hideAxis("bottom")
@@ -112,11 +97,17 @@ class LineViewer(Viewer):
         )
         self.colour_map = colour_map_box("viridis")
         self.colour_map.currentIndexChanged.connect(self.redraw)
-        self.shows_peaks.setChecked(self.subject.is_spectrum)
-        self.shows_waterfall.setChecked(self.subject.is_spectrum)
-        sizes = [holding(row(label("FFT size"), self.fft_size, spacing=4))] if self.subject.fft_size else []
+        self.shows_peaks.setChecked(self.subject.is_spectrum and self.subject.role == "plain")
+        self.shows_waterfall.setChecked(self.subject.is_spectrum and self.subject.role != "tuned")
+        self.size_choice = holding(row(label("FFT size"), self.fft_size, spacing=4))
+        name = self.subject.plane_name
+        self.overlays = switch("All", f"Also draw up to seven other {name}s, behind the chosen one.", self._overlay)
+        self.overlays.setChecked(not self._is_iq)
+        main: list[QWidget] = [self.overlays] if self.subject.planes > 1 else []
+        if self.subject.fft_size:
+            main.append(self.size_choice)
         of_real = [] if self._is_iq else [self.max_hold, self.shows_peaks, self.shows_waterfall, self.colour_map]
-        return sizes, [self.average, *of_real]
+        return main, [self.average, *of_real]
 
     def _choose_fft_size(self, text: str) -> None:
         self.fft_size.clearFocus()
@@ -139,12 +130,9 @@ class LineViewer(Viewer):
         super().set_theme(theme)
         self.waterfall_plot.set_theme(theme)
         self.bar.set_theme(theme)
-        self.curve.setPen(theme.accent)
-        self.quadrature.setPen(theme.stages["kernel"][0])
-        self.held.setPen(theme.stages["kernel"][0])
         self.cursor_line.setPen(theme.line)
         self.markers.setBrush(theme.text)
-        for text in (*self.marker_texts, self.warning):
+        for text in self.marker_texts:
             text.setColor(theme.text)
         self.redraw()
 
@@ -161,13 +149,30 @@ class LineViewer(Viewer):
         self.found_peaks, self.waterfall_rows = [], np.empty((0, 0))
         for item in (self.curve, self.quadrature, self.held, *self.marker_texts, self.warning):
             item.hide()
+        for curve in self.overlay.curves.values():
+            curve.clear()
         self.markers.clear()
         self.image.clear()
 
     def set_editable(self, editable: bool) -> None:
         self.fft_size.setEnabled(editable)
 
+    @property
+    def _planes(self) -> range:
+        """Those that are drawn."""
+        chosen = self.plane.value()
+        return overlaid_planes(chosen, self.subject.planes) if self.overlays.isChecked() else range(chosen, chosen + 1)
+
+    def _overlay(self) -> None:
+        self.crop_changed.emit()
+        self._restart()
+
+    def crops(self) -> list[Crop]:
+        (crop,) = super().crops()
+        return [replace(crop, plane=plane) for plane in self._planes] if self.subject.is_large else [crop]
+
     def _restart(self) -> None:
+        self._others = {one: Accumulator(self.average.value()) for one in self._planes if one != self.plane.value()}
         self.accumulator, self.coverage = Accumulator(self.average.value()), Coverage()
         self._added_record = -1
         self.redraw()
@@ -203,11 +208,26 @@ class LineViewer(Viewer):
         for preview in previews if takes_all else latest:
             if preview.record > self._added_record and (line := self.subject.line(preview, crop)):
                 accumulator.add(line)
+                self._accumulate_others(preview, crop)
                 self.coverage.add(preview)
                 self._added_record, self._was_zoomed = preview.record, False
         line = self.subject.line(self.snapshot.latest, crop) if self._was_zoomed and self.subject.is_large else None
         if line and accumulator.average and not same_points(line, accumulator.average):
             accumulator.add(line)
+            self._accumulate_others(self.snapshot.latest, crop)
+
+    def _accumulate_others(self, preview: Preview, crop: Crop) -> None:
+        for plane, accumulator in self._others.items():
+            if line := self.subject.line(preview, replace(crop, plane=plane)):
+                accumulator.add(line)
+
+    def _colour_curves(self) -> None:
+        theme = self.theme
+        is_alone = len(self._planes) == 1
+        self.overlay.show_planes(self._planes, self.plane.value(), theme)
+        self.curve.setPen(theme.accent if is_alone else plane_colour(self.plane.value(), theme))
+        for curve in (self.quadrature, self.held):
+            curve.setPen(theme.limit if is_alone else theme.faint)
 
     def _in_view(self, line: Tile, crop: Crop) -> Tile:
         return cut_lines(line, crop) if line.crop is None and line.step == (1, 1) else line
@@ -231,6 +251,12 @@ class LineViewer(Viewer):
             return
         line = self._line = self._in_view(average, crop)
         curves = {self.curve: self._points(line)}
+        self._colour_curves()
+        for plane, other in self._others.items():
+            if other.average:
+                curves[self.overlay.curves[plane]] = self._points(
+                    self._in_view(other.average, replace(crop, plane=plane))
+                )
         if self._is_iq:
             curves[self.quadrature] = self._points(line, "imag")
         if self.max_hold.isChecked():
@@ -246,20 +272,9 @@ class LineViewer(Viewer):
         low, high = self.levels.range
         self.plot.up.set_scale(Scale(self._words, "", low, high - low))
         self._show_peaks(line)
-        self._show_warning(line)
+        self.warn_if_empty(line.values)
         if self.shows_waterfall.isChecked():
             self._show_waterfall(crop)
-
-    def _show_warning(self, line: Tile) -> None:
-        """Explain a plot that is empty. Integers that are read as floats give NaN and huge values."""
-        self.warning.setVisible(not np.isfinite(line.values).any())
-        if self.warning.isVisible():
-            form = self.subject.format
-            hint = f"\nThe input is read as {form.dtype}.\nCheck its sample type (--dtype)." * (
-                form.component.kind == "f"
-            )
-            self.warning.setPlainText(f"Every value is NaN or infinite.{hint}")
-            self.warning.setPos(self.plot.vb.rect().center())
 
     @property
     def _words(self) -> str:
@@ -291,24 +306,10 @@ class LineViewer(Viewer):
         self.found_peaks = [(self._highest(line, at), float(values[at])) for at in tops]
         heights = np.minimum(self._heights(values[tops]) + 0.03, 0.97)
         self.markers.setData([index for index, _ in self.found_peaks], heights)
-        box = self.plot.vb
-        box.update()  # a moved label does not erase its previous position
         places = [QPointF(index, height) for (index, _), height in zip(self.found_peaks, heights, strict=True)]
-        tips = [box.mapViewToScene(place) for place in places]
-        taken = [_MARKER.translated(one) for one in tips]
-        taken += [QRectF(one.x() - 1, one.y(), 2, box.height()) for one in tips]  # the peaks themselves
-        for text in self.marker_texts:
-            text.hide()
-        for text, (index, value), marker in zip(self.marker_texts, self.found_peaks, tips, strict=False):
-            text.setPlainText(f"{short_position_text(scale, index)}, {value_text(value, self.subject.unit)}")
-            size = text.textItem.boundingRect().marginsRemoved(_LABEL_MARGINS).size()
-            room = _room_beside(marker, size, box.sceneBoundingRect(), taken)
-            if room is None and text is self.marker_texts[0]:  # the highest peak is labelled even over the curve
-                room = _room_beside(marker + _BELOW, size, box.sceneBoundingRect(), [])
-            if room:
-                text.setPos(box.mapSceneToView(room.center()))
-                text.show()
-                taken.append(room)
+        unit = self.subject.unit
+        words = [f"{short_position_text(scale, index)}, {value_text(value, unit)}" for index, value in self.found_peaks]
+        label_peaks(self.plot.vb, self.marker_texts, places, words)
 
     def _show_waterfall(self, crop: Crop) -> None:
         edges, colours = self.waterfall.columns(crop), palette(self.colour_map.currentText(), self.theme.base)
@@ -335,15 +336,25 @@ class LineViewer(Viewer):
         self.cursor_line.setValue(index)
         value = f"I {number.real:.5g}, Q {number.imag:.5g} {unit}" if self._is_iq else value_text(number, unit)
         shared = f" (highest of {line.step[1]:,} points)" if line.step[1] > 1 else ""
-        return f"{scale.name.capitalize()} {position_text(scale, index)}: {value}{shared}"
+        return f"{scale.name.capitalize()} {position_text(scale, index)}: {value}{shared}{self._read_others(index)}"
+
+    def _read_others(self, index: int) -> str:
+        words = ""
+        for plane, other in self._others.items():
+            if (line := other.average) and not self._is_iq:
+                at = min(line.values.shape[1] - 1, max(0, (index - line.first[1]) // line.step[1]))
+                value = self.subject.displayed(line.values[0, at : at + 1]).item()
+                words += (
+                    f" · {self.subject.plane_name}\xa0{plane}:\xa0{value_text(value, self.subject.unit).split()[0]}"
+                )
+        return words
 
     def describe(self) -> list[str]:
         if (line := self._line) is None:
             return ["No result yet"]
         previews, accumulator, words = self.snapshot.previews, self.accumulator, list[str]()
-        if not np.isfinite(line.values).all():
-            words.append(f"NaN or infinite in {'part' if np.isfinite(line.values).any() else 'all'} of it")
-        elif not line.values.any():
+        words.append(nonfinite_words(line.values))
+        if not line.values.any():
             words.append("All zeros")
         words += ["Host FFT of the input"] * (self.subject.origin == "host FFT")
         words += [f"Record {self._added_record:,}", str(self.coverage)]

@@ -6,9 +6,17 @@ import numpy as np
 
 from qmon.model.results.tiles import Array, Crop, Tile
 from qmon.model.samples import Bytes
+from qmon.model.source_kinds import SourceInfo
 
 MAX_CROPS = 32
 WHOLE_BYTES = 64 << 10  # results up to this size are sent unreduced
+WAVEFORM_FRAMES = 2048  # of the input, unless a record is a shot
+_MAX_SHOT_FRAMES = 32768
+
+
+def shot_frames(source: SourceInfo) -> int:
+    """How much of a shot the plot of the input shows, or 0 if the records are images or part of a stream."""
+    return 0 if source.shape else min(source.record_frames or 0, _MAX_SHOT_FRAMES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,13 +28,14 @@ class Summary:
     means: Array
     lows: Array
     highs: Array
+    end_ordinal: int | None = None  # how many good records the run had by the last of these
 
     def joined(self, other: "Summary") -> "Summary":
         records = self.records + other.records
         with np.errstate(all="ignore"):
             means = (self.means * self.records + other.means * other.records) / records
         lows, highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return Summary(self.result, records, means, lows, highs)
+        return Summary(self.result, records, means, lows, highs, other.end_ordinal)
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,7 @@ def zoom(viewer, **ranges):
 
 
 def drawn(window, wait, at=0):
-    wait(lambda: len(window.monitor.data.viewers) > at)
+    wait(lambda: len(window.monitor.data.viewers) > max(0, at))
     viewer = window.monitor.data.viewers[at]
     viewer.parentWidget().raise_()
     wait(lambda: viewer.snapshot.previews)
