@@ -3,7 +3,7 @@
 import numpy as np
 import pyqtgraph as pg
 
-from qmon.analysis.history.lines import coverage
+from qmon.analysis.history.lines import trend_coverage
 from qmon.analysis.history.subjects import Scale, Subject
 from qmon.gui.parts.theme import Theme, colour
 from qmon.gui.parts.widgets import switch
@@ -115,11 +115,10 @@ class ScalarViewer(Viewer):
     def describe(self) -> list[str]:
         if not (points := self.snapshot.trends.get(self.subject.result, ())):
             return ["No result yet"]
-        counted = sum(one.records for _, one in points)
         latest = self.snapshot.previews[-1]
         each = points[-1][1].records
         return [
             f"Up to record {latest.record:,}",
-            coverage((latest.ordinal or 0) + 1, counted),
+            trend_coverage(points, latest),
             f"points: mean of {each:,} records · bars: their range" if each > 1 else "",
         ]
