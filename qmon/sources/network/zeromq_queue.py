@@ -5,7 +5,8 @@ from typing import Any
 
 _QUEUE_BYTES = 256 << 20
 _MOST_MESSAGES = 1 << 18
-_PUBLISHER_MESSAGES = 1000  # a publisher's default high-water mark
+_FEWEST_MESSAGES = 1000
+_PUBLISHER_MESSAGES = 500  # half of a publisher's default high-water mark: it learns only every 500 that there is room
 _SOCKET_BYTES = 2 << 20  # a publisher with a lower mark starts to drop once the sockets hold about this much
 _SUSPENDED_S = 0.1
 
@@ -67,5 +68,5 @@ class QueueWatch:
 
     def _resize(self, nbytes: int) -> None:
         self._largest_bytes = nbytes
-        self.capacity = max(_PUBLISHER_MESSAGES, min(_MOST_MESSAGES, _QUEUE_BYTES // nbytes))
+        self.capacity = max(_FEWEST_MESSAGES, min(_MOST_MESSAGES, _QUEUE_BYTES // nbytes))
         self._socket.rcvhwm = self.capacity

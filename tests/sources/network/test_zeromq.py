@@ -75,7 +75,7 @@ def test_under_any_traffic_each_sample_is_in_its_place_or_loss_is_said(subscribe
 
 @pytest.mark.parametrize(
     ("away_s", "busy_s", "count", "size", "overflows"),
-    [(1, 0, 1500, 8, 1), (1, 0, 40, 1 << 16, 1), (1, 0, 900, 8, 0), (1, 1, 2500, 8, 0), (0, 0, 2500, 8, 0)],
+    [(1, 0, 600, 8, 1), (1, 0, 40, 1 << 16, 1), (1, 0, 400, 8, 0), (1, 1, 2500, 8, 0), (0, 0, 2500, 8, 0)],
 )
 def test_a_backlog_that_a_suspension_cannot_have_held_is_a_loss(
     subscribed, take, monkeypatch, away_s, busy_s, count, size, overflows
