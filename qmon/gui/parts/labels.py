@@ -1,6 +1,7 @@
 """The window's labels for the options, which the engine and the command line name by their keys."""
 
 import re
+from functools import lru_cache
 
 from qmon.analysis.history.log import Difference, Entry
 from qmon.model.settings import OPTIONS, Option
@@ -46,6 +47,7 @@ def change_with_labels(entry: Entry) -> str:
     return ", ".join(map(_difference_text, entry.changes)) or entry.shown or entry.text
 
 
+@lru_cache(4096)  # the trends word every change in their range, five times a second
 def _difference_text(change: Difference) -> str:
     if change.table and change.after == "no file":
         return f"Table {change.table} no longer uses {change.before}"

@@ -49,6 +49,7 @@ class Theme:
     text: str
     faint: str
     accent: str
+    shaded: str  # under the trends' solid curves
     limit: str  # of the trends' dashed curves
     on_colour: str
     good: str

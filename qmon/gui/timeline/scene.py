@@ -280,16 +280,22 @@ class Scene:
                 self._shorten_last_bar(start_ns, end_ns)
 
     def _add_commands(self, commands: Rows) -> None:
-        stages, call_colour, levels = self.history.stages, self.theme.activity(Activity.CALL), _levels(commands)
-        self._stages_in_view.update(commands["stage"].tolist())
-        for at, command in enumerate(commands):
+        """The slice holds whole chains, and so behind a long backlog thousands of commands that are out of view."""
+        stages = self.history.stages
+        call_colour = self.theme.activity(Activity.CALL)
+        ran = (commands["end"] >= self.start_ns) & (commands["start"] <= self.end_ns)
+        called = (commands["call_end"] >= self.start_ns) & (commands["call_start"] <= self.end_ns)
+        shown = np.flatnonzero(ran | called)
+        self._stages_in_view.update(commands["stage"][ran].tolist())
+        for at, level in zip(shown.tolist(), _levels(commands[shown]), strict=True):
+            command = commands[at]
             record, _, queue, stage, _, call_start_ns, call_end_ns, _, _, start_ns, end_ns = command.item()
             name, kind, same = stages[stage].name, stages[stage].kind, {"row": command, "record": record, "command": at}
             self._bar(
                 ("queue", queue),
                 start_ns,
                 end_ns,
-                levels[at],
+                level,
                 _THIRDS[kind],
                 colour=self.colours[stage],
                 label=name,

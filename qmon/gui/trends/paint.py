@@ -1,8 +1,10 @@
 """Painting the trend plots, on the screen or into a file. Every size follows the font, so they also fill a wall."""
 
+from itertools import pairwise
+
 import numpy as np
 from PySide6.QtCore import QLineF, QPointF, QRectF, QSizeF, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen, QPolygonF
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen
 
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.history.intervals import touched
@@ -11,6 +13,8 @@ from qmon.gui.parts.theme import Theme, colour
 from qmon.gui.timeline.paint import clock_ticks_ns, runs_of
 from qmon.gui.timeline.words import printable
 from qmon.gui.trends.frame import Curve, Trend, TrendFrame
+
+Steps = list[list[float]]  # the left, the right and the height of each
 
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -148,43 +152,49 @@ class TrendPainting:
     def _losses(self, area: QRectF) -> None:
         for first, end in self._lost:
             band = QRectF(area.left() + first, area.top(), max(end - first, self._stroke_px), area.height())
-            self._painter.fillRect(band, colour(self._theme.overrun, 0.3))
+            self._painter.fillRect(band, colour(self._theme.overrun, 0.24))
             band.setHeight(2 * self._stroke_px)
             self._painter.fillRect(band, colour(self._theme.overrun))
 
-    def _steps(self, trend: Trend, values: Values, area: QRectF) -> list[QPointF]:
-        """Each value holds from the point before it. Level steps need no antialiasing, which would be slow."""
-        ends = np.round(self._layout.x(self._frame.times_ns))  # type: ignore[arg-type]
+    def _steps(self, trend: Trend, values: Values, area: QRectF, joins_gaps: bool) -> Steps:
+        """Each value holds from the point before it. Neighbours at one height are merged."""
+        edges = np.append(area.left(), self._layout.x(self._frame.times_ns)).round()  # type: ignore[arg-type]
         ys = np.round(area.bottom() - area.height() * trend.heights(values))
-        points: list[QPointF] = []
-        start = area.left()
-        for end, y in zip(ends.tolist(), ys.tolist(), strict=True):
-            if y != y and values is trend.limit.values:  # there was no limit at that time
-                start = end
-            elif y == y:  # at slow rates many intervals have no result, so the measured curve is joined across them
-                if points and points[-1].y() == y and points[-1].x() == start:
-                    points[-1].setX(end)
-                else:
-                    points += (QPointF(start, y), QPointF(end, y))
-                start = end
-        return points
+        if joins_gaps:
+            edges = edges[np.append(True, np.isfinite(ys))]
+            ys = ys[np.isfinite(ys)]
+        firsts = np.flatnonzero(np.diff(ys, prepend=np.nan) != 0)
+        edges = np.append(edges[firsts], edges[-1])
+        steps = np.column_stack([edges[:-1], edges[1:], ys[firsts]])
+        known: Steps = steps[np.isfinite(steps[:, 2])].tolist()
+        return known
+
+    def _fill(self, rects: list[QRectF], fill: QColor) -> None:
+        """Rectangles are faster to draw than a polygon, or a line that is wider than a pixel."""
+        self._painter.setPen(Qt.PenStyle.NoPen)
+        self._painter.setBrush(fill)
+        self._painter.drawRects(rects)
+        self._painter.setBrush(Qt.BrushStyle.NoBrush)
 
     def _curves(self, trend: Trend, area: QRectF) -> None:
-        painter = self._painter
-        if measured := self._steps(trend, trend.measured.values, area):
-            floor = [QPointF(measured[-1].x(), area.bottom()), QPointF(measured[0].x(), area.bottom())]
-            painter.setPen(Qt.PenStyle.NoPen)
-            for fill in (colour(self._theme.base, 0.7), colour(self._theme.accent, 0.22)):  # dims a loss's red below
-                painter.setBrush(fill)
-                painter.drawPolygon(QPolygonF(measured + floor))
-            painter.setBrush(Qt.BrushStyle.NoBrush)
-            painter.setPen(self._measured_pen())
-            painter.drawPolyline(measured)
-        limit = self._steps(trend, trend.limit.values, area)
-        gaps = [at for at in range(2, len(limit), 2) if limit[at].x() != limit[at - 1].x()]
-        painter.setPen(self._limit_pen())
-        for first, end in zip([0, *gaps], [*gaps, len(limit)], strict=True):
-            painter.drawPolyline(limit[first:end])
+        stroke = self._stroke_px
+        half = stroke // 2
+        # At slow rates many intervals have no result, so the measured curve is joined across them.
+        steps = self._steps(trend, trend.measured.values, area, joins_gaps=True)
+        below = [QRectF(left, y, right - left, area.bottom() - y) for left, right, y in steps]
+        self._fill(below, colour(self._theme.shaded))
+        line = [QRectF(left, y - half, right - left, stroke) for left, right, y in steps]
+        for (_, x, y), (_, _, next_y) in pairwise(steps):
+            line.append(QRectF(x - half, min(y, next_y) - half, stroke, abs(next_y - y) + stroke))
+        self._fill(line, colour(self._theme.accent))
+        self._painter.setPen(self._limit_pen())
+        points: list[QPointF] = []
+        for left, right, y in self._steps(trend, trend.limit.values, area, joins_gaps=False):
+            if points and points[-1].x() != left:  # there was no limit in between
+                self._painter.drawPolyline(points)
+                points = []
+            points += (QPointF(left, y), QPointF(right, y))
+        self._painter.drawPolyline(points)
 
     def _moments(self, area: QRectF) -> None:
         painter = self._painter
