@@ -45,7 +45,7 @@ def small(options, name, rate):
 
 def large(options, name, workload, target):
     """The writer sends whenever there is room. The baseline runs before and after."""
-    uploads = Copies(Device(options.device), options.record_size)
+    uploads = Copies(Device(options.device), options.record_size, results=4)
     before = uploads.bytes_per_s(False, 0.5)
     columns = OCT_COLUMNS if workload == "oct" else 0
     sender = (sys.executable, HERE / "stamped.py", "ring", name, options.record_size, LARGE_SLOTS, 0, columns)
@@ -55,7 +55,10 @@ def large(options, name, workload, target):
         say(entry.text)
     baseline = (before + uploads.bytes_per_s(False, 0.5)) / 2
     work = f"`{workload}` from a ring of {LARGE_SLOTS} × {options.record_size >> 20} MiB"
-    yield compared(work, options.record_size * steady_rate(history), "pinned uploads", baseline, target)
+    rate = options.record_size * steady_rate(history)
+    yield compared(work, rate, "pinned uploads", baseline, target)
+    if workload == "oct":  # which downloads as many bytes as it uploads
+        yield compared("The same", rate, "pinned copies both ways", uploads.bytes_per_s(True, 0.5), target)
 
 
 PARTS = {
