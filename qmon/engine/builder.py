@@ -63,6 +63,7 @@ def specify(
     running: Build | None = None,
     edit: Edit = NO_EDIT,
     read_array: ReadArray = no_files,
+    earlier_captures: GivenTables | None = None,
 ) -> PipelineSpec:
     """Decides how these settings would run. Raises BadInput if they cannot."""
     before = running.setup if running else None
@@ -71,7 +72,7 @@ def specify(
     is_loaded = same_workload and not edit.reload
     workload = running.workload if running and is_loaded else load_workload(settings.workload)
     plan_with = partial(_plan, workload, settings, info, producer.frames, device)
-    kept = running.shared.kept if running else {}
+    kept = running.shared.kept if running else earlier_captures or {}
     tables = given_tables(workload, settings, kept, edit, read_array)
     tables = fitted(tables, kept, same_workload, partial(plan_with, records=1))
     plan_for = partial(plan_with, tables)

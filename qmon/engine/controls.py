@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.capture import Capture
-from qmon.engine.pipeline.tables import Edit, GivenTable, captured
+from qmon.engine.pipeline.tables import Edit, GivenTable
 from qmon.engine.producers.producer import Producer
 from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer, Refusal, in_background
@@ -142,8 +142,6 @@ class WorkloadControls:
         if (capture := self._scheduler.capture) is not None:
             self._send(Notice(f"The run ended before the capture of {capture.table.array.name} was complete."))
             self._scheduler.capture = None
-        for name in captured(self._scheduler.build.shared.kept):
-            self._send(Notice(f"The run has ended, so the captured table {name} was dropped."))
         self._announcer.flush()
         self._send_status()
 

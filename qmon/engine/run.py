@@ -16,7 +16,7 @@ from qmon.engine.controls import Announcer, WorkloadControls
 from qmon.engine.loop import Loop
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
-from qmon.engine.pipeline.tables import ReadArray, no_files
+from qmon.engine.pipeline.tables import GivenTables, ReadArray, captured, in_use, no_files
 from qmon.engine.producers.choice import producer_for
 from qmon.engine.producers.producer import Producer
 from qmon.engine.readings import Readings
@@ -75,7 +75,9 @@ class Run:
     Avoid reference cycles among the parts: garbage collection would free GPU buffers during a later run.
     """
 
-    def __init__(self, device: Device, start: Start, wiring: Wiring) -> None:
+    def __init__(self, device: Device, start: Start, wiring: Wiring, captures: GivenTables) -> None:
+        """`captures` are tables from the run before. This run replaces them with its own when it ends."""
+        self._captures = captures
         self._device = device
         self._settings = start.settings
         self._waits_to_play = start.waits_to_play
@@ -118,7 +120,10 @@ class Run:
         device, settings, wiring = self._device, self._settings, self._wiring
         timestamps = device.check_timestamps(settings.hang_timeout)
         producer = self._producer = producer_for(device, source, settings)
-        first = build(device, producer, specify(device, producer, settings, Needs(), read_array=wiring.read_array))
+        spec = specify(
+            device, producer, settings, Needs(), read_array=wiring.read_array, earlier_captures=self._captures
+        )
+        first = build(device, producer, spec)
         clock = DeviceClock(device, settings.hang_timeout)
         sinks = wiring.open_sinks(first.setup, source)
         if source.info.format.component.kind == "f" and not source.info.peer:
@@ -138,6 +143,8 @@ class Run:
         )  # fmt: skip
         for text in filter(None, notices):
             wiring.send(Notice(str(text)))
+        for name in captured(in_use(spec.tables)):
+            wiring.send(Notice(f"The captured table {name} is kept from the run before."))
         collector = Collector(instrument, clock, self._epoch_ns, first.setup.timed)
         announcer = self._announcer = Announcer(sinks, wiring.send)
         scheduler = Scheduler(first, producer, sinks, collector, announcer.announce)
@@ -159,9 +166,15 @@ class Run:
             stack.callback(lambda sink=sink: sink.close(reporter.final_totals()))  # type: ignore[misc]
         stack.callback(reporter.publish_the_rest)
         stack.callback(self._controls.close)
+        stack.callback(self._keep_captures)
         stack.callback(scheduler.close)
         stack.callback(producer.close)
         return Loop(producer, scheduler, self._reconfigurer, readings, reporter, collector)
+
+    def _keep_captures(self) -> None:
+        kept = self._scheduler.build.shared.kept
+        self._captures.clear()
+        self._captures.update({name: kept[name] for name in captured(kept)})
 
     def _handle(self, request: Request | None, now_ns: int) -> None:
         if request is None:  # meant for the worker, once this run has drained

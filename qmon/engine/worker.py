@@ -6,11 +6,12 @@ import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device, find_devices
 from qmon.engine.opencl.memory import return_freed_memory
+from qmon.engine.pipeline.tables import GivenTables
 from qmon.engine.run import Run, Wiring
 from qmon.model.crash_log import unexpected
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.messages import Devices, Examine, Finished, ListDevices, Start
+from qmon.model.messages import Devices, Examine, Finished, ListDevices, Notice, Start
 
 
 class Worker:
@@ -19,6 +20,8 @@ class Worker:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
         self._devices: dict[str | None, Device] = {}
+        self._captures: GivenTables = {}
+        self._captured_source = ""
 
     def serve(self) -> None:
         while (request := self._wiring.requests.get()) is not None:
@@ -38,6 +41,16 @@ class Worker:
             self._devices = {wanted: Device(wanted)}
         return self._devices[wanted]
 
+    def _captures_for(self, start: Start) -> GivenTables:
+        """A dark frame outlasts its run, but belongs to its source."""
+        if start.follows and start.settings.source != self._captured_source:
+            for name in self._captures:
+                self._wiring.send(Notice(f"The captured table {name} was for another source, so it is dropped."))
+        if not start.follows or start.settings.source != self._captured_source:
+            self._captures = {}
+        self._captured_source = start.settings.source
+        return self._captures
+
     def _list_devices(self) -> None:
         try:
             self._wiring.send(Devices(tuple(info for info, _ in find_devices())))
@@ -46,7 +59,8 @@ class Worker:
 
     def _carry_out(self, request: Start | Examine) -> Ending:
         if isinstance(request, Start):
-            return Run(self._device(request.settings.device), request, self._wiring).go()
+            device = self._device(request.settings.device)
+            return Run(device, request, self._wiring, self._captures_for(request)).go()
         from qmon.engine.probes import examine
 
         examine(self._device(request.device), self._wiring.send, request.skip)

@@ -127,6 +127,13 @@ class Controller(Follower):
             for name, value in wanted.param
             if (name, value) not in settings.param
         ]
+        if station and (
+            station.absent or not self._can_host(station, settings) or (station.state and station.state.error)
+        ):
+            self._announcements += (
+                f"The captured table {name} ended with the last engine process, so this run uses its default."
+                for name in self.captured_tables
+            )
         if station is None or station.absent:
             self._launch(settings, then)
         elif self._can_host(station, settings):
@@ -136,10 +143,6 @@ class Controller(Follower):
         elif station.address.host:
             self.failed.emit(f"These settings need a new station. Start one on {station.address.host}.")
         else:  # the old station must first release its name and the device
-            self._announcements += (
-                f"The captured table {name} ended with the last station, so this run uses its default."
-                for name in self.captured_tables
-            )
             station.ask(protocol.EndStation(), lambda _: self._launch(settings, then))
 
     @staticmethod

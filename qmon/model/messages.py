@@ -326,6 +326,7 @@ class Finished:
 class Start:
     settings: Settings
     waits_to_play: bool = False  # a file begins only at a `Play`
+    follows: bool = False  # the engine's last run was this station's too, so its captured tables are kept
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,7 @@ class Session(RunView):
         engine: Engine | None = None,
         clock: Callable[[], float] = time.monotonic,
         waits_to_play: bool = False,
+        follows: bool = False,
     ) -> None:
         self.settings = settings  # those in force; a request changes them only once it has taken effect
         self.history = History()
@@ -102,7 +103,7 @@ class Session(RunView):
         self.engine.tap = self._tap
         if self.engine.kind == "thread":
             self.tell(Notice(THREAD_WARNING))
-        self.engine.send(Start(settings.shareable(), waits_to_play))
+        self.engine.send(Start(settings.shareable(), waits_to_play, follows))
 
     @property
     def running(self) -> bool:

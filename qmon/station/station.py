@@ -93,7 +93,7 @@ class Station:
             self._engine = start_engine(settings.engine)
         if not self._devices:
             self._engine.send(ListDevices())
-        session = Session(settings, self._engine, waits_to_play=self._waits_to_play)
+        session = Session(settings, self._engine, waits_to_play=self._waits_to_play, follows=self.run_number > 0)
         self.session = session
         self._witness = Witness(session.history, session.tell, self._engine.pid)
         self._alarm_command = AlarmCommand(settings.on_alarm or "", session.tell)

@@ -58,7 +58,7 @@ def test_a_table_of_the_wrong_size_is_reported_and_can_be_cleared_after_a_failed
     wait(lambda: controller.watched.history.totals.ledger.processed)
 
 
-def test_a_saved_capture_outlasts_its_run_and_an_unsaved_one_is_announced(open_window, wait, tmp_path):
+def test_a_capture_outlasts_its_run_but_not_its_source(open_window, wait, tmp_path):
     window = open_window(source="sim:camera", shape="16x24", workload="camera", buffers=16)
     controller, panel = window.controller, window.tables
 
@@ -74,15 +74,15 @@ def test_a_saved_capture_outlasts_its_run_and_an_unsaved_one_is_announced(open_w
 
     capture()
     restart()
-    assert "The captured table dark ended with the last run" in window.notice.words.toPlainText()
-    capture()
+    assert panel.rows["dark"].origin.text().startswith("From the mean of 2 records")
     panel.rows["dark"].save_to(tmp_path / "lid.npy")
     wait(lambda: controller.settings.table)
     restart()
     assert panel.rows["dark"].origin.text() == "From lid.npy" and not window.notice.isVisible()
     capture()
-    controller.edit("workload", "copy")
-    wait(lambda: window.message.text() == "The workload has changed, so the captured table dark was dropped.")
+    controller.edit("source", "sim:oct")
+    dropped = "The captured table dark was for another source, so it is dropped."
+    wait(lambda: any(entry.text == dropped for entry in controller.watched.history.log))
 
 
 def test_settings_that_are_saved_after_stop_keep_the_capture(open_window, wait, tmp_path):
