@@ -196,8 +196,12 @@ def _starting(history: History) -> str:
 
 
 def _silence(history: History) -> str:
-    silent_ns = history.report.silent_ns
-    return f"The sender has been quiet for {silent_ns / 1e9:.0f} s." if silent_ns > _SILENT_NS else ""
+    """A run that has had no record yet is not keeping up with anything, so it says so sooner."""
+    report = history.report
+    has_had_none = not report.totals.ledger.produced and report.silent_ns > _SILENT_NS
+    if has_had_none or report.is_silence(history.period_ns):
+        return f"The sender has been quiet for {report.silent_ns / 1e9:.0f} s."
+    return ""
 
 
 def _risk(history: History) -> str:
