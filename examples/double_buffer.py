@@ -12,6 +12,7 @@ import time
 import numpy as np
 import pyopencl as cl
 
+from qmon.engine.opencl.pocl_wheel import name_the_processor
 from qmon.tracer import Tracer
 
 SAMPLES = 1 << 18
@@ -31,6 +32,7 @@ parser.add_argument("--stall-at", type=float, help="stall the host once, after t
 options = parser.parse_args()
 
 context = cl.create_some_context(interactive=False)
+name_the_processor(context.devices[0])  # only for the CPU driver that comes with qmon, on the newest processors
 queues = [cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE) for _ in range(2)]
 power = cl.Program(context, POWER).build().power
 samples = [np.random.default_rng(seed).integers(-2000, 2000, SAMPLES, np.int16) for seed in range(2)]

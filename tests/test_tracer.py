@@ -160,13 +160,11 @@ tracer.add(cl.enqueue_marker(queue)).wait()
 
 def test_the_example_accounts_for_every_record_and_imports_nothing_more(path):
     code = """
-import runpy, sys, pyopencl as cl
-from qmon.engine.opencl.pocl_wheel import name_the_processor
-name_the_processor(cl.create_some_context(False).devices[0])
+import runpy, sys, qmon.engine.opencl.pocl_wheel
 before = set(sys.modules)
 runpy.run_path("examples/double_buffer.py", run_name="__main__")
 new = {name for name in set(sys.modules) - before if name.startswith(("qmon.", "PySide"))}
-assert {name.split(".")[1] for name in new} == {"tracer", "model", "storage"}, new
+assert {name.split(".")[1] for name in new} == {"tracer", "model", "programs", "storage"}, new
 """
     done = python(code, path, "--records", 40, "--stall-at", 0.1)
     assert done.returncode == 0, done.stderr

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pyopencl as cl
 
-ROWS, COLUMNS = 64, 1024
+ROWS, COLUMNS = 512, 1024
 
 
 def main():

@@ -17,6 +17,7 @@ Period = Annotated[
     str | None, typer.Option(metavar="TIME", help="The time between two records of the program's instrument.")
 ]
 Buffers = Annotated[str | None, typer.Option(metavar="N", help="How many records the program's ring holds.")]
+Cycle = Annotated[str | None, typer.Option(metavar="NAME", help="Count each launch of this kernel as one record.")]
 
 
 def parse_acquisition(period: str | None, buffers: str | None) -> Acquisition | None:

@@ -15,7 +15,7 @@ import typer
 
 from qmon.analysis.summary_text import in_words
 from qmon.cli.output import print_json, print_rows, say
-from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.cli.recordings import Buffers, Cycle, Period, parse_acquisition
 from qmon.client.views.opening import open_trace
 from qmon.ipc.spawn import ENDING_SIGNALS, own_command
 from qmon.model.errors import Failure
@@ -74,6 +74,10 @@ def watch(
     force: Annotated[bool, typer.Option("--force", help="Replace the recording if it already exists.")] = False,
     period: Period = None,
     buffers: Buffers = None,
+    cycle: Cycle = None,
+    time_all: Annotated[
+        bool, typer.Option("--time-all", help="Time every command, even at rates where that slows the program.")
+    ] = False,
     loader: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The OpenCL loader that the program uses. qmon says when to give it."),
@@ -93,7 +97,8 @@ def watch(
         scratch = partial(tempfile.TemporaryDirectory, prefix="qmon-", ignore_cleanup_errors=True)
         name = record or Path(stack.enter_context(scratch())) / "watched.qmon"
         path = claim_recording(name, force)
-        watcher = stack.enter_context(closing(Watcher(command, path, limit_bytes, _print_notice, acquisition, loader)))
+        watcher = Watcher(command, path, limit_bytes, _print_notice, acquisition, loader, cycle, time_all)
+        stack.callback(watcher.close)
         with _forwarding_signals(watcher):
             watcher.start()
             # The window has its own process, so a slow or closed window affects neither program nor recording.

@@ -117,7 +117,7 @@ def test_cliloader_however_it_was_saved(opened, form):
     assert [(one.name, one.kind) for one in history.stages] == [
         ("clEnqueueWriteBuffer", "upload"), ("scale", "kernel"), ("clCreateBuffer", "other"), ("clFinish", "other"),
     ]  # fmt: skip
-    assert history.detail.spans.rows["activity"].tolist() == [Activity.ALLOCATE, Activity.CALL]
+    assert history.detail.spans.rows["activity"].tolist() == [Activity.ALLOCATE, Activity.WAIT]
     assert (history.observed.device, history.busy_ns, history.overlapped_ns) == ("Card", 15_000, 4999)
     assert not notices(trace)
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.intervals import Track
 from qmon.model.timing.overlap import busy_and_overlapped_ns
-from qmon.model.trace import NEVER, NONE, Activity
+from qmon.model.trace import HOST_LANE, NEVER, NONE, Activity
 
-HOST_ACTIVITIES = tuple(one for one in Activity if one < Activity.GATE)
+HOST_ACTIVITIES = tuple(one for one in HOST_LANE if one != Activity.SLEEP)
 
 
 @dataclass(frozen=True, slots=True)

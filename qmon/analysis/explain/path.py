@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qmon.analysis.explain.load import HOST_ACTIVITIES, host_track
+from qmon.analysis.explain.load import host_track
 from qmon.analysis.explain.waits import Cause, Waits, first_complete_ns
 from qmon.analysis.history.detail import Slice
-from qmon.model.trace import NONE, Activity
+from qmon.model.program.calls import CALLS
+from qmon.model.trace import HOST_LANE, NONE, Activity
 
 ACTIVITY_WORDS = {
     Activity.CALL: "in an enqueue call",
@@ -20,6 +21,9 @@ ACTIVITY_WORDS = {
     Activity.REPORT: "sending timing data to the monitor",
     Activity.GATE: "waiting for the record to arrive",
     Activity.HELD: "making the source wait",
+    Activity.BUILD: "compiling kernels",
+    Activity.WAIT: "waiting for the device",
+    Activity.SLEEP: "asleep, or waiting for something other than the device",
 }
 
 
@@ -38,7 +42,7 @@ class Leg:
 
 def _named_call(piece: Slice, start_ns: int, end_ns: int) -> str:
     """The call in which another program spent most of that time, if there is one."""
-    spans = piece.spans[(piece.spans["activity"] < Activity.GATE) & (piece.spans["stage"] != NONE)]
+    spans = piece.spans[np.isin(piece.spans["activity"], CALLS) & (piece.spans["stage"] != NONE)]
     lengths_ns = np.minimum(spans["end"], end_ns) - np.maximum(spans["start"], start_ns)
     if not piece.program or 2 * lengths_ns.max(initial=0) <= end_ns - start_ns:
         return ""
@@ -47,9 +51,10 @@ def _named_call(piece: Slice, start_ns: int, end_ns: int) -> str:
 
 def with_host(text: str, piece: Slice, start_ns: int, end_ns: int) -> str:
     """The text, with the host's activity added if one activity took most of that time."""
-    for activity in HOST_ACTIVITIES:
+    for activity in HOST_LANE:
         if 2 * host_track(piece, (activity,), start_ns, end_ns).covered(start_ns, end_ns) > end_ns - start_ns:
-            return f"{text} (the host was {_named_call(piece, start_ns, end_ns) or ACTIVITY_WORDS[activity]})"
+            call = _named_call(piece, start_ns, end_ns) if activity in CALLS else ""
+            return f"{text} (the host was {call or ACTIVITY_WORDS[activity]})"
     return text
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.intervals import Track
-from qmon.model.program.calls import GL_CALLS
+from qmon.model.program.calls import GL_CALLS, is_wait
 from qmon.model.trace import NEVER, NONE, Activity, Rows, Times
 
 _BLOCKED_CALL_NS = 200_000
@@ -28,6 +28,7 @@ class Cause(IntEnum):
     LAUNCH = 7
     UNEXPLAINED = 8
     SHARING = 9
+    DRIVER = 10
 
     @property
     def label(self) -> str:
@@ -63,6 +64,7 @@ _WORDS = {
     Cause.LAUNCH: ("launch latency", "the driver was launching the command", "for the driver to launch it"),
     Cause.UNEXPLAINED: ("unexplained", "nothing in the trace explains it", "for an unknown reason"),
     Cause.SHARING: ("OpenGL hand-over", "objects were being handed over between OpenGL and OpenCL", "for OpenGL"),
+    Cause.DRIVER: ("driver's delay", "the host was waiting, and only the driver could go on", "for the driver"),
 }
 PIECE = np.dtype([("start", np.int64), ("end", np.int64), ("cause", np.int8), ("command", np.int64)])
 
@@ -183,8 +185,12 @@ class _Host:
         long = called & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
         long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
         self._blocked = Track(commands["call_start"][long], commands["call_end"][long])
-        blocking = spans[(spans["activity"] == Activity.ALLOCATE) | long_calls]
+        of_waits = [at for at, stage in enumerate(piece.stages) if is_wait(stage.name)] if piece.program else []
+        waits = np.isin(spans["stage"], of_waits) & (spans["activity"] != Activity.SLEEP)
+        self._waiting = Track.of(spans[waits & (spans["activity"] != Activity.LINK)])
+        blocking = spans[np.isin(spans["activity"], (Activity.ALLOCATE, Activity.BUILD)) | (long_calls & ~waits)]
         self._blocked.add(blocking["start"], blocking["end"])
+        self._is_program = piece.program is not None
         of_gl = [at for at, stage in enumerate(piece.stages) if stage.name in GL_CALLS]
         self.hands_over = np.isin(commands["stage"], of_gl)  # by command
         self._sharing = Track.of(spans[np.isin(spans["stage"], of_gl) & (spans["activity"] == Activity.CALL)])
@@ -193,8 +199,15 @@ class _Host:
         )
 
     def cause(self, begin_ns: Times, end_ns: Times, otherwise: Any) -> NDArray[Any]:
-        held = [2 * track.covered(begin_ns, end_ns) > end_ns - begin_ns for track in (self._sharing, self._blocked)]
-        return np.select(held, [Cause.SHARING, Cause.HOST_BLOCKED], otherwise)
+        tracks = self._sharing, self._blocked, self._waiting
+        held = [2 * track.covered(begin_ns, end_ns) > end_ns - begin_ns for track in tracks]
+        return np.select(held, [Cause.SHARING, Cause.HOST_BLOCKED, Cause.DRIVER], otherwise)
+
+    def cause_once_ready(self, begin_ns: Times, end_ns: Times, returned_ns: Times, otherwise: Any) -> NDArray[Any]:
+        """Once a program's call has returned, a later call that blocks is not what holds its command back."""
+        causes = self.cause(begin_ns, end_ns, otherwise)
+        is_enqueued = self._is_program & (returned_ns > 0) & (2 * returned_ns <= begin_ns + end_ns)
+        return np.where(is_enqueued & (causes == Cause.HOST_BLOCKED), Cause.DRIVER, causes)
 
 
 def _is_unscheduled(piece: Slice) -> bool:
@@ -245,10 +258,12 @@ def _idle(piece: Slice, busy: Track, host: _Host, marks: Times, known: NDArray[n
     by_host = np.where(np.append(known, False)[ender], by_host, Cause.UNEXPLAINED)
     sees_every_call = piece.program is not None and piece.program.missed == 0
     rest = np.where((ender == NONE) & sees_every_call, Cause.NOT_ENQUEUED, Cause.UNEXPLAINED)
-    rest = host.cause(cuts[:, 3], cuts[:, 4], rest)
+    rest = host.cause_once_ready(cuts[:, 3], cuts[:, 4], _at(piece.commands["call_end"], ender), rest)
     rest = np.where(np.append(host.hands_over, False)[ender], Cause.SHARING, rest)
     causes = np.stack(np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, by_host, rest, Cause.LAUNCH), axis=1)
     gap, part = np.nonzero(np.diff(cuts) > 0)
+    if piece.program and piece.program.unseen:  # the device may have been at work
+        causes[:] = Cause.UNEXPLAINED
     idle = np.empty(len(gap), PIECE)
     idle["start"], idle["end"] = cuts[gap, part], cuts[gap, part + 1]
     idle["cause"], idle["command"] = causes[gap, part], ender[gap]
@@ -287,7 +302,8 @@ def explain(piece: Slice) -> Waits:
     by_dependency = np.where(hands_over[dependency], Cause.SHARING, Cause.DEPENDENCY)
     by_queue = np.where(hands_over[ahead], Cause.SHARING, Cause.QUEUE)
     holder = np.choose(holders.argmax(axis=0), [by_dependency, by_queue, by_host])
-    rest = np.where(host.hands_over, Cause.SHARING, host.cause(edges[:, 4], edges[:, 5], Cause.UNEXPLAINED))
+    rest = host.cause_once_ready(edges[:, 4], edges[:, 5], commands["call_end"], Cause.UNEXPLAINED)
+    rest = np.where(host.hands_over, Cause.SHARING, rest)
     parts = np.broadcast_arrays(Cause.NO_RECORD, Cause.NO_BUFFER, holder, Cause.DEVICE_BUSY, rest, Cause.LAUNCH)
     causes = np.stack(parts, axis=1).astype(np.int8)
     return Waits(edges, causes, fill, dependency, ready_ns, _idle(piece, busy, host, marks, known))

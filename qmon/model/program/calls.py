@@ -11,6 +11,8 @@ _ALLOCATION = re.compile(
     r"|(cuda|hip|musa)(Malloc|Free|Host(Alloc|Malloc|Free))|cuMem(Alloc|Free)|urUSM(\w+Alloc|Free)"
 )
 _WAIT = re.compile(r"clFinish|clWaitForEvents|urEventWait|urQueueFinish|\w+Synchronize")
+_BUILD = re.compile(r"cl(Build|Compile|Link)Program|urProgram(Build|Compile|Link)|(cu|hip)(Module|Library)Load")
+CALLS = (Activity.CALL, Activity.ALLOCATE, Activity.BUILD, Activity.WAIT)  # such a span's stage names the function
 GL_CALLS = ("clEnqueueAcquireGLObjects", "clEnqueueReleaseGLObjects")
 
 
@@ -21,7 +23,8 @@ def kind_of(command: str, is_kernel: bool) -> StageKind:
 
 
 def activity_of(call: str) -> Activity:
-    return Activity.ALLOCATE if _ALLOCATION.match(call) else Activity.CALL
+    patterns = {Activity.ALLOCATE: _ALLOCATION, Activity.WAIT: _WAIT, Activity.BUILD: _BUILD}
+    return next((activity for activity, pattern in patterns.items() if pattern.match(call)), Activity.CALL)
 
 
 def is_wait(call: str) -> bool:

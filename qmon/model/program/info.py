@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from qmon.model.timing.stage_times import StageTimes
 from qmon.model.trace import NONE
+
+LATE = 1.02  # of the period
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,7 @@ class Acquisition:
 
 @dataclass(frozen=True, slots=True)
 class Pace:
-    """The program's totals since its current cycle was first seen, or since its first command if it has no cycle."""
+    """The totals of a loop after its warm-up, or of the whole program if it has no loop."""
 
     since_ns: int = 0
     until_ns: int = 0
@@ -53,6 +56,29 @@ class Pace:
 
 
 @dataclass(frozen=True, slots=True)
+class ProgramLoop:
+    name: str  # of a command that occurs once in each frame
+    threads: tuple[int, ...]
+    records: int
+    device_ns: int
+    start_ns: int
+    pace: Pace
+    is_chosen: bool = False  # by the user
+    is_sampled: bool = False  # some of its commands were counted but not timed
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A place in the program from which a stage is called, as a sample of the calls shows it."""
+
+    stage: int
+    place: str
+    since_ns: int
+    until_ns: int
+    calls_ns: int  # the total length of the sampled calls
+
+
+@dataclass(frozen=True, slots=True)
 class Program:
     stages: tuple[StageTraits, ...] = ()
     queues: tuple[QueueTraits, ...] = ()
@@ -60,6 +86,19 @@ class Program:
     pace: Pace = Pace()
     missed: int | None = None  # calls that the program made but that are missing from the trace
     pinned_bytes_per_s: float | None = None  # of its device, measured after the program had ended
+    loops: tuple[ProgramLoop, ...] = ()  # that qmon found. The first is the main one, which `pace` is of.
+    sites: tuple[Site, ...] = ()
+    unseen: tuple[str, ...] = ()  # functions through which the program gave the device work that has no rows
+
+    @property
+    def keeps_pace(self) -> bool:
+        """Whether its records come as fast as the stated instrument delivers them."""
+        per_s = self.pace.per_s(self.pace.records)
+        return bool(self.acquisition and per_s and LATE * per_s * self.acquisition.period_ns >= 1e9)
+
+    def is_sampled(self, times: StageTimes) -> bool:
+        """Whether only a sample of the commands that `pace` is about was timed."""
+        return self.loops[0].is_sampled if self.loops else any(times.estimated)
 
     def stage(self, number: int) -> StageTraits:
         return self.stages[number] if 0 <= number < len(self.stages) else StageTraits()

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from qmon.model.units import format_byte_rate, format_ns, format_rate
+from qmon.programs.advice.findings import BATCH_RECORDS
 
 _SAME = 0.05  # two single runs cannot tell a smaller difference from noise
 _FIGURES = ("records_per_s", "bytes_per_s", "overlap", "latency_s", "headroom", "advice")
@@ -48,10 +49,16 @@ def _basis(before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     return "records_per_s" if records else "bytes_per_s" if nbytes else None
 
 
+def _change_of(advice: Mapping[str, Any]) -> tuple[str, str]:
+    """`batch` is the cause of two changes: merging a record's transfers, and merging records."""
+    return advice["cause"], advice["action"] if advice["action"] == BATCH_RECORDS else ""
+
+
 def compare_summaries(before: Mapping[str, Any], after: Mapping[str, Any]) -> Comparison:
     basis = _basis(before, after)
     ratio = after[basis] / before[basis] if basis else None
-    cured = [one for one in before["advice"] if one["cause"] not in {other["cause"] for other in after["advice"]}]
+    remaining = set(map(_change_of, after["advice"]))
+    cured = [one for one in before["advice"] if _change_of(one) not in remaining]
     predicted = cured[0]["predicted_records_per_s"] if cured else None
     predicted_ratio = predicted / before["records_per_s"] if predicted and before["records_per_s"] else None
     if ratio is None:

@@ -8,17 +8,24 @@ from itertools import pairwise
 from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qmon.model.messages import ExternalTraceInfo
-from qmon.model.program.calls import is_wait
+from qmon.model.program.calls import CALLS, is_wait
 from qmon.model.program.info import QueueTraits, StageTraits
 from qmon.model.trace import NONE, Activity, Rows
-from qmon.programs.cycles.numbering import called_ns
+from qmon.programs.cycles.steps import called_ns
 
 UNSEEN_WAIT = "Waiting for the device"
 _CLOCK_ERROR_NS = 20_000
 _WAKING_NS = 300_000  # a call this soon after a command's end is taken to have waited for it
 _USUAL_GROUP = 256  # work items, where the program left that to a GPU's driver
+_OUTLIER = 3  # times the median of the same call in other cycles
+_LEAST_PEERS = 6
+_PARTS = 3  # a gain must show in each of this many parts of the sample
+_LEAST_IN_PART = 8  # records
+
+Periods = NDArray[np.float64]  # the mean time per record in the whole sample, and then in each part of it
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +36,7 @@ class Call:
     queue: int
     called_ns: int
     returned_ns: int
+    stage: int = NONE
     record: int = NONE
     start_ns: int = NONE
     end_ns: int = NONE
@@ -36,11 +44,14 @@ class Call:
     engine: tuple[str, str] | None = None  # the device, and the part of it that the command occupies
     share: float = 1.0  # of that engine
     alone_ns: float = 0  # how long the command would have run with the engine to itself
-    think_ns: int = 0  # the time since its thread's previous call returned
+    think_ns: float = 0  # the time since its thread's previous call returned
+    asleep_ns: float = 0  # the part of that in which the thread slept
+    cost_ns: float = 0  # the length of the call, unless that was an outlier
     after: list["Call"] = field(default_factory=list)  # the commands that its command depends on
     awaited: list["Call"] = field(default_factory=list)  # the commands that had to end before the call returned
     ahead: "Call | None" = None  # the command before it, if its queue ran in order
     earlier: "Call | None" = None  # the same command of the record before
+    later: "Call | None" = None  # and of the record after
 
     @property
     def is_command(self) -> bool:
@@ -61,6 +72,12 @@ class Call:
     @property
     def waits(self) -> bool:
         return self.kind == "wait" or bool(self.awaited)
+
+    @property
+    def waits_early(self) -> bool:
+        """Whether it waits for a record before the next one has been enqueued as far."""
+        last = max(self.awaited, key=lambda one: one.called_ns, default=None)
+        return last is not None and last.later is not None and last.later.called_ns > self.called_ns
 
 
 def _engine(kind: str, nbytes: int, traits: StageTraits, queue: QueueTraits) -> tuple[tuple[str, str] | None, float]:
@@ -94,14 +111,18 @@ def usual(values: Iterable[int], otherwise: float) -> float:
     return max(0.0, median(listed)) if listed else otherwise
 
 
-def period_ns(ends_ns: Iterable[tuple[int, float]]) -> float:
-    """The mean time per record, from each command's record number and end time."""
+def periods_ns(ends_ns: Iterable[tuple[int, float]]) -> Periods:
+    """From each command's record number and end time."""
     last_ns: dict[int, float] = defaultdict(float)
     for record, end_ns in ends_ns:
         last_ns[record] = max(last_ns[record], end_ns)
     # The first records of a replay find an empty device.
     settled_ns = sorted(last_ns.values())[len(last_ns) // 8 :]
-    return max(1.0, (settled_ns[-1] - settled_ns[0]) / (len(settled_ns) - 1))
+    parts = [settled_ns] * _PARTS
+    if len(settled_ns) >= _PARTS * _LEAST_IN_PART:
+        size = len(settled_ns) // _PARTS
+        parts = [settled_ns[at * size : (at + 1) * size + 1] for at in range(_PARTS)]
+    return np.array([max(1.0, (part[-1] - part[0]) / (len(part) - 1)) for part in (settled_ns, *parts)])
 
 
 class Loop:
@@ -112,7 +133,8 @@ class Loop:
         self.commands = sorted(self._commands(commands), key=lambda call: call.called_ns)
         self.calls = sorted([*self.commands, *self._host_calls(spans)], key=lambda call: call.called_ns)
         self.records = len({call.record for call in self.commands})
-        self.period_ns = period_ns((call.record, call.end_ns) for call in self.commands)
+        self.period_ns = float(periods_ns((call.record, call.end_ns) for call in self.commands)[0])
+        self.keeps_pace = self.program.keeps_pace
         self.times_calls = bool((commands["call_start"] != NONE).any())
         for engine in {call.engine for call in self.commands}:
             _discount_crowding([call for call in self.commands if call.engine == engine])
@@ -123,6 +145,8 @@ class Loop:
             self._guess_waits()
         self._find_awaited()
         self._pair_records()
+        self._measure_pauses(spans[spans["activity"] == Activity.SLEEP])
+        self.irregular_ns = self._leave_out_outliers() / self.records
         self._measure_delays()
 
     def _commands(self, rows: Rows) -> Iterable[Call]:
@@ -132,17 +156,28 @@ class Loop:
         ):
             stage, traits = self.info.stages[number], self.program.stage(number)
             engine, share = _engine(stage.kind, nbytes, traits, self.program.queue(queue))
+            times_ns = call_ns, max(call_ns, returned_ns)
             yield Call(
-                stage.name, stage.kind, traits, queue, call_ns, max(call_ns, returned_ns), record, start_ns, end_ns,
-                nbytes, engine, share,
-            )  # fmt: skip
+                stage.name,
+                stage.kind,
+                traits,
+                queue,
+                *times_ns,
+                number,
+                record,
+                start_ns,
+                end_ns,
+                nbytes,
+                engine,
+                share,
+            )
 
     def _host_calls(self, spans: Rows) -> Iterable[Call]:
-        spans = spans[(spans["activity"] < Activity.GATE) & (spans["stage"] != NONE)]
+        spans = spans[np.isin(spans["activity"], CALLS) & (spans["stage"] != NONE)]
         for _, _, queue, number, activity, start_ns, end_ns in spans[spans["stage"] < len(self.info.stages)].tolist():
             name = self.info.stages[number].name
             kind = "allocate" if activity == Activity.ALLOCATE else "wait" if is_wait(name) else "call"
-            yield Call(name, kind, self.program.stage(number), queue, start_ns, end_ns)
+            yield Call(name, kind, self.program.stage(number), queue, start_ns, end_ns, number)
 
     def _link(self, links: Rows) -> None:
         by_time = {call.called_ns: call for call in self.calls}
@@ -203,13 +238,50 @@ class Loop:
         for call in self.commands:
             seen[call.record, call.name] += 1
             place = call.name, seen[call.record, call.name]
-            call.earlier, latest[place] = latest.get(place), call
+            call.earlier = latest.get(place)
+            latest[place] = call
+            if call.earlier:
+                call.earlier.later = call
 
-    def _measure_delays(self) -> None:
+    def _measure_pauses(self, sleeps: Rows) -> None:
+        asleep_ns = dict(zip(sleeps["end"].tolist(), (sleeps["end"] - sleeps["start"]).tolist(), strict=True))
         returned_ns: dict[int, int] = {}
         for call in self.calls:
             call.think_ns = max(0, call.called_ns - returned_ns.get(call.traits.thread, call.called_ns))
+            call.asleep_ns = min(call.think_ns, asleep_ns.get(call.called_ns, 0))
             returned_ns[call.traits.thread] = call.returned_ns
+
+    def _leave_out_outliers(self) -> float:
+        """A busy machine interrupts calls and commands at random. Returns the time that this takes from the sample."""
+        peers = defaultdict(list)
+        previous: dict[int, int] = {}
+        for call in self.calls:
+            call.cost_ns = call.call_ns
+            peers[call.stage, call.nbytes.bit_length(), previous.get(call.traits.thread)].append(call)
+            previous[call.traits.thread] = call.stage
+        removed_ns = 0.0
+        for calls in peers.values():
+            for name in ("think_ns", "cost_ns", "alone_ns") if len(calls) >= _LEAST_PEERS else ():
+                typical_ns = float(np.quantile([getattr(call, name) for call in calls], 0.6))
+                for call in calls:
+                    if getattr(call, name) > _OUTLIER * typical_ns + _CLOCK_ERROR_NS:
+                        removed_ns += getattr(call, name) - typical_ns
+                        setattr(call, name, typical_ns)
+            for call in calls:
+                call.asleep_ns = min(call.asleep_ns, call.think_ns)
+        return removed_ns
+
+    def place_of(self, calls: Iterable[Call]) -> str | None:
+        """Where the program spent the most time in these calls, of the places that it used during its loop."""
+        stages = {call.stage for call in calls}
+        pace = self.program.pace
+        totals_ns: Counter[str] = Counter()
+        for site in self.program.sites:
+            if site.stage in stages and site.until_ns >= pace.since_ns and site.since_ns <= pace.until_ns:
+                totals_ns[site.place] += site.calls_ns
+        return totals_ns.most_common(1)[0][0] if totals_ns else None
+
+    def _measure_delays(self) -> None:
         launches, in_queue, across = list[int](), list[int](), list[int]()
         for call in self.commands:
             holder = max(filter(None, [call.ahead, *call.after]), key=lambda one: one.end_ns, default=None)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from qmon.model.program.calls import GL_CALLS
-from qmon.programs.advice.loop import Call, Loop, period_ns
+from qmon.programs.advice.loop import Call, Loop, Periods, periods_ns
 
 SMALL_BYTES = 64 << 10
 _LEAST_MERGED = 8
@@ -92,9 +92,9 @@ class _Replay:
                 self._dropped.add(call)
             self._add(call)
 
-    def period_ns(self) -> float:
+    def periods_ns(self) -> Periods:
         _run(self._steps)
-        return period_ns((call.record, step.ready_ns + step.length_ns) for call, step in self._commands.items())
+        return periods_ns((call.record, step.ready_ns + step.length_ns) for call, step in self._commands.items())
 
     def _step(self, step: _Step) -> _Step:
         self._steps.append(step)
@@ -109,7 +109,7 @@ class _Replay:
         # A driver may put off an allocation until the first command that uses the memory.
         if call.waits or self._is_pinned_now(call) or (self._change.reuses_memory and not is_pageable(call)):
             return quick_ns / self._change.batch
-        return call.call_ns / self._change.batch
+        return call.cost_ns / self._change.batch
 
     def _add(self, call: Call) -> None:
         loop, change, dropped = self._loop, self._change, call in self._dropped
@@ -117,7 +117,8 @@ class _Replay:
         if previous := self._threads.get(call.traits.thread):
             # A merged transfer also saves the little work of preparing its call.
             saved_ns = call.call_ns if dropped and call.is_command and call.name not in GL_CALLS else 0
-            entered.follow(previous, max(0, call.think_ns - saved_ns))
+            paced_ns = call.asleep_ns if loop.keeps_pace else 0  # it only waited for its instrument
+            entered.follow(previous, max(0, call.think_ns - saved_ns - paced_ns))
         cost_ns = 0 if dropped else self._cost_ns(call)
         returned = self._threads[call.traits.thread] = self._step(_Step())
         returned.follow(entered, cost_ns)
@@ -127,8 +128,9 @@ class _Replay:
             # A staged upload runs during its call.
             command.follow(entered, min(cost_ns, max(0, call.start_ns - call.called_ns)) + loop.launch_ns * scale)
             self._order(call, command, scale)
+        is_moved = change.waits_later and call.waits_early
         for awaited in () if dropped else call.awaited:
-            if (target := awaited.earlier if change.waits_later else awaited) in self._commands:
+            if (target := awaited.earlier if is_moved else awaited) in self._commands:
                 returned.follow(self._commands[target], loop.waking_ns / change.batch)
 
     def _command(self, call: Call) -> _Step:
@@ -150,6 +152,6 @@ class _Replay:
         self._lines[line] = command
 
 
-def replay(loop: Loop, change: Change, link_bytes_per_s: float) -> float:
+def replay(loop: Loop, change: Change, link_bytes_per_s: float) -> Periods:
     """The predicted time of one cycle."""
-    return _Replay(loop, change, link_bytes_per_s).period_ns()
+    return _Replay(loop, change, link_bytes_per_s).periods_ns()

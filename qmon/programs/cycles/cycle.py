@@ -1,97 +1,169 @@
-"""Finding the sequence of commands that a program repeats. Commands are given as symbols: one number for each name."""
+"""A loop's cycle, and cutting a program's commands into the frames that repeat it."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qmon.model.trace import Times
+from qmon.model.trace import NONE, Rows, Times
+from qmon.programs.cycles.steps import Flags
 
-Flags = NDArray[np.bool_]
+MIN_REPEATS = 3
+_MIN_PHASE = 16  # frames with other commands than usual, from which on they are a loop of their own
+_MIXERS = np.random.default_rng(0).integers(1, 1 << 36, 1 << 14)
 
-_MIN_REPEATS = 3
-_AGREEMENT = 0.8
-_HOUSEKEEPING = 32  # commands this many times rarer than the commonest kernel are not part of the cycle
-_TRIED_OCCURRENCES = 24
+
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    """A command that occurs once in each frame."""
+
+    symbol: int
+    size: int = NONE  # if only the commands of this size count
+    after: int = NONE  # if only the first since a command with this symbol counts
+
+    def places(self, steps: Rows) -> Times:
+        wanted = steps["symbol"] == self.symbol
+        if self.size != NONE:
+            wanted &= steps["size"] == self.size
+        found = np.flatnonzero(wanted)
+        if self.after == NONE:
+            return found
+        passes = np.searchsorted(np.flatnonzero(steps["symbol"] == self.after), found)
+        return found[np.diff(passes, prepend=NONE) > 0]
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """Threads or queues that each run whole frames are lanes. Their frames may interleave in any way."""
+
+    by_thread: bool = False
+    by_queue: bool = False
+
+    def of(self, steps: Rows) -> Times:
+        lanes: Times = (steps["thread"] << 16) * self.by_thread + steps["queue"] * self.by_queue
+        return lanes
+
+    def order(self, steps: Rows) -> Times:
+        """The order in which the steps of each lane stand together."""
+        return np.argsort(self.of(steps), kind="stable")
+
+
+@dataclass(frozen=True, slots=True)
+class Frames:
+    """The frames of one loop, in the order of their beginnings."""
+
+    of_step: Times  # each step's frame, or NONE
+    begins: Times  # each frame's first step
+    is_whole: Flags  # the others may yet get more commands
+
+    def only(self, kept: Flags) -> "Frames":
+        numbers = np.append(np.where(kept, np.cumsum(kept) - 1, NONE), NONE)
+        return Frames(numbers[self.of_step], self.begins[kept], self.is_whole[kept])
+
+    def sums(self, values: Times | Flags | None = None) -> Times:
+        return np.bincount(self.of_step + 1, values, len(self.begins) + 1)[1:].astype(np.int64)
+
+    def signatures(self, steps: Rows) -> tuple[Times, Times]:
+        """For each frame, a number that tells which symbols it has, and how many those are."""
+        pairs = np.sort(((self.of_step + 1) << 14) + steps["symbol"])
+        pairs = pairs[np.diff(pairs, prepend=NONE) > 0]
+        sums = np.bincount(pairs >> 14, _MIXERS[pairs & 0x3FFF], len(self.begins) + 1)
+        return sums[1:].astype(np.int64), np.bincount(pairs >> 14, minlength=len(self.begins) + 1)[1:]
 
 
 @dataclass(frozen=True, slots=True)
 class Cycle:
-    """The repeating sequence of commands. One repetition is one record."""
+    """How to recognise the frames of one loop. A frame may vary in length, and may have extra commands."""
 
-    symbols: Times
-    mark: Times  # marks a start: the shortest sequence that ends in the cycle's first symbol and is unique in the cycle
+    anchor: Anchor
+    lanes: Lanes
+    opener: int  # a frame begins with the first of this symbol since the previous anchor
+    lead: int  # but at most this many steps before its own
+    closer: int  # the last frame ends with this symbol
+    closers: int  # once it has this many of them
+    longest: int  # of the ordinary frames, in steps
+    signature: int = NONE  # of the usual frame; NONE if every anchor makes a frame
 
-    def matches(self, other: "Cycle") -> bool:
-        return np.array_equal(np.sort(self.symbols), np.sort(other.symbols))
+    def _begins(self, steps: Rows, has_ended: bool) -> tuple[Times, Flags, Flags]:
+        """Where each frame begins, whether it is the last of its lane, and whether its anchor has come."""
+        order = self.lanes.order(steps)
+        lanes = self.lanes.of(steps)[order]
+        is_anchor = np.zeros(len(steps), bool)
+        if self.lanes.by_thread:
+            is_anchor[self.anchor.places(steps.take(order))] = True
+        else:
+            is_anchor[self.anchor.places(steps)] = True
+            is_anchor = is_anchor[order]
+        anchors = np.flatnonzero(is_anchor)
+        has_come = np.ones(len(anchors), bool)
+        if not has_ended and self.opener != self.anchor.symbol:  # each lane's next anchor may be on its way
+            lane_ends = np.unique(np.searchsorted(lanes, lanes[anchors], "right"))
+            has_come = np.insert(has_come, np.searchsorted(anchors, lane_ends), False)
+            anchors = np.insert(anchors, np.searchsorted(anchors, lane_ends), lane_ends)
+        its_lanes = lanes[anchors - ~has_come]
+        floors = np.maximum(np.searchsorted(lanes, its_lanes), anchors - self.lead)
+        floors[1:] = np.maximum(floors[1:], (anchors + has_come)[:-1])
+        openers = np.append(np.flatnonzero(steps["symbol"][order] == self.opener), len(steps))
+        begins = np.minimum(openers[np.searchsorted(openers, floors)], anchors)
+        real = has_come | (begins < anchors)
+        is_last = np.diff(its_lanes[real], append=NONE) != 0
+        begins = order[begins[real]]
+        in_time = np.argsort(begins)
+        return begins[in_time], is_last[in_time], has_come[real][in_time]
 
-    def is_multiple_of(self, other: "Cycle") -> bool:
-        times = len(self.symbols) // len(other.symbols)
-        return times > 1 and np.array_equal(np.sort(self.symbols), np.sort(np.tile(other.symbols, times)))
+    def _attribute(self, steps: Rows, begins: Times) -> Times:
+        """A step belongs to the frame that its lane began last, or else to the last that any lane began."""
+        began = np.full(len(steps), NONE)
+        began[begins] = np.arange(len(begins))
+        frames = np.maximum.accumulate(began)
+        for lanes in dict.fromkeys([Lanes(self.lanes.by_thread), self.lanes]):
+            if lanes != Lanes():
+                order = lanes.order(steps)
+                offsets = lanes.of(steps)[order] << 32
+                own = np.maximum.accumulate(offsets + began[order] + 1) - offsets - 1
+                frames[order[own != NONE]] = own[own != NONE]
+        return frames
 
-    def beginnings(self, symbols: Times) -> Times:
-        found = np.flatnonzero(symbols == self.mark[-1])
-        for back in range(1, len(self.mark)):
-            found = found[found >= back]
-            found = found[symbols[found - back] == self.mark[-1 - back]]
-        return found
+    def _close(self, steps: Rows, frames: Frames, has_ended: bool) -> None:
+        """Cuts what follows the loop from the frames that no other follows closely."""
+        sizes = frames.sums()
+        for frame in np.flatnonzero(~frames.is_whole | (sizes > self.reach)).tolist():
+            own = np.flatnonzero(frames.of_step == frame)
+            symbols = steps["symbol"][own[: self.longest]]
+            closers = np.flatnonzero(symbols == self.closer)
+            size = len(symbols)
+            if len(closers) >= self.closers:
+                size = int(max(closers[self.closers - 1], np.argmax(symbols == self.anchor.symbol))) + 1
+            frames.of_step[own[size:]] = NONE
+            frames.is_whole[frame] = has_ended or len(closers) >= self.closers or size < len(own)
 
-    def first_beginning(self, symbols: Times) -> Times:
-        """The start of the program's first repetition, which may lack the mark as nothing precedes it; or empty."""
-        found, length = self.beginnings(symbols)[:1], len(self.symbols)
-        whole = len(found) and found[0] >= length and (symbols[found[0] - length : found[0]] == self.symbols).all()
-        return found - length if whole else found[:0]
+    @property
+    def reach(self) -> int:
+        """More steps than this between two frames are no extras, but another phase of the program."""
+        return max(256, 4 * self.longest)
 
+    def all_frames(self, steps: Rows, has_ended: bool) -> Frames:
+        """One for each anchor."""
+        begins, is_last, has_come = self._begins(steps, has_ended)
+        frames = Frames(self._attribute(steps, begins), begins, ~is_last)
+        self._close(steps, frames, has_ended)
+        frames.is_whole[~has_come] = False
+        return frames
 
-def _lengths_to_try(symbols: Times, frequent: Times) -> list[int]:
-    lengths: set[int] = set()
-    for symbol in {*frequent[:4].tolist(), *frequent[-2:].tolist()}:
-        places = np.flatnonzero(symbols == symbol)
-        for first in (len(places) // 3, len(places) // 2):
-            lengths.update((places[first + 1 : first + _TRIED_OCCURRENCES] - places[first]).tolist())
-    return sorted(length for length in lengths if length * _MIN_REPEATS <= len(symbols))
-
-
-def _with_mark(symbols: Times, is_upload: Flags) -> Cycle:
-    # If the program changed its cycle, the length found may be a multiple of the true one. Take the shortest.
-    lengths = (length for length in range(1, len(symbols) + 1) if len(symbols) % length == 0)
-    symbols = symbols[: next(length for length in lengths if (symbols == np.roll(symbols, length)).all())]
-    uploads = is_upload[symbols]
-    for begins in (uploads & ~np.roll(uploads, 1), symbols != np.roll(symbols, 1)):
-        if begins.any():
-            symbols = np.roll(symbols, -int(begins.argmax()))
-            break
-    alike, length = np.flatnonzero(symbols == symbols[0]), 1
-    while len(alike) > 1 and length < len(symbols):
-        alike = alike[symbols[alike - length] == symbols[-length]]
-        length += 1
-    return Cycle(symbols, np.roll(symbols, -1)[-length:])
-
-
-def find_cycle(symbols: Times, pauses_ns: Times, is_kernel: Flags, is_upload: Flags) -> Cycle | None:
-    """The shortest period after which most commands of each name recur.
-
-    The cycle starts with its uploads, or else after the longest pause between two calls. The flags are indexed by
-    symbol.
-    """
-    counts = np.bincount(symbols, minlength=len(is_kernel))
-    wanted = counts >= counts[is_kernel].max(initial=0) / _HOUSEKEEPING
-    if is_upload.any():
-        wanted[np.argmax(counts * is_upload)] = True
-    frequent = np.flatnonzero(wanted & (counts >= _MIN_REPEATS))
-    frequent = frequent[np.argsort(counts[frequent], kind="stable")]
-    if 2 * counts[frequent].sum() <= len(symbols):
-        return None
-    for length in _lengths_to_try(symbols, frequent):
-        earlier = symbols[:-length]
-        same = earlier == symbols[length:]
-        tried, repeated = (np.bincount(earlier, weights, len(counts))[frequent] for weights in (None, same))
-        if (repeated >= _AGREEMENT * tried).all():
-            differences = np.append(0, np.cumsum(~same))
-            differences = differences[length:] - differences[:-length]
-            regular = np.flatnonzero(differences == differences.min())
-            first = int(regular[len(regular) // 2])
-            turns = regular[(regular - first) % length == 0]
-            pause_ns = np.median(pauses_ns[turns[:, None] + np.arange(length)], axis=0)
-            return _with_mark(np.roll(symbols[first : first + length], -int(pause_ns.argmax())), is_upload)
-    return None
+    def frames(self, steps: Rows, has_ended: bool) -> Frames:
+        """Leaves out what only looks like this loop: a warm-up, or an earlier or later loop with the same anchor."""
+        frames = self.all_frames(steps, has_ended)
+        if self.signature == NONE:
+            return frames
+        signatures, variety = frames.signatures(steps)
+        usual = np.flatnonzero(signatures == self.signature)
+        kept = np.zeros(len(signatures), bool)
+        if len(usual) < min(2, frames.is_whole.sum()) or not len(usual):
+            return frames.only(kept)
+        kept[usual[0] : usual[-1] + 1] = True
+        resembles = (2 * variety > variety[usual[0]]) & (steps["symbol"][frames.begins] == self.opener)
+        resembles |= ~frames.is_whole
+        least_phase = max(_MIN_PHASE, 2 * np.diff(usual).max(initial=0))
+        for edge in (slice(usual[0]), slice(usual[-1] + 1, None)):
+            if len(kept[edge]) < least_phase:
+                kept[edge] = resembles[edge]
+        return frames.only(kept)

@@ -1,165 +1,118 @@
-"""Another program's records: how many there are, and how long each one took."""
+"""Another program's records: which commands belong to each, how many there are, and how long they took."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from qmon.model.messages import Totals
-from qmon.model.program.info import Acquisition, Pace
-from qmon.model.timing.histogram import Histogram
-from qmon.model.trace import COMMAND, FILL, NEVER, NONE, Outcome, Rows, Stage, Times, join
-from qmon.programs.cycles.numbering import Numbering, called_ns
+from qmon.model.messages import ExternalTraceInfo, Totals
+from qmon.model.program.info import Acquisition, Pace, Program
+from qmon.model.timing.stage_times import StageTimes
+from qmon.model.trace import COMMAND, FILL, NEVER, NONE, Rows, Times, join
+from qmon.programs.cycles.estimates import Estimates
+from qmon.programs.cycles.found import OPEN_STEPS, FoundRecords
+from qmon.programs.cycles.given import GivenRecords
+from qmon.programs.cycles.steps import STEP, Alphabet, called_ns, ends_ns
+from qmon.programs.cycles.tally import RECORD, Tally, advanced
 
-# The interval between searches for the cycle, and how long commands wait for the first search.
-_SEARCH_NS = 1_000_000_000
-_QUIET_NS = 1_000_000_000  # an earlier record that gets no command for this long is complete
-_MAX_OPEN = 4096
-_DRIFT = 1.0002  # an instrument's clock may run this much slower than the host's
-_PART = np.dtype([(name, np.int64) for name in ("record", "called", "end", "commands", "uploaded", "downloaded")])
-_SUMS = ("commands", "uploaded", "downloaded")
+_PATIENCE_NS = 1_000_000_000  # how long a command may wait for its loop to show
+_READING_NS = 300_000_000  # between two readings of a running program's commands
 
 
-def _parts(commands: Rows, stages: tuple[Stage, ...]) -> Rows:
-    parts = np.ones(len(commands), _PART)
-    parts["record"], parts["called"], parts["end"] = commands["record"], called_ns(commands), commands["end"]
-    for name, kind in (("uploaded", "upload"), ("downloaded", "download")):
-        of_kind = np.array([stage.kind == kind for stage in stages])
-        parts[name] = np.maximum(commands["bytes"], 0) * of_kind[commands["stage"]]
+def _parts(commands: Rows, steps: Rows) -> Rows:
+    parts = np.zeros(len(steps), RECORD)
+    parts["record"] = commands["record"]
+    parts["commands"] = 1
+    parts["end"] = ends_ns(steps)
+    for name in ("called", "uploaded", "downloaded", "length"):
+        parts[name] = steps[name]
     return parts
 
 
-def _by_record(parts: Rows) -> Rows:
-    parts = parts.take(np.argsort(parts["record"], kind="stable"))
-    firsts = np.flatnonzero(np.diff(parts["record"], prepend=NONE))
-    records: Rows = parts.take(firsts)
-    for name, combine in (("called", np.minimum), ("end", np.maximum), *((name, np.add) for name in _SUMS)):
-        records[name] = combine.reduceat(parts[name], firsts)
-    return records
-
-
-def _advanced(pace: Pace, parts: Rows, records: int) -> Pace:
-    commands, uploaded, downloaded = (int(parts[name].sum()) for name in _SUMS)
-    return Pace(
-        pace.since_ns, int(parts["end"].max(initial=pace.until_ns)), pace.records + records, pace.commands + commands,
-        pace.uploaded_bytes + uploaded, pace.downloaded_bytes + downloaded,
-    )  # fmt: skip
-
-
 class Records:
-    """Groups a program's finished commands into records: numbers the commands, and makes a FILL row per record.
+    """Groups a program's commands into records: numbers the commands, and makes a FILL row for each record.
 
-    Numbers that the program supplied are kept. Otherwise a record is one repetition of the program's cycle. With
-    `patient`, commands are delayed by a second until a cycle is found, so that the first records get numbers too.
+    Numbers that the program supplied are kept. Otherwise a record is one frame of a loop, or one launch of the kernel
+    that `cycle` names. With `patient`, commands are held back a little, so that the first records get numbers too.
     """
 
-    def __init__(self, acquisition: Acquisition | None, patient: bool = True) -> None:
-        self._acquisition, self._patient = acquisition, patient
-        self._numbering: Numbering | None = Numbering()
-        self._held, self._open = np.empty(0, COMMAND), np.empty(0, _PART)
-        self._first_ns = self._next_search_ns = NONE  # of the first command, and of the next search
-        self._length = NEVER  # of a whole record, in commands
+    def __init__(self, acquisition: Acquisition | None, patient: bool = True, cycle: str | None = None) -> None:
+        self._acquisition = acquisition
+        self._patient = patient
+        self._alphabet = Alphabet()
+        self._estimates = Estimates()
+        self._found = FoundRecords(self._alphabet, acquisition, cycle)
+        self._given: GivenRecords | None = None
+        self._held = np.empty(0, COMMAND)
+        self._unread: list[tuple[Rows, Rows]] = []  # commands, and their steps
+        self._next_reading_ns = 0
         self._overall: Pace | None = None
-        self._cyclic: Pace | None = None
-        self._arrival: tuple[int, float] | None = None  # the last record, and when it was complete
-        self._processed = self._processed_at_ns = 0
-        self._latency_ns, self._deadline_used = Totals().latency_ns, Totals().deadline_used
+        self._stage_times = StageTimes()
 
     @property
-    def pace(self) -> Pace:
-        """The pace of the latest cycle, or of the whole program if that cycle was only a brief part of it."""
-        overall, cyclic = self._overall or Pace(), self._cyclic or Pace()
-        matters = 4 * cyclic.commands > overall.commands or cyclic.until_ns - cyclic.since_ns > _SEARCH_NS
-        return cyclic if cyclic.records and matters else overall
+    def _tally(self) -> Tally:
+        return (self._given or self._found).tally
 
     @property
     def held_from_ns(self) -> int:
-        return int(called_ns(self._held).min(initial=NEVER))
+        waiting = [self._held, *(commands for commands, _ in self._unread)]
+        return min(int(called_ns(commands[:1]).min(initial=NEVER)) for commands in waiting)
+
+    def describe(self, program: Program) -> Program:
+        """The pace is that of the main loop, or of the whole program if it has none."""
+        pace = self._tally.pace if self._tally.pace.records else self._overall or Pace()
+        return replace(program, pace=pace, loops=() if self._given else self._found.loops)
 
     def count_into(self, totals: Totals) -> Totals:
-        ledger = replace(totals.ledger, processed=self._processed, produced=self._processed + totals.ledger.lost)
-        return replace(
-            totals, ledger=ledger, latency_ns=self._latency_ns.copy(), deadline_used=self._deadline_used.copy(),
-            produced_at_ns=self._processed_at_ns, processed_at_ns=self._processed_at_ns,
-        )  # fmt: skip
+        return replace(self._tally.count_into(totals), stage_times=self._stage_times)
 
-    def add(self, commands: Rows, stages: tuple[Stage, ...], until_ns: int) -> tuple[Rows, Rows]:
-        """The caller has now passed every command enqueued before `until_ns`. NEVER means that the trace has ended."""
-        if (commands["record"] != NONE).any():
-            self._numbering = None
-        commands = join([self._held, commands])
+    def add(
+        self, commands: Rows, info: ExternalTraceInfo, until_ns: int, only: Times | None = None
+    ) -> tuple[Rows, Rows]:
+        """The caller has now passed every command enqueued before `until_ns`. NEVER means that the trace has ended.
+
+        A command that was only counted has NONE for its start and end. With `only`, just those of the supplied
+        numbers count as records. Returns the commands that are ready, and FILL rows.
+        """
         commands = commands.take(np.argsort(called_ns(commands), kind="stable"))
-        count = self._number(self._numbering, commands, stages, until_ns) if self._numbering else len(commands)
-        commands, self._held = commands[:count], commands[count:]
-        if count:
-            parts = _parts(commands, stages)
-            self._overall = _advanced(self._overall or Pace(int(commands["start"].min())), parts, 0)
-            self._open = _by_record(join([self._open, parts[parts["record"] >= 0]]))
-        return commands, self._close(until_ns)
+        steps = self._alphabet.steps(commands, info)
+        parts = np.empty(0, RECORD)
+        if len(commands):
+            self._estimates.fill_in(steps)
+            self._stage_times = self._stage_times.including(commands, steps["length"])
+            parts = _parts(commands, steps)
+            self._overall = advanced(self._overall or Pace(int(steps["called"][0])), parts, 0)
+            self._unread.append((commands, steps))
+        if only is not None:
+            parts = parts[np.isin(parts["record"], only)]
+        if not self._given and (only is not None or (commands["record"] != NONE).any()):
+            self._given = GivenRecords(self._acquisition)
+        if self._given:
+            return self._take_unread()[0], self._given.add(parts, until_ns)
+        is_due = until_ns >= self._next_reading_ns and (self._unread or len(self._held))
+        if not (is_due or until_ns == NEVER):
+            return commands[:0], np.empty(0, FILL)
+        self._next_reading_ns = until_ns + _READING_NS if self._patient else 0
+        return self._read(until_ns)
 
-    def _number(self, numbering: Numbering, commands: Rows, stages: tuple[Stage, ...], until_ns: int) -> int:
-        """Returns how many of the commands are ready."""
-        times_ns = called_ns(commands)
-        if not len(commands):
-            return 0
-        if self._first_ns == NONE:
-            self._first_ns = int(times_ns[0])
-            self._next_search_ns = self._first_ns + _SEARCH_NS * self._patient
-        count = int(np.searchsorted(times_ns, until_ns)) if self._patient else len(commands)
-        if until_ns >= self._next_search_ns and not (numbering.cycle and until_ns == NEVER):
-            self._next_search_ns = until_ns + (
-                _SEARCH_NS if self._patient else min(_SEARCH_NS, (until_ns - self._first_ns) // 4)
-            )
-            if numbering.look_for_cycle(commands[:count], stages) and numbering.cycle:
-                self._length, self._cyclic = len(numbering.cycle.symbols), None
-        if self._patient and not numbering.cycle:
-            count = int(np.searchsorted(times_ns, min(until_ns, self._next_search_ns - _SEARCH_NS) - _SEARCH_NS))
-        numbering.number(commands[:count], stages)
-        return count
+    def _take_unread(self) -> tuple[Rows, Rows]:
+        unread = [(np.empty(0, COMMAND), np.empty(0, STEP)), *self._unread]
+        self._unread = []
+        return join([commands for commands, _ in unread]), join([steps for _, steps in unread])
 
-    def _close(self, until_ns: int) -> Rows:
-        records = self._open
-        later = np.arange(len(records))[::-1]  # how many records follow each
-        quiet = (later > 0) & (records["end"] < until_ns - _QUIET_NS)
-        over = quiet | (later > _MAX_OPEN) | (records["commands"] >= self._length) | (until_ns == NEVER)
-        if self._numbering is None and quiet.any():
-            self._length = int(records["commands"][quiet].max())
-        self._open, records = records[~over], records[over]
-        if self._numbering:  # drop partial records: the code after the program's loop may start like a repetition
-            records = records[2 * records["commands"] > self._length]
-        if not len(records):
-            return np.empty(0, FILL)
-        if self._cyclic is None:  # leave out the first record, whose time includes compilation and allocation
-            self._cyclic = _advanced(Pace(int(records["end"][0])), records[1:], len(records) - 1)
-        else:
-            self._cyclic = _advanced(self._cyclic, records, len(records))
-        self._processed += len(records)
-        self._processed_at_ns = max(self._processed_at_ns, int(records["end"].max()))
-        return self._fills(records)
-
-    def _fills(self, records: Rows) -> Rows:
-        fills = np.empty(len(records), FILL)
-        fills["record"], fills["count"], fills["outcome"] = records["record"], 1, Outcome.PROCESSED
-        fills["start"] = fills["complete"] = records["called"]
-        fills["end"], fills["buffer"], fills["deadline"] = np.maximum(records["end"], records["called"]), NONE, NONE
-        if stated := self._acquisition:
-            fills["complete"] = self._arrivals_ns(stated, records)
-            fills["start"] = np.maximum(0, fills["complete"] - stated.period_ns)
-            fills["buffer"], fills["deadline"] = records["record"] % stated.buffers, stated.deadline_ns
-            _count(self._deadline_used, (fills["end"] - fills["complete"]) / stated.deadline_ns)
-        _count(self._latency_ns, fills["end"] - fills["complete"])
-        return fills
-
-    def _arrivals_ns(self, stated: Acquisition, records: Rows) -> list[int]:
-        """Estimates when each record arrived: by its first call, and a period after the last, unless it overran."""
-        arrivals_ns = []
-        last, arrival_ns = self._arrival or (int(records["record"][0]), float(records["called"][0]))
-        for record, call_ns in zip(records["record"].tolist(), records["called"].tolist(), strict=True):
-            due_ns = arrival_ns + (record - last) * stated.period_ns * _DRIFT
-            last, arrival_ns = record, min(call_ns, max(due_ns, call_ns - stated.deadline_ns))
-            arrivals_ns.append(round(arrival_ns))
-        self._arrival = last, arrival_ns
-        return arrivals_ns
-
-
-def _count(histogram: Histogram, values: Times) -> None:
-    histogram.add(values, np.ones(len(values), np.int64))
+    def _read(self, until_ns: int) -> tuple[Rows, Rows]:
+        commands, steps = self._take_unread()
+        ready, fills = [], []
+        for first in range(0, max(1, len(commands)), OPEN_STEPS):
+            end = first + OPEN_STEPS
+            held = join([self._held, commands[first:end]])
+            has_ended = until_ns == NEVER and end >= len(commands)
+            held["record"], is_in_loop, new_fills = self._found.add(steps[first:end], len(held), has_ended)
+            count = len(held)
+            if self._patient and self._overall and len(held) < OPEN_STEPS:
+                is_early = until_ns < self._overall.since_ns + _PATIENCE_NS
+                waits = (is_early | ~is_in_loop) & (called_ns(held) > until_ns - _PATIENCE_NS)
+                count = int(np.argmax(np.append(waits, True)))
+            ready.append(held[:count])
+            fills.append(new_fills)
+            self._held = held[count:]
+        return join(ready), join(fills)

@@ -89,6 +89,8 @@ def _thread(tid: bytes) -> str:
 
 def _check_program(program: Program) -> None:
     counts = [*astuple(program.pace), program.missed or 0, program.pinned_bytes_per_s or 0]
+    for loop in program.loops:
+        counts += loop.records, loop.device_ns, loop.start_ns, *astuple(loop.pace)
     if not all(0 <= count <= _LATEST_NS for count in counts):
         raise ValueError("a count is out of range")
     if (stated := program.acquisition) and not (stated.period_ns > 0 and 0 < stated.deadline_ns <= _LATEST_NS):

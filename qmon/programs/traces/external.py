@@ -4,21 +4,28 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from qmon.analysis.history.detail import MAX_ROWS
 from qmon.analysis.history.history import History
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
-from qmon.model.messages import Finished, Message, Note, Notice, Report
-from qmon.model.program.info import Acquisition
-from qmon.model.trace import NEVER, Outcome
-from qmon.programs.cycles.records import Records
+from qmon.model.messages import ExternalTraceInfo, Finished, Message, Note, Notice, Report
+from qmon.model.program.info import Acquisition, Program
+from qmon.model.trace import NEVER, Times
+from qmon.programs.reports import ProgramReports
 from qmon.programs.traces.chrome_import import ChromeTrace, Piece
 from qmon.programs.view import ProgramView
 
 _POLL_S = 0.02
 _PUMP_S = 0.03
+
+
+def _counted_records(program: Program | None, rows: Report) -> Times:
+    """In one of qmon's exports, the complete records of another program's main loop."""
+    fills = rows.fills if program else rows.fills[:0]
+    if program and program.loops:
+        main = program.loops[0]
+        fills = fills[(fills["end"] >= main.start_ns) & (fills["end"] <= main.pace.until_ns)]
+    return fills["record"]
 
 
 class ForeignTrace(ProgramView):
@@ -41,7 +48,8 @@ class ForeignTrace(ProgramView):
             for time_ns, kind, text in about.log:
                 if kind in ("note", "change"):
                     self._publish(Note(time_ns, text))
-        self._acquisition, self._records = acquisition, Records(acquisition, patient=False)
+        self._acquisition = acquisition
+        self._reports = ProgramReports(acquisition, patient=False)
         self._add(piece)
 
     def _publish(self, message: Message) -> None:
@@ -49,44 +57,34 @@ class ForeignTrace(ProgramView):
         self._new_messages.append(message)
 
     def _add(self, piece: Piece) -> None:
-        info, report = piece.observed, self._report(piece.rows)
-        if not (about := self._trace.about):
-            until_ns = NEVER if self._trace.ended else report.time_ns
-            commands, fills = self._records.add(report.commands, info.stages, until_ns)
-            report = replace(report, commands=commands, fills=fills, totals=self._records.count_into(report.totals))
-            info = replace(info, program=replace(info.program, acquisition=self._acquisition, pace=self._records.pace))
-        elif about.program:  # the commands are already numbered, and only complete records have FILL rows
-            whole = report.commands[np.isin(report.commands["record"], report.fills["record"])]
-            _, fills = self._records.add(whole, info.stages, NEVER)
-            report = replace(report, fills=fills, totals=self._records.count_into(report.totals))
-            pace = about.program.pace
-            if not about.start_ns <= pace.since_ns <= pace.until_ns <= about.end_ns:
-                pace = self._records.pace
-            info = replace(info, program=replace(info.program, acquisition=self._acquisition, pace=pace))
+        rows, about = piece.rows, self._trace.about
+        ends_ns = (int(table["end"].max(initial=0)) for table in rows.tables)
+        now_ns = max(self.history.now_ns, about.end_ns if about else 0, *ends_ns)
+        settled_ns = NEVER if about or self._trace.ended else now_ns
+        only = _counted_records(about.program, rows) if about else None
+        reports = self._reports.add(rows, piece.observed, now_ns, settled_ns, only)
+        info = self._described(piece.observed)
         if info != self.history.observed:
             self._publish(info)
-        self._publish(report)
+        for report in reports:
+            queues_used = report.totals.queues_used if self._trace.names_queues else frozenset()
+            self._publish(replace(report, totals=replace(report.totals, queues_used=queues_used)))
         for text in piece.notices:
             self._publish(Notice(text))
         if self._trace.ended:
             self._publish(Finished(Ending.END_OF_TRACE))
 
-    def _report(self, rows: Report) -> Report:
-        since_ns, totals, about = self.history.now_ns, self.history.totals, self._trace.about
-        ends_ns = (int(one["end"].max(initial=0)) for one in rows.tables)
-        now_ns = max(since_ns, about.end_ns if about else 0, *ends_ns)
-        dropped = sum(rows.losses["count"][rows.losses["outcome"] == Outcome.DROPPED].tolist())
-        lost = min(sum(rows.losses["count"].tolist()), 1 << 62)
-        queues = np.unique(rows.commands["queue"]).tolist() if self._trace.names_queues else ()
-        totals = replace(
-            totals, commands=totals.commands + len(rows.commands), queues_used=totals.queues_used.union(queues)
-        )
-        if lost:  # only qmon's own exports list losses, and they are read in one piece
-            ledger = replace(
-                totals.ledger, produced=lost, dropped=min(dropped, lost), overwritten=max(0, lost - dropped)
-            )
-            totals = replace(totals, ledger=ledger)
-        return replace(rows, since_ns=since_ns, time_ns=now_ns, settled_ns=now_ns, totals=totals)
+    def _described(self, info: ExternalTraceInfo) -> ExternalTraceInfo:
+        """An export keeps the figures that it has, unless it is only a part of the time that they are about."""
+        about = self._trace.about
+        if about and not about.program:
+            return info
+        pace = info.program.pace
+        if not (about and about.start_ns <= pace.since_ns <= pace.until_ns <= about.end_ns):
+            info = self._reports.describe(info)
+        if about and about.program and any(end_ns > pace.since_ns for _, end_ns in about.missing):
+            info = replace(info, program=about.program)  # a rate cannot be measured across a gap
+        return replace(info, program=replace(info.program, acquisition=self._acquisition))
 
     def pump(self, timeout_s: float = 0) -> list[Message]:
         began_s = time.monotonic()

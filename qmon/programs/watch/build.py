@@ -16,6 +16,7 @@ from qmon.model.errors import Failure
 from qmon.storage.files import scratch_folder
 
 LOADER_NAME = "libOpenCL.so.1"
+UNVERSIONED_NAME = "libOpenCL.so"  # which OpenCV, among others, tries first
 _SOURCES = Path(__file__).parent / "layer"
 _VERSIONS = ("1.0", "1.1", "1.2", "2.0", "2.1", "2.2", "3.0", "3.1")
 
@@ -62,10 +63,15 @@ def _shim_options(loader: Path, scratch: Path) -> list[str | Path]:
     ]  # fmt: skip
 
 
+def unversioned_folder(shim: Path) -> Path:
+    """Has the shim under the other name. It is a folder apart, since the two names may lead to different loaders."""
+    return shim.parent / "unversioned"
+
+
 def build_layer(loader: Path | None = None) -> Path:
     """Builds the layer. Given a `loader` without layer support, builds a shim for it, in a folder of its own."""
-    digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {loader}".encode())
-    for source in sorted(_SOURCES.glob("*.[ch]")):
+    digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {loader} {os.environ.get('CC')}".encode())
+    for source in sorted(_SOURCES.rglob("*.[ch]")):
         digest.update(source.read_bytes())
     folder = user_cache_path("qmon", appauthor=False) / f"layer-{digest.hexdigest()[:16]}"
     path = folder / (LOADER_NAME if loader else "qmon_watch.dll" if os.name == "nt" else "libqmon_watch.so")
@@ -74,7 +80,16 @@ def build_layer(loader: Path | None = None) -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             with scratch_folder(folder) as scratch:
                 options = _shim_options(loader, scratch) if loader else []
-                _compile(*sorted(_SOURCES.glob("*.c")), *options, "-o", built := scratch / path.name)
+                _compile(
+                    *sorted([*_SOURCES.glob("*.c"), *_SOURCES.glob("opencl/*.c")]),
+                    *options,
+                    "-o",
+                    built := scratch / path.name,
+                )
+                if loader:
+                    unversioned_folder(path).mkdir(exist_ok=True)
+                    (scratch / "link").symlink_to(Path("..", path.name))
+                    (scratch / "link").replace(unversioned_folder(path) / UNVERSIONED_NAME)
                 built.replace(path)
     except OSError as error:
         if not path.exists():  # Windows cannot replace a layer that another qmon has just built and is using

@@ -4,14 +4,13 @@ from collections import Counter
 from dataclasses import replace
 
 from qmon.model.messages import ExternalTraceInfo
-from qmon.model.program.calls import kind_of
 from qmon.model.program.info import QueueTraits, StageTraits
-from qmon.model.trace import NONE, Stage
+from qmon.model.trace import NONE, Stage, StageKind
+from qmon.programs.watch.sites import Sites
 
 MAX_STAGES, MAX_QUEUES = 4000, 1000
 _MAX_THREADS = 32
 _MAX_LAUNCH_SIZES = 16  # of one kernel; further launches share a stage with no size
-_LAUNCHES = ("clEnqueueNDRangeKernel", "clEnqueueTask", "clEnqueueNativeKernel")
 
 
 class Catalogue:
@@ -23,14 +22,16 @@ class Catalogue:
         self._threads: dict[tuple[int, int], int] = {}
         self._queues: list[QueueTraits] = []
         self._free: list[int] = []  # queues of processes that have ended
+        self.sites = Sites()
+        self.unseen: dict[str, None] = {}  # the functions, in order
 
     def thread(self, process: int, thread: int) -> int:
         if len(self._threads) < _MAX_THREADS:
             self._threads.setdefault((process, thread), len(self._threads))
         return self._threads.get((process, thread), _MAX_THREADS)
 
-    def stage(self, kernel: str, traits: StageTraits) -> int:
-        stage = Stage(kernel or traits.call, kind_of(traits.call, traits.call in _LAUNCHES))
+    def stage(self, kernel: str, kind: StageKind, traits: StageTraits) -> int:
+        stage = Stage(kernel or traits.call, kind)
         if (stage, traits) not in self._stages:
             if len(self._stages) >= MAX_STAGES:
                 stage, traits = replace(stage, name=traits.call), StageTraits(traits.call)
@@ -52,7 +53,9 @@ class Catalogue:
     def free(self, queues: list[int]) -> None:
         self._free += (queue for queue in queues if queue != NONE)
 
-    def describe(self, info: ExternalTraceInfo) -> ExternalTraceInfo:
+    def describe(self, info: ExternalTraceInfo, last: bool) -> ExternalTraceInfo:
+        program = replace(info.program, sites=self.sites.named(waits=last), unseen=tuple(self.unseen))
+        info = replace(info, program=program)
         if (len(info.stages), len(info.queues)) == (len(self._stages), len(self._queues)):
             return info
         devices = list(dict.fromkeys(queue.device for queue in self._queues))

@@ -9,11 +9,24 @@ import numpy as np
 
 from qmon.model.trace import Rows, join
 
-IS_COMMAND, IS_BLOCKING, IS_PAGEABLE, IS_LINK, IS_UNTIMED = 1, 2, 4, 8, 16
+IS_COMMAND = 1 << 0
+IS_BLOCKING = 1 << 1
+IS_PAGEABLE = 1 << 2
+IS_LINK = 1 << 3
+IS_UNTIMED = 1 << 4
+IS_KERNEL = 1 << 5
+IS_UPLOAD = 1 << 6
+IS_DOWNLOAD = 1 << 7
+IS_BETWEEN = 1 << 8
+IS_COUNTED = 1 << 9
+IS_UNSEEN = 1 << 10
+MAKES_GATE = 1 << 11
+OPENS_GATE = 1 << 12
 _RING_ENTRIES = 1 << 18
 
 ENTRY = np.dtype(
     [(name, "i2") for name in ("call", "kernel", "lane", "flags")]
+    + [(name, "i4") for name in ("place", "asleep_us")]
     + [(name, "i8") for name in ("thread", "call_start", "call_end", "queued", "submitted", "start", "end")]
     + [(name, "i8") for name in ("size", "groups", "event")]
 )
@@ -23,7 +36,13 @@ _LANE = np.dtype(
 )
 _COUNTERS = {"process": 0, "written": 1, "settled_ns": 2, "read": 8, "seen": 16, "dropped": 17}  # in 8-byte words
 _FILE = np.dtype(
-    [("counters", "i8", 24), ("lanes", _LANE, 256), ("names", "S128", 4096), ("ring", ENTRY, _RING_ENTRIES)]
+    [
+        ("counters", "i8", 24),
+        ("lanes", _LANE, 256),
+        ("names", "S128", 4096),
+        ("places", "S512", 1024),
+        ("ring", ENTRY, _RING_ENTRIES),
+    ]
 )
 
 
@@ -35,6 +54,7 @@ class Channel:
         file = np.frombuffer(memory, _FILE, 1)
         self._counters, self._names, self._ring = file["counters"][0], file["names"][0], file["ring"][0]
         self.lanes = file["lanes"][0]
+        self.places = file["places"][0]
         self.received = 0  # calls
 
     @classmethod

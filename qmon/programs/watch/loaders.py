@@ -12,9 +12,17 @@ from pathlib import Path
 import psutil
 
 from qmon.model.errors import BadInput
-from qmon.programs.watch.build import LOADER_NAME, build_layer
+from qmon.programs.watch.build import LOADER_NAME, UNVERSIONED_NAME, build_layer, unversioned_folder
 
 _LOADER_FILE = re.compile(r"(lib)?OpenCL([-.].*)?\.(so|dll)", re.IGNORECASE)
+_NO_PLATFORM = -1001
+_FAILURES = {
+    _NO_PLATFORM: ("CL_PLATFORM_NOT_FOUND_KHR", "The program found no OpenCL platform", "Install an OpenCL driver."),
+    -1: ("CL_DEVICE_NOT_FOUND", "The program found no device of the type that it asked for", "See qmon devices."),
+    -2: ("CL_DEVICE_NOT_AVAILABLE", "The program's device was not available", "Another program may hold it."),
+}
+_PROBE = "import ctypes as c, sys; print(c.CDLL(sys.argv[1]).clGetPlatformIDs(0, None, c.byref(c.c_uint())))"
+_PROBE_TIMEOUT_S = 20
 
 
 def knows_layers(loader: Path) -> bool:
@@ -46,14 +54,13 @@ def _loader_of(file: str | Path, environment: dict[str, str]) -> Path | None:
     return Path(found[1]).resolve() if found else None
 
 
-def _default_loader(environment: dict[str, str]) -> Path | None:
+def _default_loader(environment: dict[str, str], name: str = LOADER_NAME) -> Path | None:
     """The loader that a program gets if it opens OpenCL by name at run time."""
-    loader = re.escape(LOADER_NAME)
     probe = subprocess.run(
-        ["/bin/sh", "-c", "cat /proc/$$/maps; :"], env=environment | {"LD_PRELOAD": LOADER_NAME},
+        ["/bin/sh", "-c", "cat /proc/$$/maps; :"], env=environment | {"LD_PRELOAD": name},
         stdin=subprocess.DEVNULL, capture_output=True,
     )  # fmt: skip
-    found = re.search(rf" (/.*/{loader}[.\d]*)$", os.fsdecode(probe.stdout), re.MULTILINE)
+    found = re.search(r" (/.*/libOpenCL\.so[.\d]*)$", os.fsdecode(probe.stdout), re.MULTILINE)
     return Path(found[1]) if found else None
 
 
@@ -67,11 +74,15 @@ def with_layer(environment: dict[str, str], program: str, loader: Path | None) -
     # Loaders put the last layer nearest to the program.
     layers = [environment.get("OPENCL_LAYERS"), str(portable_path(build_layer()))]
     environment["OPENCL_LAYERS"] = os.pathsep.join(filter(None, layers))
+    environment["QMON_WATCH_LAYERS"] = environment["OPENCL_LAYERS"]
     if loader and not (sys.platform == "linux" and loader.is_file()):
         raise BadInput(f"--loader must name the file {LOADER_NAME} that the program uses, and works on Linux only.")
     if sys.platform != "linux":
         return environment
     used = loader.resolve() if loader else _loader_of(program, environment) or _default_loader(environment)
+    unversioned = _default_loader(environment, UNVERSIONED_NAME)
+    if unversioned and not knows_layers(unversioned):
+        _prepend(environment, "LD_LIBRARY_PATH", unversioned_folder(build_layer(unversioned)))
     if used and not knows_layers(used):
         shim = build_layer(used)
         _prepend(environment, "LD_LIBRARY_PATH", shim.parent)
@@ -92,8 +103,33 @@ def loaders_in_use(process_id: int) -> set[Path]:
     return found
 
 
-def why_nothing_was_seen(loaders: set[Path], environment: dict[str, str]) -> str:
-    """The likely reason why the layer saw no command queue."""
+def _failure(call: str, status: int) -> str:
+    name, problem, cure = _FAILURES.get(status, (f"error {status}", "The program could not set OpenCL up", ""))
+    return f"{problem}: {call} returned {name}. {cure}".strip()
+
+
+def _finds_no_platform(loader: Path, environment: dict[str, str]) -> bool:
+    """ocl-icd loads no layer if it has no driver, so it is asked directly."""
+    with suppress(subprocess.TimeoutExpired):
+        command = [sys.executable, "-I", "-c", _PROBE, str(loader)]
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_TIMEOUT_S
+        )
+        return done.stdout.split()[-1:] == [b"%d" % _NO_PLATFORM]
+    return False
+
+
+def why_nothing_was_seen(
+    program: str, status: int | None, notes: list[str], loaders: set[Path], environment: dict[str, str]
+) -> str:
+    """The likely reason why the layer saw no command queue. `notes` are the layer's, on each process's set-up."""
+    for call, _, result in (note.partition(" ") for note in notes):
+        if result.startswith("-"):
+            return _failure(call, int(result))
+    if sys.platform == "linux" and not notes and (linked := _loader_of(program, environment)):
+        loaders = loaders | {linked}
+    if not notes and any(_finds_no_platform(loader, environment) for loader in loaders):
+        return _failure("clGetPlatformIDs", _NO_PLATFORM)
     shims = {path for path in loaders if path.parent.parent == Path(environment["OPENCL_LAYERS"]).parent.parent}
     old = sorted(path for path in loaders - shims if path.is_file() and not knows_layers(path))
     if old and not shims:
@@ -104,9 +140,11 @@ def why_nothing_was_seen(loaders: set[Path], environment: dict[str, str]) -> str
             "qmon is running as administrator, and OpenCL on Windows then ignores the layer that qmon watch needs. "
             "Start qmon watch from an ordinary terminal, or use qmon.tracer."
         )
-    opening = (
-        "The program loaded OpenCL but made no command queue" if loaders else "The program does not seem to use OpenCL"
-    )
+    if status and not (loaders or notes):
+        return "The program failed before it used OpenCL, or it found no OpenCL driver. See its own messages."
+    opening = "The program does not seem to use OpenCL"
+    if loaders or notes:
+        opening = "The program loaded OpenCL but made no command queue"
     return (
         f"{opening}. qmon also sees nothing if a program is 32-bit, clears its environment, runs in a container or as "
         "another user, or opens a driver or a loader by its full path."

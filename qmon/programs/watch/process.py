@@ -8,16 +8,44 @@ from numpy.typing import NDArray
 
 from qmon.model.program.calls import activity_of
 from qmon.model.program.info import QueueTraits, StageTraits
-from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Rows, Times, join
+from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Activity, Rows, StageKind, Times, join
 from qmon.programs.watch.catalogue import Catalogue
-from qmon.programs.watch.channel import ENTRY, IS_BLOCKING, IS_COMMAND, IS_LINK, IS_PAGEABLE, IS_UNTIMED, Channel
+from qmon.programs.watch.channel import (
+    ENTRY,
+    IS_BETWEEN,
+    IS_BLOCKING,
+    IS_COMMAND,
+    IS_COUNTED,
+    IS_DOWNLOAD,
+    IS_KERNEL,
+    IS_LINK,
+    IS_PAGEABLE,
+    IS_UNSEEN,
+    IS_UNTIMED,
+    IS_UPLOAD,
+    MAKES_GATE,
+    OPENS_GATE,
+    Channel,
+)
 from qmon.programs.watch.clock import FALSE_TIMESTAMP, WatchedClock
 from qmon.programs.watch.links import ORIGIN, Links
 
 _TIMESTAMPS = ("queued", "submitted", "start", "end")
 _TRAITS = ("call", "kernel", "flags", "thread", "size", "groups")
 _MIXERS = np.random.default_rng(0).integers(1, 1 << 62, len(_TRAITS)) | 1
-_CREATE_USER_EVENT, _SET_USER_EVENT = 84, 85  # their indexes in the dispatch table
+_KINDS: dict[int, StageKind] = {IS_KERNEL: "kernel", IS_UPLOAD: "upload", IS_DOWNLOAD: "download"}
+_LEAST_SLEEP_US = 100
+_LONGEST_GAP_NS = 100_000_000  # the layer goes back to timing this soon after a program pauses
+
+
+def _sleeps(entries: Rows, stages: Times) -> Rows:
+    slept = entries["asleep_us"] >= _LEAST_SLEEP_US
+    spans = np.full(np.count_nonzero(slept), NONE, SPAN)
+    spans["activity"] = Activity.SLEEP
+    spans["stage"] = stages[slept]
+    spans["end"] = entries["call_start"][slept]
+    spans["start"] = spans["end"] - 1000 * entries["asleep_us"][slept].astype(np.int64)
+    return spans
 
 
 class Process:
@@ -32,6 +60,8 @@ class Process:
         self.queues: list[int] = []  # by lane
         self.untimed = self.unplaced = 0  # commands with no timestamps, and those past the limit of queues
         self._kept, self._links = np.empty(0, ENTRY), Links()
+        self._counted_ns: int | None = None  # the last call, while the layer is only counting
+        self.gaps_ns: list[tuple[int, int]] = []  # of the last `take`: when commands were counted but not timed
         self._devices: dict[int, tuple[str, WatchedClock]] = {}
 
     def read(self) -> int:
@@ -45,7 +75,7 @@ class Process:
             self._add_lane(lane)
         for clock, its in self._by_device(entries):
             if not clock.is_checked:
-                clock.examine(entries.compress(its & (entries["flags"] & IS_UNTIMED == 0)), now_ns)
+                clock.examine(entries.compress(its & (entries["flags"] & (IS_UNTIMED | IS_COUNTED) == 0)), now_ns)
         held_ns = (clock.held_from_ns(now_ns) for _, clock in self._devices.values())
         return min(NEVER, settled_ns - self._epoch_ns, *held_ns)
 
@@ -70,36 +100,65 @@ class Process:
         self.queues.append(self._catalogue.queue(QueueTraits(self._devices[device][0], *traits)))
 
     def take(self, until_ns: int) -> tuple[Rows, Rows]:
-        """The commands and the spans of the calls that began before `until_ns`."""
-        openings = self._kept.compress(self._kept["call"] == _SET_USER_EVENT)
+        """The commands and the spans of the calls that began before `until_ns`. A counted command has no times."""
+        openings = self._kept.compress(self._kept["flags"] & OPENS_GATE != 0)
         due = self._kept["call_start"] < until_ns
         entries, self._kept = self._kept.compress(due), self._kept.compress(~due)
         is_link = entries["flags"] & IS_LINK != 0
         waits, entries = entries.compress(is_link), entries.compress(~is_link)
 
         queues, stages = np.array([*self.queues, NONE])[entries["lane"]], self._stages(entries)
+        self._add_sites(entries, stages)
         timed = (entries["flags"] & IS_UNTIMED == 0) & (entries["start"] > FALSE_TIMESTAMP)
         timed &= entries["end"] >= entries["start"]
+        has_row = timed | (entries["flags"] & IS_COUNTED != 0)
         for clock, its in self._by_device(entries):
             if clock.check.trusted:
-                self.untimed += int(np.count_nonzero(its & ~timed))
+                self.untimed += int(np.count_nonzero(its & ~has_row))
             else:
-                timed &= ~its
-        self.unplaced += int(np.count_nonzero(timed & (queues == NONE)))
-        timed &= queues != NONE
-        commands = self._commands(entries.compress(timed), queues[timed], stages[timed])
+                has_row &= ~its
+        self.unplaced += int(np.count_nonzero(has_row & (queues == NONE)))
+        has_row &= queues != NONE
+        commands = self._commands(entries.compress(has_row), queues[has_row], stages[has_row])
+        is_between = entries["flags"] & IS_BETWEEN != 0
+        self._find_gaps(commands, is_between[has_row], until_ns)
 
         origins = np.empty(len(entries), ORIGIN)
         origins["event"], origins["call_start"] = entries["event"], entries["call_start"]
-        origins["queue"], origins["stage"] = np.where(timed, queues, NONE), stages
-        origins["end"] = np.where(entries["call"] == _CREATE_USER_EVENT, NONE, entries["call_end"])
-        origins["end"][timed] = commands["end"]
+        origins["queue"], origins["stage"] = np.where(has_row, queues, NONE), stages
+        origins["end"] = np.where(entries["flags"] & MAKES_GATE, NONE, entries["call_end"])
+        origins["end"][has_row] = commands["end"]
         links = self._links.spans(origins.compress(entries["event"] != 0), waits, openings, until_ns)
-        return commands, join([self._spans(entries.compress(~timed), queues[~timed], stages[~timed]), links])
+        is_span = ~has_row & ~is_between
+        spans = self._spans(entries.compress(is_span), queues[is_span], stages[is_span])
+        return commands, join([spans, links, _sleeps(entries, stages)])
+
+    def _add_sites(self, entries: Rows, stages: Times) -> None:
+        for at in np.flatnonzero(entries["place"]).tolist():
+            entry = entries[at]
+            place = bytes(self.channel.places[entry["place"]])
+            self._catalogue.sites.add(int(stages[at]), place, int(entry["call_start"]), int(entry["call_end"]))
+
+    def _find_gaps(self, commands: Rows, is_between: NDArray[np.bool_], until_ns: int) -> None:
+        """A gap lasts until the device starts the first command of the next timed stretch."""
+        self.gaps_ns = []
+        order = np.argsort(commands["call_start"], kind="stable")
+        for run in np.split(order, np.flatnonzero(np.diff(is_between[order])) + 1) if len(order) else ():
+            first = commands[run[0]]
+            if self._counted_ns is not None:
+                end_ns = int(first["call_start"] if is_between[run[0]] else first["start"])
+                self.gaps_ns.append((self._counted_ns, min(end_ns, self._counted_ns + _LONGEST_GAP_NS)))
+                self._counted_ns = None
+            if is_between[run[0]]:
+                self._counted_ns = int(commands["call_start"][run[-1]])
+                self.gaps_ns.append((int(first["call_start"]), self._counted_ns))
+        if self._counted_ns is not None:  # the device is still at work on what was only counted
+            self.gaps_ns.append((self._counted_ns, min(self._counted_ns + _LONGEST_GAP_NS, until_ns)))
 
     def _stages(self, entries: Rows) -> Times:
         columns = np.array([entries[name] for name in _TRAITS], np.int64)
         columns[-2:, entries["kernel"] == 0] = NONE
+        columns[_TRAITS.index("flags")] &= ~(IS_BETWEEN | IS_COUNTED)
         _, firsts, alike = np.unique(_MIXERS @ columns, return_index=True, return_inverse=True)
         stages = np.empty(len(firsts), np.int64)
         for at in np.argsort(entries["call_start"][firsts]):
@@ -108,7 +167,10 @@ class Process:
                 self.channel.name(call), self._catalogue.thread(self.id, thread), bool(flags & IS_BLOCKING),
                 bool(flags & IS_PAGEABLE), items, groups,
             )  # fmt: skip
-            stages[at] = self._catalogue.stage(self.channel.name(kernel), traits)
+            kind = _KINDS.get(flags & (IS_KERNEL | IS_UPLOAD | IS_DOWNLOAD), "other")
+            stages[at] = self._catalogue.stage(self.channel.name(kernel), kind, traits)
+            if flags & IS_UNSEEN:
+                self._catalogue.unseen[traits.call] = None
         return stages[alike]
 
     def _commands(self, entries: Rows, queues: Times, stages: Times) -> Rows:
@@ -117,6 +179,9 @@ class Process:
         commands["bytes"] = np.where(entries["kernel"] == 0, entries["size"], NONE)
         commands["call_start"], commands["call_end"] = entries["call_start"], entries["call_end"]
         for clock, its in self._by_device(entries):
+            its = its & (entries["flags"] & IS_COUNTED == 0)
+            if not its.any():
+                continue
             clock.add(own := entries.compress(its))
             for name in _TIMESTAMPS:
                 commands[name][its] = np.where(own[name] > 0, np.maximum(0, clock.fit.to_host(own[name])), NONE)

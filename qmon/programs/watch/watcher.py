@@ -23,6 +23,7 @@ from qmon.model.messages import ExternalTraceInfo, Notice, Report
 from qmon.model.program.info import Acquisition, Program
 from qmon.model.trace import COMMAND, NEVER, SPAN, join
 from qmon.model.units import counted
+from qmon.programs.reports import why_no_cycle
 from qmon.programs.watch.catalogue import Catalogue
 from qmon.programs.watch.channel import Channel
 from qmon.programs.watch.loaders import loaders_in_use, portable_path, why_nothing_was_seen, with_layer
@@ -97,9 +98,16 @@ class Watcher:
     """Runs and records another program: call `start`, then `follow`. A later failure in qmon never stops it."""
 
     def __init__(
-        self, command: Sequence[str], path: Path, limit_bytes: int, tell: Callable[[str], None],
-        acquisition: Acquisition | None = None, loader: Path | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        command: Sequence[str],
+        path: Path,
+        limit_bytes: int,
+        tell: Callable[[str], None],
+        acquisition: Acquisition | None = None,
+        loader: Path | None = None,
+        cycle: str | None = None,
+        times_all: bool = False,
+    ) -> None:
         if sys.platform == "darwin":
             raise Failure("OpenCL on macOS has no layers, so qmon watch cannot work here. Use qmon.tracer.")
         if (program := shutil.which(command[0])) is None:
@@ -110,16 +118,21 @@ class Watcher:
         # Windows would look beside qmon's own python.exe before PATH, and would not find a .bat or .cmd file.
         self._command, self._say = [program, *command[1:]] if sys.platform == "win32" else command, tell
         self._environment = with_layer(dict(os.environ), program, loader)
+        if times_all:
+            self._environment["QMON_WATCH_TIME_ALL"] = "1"
+        self._file = program
+        self._cycle = cycle
         name = Path(command[0]).name.encode(errors="replace").decode()
         info = ExternalTraceInfo(name, (), (), None, time.time(), program=Program(acquisition=acquisition, missed=0))
         self._epoch_ns = time.perf_counter_ns()
-        self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info, patient=True)
+        self._writer: ProgramWriter | None = ProgramWriter(RecordingWriter(path, limit_bytes), info, True, cycle)
         self._folder = _new_folder()
         self._catalogue = Catalogue()
         self._processes: dict[Path, Process | None] = {}  # None once it has ended
         self._loaders: set[Path] = set()
         self._missed_by_ended = self._untimed = self._probe_ns = 0
         self._wait_until_s: float | None = None
+        self._has_explained = False
         self._notified: set[str] = set()
 
     @property
@@ -179,6 +192,7 @@ class Watcher:
     def close(self) -> None:
         if self._writer:
             self._writer.recording.abandon()
+        self._catalogue.sites.close()
         self._processes.clear()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -190,7 +204,7 @@ class Watcher:
 
     def _poll(self, writer: ProgramWriter, last: bool = False) -> None:
         now_ns = time.perf_counter_ns() - self._epoch_ns
-        for path in sorted(set(self._folder.iterdir()) - set(self._processes)):
+        for path in sorted(set(self._folder.glob("*.calls")) - set(self._processes)):
             with suppress(FileNotFoundError, PermissionError):  # a virus scanner may have it open; retry next time
                 if channel := Channel.open(path):
                     self._processes[path] = Process(channel, self._catalogue, self._epoch_ns)
@@ -213,14 +227,20 @@ class Watcher:
             dropped -= process.channel.counter("dropped") + process.unplaced
             self._retire(process)
         program = replace(writer.info.program, missed=self._missed_by_ended + dropped)
-        writer.info = self._catalogue.describe(replace(writer.info, program=program))
+        writer.info = self._catalogue.describe(replace(writer.info, program=program), last)
+        for process in processes:
+            for gap_ns in process.gaps_ns:
+                writer.reports.add_gap(*gap_ns)
         now_ns = max(now_ns, int(rows.spans["end"].max(initial=0)), int(rows.commands["end"].max(initial=0)))
         writer.add(rows, now_ns, NEVER if last else until_ns, complete)
         if not complete:
             self._notify(
                 writer, "qmon fell behind the program, and missed some of its calls. The summary says how many."
             )
-        self._explain(writer, now_ns, last)
+        if self._processes:
+            self._explain_what_is_lacking(writer, last)
+        else:
+            self._explain_silence(writer, now_ns, last)
 
     def _runs(self, process_id: int) -> bool:
         return self.program.poll() is None if self.program and self.program.pid == process_id else _running(process_id)
@@ -232,22 +252,29 @@ class Watcher:
         self._catalogue.free(process.queues)
         self._processes[channel.path] = None
 
-    def _explain(self, writer: ProgramWriter, now_ns: int, last: bool) -> None:
-        """Says why there is less to see than the user would expect."""
-        if not self._processes:
-            if self.program and now_ns >= self._probe_ns:  # reading a process's memory maps slows it, so back off
-                self._probe_ns = now_ns + min(now_ns // 2, _SILENCE_NS)
-                self._loaders |= loaders_in_use(self.program.pid)
-            if last and any(self._folder.iterdir()):
-                self._notify(writer, f"Nothing was seen: the layer could not write its file in {self._folder.parent}.")
-            elif last or now_ns > _SILENCE_NS:
-                opening = "Nothing was seen." if last else "Nothing has been seen yet."
-                self._notify(writer, f"{opening} {why_nothing_was_seen(self._loaders, self._environment)}")
-        elif last and self._untimed:
-            self._notify(
-                writer,
-                f"{counted(self._untimed, 'command')} failed or got no timestamps from the driver. "
-                "Only their calls are shown.",
-            )
-        elif last and not any(one.call.startswith("clEnqueue") for one in writer.info.program.stages):
-            self._notify(writer, "Nothing was seen: the program made a queue, but no command finished on it.")
+    def _explain_silence(self, writer: ProgramWriter, now_ns: int, last: bool) -> None:
+        assert self.program
+        if now_ns >= self._probe_ns:  # reading a process's memory maps slows it, so back off
+            self._probe_ns = now_ns + min(now_ns // 2, _SILENCE_NS)
+            self._loaders |= loaders_in_use(self.program.pid)
+        if last and any(self._folder.glob("*.calls")):
+            self._notify(writer, f"Nothing was seen: the layer could not write its file in {self._folder.parent}.")
+        elif last or (now_ns > _SILENCE_NS and not self._has_explained):
+            self._has_explained = True
+            notes = [path.read_text(errors="replace") for path in self._folder.glob("*.note")]
+            why = why_nothing_was_seen(self._file, self.program.returncode, notes, self._loaders, self._environment)
+            self._notify(writer, f"{'Nothing was seen.' if last else 'Nothing has been seen yet.'} {why}")
+
+    def _explain_what_is_lacking(self, writer: ProgramWriter, last: bool) -> None:
+        for call in writer.info.program.unseen:
+            self._notify(writer, f"The work of {call} is unseen, so the device may be busy where it looks idle.")
+        if not last:
+            return
+        if self._untimed:
+            failed = f"{counted(self._untimed, 'command')} failed or got no timestamps from the driver."
+            self._notify(writer, f"{failed} Only their calls are shown.")
+        elif not any(one.call.startswith("clEnqueue") for one in writer.info.program.stages):
+            why = "made a queue, but no command finished on it" if writer.info.queues else "enqueued no command"
+            self._notify(writer, f"Nothing was seen: the program {why}.")
+        if self._cycle and (problem := why_no_cycle(self._cycle, writer.info.stages)):
+            self._notify(writer, f"{problem} qmon chose the cycle itself.")

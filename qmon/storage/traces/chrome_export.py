@@ -10,7 +10,7 @@ import msgspec
 
 from qmon.model.messages import Report
 from qmon.model.text import as_valid
-from qmon.model.trace import NONE, Activity, Rows
+from qmon.model.trace import HOST_LANE, NONE, Rows
 from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_name
 
 _DEVICE, _HOST, _RING = 1, 2, 3
@@ -40,7 +40,7 @@ def _slices(report: Report, about: About) -> Iterator[Slice]:
             record = {"record": row["record"]} if "record" in row else {}
             yield row["call_start"], row["call_end"], _HOST, "Host", "qmon.call", f"enqueue {name}", record
     for start, end, row in _fields(report.spans):
-        lane = "Host" if row["activity"] < Activity.GATE else "Waiting"
+        lane = "Host" if row["activity"] in HOST_LANE else "Waiting"
         yield start, end, _HOST, lane, "qmon.span", span_name(about, row["activity"], row.get("stage", NONE)), row
     for start, end, row in _fields(report.fills):
         yield start, end, _RING, "Buffers", "qmon.fill", OUTCOMES[row["outcome"]], row

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from qmon.model.program.calls import CALLS
 from qmon.model.program.info import Program
 from qmon.model.trace import Activity, Outcome, Stage
 
@@ -29,6 +30,6 @@ class About:
 
 def span_name(about: About, activity: int, stage: int) -> str:
     """Another program's host calls have stages of their own, which name them."""
-    if 0 <= stage < len(about.stages) and about.stages[stage].kind == "other" and activity < Activity.GATE:
+    if 0 <= stage < len(about.stages) and about.stages[stage].kind == "other" and activity in CALLS:
         return about.stages[stage].name
     return ACTIVITIES[activity]

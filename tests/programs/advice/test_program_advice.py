@@ -1,7 +1,9 @@
 """Advice for constructed programs, whose true gains can be worked out by hand. Times here are in microseconds."""
 
 from collections import defaultdict
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from qmon.analysis.history.history import History
@@ -54,17 +56,22 @@ class Script:
             self.spans.append((NONE, NONE, NONE, NONE, Activity.LINK, 1000 * event[0], 1000 * self.now))
         self.now = end + 1
 
+    def sleep(self, lasts):
+        self.spans.append((NONE, NONE, NONE, NONE, Activity.SLEEP, 1000 * self.now, 1000 * (self.now + lasts)))
+        self.now += lasts
+
     def summary(self, acquisition=None, as_the_tracer_sees_it=False, is_cpu=False):
         stages, traits = zip(*self.stages, strict=True)
         commands, spans, records = to_rows(self.commands, COMMAND), to_rows(self.spans, SPAN), Records(acquisition)
         if as_the_tracer_sees_it:
             commands["call_start"] = commands["call_end"] = NONE
             spans, traits = spans[:0], ()
-        commands, fills = records.add(commands, stages, NEVER)
         queues = (QueueTraits("Card", self.out_of_order, 100, is_cpu),) * 4
-        program, end_ns = Program(traits, queues, acquisition, records.pace, 0, 50e9), int(commands["end"].max())
+        program = Program(traits, queues, acquisition, missed=0, pinned_bytes_per_s=50e9)
+        info, end_ns = ExternalTraceInfo("script", stages, tuple("abcd"), program=program), int(commands["end"].max())
+        commands, fills = records.add(commands, info, NEVER)
         history = History()
-        history.add(ExternalTraceInfo("script", stages, tuple("abcd"), program=program))
+        history.add(replace(info, program=records.describe(program)))
         totals = records.count_into(Totals())
         history.add(Report(0, end_ns, end_ns, totals, commands=commands, fills=fills, spans=spans))
         history.add(Finished(Ending.END_OF_TRACE))
@@ -202,3 +209,71 @@ def test_allocation_is_advised_if_it_would_set_the_pace_after_the_first_change()
     first, second = script.summary()["advice"]
     assert (first["cause"], second["cause"]) == ("blocking", "allocation") and "Together with" in second["gain"]
     assert second["predicted_records_per_s"] == pytest.approx(1e6 / 2600, rel=0.05)
+
+
+def paced(seed, late=25_000):
+    """Sleeps until each record of a 10 ms instrument. One kernel in twenty runs late."""
+    script, random = Script(), np.random.default_rng(seed)
+    for turn in range(200):
+        script.sleep(max(0, 10_000 * turn - script.now))
+        script.enqueue(WRITE, 0, 100, MB)
+        script.enqueue("filter", 0, late if random.random() < 0.05 else 500, groups=800)
+        script.enqueue(READ, 0, 100, MB, blocking=True)
+    return script
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sleeping_is_not_host_work(seed):
+    (advice,) = paced(seed).summary(Acquisition(10_000_000, 2))["advice"]
+    assert advice["cause"] == "ring" and "keeps up on average" in advice["evidence"]
+    unpaced = paced(seed, late=500).summary()
+    assert unpaced["advice"] == [] and "sleeps" in unpaced["why_no_advice"]
+
+
+def dependent(seed, in_flight=False):
+    """A loop on a busy machine, where any call or command may be interrupted. Its allocation costs nothing."""
+    script, random, last = Script(), np.random.default_rng(seed), None
+
+    def delay():
+        return int(random.exponential(3000)) * (random.random() < 0.04)
+
+    for _ in range(300):
+        script.call("clCreateBuffer", 1 + delay())
+        script.now += 300 + delay()
+        script.enqueue("step", 0, 400 + delay(), groups=800)
+        kernel = script.enqueue("norm", 0, 50, groups=800)
+        if awaited := last if in_flight else kernel:
+            script.call("clWaitForEvents", event=awaited)
+        last = kernel
+    return script
+
+
+def test_ten_noisy_runs_give_one_answer_with_its_condition():
+    answers = [dependent(seed).summary()["advice"] for seed in range(10)]
+    assert {tuple(one["cause"] for one in advice) for advice in answers} == {("blocking",)}
+    assert answers[0][0]["action"].startswith("If a record does not need the result of the one before")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_program_with_two_records_in_flight_is_not_told_to_have_them(seed):
+    assert "blocking" not in [one["cause"] for one in dependent(seed, in_flight=True).summary()["advice"]]
+
+
+def test_a_program_with_no_loop_still_gets_its_top_its_idle_time_and_its_longest_kernel():
+    script = Script()
+    script.enqueue(WRITE, 0, 100, MB, blocking=True)
+    script.now += 1000
+    script.enqueue("solve", 0, 8900, groups=800)
+    summary = script.summary()
+    assert (summary["loops"], summary["top"][0]["name"], summary["advice"][0]["cause"]) == ([], "solve", "kernel")
+    assert (summary["idle"][0]["cause"], summary["device_busy"]) == ("not_enqueued", pytest.approx(0.9, abs=0.01))
+
+
+def test_a_device_that_idles_with_commands_enqueued_is_the_drivers_delay():
+    script = Script()
+    script.enqueue("first", 0, 100, groups=800)
+    script.free[0] = 20_000
+    for name in "abcde":
+        last = script.enqueue(name, 0, 100, groups=800)
+    script.call("clFinish", event=last)
+    assert script.summary()["idle"][0]["cause"] == "driver"

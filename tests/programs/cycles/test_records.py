@@ -1,29 +1,52 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from qmon.model.messages import Totals
-from qmon.model.program.info import Acquisition
+from qmon.model.messages import ExternalTraceInfo, Totals
+from qmon.model.program.info import Acquisition, Program, StageTraits
 from qmon.model.trace import COMMAND, NEVER, NONE, Stage, join
 from qmon.programs.cycles.records import Records
 
-LETTERS = "WRabcM"
-STAGES = tuple(map(Stage, LETTERS, ("upload", "download", "kernel", "kernel", "kernel", "other")))
-MS = 1_000_000
+LETTERS = "WRabcMwr"  # small letters are kernels, except the transfers of a few bytes, w and r
+KINDS = ("upload", "download", "kernel", "kernel", "kernel", "other", "upload", "download")
+THREADS = 4
+TRAITS = tuple(StageTraits(thread=thread) for thread in range(THREADS) for _ in LETTERS)
+STAGES = tuple(map(Stage, "WRabcMWR", KINDS)) * THREADS
+INFO = ExternalTraceInfo("test", STAGES, (), program=Program(TRAITS))
+MS, FRAME_BYTES = 1_000_000, 1 << 20
 
 
-def commands(text, step_ns=MS):
+def commands(text, step_ns=MS, thread=0, heavy="a"):
     rows = np.full(len(text), NONE, COMMAND)
-    rows["stage"], rows["queue"], rows["bytes"] = list(map(LETTERS.index, text)), 0, 100
+    stages = np.array(list(map(LETTERS.index, text)))
+    rows["stage"], rows["queue"] = stages + thread * len(LETTERS), thread
+    rows["bytes"] = np.select([stages < 2, stages > 5], [FRAME_BYTES, 4], NONE)
     rows["call_start"] = rows["call_end"] = rows["start"] = step_ns * np.arange(len(text))
-    rows["end"] = rows["start"] + step_ns // 2
+    rows["end"] = rows["start"] + np.where(stages == LETTERS.index(heavy), step_ns // 2, step_ns // 100)
     return rows
 
 
-def through(rows, pieces=7, acquisition=None):
-    records = Records(acquisition)
-    given = [records.add(part, STAGES, int(part["call_start"][-1]) + 1) for part in np.array_split(rows, pieces)]
-    given.append(records.add(rows[:0], STAGES, NEVER))
-    return records, *(join(list(column)) for column in zip(*given, strict=True))
+def together(*threads):
+    rows = join(list(threads))
+    return rows[np.argsort(rows["call_start"], kind="stable")]
+
+
+def through(rows, pieces=7, acquisition=None, cycle=None):
+    records = Records(acquisition, cycle=cycle)
+    given = [records.add(part, INFO, int(part["call_start"][-1]) + 1) for part in np.array_split(rows, pieces)]
+    given.append(records.add(rows[:0], INFO, NEVER))
+    rows, fills = (join(list(column)) for column in zip(*given, strict=True))
+    program, totals = records.describe(INFO.program), records.count_into(Totals())
+    return SimpleNamespace(
+        rows=rows,
+        fills=fills,
+        totals=totals,
+        count=totals.ledger.processed,
+        pace=program.pace,
+        per_s=program.pace.per_s(program.pace.records),
+        loops=[(loop.name, loop.records) for loop in program.loops],
+    )
 
 
 @pytest.mark.parametrize("pieces", [1, 7, 40])
@@ -41,32 +64,113 @@ def through(rows, pieces=7, acquisition=None):
     ids=lambda value: str(value)[-8:],
 )
 def test_a_record_is_one_turn_of_the_cycle(before, cycle, turns, pieces):
-    records, rows, fills = through(commands(before + cycle * turns), pieces)
-    assert len(rows) == len(before) + len(cycle) * turns
-    assert turns - 1 <= len(fills) == records.count_into(Totals()).ledger.processed <= turns + 1
-    assert records.pace.per_s(records.pace.records) == pytest.approx(1000 / len(cycle), rel=0.01)
+    seen = through(commands(before + cycle * turns), pieces)
+    assert len(seen.rows) == len(before) + len(cycle) * turns
+    assert seen.count == turns <= len(seen.fills)
+    assert seen.per_s == pytest.approx(1000 / len(cycle), rel=0.01)
 
 
-def test_rare_housekeeping_does_not_lengthen_the_cycle():
-    assert len(through(commands(("WaR" * 100 + "b") * 10))[2]) == 1000
+def frames(seed, before, inner, after, passes=(3, 9), count=200):
+    return "".join(before + inner * one + after for one in np.random.default_rng(seed).integers(*passes, count))
 
 
-def test_commands_in_no_order_have_no_records_but_a_byte_rate():
-    records, rows, fills = through(commands("".join(np.random.default_rng(0).choice(list(LETTERS), 3000))))
-    assert (len(fills), set(rows["record"]), records.pace.records) == (0, {NONE}, 0)
-    assert records.pace.uploaded_bytes == 100 * (rows["stage"] == 0).sum()
+@pytest.mark.parametrize("heavy", "ab")
+@pytest.mark.parametrize(
+    ("before", "inner", "after", "passes"),
+    [
+        ("Wa", "b", "R", (3, 9)),
+        ("Wa", "b", "R", (0, 4)),
+        ("Wa", "wbr", "cR", (2, 30)),  # an iteration with a flag that the host reads
+        ("WW", "ab", "RR", (2, 5)),
+        ("Wc", "abr", "R", (40, 90)),
+    ],
+)
+def test_a_frame_may_have_an_inner_loop_of_any_length(before, inner, after, passes, heavy):
+    text = frames(1, before, inner, after, passes, 100)
+    seen = through(commands(text, heavy=heavy))
+    assert seen.count == 100 and seen.loops[1:] == []
+    assert seen.pace.commands / seen.pace.records == pytest.approx(len(text) / 100, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (("WaR" * 100 + "b") * 10, 1000),
+        (("ab" * 250 + "w") * 4, 1000),
+        (("abr" * 50 + "acR") * 20, 1020),  # a simulation that reports every 50 steps
+        (("Wbr" * 6 + "cR") * 100, 600),  # a preview of every sixth frame
+    ],
+    ids=lambda value: str(value)[-8:],
+)
+def test_rare_extra_commands_do_not_lengthen_the_cycle(text, count):
+    assert through(commands(text)).count == count
+
+
+def test_a_rare_kernel_is_an_extra_even_if_it_is_the_heaviest():
+    rows = commands(("WbR" * 20 + "a") * 30)
+    assert through(rows).count == 600
+
+
+def test_a_kernel_that_serves_each_plane_of_a_picture_runs_three_times_a_frame():
+    rows = commands("WWWaaaRRR" * 50)
+    rows["bytes"] = np.tile([4, 1, 1], 150) * FRAME_BYTES
+    assert through(rows).count == 50
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_commands_in_no_order_have_no_records_but_a_byte_rate(seed):
+    seen = through(commands("".join(np.random.default_rng(seed).choice(list("WRabcM"), 3000))))
+    assert (len(seen.fills), set(seen.rows["record"]), seen.pace.records) == (0, {NONE}, 0)
+    assert seen.pace.uploaded_bytes == FRAME_BYTES * (seen.rows["stage"] == 0).sum()
 
 
 def test_a_result_read_a_turn_later_stays_with_its_record():
     rows = commands("Wa" + "WaR" * 100)
     rows["queue"] = [0, 0, *(queue % 2 for turn in range(1, 101) for queue in (turn, turn, turn - 1))]
-    rows = through(rows)[1]
+    rows = through(rows).rows
     assert all(len(set(rows["queue"][rows["record"] == record])) == 1 for record in range(90))
 
 
-def test_the_rate_is_that_of_the_latest_cycle():
-    records, *_ = through(commands("WaR" * 1000 + "WabcR" * 2000), pieces=100)
-    assert records.pace.per_s(records.pace.records) == pytest.approx(200, rel=0.01)
+@pytest.mark.parametrize("pieces", [1, 30])
+@pytest.mark.parametrize(
+    ("text", "loops", "per_s"),
+    [
+        ("WaR" * 1000 + "WabcR" * 2000, [("a", 2000), ("a", 1000)], 200),
+        ("WaR" * 3000 + "r" * 80_000, [("a", 3000), ("R", 80_000)], 333),
+        ("bc" * 500 + "WaR" * 300 + "cr" * 100, [("a", 300), ("b", 500), ("c", 100)], 333),
+        ("WaR" * 40_000, [("a", 40_000)], 333),
+    ],
+    ids=["changed", "tail", "three", "long"],
+)
+def test_the_main_loop_is_the_phase_with_the_most_device_time(text, loops, per_s, pieces):
+    seen = through(commands(text), pieces)
+    assert [count for _, count in seen.loops] == [count for _, count in loops]
+    assert (seen.loops[0], seen.per_s) == (loops[0], pytest.approx(per_s, rel=0.01))
+
+
+def test_a_slow_loop_is_counted_from_its_first_frame():
+    seen = through(commands(frames(0, "Wc", "ab", "R", count=5), step_ns=200 * MS), pieces=40)
+    assert seen.loops == [("c", 5)]
+
+
+@pytest.mark.parametrize("preview", ["b", "bR", "a"])
+def test_a_thread_with_a_loop_of_its_own_is_kept_apart(preview):
+    beside = commands(preview * 90, 20 * MS // len(preview), thread=1, heavy="c")
+    seen = through(together(commands("WaR" * 600), beside), acquisition=Acquisition(3 * MS, 8))
+    assert [count for _, count in seen.loops] == [600, 90] and len(seen.fills) == 600
+    assert seen.totals.latency_ns.maximum < 3 * MS
+
+
+def test_threads_that_each_do_a_part_of_the_frame_share_one_loop():
+    rows = commands("WaR" * 200)
+    rows["stage"][::3] += len(LETTERS)
+    seen = through(rows)
+    assert (seen.loops, seen.pace.uploaded_bytes) == ([("a", 200)], 199 * FRAME_BYTES)
+
+
+@pytest.mark.parametrize(("cycle", "count"), [("a", 203), ("b", 1000), ("c", 1)])
+def test_each_launch_of_the_chosen_kernel_is_one_record(cycle, count):
+    assert through(commands("caaa" + "WabbbbbR" * 200), cycle=cycle).loops[0] == (cycle, count)
 
 
 def test_a_stall_shows_as_latency_against_the_instruments_schedule():
@@ -74,21 +178,35 @@ def test_a_stall_shows_as_latency_against_the_instruments_schedule():
     due_ns = np.repeat(np.arange(100) * period_ns, 3)
     for name in ("call_start", "call_end", "start", "end"):
         rows[name] += np.where(due_ns // period_ns // 3 == 20, 625 * MS, due_ns)
-    records, _, fills = through(rows, acquisition=Acquisition(period_ns, 6))
-    latency_ms = (fills["end"] - fills["complete"]) / MS
+    seen = through(rows, acquisition=Acquisition(period_ns, 6))
+    latency_ms = (seen.fills["end"] - seen.fills["complete"]) / MS
     assert latency_ms[59:64] == pytest.approx([0, 25, 15, 5, 0], abs=0.1)
-    assert records.count_into(Totals()).deadline_used.maximum == pytest.approx(0.5, abs=0.01)
+    assert seen.totals.deadline_used.maximum == pytest.approx(0.5, abs=0.01)
 
 
-def test_threads_with_a_queue_each_may_call_in_any_order():
+@pytest.mark.parametrize("knows_threads", [False, True])
+def test_threads_with_a_queue_each_may_call_in_any_order(knows_threads):
     queues = np.random.default_rng(0).permutation(np.repeat(range(3), 900))
     turns = [iter("WaR" * 300) for _ in range(3)]
     rows = commands("".join(next(turns[queue]) for queue in queues))
     rows["queue"] = queues
-    assert len(through(rows)[2]) == 900
+    rows["stage"] += knows_threads * len(LETTERS) * queues
+    assert through(rows).loops == [("a", 900)]
 
 
 def test_two_queues_in_step_make_two_records_a_turn():
     rows = commands("WWaaRR" * 100)
     rows["queue"] = np.arange(600) % 2
-    assert len(through(rows)[2]) == 200
+    assert through(rows).count == 200
+
+
+def test_commands_that_were_only_counted_give_exact_counts_and_estimated_times():
+    rows = commands("WabR" * 20_000, step_ns=10_000)
+    rows["end"] += np.random.default_rng(0).integers(0, 50, len(rows))
+    whole = through(rows.copy()).totals.stage_times
+    for name in ("start", "end"):
+        rows[name][np.arange(len(rows)) % 25_000 > 2001] = NONE
+    seen = through(rows, pieces=20)
+    assert (seen.count, seen.per_s) == (20_000, pytest.approx(25_000, rel=0.001))
+    assert seen.totals.stage_times.counts == whole.counts and len(seen.fills) == 2000
+    assert seen.totals.stage_times.totals_ns == pytest.approx(whole.totals_ns, rel=0.02)

@@ -79,6 +79,8 @@ int main(int argc, char **argv)
 #endif
     cl_platform_id platform;
     MUST(argc > 1 && !clGetPlatformIDs(1, &platform, NULL));
+    if (!strcmp(argv[1], "no-device"))
+        return clGetDeviceIDs(platform, CL_DEVICE_TYPE_ACCELERATOR, 1, devices, NULL) != CL_SUCCESS;
     MUST(!clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 2, devices, &device_count));
     device_count = device_count > 2 ? 2 : device_count;
     context = clCreateContext(NULL, device_count, devices, NULL, NULL, NULL);
@@ -131,6 +133,26 @@ int main(int argc, char **argv)
             clReleaseMemObject(NULL);
         round_trips(queue, 1);
         puts("done");
+    } else if (!strcmp(mode, "extensions")) {
+        cl_command_queue(CL_API_CALL * create)(cl_context, cl_device_id, void *, cl_int *) =
+            clGetExtensionFunctionAddressForPlatform(platform, "clCreateCommandQueueWithPropertiesKHR");
+        cl_int(CL_API_CALL * enqueue)(void *, char, int, size_t, int, int, int, int, int, cl_ulong) =
+            clGetExtensionFunctionAddressForPlatform(platform, "clEnqueueCommandBufferKHR");
+        round_trips(create(context, devices[0], NULL, NULL), 20);
+        MUST(argc == 2 || enqueue(queue, 1, 2, 3, 4, 5, 6, 7, 8, (cl_ulong)9 << 40) == 45);
+    } else if (!strcmp(mode, "shared")) {
+        char host[64] = "", *first = clSVMAlloc(context, 0, 64, 0), *second = clSVMAlloc(context, 0, 64, 0);
+        MUST(!clEnqueueSVMMemcpy(queue, CL_TRUE, first + 8, host, 56, 0, NULL, NULL));
+        MUST(!clEnqueueSVMMemcpy(queue, CL_TRUE, second, first, 64, 0, NULL, NULL));
+        MUST(!clEnqueueSVMMemcpy(queue, CL_TRUE, host, second, 64, 0, NULL, NULL));
+    } else if (!strcmp(mode, "fast")) {
+        cl_mem buffer = new_buffer();
+        for (int turn = 0; turn < 10000; turn++) {
+            MUST(!clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, 4, &zero, 0, NULL, NULL));
+            MUST(!clEnqueueFillBuffer(queue, buffer, &zero, 4, 0, 4096, 0, NULL, NULL));
+            MUST(turn != 9000 || !clEnqueueMarkerWithWaitList(queue, 0, NULL, NULL));
+            MUST(turn % 200 != 199 || !clFinish(queue));
+        }
     } else if (!strcmp(mode, "paced")) {
         for (int turn = 0; turn < 30; turn++) {
             round_trips(queue, 2);

@@ -43,7 +43,9 @@ def test_with_constant_timestamps_only_the_calls_are_shown(watch, program, stand
     (notice,) = seen.summary["notices"]
     assert "cannot be trusted: they do not advance" in notice
     assert (seen.summary["commands"], seen.summary["missed_calls"], seen.summary["advice"]) == (0, 0, [])
-    assert (~np.isin(seen.history.detail.spans.rows["activity"], (Activity.LINK, Activity.ALLOCATE))).sum() == calls
+    assert (
+        ~np.isin(seen.history.detail.spans.rows["activity"], (Activity.LINK, Activity.ALLOCATE, Activity.SLEEP))
+    ).sum() == calls
 
 
 def test_a_program_that_ends_before_the_check_gets_an_estimate_and_is_told_so():

@@ -13,9 +13,11 @@ import pytest
 from qmon.analysis.explain.path import critical_path
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.model.errors import Failure
+from qmon.model.program.calls import CALLS
 from qmon.model.trace import Activity
 from qmon.programs.watch.build import _compiler, build_layer
 from qmon.programs.watch.loaders import _LOADER_FILE, is_elevated
+from tests.programs.watch.conftest import COMPILER
 from tests.systems import WINDOWS, posix_only, windows_only
 
 ROOT = Path(__file__).parents[3]
@@ -94,7 +96,7 @@ def test_a_slow_reader_does_not_block_the_program_and_counts_missed_calls(watch,
         assert running.wait(60) == 0
 
     seen = watch(program, "flood", meanwhile=let_it_finish_unread)
-    calls = (seen.history.detail.spans.rows["activity"] != Activity.LINK).sum() + seen.summary["commands"]
+    calls = np.isin(seen.history.detail.spans.rows["activity"], CALLS).sum() + seen.summary["commands"]
     assert seen.summary["missed_calls"] > 0 and "fell behind" in seen.told
     assert calls + seen.summary["missed_calls"] == 300_006
 
@@ -129,6 +131,75 @@ def test_a_loader_without_layer_support_is_shimmed_however_the_program_finds_it(
     assert watch(*through_script, loader=old_loader).summary["commands"] == 40
     monkeypatch.setenv("LD_LIBRARY_PATH", str(old_loader.parent))
     assert watch("sh", "-c", f"{program} plain").summary["commands"] == 40
+
+
+@posix_only("dlopen")
+def test_a_program_may_unload_opencl_and_load_it_again(watch, compiled):
+    seen = watch(compiled("opens_loader.c", "opens_loader", "-ldl"), "libOpenCL.so.1")
+    assert (seen.status, seen.summary["commands"]) == (0, 20)
+
+
+@posix_only("the shim for such a loader relies on LD_LIBRARY_PATH")
+def test_a_loader_without_layer_support_is_shimmed_under_its_unversioned_name(
+    watch, compiled, old_loader, tmp_path, monkeypatch
+):
+    (tmp_path / "libOpenCL.so").symlink_to(old_loader)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    assert watch(compiled("opens_loader.c", "opens_loader", "-ldl"), "libOpenCL.so").summary["commands"] == 20
+
+
+def test_a_child_is_watched_when_another_layer_is_set_too(watch, program, stand_in):
+    stand_in("opengl_stand_in")
+    assert watch(program, "children").summary["commands"] == 80
+
+
+def test_an_extensions_queue_is_watched_and_its_work_is_said_to_be_unseen(watch, program, stand_in):
+    stand_in("extension_stand_in")
+    seen = watch(program, "extensions")
+    assert (seen.summary["commands"], seen.summary["missed_calls"], seen.summary["unseen_calls"]) == (40, 0, [])
+    seen = watch(program, "extensions", "and-work")
+    assert (seen.status, seen.summary["advice"], seen.summary["device_busy"]) == (0, [], None)
+    assert "clEnqueueCommandBufferKHR is unseen" in seen.told and "cannot see" in seen.summary["why_no_advice"]
+
+
+def test_a_copy_between_the_host_and_shared_memory_is_an_upload_or_a_download(watch, program):
+    history = watch(program, "shared").history
+    assert [history.stages[at].kind for at in history.detail.commands.rows["stage"]] == ["upload", "other", "download"]
+    assert history.observed.program.pace.uploaded_bytes == 56
+
+
+def test_a_program_that_finds_no_device_or_no_platform_gets_its_error(watch, program, monkeypatch):
+    assert "clGetDeviceIDs returned CL_DEVICE_NOT_FOUND" in watch(program, "no-device").told
+    if not WINDOWS:
+        monkeypatch.setenv("OCL_ICD_VENDORS", "/none.icd")
+        assert "found no OpenCL platform" in watch(program, "plain").told
+
+
+@pytest.mark.parametrize("times_all", [False, True])
+def test_at_a_high_rate_all_is_counted_and_a_sample_is_timed(watch, program, times_all, monkeypatch):
+    if not times_all:  # on a busy machine, no rate is sure to be high
+        monkeypatch.setenv("CC", f"{COMPILER} -DHIGH_RATE_NS=100000000")
+    seen = watch(program, "fast", times_all=times_all)
+    summary, detail = seen.summary, seen.history.detail
+    assert (summary["commands"], summary["records"]["processed"], summary["missed_calls"]) == (20_001, 10_000, 0)
+    rows = {row["name"].removeprefix("clEnqueue"): (row["count"], "estimated" in row) for row in summary["top"]}
+    usual = 10_000, not times_all
+    assert rows == {"WriteBuffer": usual, "FillBuffer": usual, "MarkerWithWaitList": (1, False)}
+    assert summary["timed_commands"] == len(detail.commands) and ("top" in summary["estimated"]) != times_all
+    assert bool(len(detail.missing.starts)) != times_all
+
+
+@posix_only("places and sleeps are not looked for on Windows")
+def test_calls_have_their_place_in_the_program_and_pauses_their_sleep(watch, program):
+    history = watch(program, "paced").history
+    assert {site.place for site in history.observed.program.sites} <= {
+        "round_trips in program",
+        "new_buffer in program",
+    }
+    assert "round_trips in program" in {site.place for site in history.observed.program.sites}
+    spans = history.detail.spans.rows
+    lengths_ns = (spans["end"] - spans["start"])[spans["activity"] == Activity.SLEEP]
+    assert (lengths_ns > 15_000_000).sum() == 29
 
 
 def test_if_nothing_was_seen_it_says_why(watch, program, monkeypatch):
@@ -178,6 +249,9 @@ print(event.profile.end - event.profile.start)
     (stage,) = set(rows["stage"])
     traits = history.observed.program.stage(stage)
     assert (history.stages[stage].name, traits.work_items, traits.work_groups) == ("scale", 32, 8)
+    assert Activity.BUILD in history.detail.activities
+    places = {site.place for site in history.observed.program.sites if site.stage == stage}
+    assert WINDOWS or places == {"<string>:12", "<string>:13"}
 
 
 def test_without_a_compiler_it_says_what_to_install(monkeypatch, tmp_path):

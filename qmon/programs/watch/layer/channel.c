@@ -6,10 +6,13 @@
 
 #include "channel.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "objects.h"
+#include "api.h"
+#include "places.h"
+#include "sampling.h"
 
 enum {
     INBOX_ENTRIES = 1 << 16,
@@ -30,14 +33,14 @@ mutex tables = UNLOCKED;
 struct channel *_Atomic channel;
 
 static struct entry inboxes[2][INBOX_ENTRIES];
-static int filling, inbox_count;
+static int filling, inbox_count, name_count = FIRST_FREE_NAME;
 static bool sweeper_runs, stopped;
 static _Atomic bool has_finished_events;
 
 static mutex sweeping = UNLOCKED; /* guards what follows; take it before `tables` */
 static struct unfinished *first[MAX_LANES], *last[MAX_LANES];
 static int unfinished_count, finished_count;
-static handle finished_events[INBOX_ENTRIES]; /* events whose timestamps have been read */
+static uint64_t finished_events[INBOX_ENTRIES]; /* events whose timestamps have been read */
 static int64_t written, read_so_far;
 
 static void write_entry(const struct entry *entry)
@@ -50,40 +53,11 @@ static void write_entry(const struct entry *entry)
         channel->dropped++;
 }
 
-static handle event_of(const struct entry *entry) { return (handle)(uintptr_t)entry->event; }
-
-static bool read_timestamp(const struct entry *entry, cl_uint which, cl_ulong *value)
-{
-    return GET_INFO(clGetEventProfilingInfo)(event_of(entry), which, sizeof *value, value, NULL) == CL_SUCCESS;
-}
-
-/* Returns whether the command has finished. */
-static bool read_timestamps(struct entry *entry, bool all)
-{
-    /* Only a successful command has an END timestamp, so the status query is usually unnecessary. */
-    cl_int status = CL_COMPLETE;
-    if (!read_timestamp(entry, CL_PROFILING_COMMAND_END, &entry->end) || !entry->end) {
-        status = -1;
-        GET_INFO(clGetEventInfo)(event_of(entry), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
-        if (status > CL_COMPLETE)
-            return false;
-        if (!read_timestamp(entry, CL_PROFILING_COMMAND_END, &entry->end))
-            status = -1;
-    }
-    if (status < CL_COMPLETE || !read_timestamp(entry, CL_PROFILING_COMMAND_START, &entry->start)) {
-        entry->flags |= IS_UNTIMED;
-    } else if (all) {
-        read_timestamp(entry, CL_PROFILING_COMMAND_QUEUED, &entry->queued);
-        read_timestamp(entry, CL_PROFILING_COMMAND_SUBMIT, &entry->submitted);
-    }
-    return true;
-}
-
 static void keep(const struct entry *entry)
 {
     struct unfinished *kept = unfinished_count < MAX_UNFINISHED ? malloc(sizeof *kept) : NULL;
     if (!kept) {
-        ON_OBJECT(clReleaseEvent)(event_of(entry));
+        release_event(entry->event);
         channel->dropped++;
         return;
     }
@@ -97,10 +71,11 @@ static void release_finished(void)
 {
     has_finished_events = false;
     while (finished_count)
-        ON_OBJECT(clReleaseEvent)(finished_events[--finished_count]);
+        release_event(finished_events[--finished_count]);
 }
 
-static void sweep_lane(int lane, bool busy)
+/* Returns how many commands had finished. */
+static int sweep_lane(int lane, bool busy)
 {
     int checks = channel->lanes[lane].out_of_order ? OUT_OF_ORDER_CHECKS : 1, finished = 0;
     struct unfinished **link = &first[lane], *before = NULL, *one;
@@ -114,13 +89,14 @@ static void sweep_lane(int lane, bool busy)
         write_entry(&one->entry);
         if (finished_count == INBOX_ENTRIES)
             release_finished();
-        finished_events[finished_count++] = event_of(&one->entry);
+        finished_events[finished_count++] = one->entry.event;
         if (!(*link = one->next))
             last[lane] = before;
         free(one);
         unfinished_count--;
         finished++;
     }
+    return finished;
 }
 
 /* Call this with `sweeping` held. Returns whether there was anything to do. */
@@ -135,15 +111,19 @@ static bool sweep(bool busy)
     unlock(&tables);
 
     for (int at = 0; at < count; at++)
-        (inbox[at].flags & IS_COMMAND ? keep : write_entry)(&inbox[at]);
+        ((inbox[at].flags & (IS_COMMAND | IS_COUNTED)) == IS_COMMAND ? keep : write_entry)(&inbox[at]);
+    int finished = 0;
     for (int lane = 0; lane < MAX_LANES; lane++) {
         if (first[lane])
-            sweep_lane(lane, busy);
+            finished += sweep_lane(lane, busy);
         if (first[lane] && first[lane]->entry.call_start < settled_ns)
             settled_ns = first[lane]->entry.call_start;
     }
     if (!busy)
         release_finished();
+    lock(&tables);
+    review_sampling(finished);
+    unlock(&tables);
     channel->written = written;
     channel->settled_ns = settled_ns;
     return count || unfinished_count;
@@ -168,12 +148,14 @@ static void run_sweeper(void)
     }
 }
 
-bool report(struct entry *call, cl_uint wait_count, const handle *waits)
+bool report(struct entry *call, uint32_t wait_count, void *const *waits)
 {
+    if (call->flags & IS_BETWEEN)
+        wait_count = 0;
     lock(&tables);
     bool open = channel && !stopped;
     bool has_lane = call->lane != NO_LANE || !(call->flags & IS_COMMAND);
-    bool taken = open && has_lane && wait_count < (cl_uint)(INBOX_ENTRIES - inbox_count);
+    bool taken = open && has_lane && wait_count < (uint32_t)(INBOX_ENTRIES - inbox_count);
     if (open)
         channel->seen++;
     if (open && !taken)
@@ -181,7 +163,7 @@ bool report(struct entry *call, cl_uint wait_count, const handle *waits)
     if (taken) {
         call->thread = thread_id();
         inboxes[filling][inbox_count++] = *call;
-        for (cl_uint at = 0; at < wait_count; at++)
+        for (uint32_t at = 0; at < wait_count; at++)
             inboxes[filling][inbox_count++] =
                 (struct entry){.flags = IS_LINK, .call_start = call->call_start, .event = (uintptr_t)waits[at]};
         if (!sweeper_runs) {
@@ -235,6 +217,28 @@ void stop_reporting(void)
         unlock(&sweeping);
 }
 
+int number_name(const char name[NAME_BYTES])
+{
+    lock(&tables);
+    int at = FIRST_FREE_NAME;
+    while (at < name_count && strcmp(channel->names[at], name))
+        at++;
+    if (channel && at == name_count && at < MAX_NAMES)
+        memcpy(channel->names[name_count++], name, NAME_BYTES);
+    int number = at < name_count ? at : 0;
+    unlock(&tables);
+    return number;
+}
+
+void note_setup(const char *call, int status)
+{
+    if (channel)
+        return;
+    char text[NAME_BYTES];
+    snprintf(text, sizeof text, "%s %d", call, status);
+    write_note(text);
+}
+
 static void before_fork(void) { lock(&tables); }
 static void in_parent(void) { unlock(&tables); }
 
@@ -247,6 +251,9 @@ static void in_child(void)
     inbox_count = unfinished_count = finished_count = 0;
     written = read_so_far = 0;
     memset(first, 0, sizeof first);
+    name_count = FIRST_FREE_NAME;
+    forget_places();
+    forget_sampling();
     forget_channel();
     unlock(&tables);
 }
@@ -257,8 +264,8 @@ void open_channel(void)
     struct channel *opened = channel || stopped ? NULL : map_new_file(sizeof *opened);
     if (!opened)
         return;
-#define NAME(name, place) strcpy(opened->names[place], #name);
-    HOOKS(NAME)
+    name_calls(opened);
+    opened->times_all = getenv("QMON_WATCH_TIME_ALL") != NULL;
     opened->settled_ns = INT64_MAX;
     opened->process = process_id();
     channel = opened;

@@ -12,6 +12,19 @@ static bool name_file(char *path, size_t size)
     return folder && (size_t)snprintf(path, size, "%s/%" PRId64 "-%" PRId64 ".calls", folder, process, time) < size;
 }
 
+void write_note(const char *text)
+{
+    char path[4096];
+    const char *folder = getenv("QMON_WATCH_FOLDER");
+    if (!folder || (size_t)snprintf(path, sizeof path, "%s/%" PRId64 ".note", folder, process_id()) >= sizeof path)
+        return;
+    FILE *file = fopen(path, "w");
+    if (file) {
+        fputs(text, file);
+        fclose(file);
+    }
+}
+
 #ifdef _WIN32
 
 #include <windows.h>
@@ -32,6 +45,16 @@ int64_t now_ns(void)
     QueryPerformanceFrequency(&per_s);
     int64_t seconds = count.QuadPart / per_s.QuadPart, rest = count.QuadPart % per_s.QuadPart;
     return seconds * 1000000000 + rest * 1000000000 / per_s.QuadPart;
+}
+
+/* Windows counts a thread's time in steps of 16 ms, which is too coarse. */
+int64_t asleep_before_ns(int64_t time_ns) { return (void)time_ns, 0; }
+void note_return(int64_t time_ns) { (void)time_ns; }
+
+void pin_library(void *address)
+{
+    HMODULE module;
+    GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, address, &module);
 }
 
 static DWORD WINAPI run_thread(void *work)
@@ -81,9 +104,6 @@ bool drivers_have_shut_down(void)
 void on_fork_and_exit(void (*before_fork)(void), void (*in_parent)(void), void (*in_child)(void), void (*leave)(void))
 {
     (void)before_fork, (void)in_parent, (void)in_child;
-    HMODULE self; /* pinned, since the layer's thread may outlast the loader */
-    GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, (LPCSTR)now_ns, &self);
-
     /* A DLL's own atexit handlers run too late to call a driver, so register with the program's C runtime. */
     int (*with_ucrt)(void (*)(void)) = loaded_function("ucrtbase.dll", "_crt_atexit");
     int (*with_msvcrt)(void (*)(void)) = loaded_function("msvcrt.dll", "atexit");
@@ -95,6 +115,7 @@ void on_fork_and_exit(void (*before_fork)(void), void (*in_parent)(void), void (
 
 #else
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -116,11 +137,54 @@ int64_t thread_id(void)
     return thread ? thread : (thread = ++threads);
 }
 
-int64_t now_ns(void)
+static int64_t read_clock_ns(clockid_t clock)
 {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+int64_t now_ns(void) { return read_clock_ns(CLOCK_MONOTONIC); }
+
+/* A reading of the thread's use of the processor takes two system calls, so it is taken at most this often. */
+enum { READING_NS = 200000 };
+
+static _Thread_local int64_t returned_ns;
+static _Thread_local struct reading {
+    int64_t time_ns, worked_ns, sleeps;
+} last_reading;
+
+static void take_reading(int64_t time_ns)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    last_reading = (struct reading){time_ns, read_clock_ns(CLOCK_THREAD_CPUTIME_ID), usage.ru_nvcsw};
+}
+
+int64_t asleep_before_ns(int64_t time_ns)
+{
+    if (!returned_ns || time_ns - returned_ns < READING_NS)
+        return 0;
+    struct reading before = last_reading;
+    take_reading(time_ns);
+    if (last_reading.sleeps == before.sleeps) /* it worked, or waited for a core */
+        return 0;
+    int64_t asleep_ns = time_ns - returned_ns - (last_reading.worked_ns - before.worked_ns);
+    return asleep_ns > 0 ? asleep_ns : 0;
+}
+
+void note_return(int64_t time_ns)
+{
+    returned_ns = time_ns;
+    if (time_ns - last_reading.time_ns > READING_NS)
+        take_reading(time_ns);
+}
+
+void pin_library(void *address)
+{
+    Dl_info library;
+    if (dladdr(address, &library))
+        dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 static void *run_thread(void *work)

@@ -25,11 +25,21 @@ int64_t process_id(void);
 /* Call this with a lock held that all callers share. */
 int64_t thread_id(void);
 
+/* How long this thread slept since the time that it last gave to `note_return`. 0 on Windows, or if that was 0. */
+int64_t asleep_before_ns(int64_t time_ns);
+void note_return(int64_t time_ns);
+
+/* Keeps the library with this address loaded for the rest of the process's life. */
+void pin_library(void *address);
+
 /* The thread is detached, and blocks all signals. */
 bool start_thread(void (*work)(void));
 
 /* Creates and maps a zeroed file in the folder that QMON_WATCH_FOLDER names. Returns NULL on failure. */
 void *map_new_file(size_t size);
+
+/* Replaces this process's note in the same folder. */
+void write_note(const char *text);
 
 /* True once Windows has killed an exiting process's other threads, and is unloading its DLLs. */
 bool drivers_have_shut_down(void);

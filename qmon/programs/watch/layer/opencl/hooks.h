@@ -1,7 +1,8 @@
 /* What all hooks share. A hook has the name and the parameters of the OpenCL function that it stands for. */
 #pragma once
 
-#include "channel.h"
+#include "../channel.h"
+#include "../sampling.h"
 #include "objects.h"
 
 /* Built as a shim for a loader without layer support, the library exports its hooks. See layer.c. */
@@ -13,7 +14,7 @@
 
 #define NEXT(name) ((__typeof__(&name))next_function[AT_##name])
 
-static inline struct entry begin_call(int call, int lane)
-{
-    return (struct entry){.call = call, .lane = lane, .size = -1, .groups = -1, .call_start = now_ns()};
-}
+typedef handle(API *queue_function)(handle, handle, const cl_ulong *, cl_int *);
+
+/* Makes a watched queue with clCreateCommandQueueWithProperties, or with an extension's function like it. */
+handle create_queue(queue_function create, handle context, handle device, const cl_ulong *asked, cl_int *error);

@@ -17,7 +17,7 @@ HOOK handle API clCreateCommandQueue(handle context, handle device, cl_ulong fla
     return queue;
 }
 
-HOOK handle API clCreateCommandQueueWithProperties(handle context, handle device, const cl_ulong *asked, cl_int *error)
+handle create_queue(queue_function create, handle context, handle device, const cl_ulong *asked, cl_int *error)
 {
     struct request request = {0};
     cl_ulong profiled[MAX_PROPERTIES + 2] = {CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE}, flags = 0;
@@ -34,11 +34,16 @@ HOOK handle API clCreateCommandQueueWithProperties(handle context, handle device
         memcpy(request.properties, asked, (request.count = at + 1) * sizeof *asked);
     handle queue = NULL;
     if (!(flags & (CL_QUEUE_PROFILING_ENABLE | CL_QUEUE_ON_DEVICE)) && !(asked && asked[at]))
-        queue = NEXT(clCreateCommandQueueWithProperties)(context, device, profiled, error);
+        queue = create(context, device, profiled, error);
     request.hides_profiling = queue != NULL;
-    if (queue || (queue = NEXT(clCreateCommandQueueWithProperties)(context, device, asked, error)))
+    if (queue || (queue = create(context, device, asked, error)))
         add_queue(queue, device, flags, &request);
     return queue;
+}
+
+HOOK handle API clCreateCommandQueueWithProperties(handle context, handle device, const cl_ulong *asked, cl_int *error)
+{
+    return create_queue(NEXT(clCreateCommandQueueWithProperties), context, device, asked, error);
 }
 
 HOOK cl_int API clRetainCommandQueue(handle queue)

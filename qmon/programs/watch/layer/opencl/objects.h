@@ -25,10 +25,12 @@ bool hides_profiling(handle queue, struct request *request);
 int kernel_name(handle kernel);
 void forget_kernel(handle kernel);
 
-/* A driver copies straight from memory that it has mapped, and stages all other memory through a buffer of its own. */
-void add_mapping(const void *start, size_t size);
-void forget_mapping(const void *start);
-bool is_pageable(int lane, const void *address);
+/* Memory that the driver has mapped, and memory that clSVMAlloc has given. */
+extern struct ranges mapped_ranges, shared_ranges;
 
-/* Clears all state that refers to the channel. Call this with `tables` held. */
-void forget_channel(void);
+void add_range(struct ranges *ranges, const void *start, size_t size);
+void forget_range(struct ranges *ranges, const void *start);
+bool is_in_range(const struct ranges *ranges, const void *address);
+
+/* A driver copies straight from memory that it has mapped, and stages all other memory through a buffer of its own. */
+bool is_pageable(int lane, const void *address);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "channel.h"
+#include "../api.h"
 
-enum { KEPT_QUEUES = 1024, CACHED_KERNELS = 1021, MAX_MAPPINGS = 16384 };
+enum { KEPT_QUEUES = 1024, CACHED_KERNELS = 1021, MAX_RANGES = 16384 };
 
 /* A released queue is remembered too, since its events may outlive it. */
 static struct queue {
@@ -19,12 +19,13 @@ static struct cached_kernel {
     handle kernel;
     int name;
 } kernels[CACHED_KERNELS];
-static int name_count = DISPATCH_SIZE;
 
-static struct mapping {
-    uintptr_t start, end;
-} mappings[MAX_MAPPINGS]; /* in order */
-static int mapping_count;
+struct ranges {
+    struct range {
+        uintptr_t start, end;
+    } sorted[MAX_RANGES];
+    int count;
+} mapped_ranges, shared_ranges;
 
 /* Truncates a long name. Leaves `text` unchanged if the query fails. */
 static void read_name(info_function get_info, handle object, cl_uint what, char text[NAME_BYTES])
@@ -128,18 +129,6 @@ bool hides_profiling(handle queue, struct request *request)
     return hides;
 }
 
-/* Once the table is full, further kernels are named after their enqueue call. */
-static int intern(const char name[NAME_BYTES])
-{
-    for (int at = DISPATCH_SIZE; at < name_count; at++)
-        if (!strcmp(channel->names[at], name))
-            return at;
-    if (!channel || name_count == MAX_NAMES)
-        return 0;
-    memcpy(channel->names[name_count], name, NAME_BYTES);
-    return name_count++;
-}
-
 static struct cached_kernel *cache_of(handle kernel) { return &kernels[(uintptr_t)kernel % CACHED_KERNELS]; }
 
 int kernel_name(handle kernel)
@@ -151,8 +140,9 @@ int kernel_name(handle kernel)
         return cached.name;
     char name[NAME_BYTES] = "";
     read_name(GET_INFO(clGetKernelInfo), kernel, CL_KERNEL_FUNCTION_NAME, name);
+    cached = (struct cached_kernel){kernel, number_name(name)}; /* with no room, it is named after its call */
     lock(&tables);
-    cached = *cache_of(kernel) = (struct cached_kernel){kernel, intern(name)};
+    *cache_of(kernel) = cached;
     unlock(&tables);
     return cached.name;
 }
@@ -165,13 +155,13 @@ void forget_kernel(handle kernel)
     unlock(&tables);
 }
 
-/* How many mappings start at this address or before it. */
-static int mappings_up_to(const void *address)
+/* How many ranges start at this address or before it. */
+static int ranges_up_to(const struct ranges *ranges, const void *address)
 {
-    int low = 0, high = mapping_count;
+    int low = 0, high = ranges->count;
     while (low < high) {
         int middle = (low + high) / 2;
-        if (mappings[middle].start <= (uintptr_t)address)
+        if (ranges->sorted[middle].start <= (uintptr_t)address)
             low = middle + 1;
         else
             high = middle;
@@ -179,34 +169,38 @@ static int mappings_up_to(const void *address)
     return low;
 }
 
-void add_mapping(const void *start, size_t size)
+void add_range(struct ranges *ranges, const void *start, size_t size)
 {
     lock(&tables);
-    int at = mappings_up_to(start);
-    if (mapping_count < MAX_MAPPINGS) {
-        memmove(&mappings[at + 1], &mappings[at], (mapping_count++ - at) * sizeof *mappings);
-        mappings[at] = (struct mapping){(uintptr_t)start, (uintptr_t)start + size};
+    int at = ranges_up_to(ranges, start);
+    if (start && ranges->count < MAX_RANGES) {
+        memmove(&ranges->sorted[at + 1], &ranges->sorted[at], (ranges->count++ - at) * sizeof(struct range));
+        ranges->sorted[at] = (struct range){(uintptr_t)start, (uintptr_t)start + size};
     }
     unlock(&tables);
 }
 
-void forget_mapping(const void *start)
+void forget_range(struct ranges *ranges, const void *start)
 {
     lock(&tables);
-    int at = mappings_up_to(start);
-    if (at && mappings[at - 1].start == (uintptr_t)start)
-        memmove(&mappings[at - 1], &mappings[at], (mapping_count-- - at) * sizeof *mappings);
+    int at = ranges_up_to(ranges, start);
+    if (at && ranges->sorted[at - 1].start == (uintptr_t)start)
+        memmove(&ranges->sorted[at - 1], &ranges->sorted[at], (ranges->count-- - at) * sizeof(struct range));
     unlock(&tables);
+}
+
+bool is_in_range(const struct ranges *ranges, const void *address)
+{
+    lock(&tables);
+    int at = ranges_up_to(ranges, address);
+    bool is_inside = at && (uintptr_t)address < ranges->sorted[at - 1].end;
+    unlock(&tables);
+    return is_inside;
 }
 
 bool is_pageable(int lane, const void *address)
 {
-    lock(&tables);
-    int at = mappings_up_to(address);
-    bool mapped = at && (uintptr_t)address < mappings[at - 1].end;
-    bool pageable = !mapped && lane != NO_LANE && !channel->lanes[lane].shares_memory;
-    unlock(&tables);
-    return pageable;
+    return lane != NO_LANE && !channel->lanes[lane].shares_memory && !is_in_range(&mapped_ranges, address);
 }
 
 void forget_channel(void)
@@ -215,5 +209,4 @@ void forget_channel(void)
         queues[at].lane = NO_LANE;
     memset(kernels, 0, sizeof kernels);
     lane_count = 0;
-    name_count = DISPATCH_SIZE;
 }

@@ -48,6 +48,9 @@ enum {
 #define QUERIES(X) X(clGetDeviceInfo, 3) X(clGetImageInfo, 21) X(clGetKernelInfo, 39) X(clGetEventInfo, 42)
 #define EVENT_REFERENCES(X) X(clRetainEvent, 43) X(clReleaseEvent, 44)
 #define HOOKS(X)                                                                                                   \
+    X(clGetPlatformIDs, 0) X(clGetDeviceIDs, 2) X(clCreateContext, 4) X(clCreateContextFromType, 5)                \
+    X(clGetExtensionFunctionAddress, 65) X(clGetExtensionFunctionAddressForPlatform, 107)                          \
+    X(clCompileProgram, 98) X(clLinkProgram, 99)                                                                   \
     X(clCreateCommandQueue, 9) X(clRetainCommandQueue, 10) X(clReleaseCommandQueue, 11)                            \
     X(clGetCommandQueueInfo, 12) X(clCreateBuffer, 14) X(clCreateImage2D, 15) X(clCreateImage3D, 16)               \
     X(clReleaseMemObject, 18) X(clBuildProgram, 30) X(clReleaseKernel, 37) X(clWaitForEvents, 41)                  \

@@ -1,6 +1,7 @@
 /* How the hooks get between a program and its driver. */
 
 #define _GNU_SOURCE
+#include <stdlib.h>
 #include <string.h>
 
 #include "hooks.h"
@@ -45,13 +46,29 @@ EXPORT cl_int API clGetLayerInfo(cl_uint what, size_t size, void *value, size_t 
     return CL_SUCCESS;
 }
 
+/* ocl-icd cuts OPENCL_LAYERS short where it stands, so that a child process would get only the first layer. */
+static void restore_layers(void)
+{
+#ifndef _WIN32
+    const char *left = getenv("OPENCL_LAYERS"), *whole = getenv("QMON_WATCH_LAYERS");
+    if (left && whole && !strncmp(whole, left, strlen(left)) && whole[strlen(left)] == ':')
+        setenv("OPENCL_LAYERS", whole, true);
+#endif
+}
+
 EXPORT cl_int API clInitLayer(cl_uint count, void *const *target, cl_uint *count_out, void *const **table_out)
 {
     if (!target || !count_out || !table_out || count < DISPATCH_SIZE)
         return CL_INVALID_VALUE;
     /* A process may have two loaders, as with pyopencl's own. Both dispatch by the object, so the first serves all. */
-    if (!next_function[AT_clFinish])
+    if (!next_function[AT_clFinish]) {
         memcpy(next_function, target, sizeof next_function);
+        /* The layer's thread may need these after the program has unloaded OpenCL, and so may the next loader. */
+        pin_library((void *)clInitLayer);
+#define PIN(name, place) pin_library(next_function[place]);
+        FUNCTIONS(PIN)
+    }
+    restore_layers();
     *count_out = DISPATCH_SIZE;
     *table_out = hooks;
     return CL_SUCCESS;
