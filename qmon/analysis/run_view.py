@@ -6,6 +6,7 @@ from pathlib import Path
 
 from qmon.analysis.advice.advice import Assessment
 from qmon.analysis.history.history import History
+from qmon.analysis.history.intervals import Track
 from qmon.analysis.summary import summarise
 from qmon.model.messages import Message, Note, Report
 from qmon.model.summary import Summary
@@ -28,6 +29,10 @@ class RunView(ABC):
         """All the rows that overlap a window, in pieces that fit into memory. Only the reports' rows are filled in."""
         commands, fills, spans, losses = (table.between(start_ns, end_ns) for table in self.history.detail.tables)
         yield Report(commands=commands, fills=fills, spans=spans, losses=losses)
+
+    def missing(self, start_ns: int, end_ns: int) -> Track:
+        """The times for which `detail` has no rows. Those outside the window may be left out."""
+        return self.history.detail.missing
 
     def note(self, text: str) -> Path | None:
         """Add an operator's note at the current time. Returns the recording that stores it, if there is one."""

@@ -8,6 +8,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.log import EntryKind
 from qmon.analysis.program_rates import add_program_figures
 from qmon.analysis.status import headroom
+from qmon.analysis.top import top_rows
 from qmon.model.errors import Failure
 from qmon.model.losses import count_losses
 from qmon.model.notices import NoticeKind, Subsystem
@@ -65,6 +66,8 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         overlap=history.overlapped_ns / history.busy_ns if history.busy_ns else None,
         commands=totals.commands,
         queues_used=len(totals.queues_used),
+        top=top_rows(history.stages, totals.stage_times),
+        estimated=[],
         bottleneck=assessment.bottleneck if assessment.advice or (tells.records and tells.device_times) else None,
         advice=_advice(history, assessment),
         episodes=_episodes(history),
@@ -87,7 +90,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         )
     if history.observed:
         summary["device"] = history.observed.device
-        add_program_figures(summary, history.observed.program)
+        add_program_figures(summary, history.observed.program, totals.stage_times)
     return summary
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from qmon.analysis.program_rates import program_words
+from qmon.analysis.program_rates import idle_words, program_words
 from qmon.analysis.status import HELD_WARNING
+from qmon.analysis.top import top_words
 from qmon.model.endings import ending_text
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.notices import NoticeKind
@@ -141,6 +142,8 @@ def _speed_rows(summary: Summary) -> Iterator[Row]:
         if summary["overlap"] is not None:
             text += f", overlapping for {summary['overlap']:.0%} of the busy time"
         yield "Commands", text
+    yield from top_words(summary)
+    yield from idle_words(summary)
 
 
 def _input_rows(summary: Summary) -> Iterator[Row]:

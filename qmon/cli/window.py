@@ -13,7 +13,7 @@ import typer
 
 from qmon.cli.options import Json
 from qmon.cli.output import exit_after_run, interrupts, print_json, say
-from qmon.cli.recordings import Buffers, Period, parse_acquisition
+from qmon.cli.recordings import Buffers, Cycle, Period, parse_acquisition
 from qmon.client.link import Address
 from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
@@ -174,11 +174,12 @@ def open_files(
     theme: Theme = None,
     period: Period = None,
     buffers: Buffers = None,
+    cycle: Cycle = None,
 ) -> None:
     """Show a recording or another program's trace, and follow it if it is still growing."""
     theme = _theme(theme)
     acquisition = parse_acquisition(period, buffers)
-    with interrupts() as received, closing(open_trace(file, acquisition, waits=bool(screenshot))) as trace:
+    with interrupts() as received, closing(open_trace(file, acquisition, waits=bool(screenshot), cycle=cycle)) as trace:
         _check_display(screenshot)
         app = _load_qt()
         window = app.make_window(Settings(), theme, remembers=not screenshot)

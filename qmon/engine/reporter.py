@@ -100,6 +100,8 @@ class Reporter:
         totals = self._producer.add_to(report.totals)
         if isinstance(source, LiveSource):
             totals = totals.with_losses(source.losses.copy())
+        yield
+        totals = replace(totals, stage_times=self._last.totals.stage_times.including(report.commands))
         report = replace(report, totals=totals, oldest_used=used)
         yield from self._send_with_sinks(report)
         if not last:

@@ -19,6 +19,7 @@ from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_RATE, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.timing.effort import Effort
 from qmon.model.timing.histogram import Histogram
+from qmon.model.timing.stage_times import StageTimes
 from qmon.model.trace import COMMAND, FILL, LOSS, SPAN, Rows, Stage, merge_losses
 
 _MAX_PENDING_LOSSES = 4096
@@ -188,6 +189,7 @@ class Totals:
     reading: Effort = field(default_factory=Effort)  # of the threads that read a file
     writing: Effort = field(default_factory=Effort)  # of the thread that writes the output
     losses: dict[str, int] = field(default_factory=dict)  # for the kinds in `model/losses.py` that have no field
+    stage_times: StageTimes = field(default_factory=StageTimes)
     is_final: bool = False  # the run has ended
 
     def with_losses(self, counts: Mapping[str, int]) -> "Totals":

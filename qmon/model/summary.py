@@ -2,6 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from qmon.model.program.summary import ProgramSummary
+
 
 class SourceSummary(TypedDict):
     kind: str
@@ -64,14 +66,14 @@ class AdviceSummary(TypedDict):
     earlier_settings: Period | None
 
 
-class ProgramSummary(TypedDict, total=False):
-    """Only another program's summary has these."""
-
-    download_bytes_per_s: float | None
-    cycle_commands: int | None
-    missed_calls: int | None
-    period_s: float | None
-    why_no_advice: str | None
+class TopRow(TypedDict):
+    name: str
+    kind: str
+    count: int
+    total_s: float
+    mean_s: float
+    share: float  # of the total of all rows
+    estimated: NotRequired[bool]  # only a sample of these commands was timed
 
 
 class Summary(ProgramSummary):
@@ -102,6 +104,8 @@ class Summary(ProgramSummary):
     overlap: float | None
     commands: int | None
     queues_used: int | None
+    top: list[TopRow]
+    estimated: list[str]  # the keys whose figures come from a sample
     bottleneck: str | None
     advice: list[AdviceSummary]
     episodes: list[EpisodeSummary]

@@ -24,7 +24,7 @@ class Outcome(IntEnum):
 
 
 class Activity(IntEnum):
-    """What a span shows. Those before GATE occupy the host."""
+    """What a span shows."""
 
     CALL = 0  # inside an enqueue call
     TAKE = 1  # collecting a result and its timestamps
@@ -37,6 +37,12 @@ class Activity(IntEnum):
     GATE = 8  # a pre-armed chain waiting for its record
     HELD = 9  # the source held back under `wait`
     LINK = 10  # an entry of another program's wait list: from the call of the awaited command to the call that waits
+    BUILD = 11  # another program compiling kernels
+    WAIT = 12  # in a call that only waits for the device
+    SLEEP = 13  # a thread's sleep between two calls, shown just before the second, whose stage it has
+
+
+HOST_LANE = tuple(one for one in Activity if one not in (Activity.GATE, Activity.HELD, Activity.LINK))
 
 
 @dataclass(frozen=True, slots=True)

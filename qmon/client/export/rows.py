@@ -9,7 +9,6 @@ from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track
 from qmon.analysis.run_view import RunView
 from qmon.client.export.ranges import checked_window
-from qmon.client.views.playback import Playback
 from qmon.model.errors import BadInput
 from qmon.model.messages import Report
 from qmon.model.settings import MAX_QUEUES
@@ -63,6 +62,6 @@ def export_rows(watched: RunView, path: Path, window_ns: tuple[int, int] | None 
         raise BadInput(f"Cannot export rows as {path.name}. End the name in {' or '.join(ROW_SUFFIXES)}.")
     history = watched.history
     window_ns = checked_window(history, window_ns)
-    missing = watched.missing(*window_ns) if isinstance(watched, Playback) else history.detail.missing
+    missing = watched.missing(*window_ns)
     with replacing(path) as scratch, scratch.open("wb") as file:
         write(file, _reports(watched, missing, *window_ns), _about(history, missing, *window_ns))

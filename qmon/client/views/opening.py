@@ -1,5 +1,6 @@
 """Opening a recording or a trace file as a `RunView`."""
 
+from contextlib import closing
 from pathlib import Path
 
 from qmon.analysis.run_view import RunView
@@ -7,6 +8,7 @@ from qmon.client.views.playback import Playback
 from qmon.model.errors import BadInput
 from qmon.model.messages import Message
 from qmon.model.program.info import Acquisition
+from qmon.programs.recounted import Recounted
 from qmon.programs.view import ProgramView
 
 _LARGE_BYTES = {".json": 2 << 20, ".gz": 100 << 10}
@@ -19,8 +21,13 @@ class Recording(ProgramView, Playback):
         return super().pump(timeout_s) + self.advice_news()
 
 
-def open_trace(path: Path, acquisition: Acquisition | None = None, waits: bool = True) -> RunView:
+def open_trace(
+    path: Path, acquisition: Acquisition | None = None, waits: bool = True, cycle: str | None = None
+) -> RunView:
     """A recording, or another program's Chrome trace. Without `waits`, a large trace loads during `pump`."""
+    if cycle is not None:
+        with closing(open_trace(path, acquisition)) as source:
+            return Recounted(source, cycle)
     path = path.expanduser()
     try:
         if path.exists() and not path.is_file():

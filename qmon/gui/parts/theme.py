@@ -20,6 +20,9 @@ _ACTIVITY_GROUPS = {
     Activity.STALL: "stall",
     Activity.READ: "files",
     Activity.OUTPUT: "files",
+    Activity.WAIT: "files",
+    Activity.SLEEP: "collect",
+    Activity.BUILD: "stall",
 }
 _CAUSE_GROUPS = {
     Cause.NO_RECORD: "no_record",

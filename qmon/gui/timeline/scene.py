@@ -18,7 +18,7 @@ from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
 from qmon.gui.timeline.scale import TimeScale, find_folds
 from qmon.gui.timeline.view import View
 from qmon.gui.timeline.words import activity_label
-from qmon.model.trace import NONE, Activity, Outcome, Rows, Times
+from qmon.model.trace import HOST_LANE, NONE, Activity, Outcome, Rows, Times
 
 RULER_PX = 36
 CALL_LABEL = activity_label(Activity.CALL)
@@ -354,7 +354,7 @@ class Scene:
                     detail.commands.occupancy(edges_ns, (), "call_start", "call_end"),
                 )
             ]
-            activities = {one for one in detail.activities if one < Activity.GATE}
+            activities = {one for one in detail.activities if one in HOST_LANE}
         return layers + [
             Layer(activity_label(one), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one),)))
             for one in sorted(activities)
