@@ -18,7 +18,20 @@ Range = tuple[int, int]
 MEASURED = ("Records", "Lost upstream", "Incomplete", "Throughput", "Latency", "Headroom")
 _MAX_CHANGES = 3
 _ALWAYS = ("queues", "buffers", "batch", "layout")
-_WHEN_CHANGED = ("threads", "submit", "memory", "allocate", "host_time", "engine", "fill", "jitter", "burst")
+_WHEN_CHANGED = (
+    "exposure",
+    "gain",
+    "region",
+    "threads",
+    "submit",
+    "memory",
+    "allocate",
+    "host_time",
+    "engine",
+    "fill",
+    "jitter",
+    "burst",
+)
 
 
 def time_of_day(history: History, time_ns: int, digits: int = 0) -> str:

@@ -35,10 +35,11 @@ from qmon.gui.parts.widgets import column, holding, label, row, tool, yielding
 from qmon.gui.pictures import WindowPictures
 from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
-from qmon.gui.timeline.past import past_explanation, past_status, settings_time_ns
+from qmon.gui.timeline.past import camera_as_set, past_explanation, past_status, settings_time_ns
 from qmon.gui.toolbar import PAGES, Toolbar
 from qmon.gui.wall import Wall
 from qmon.model.files import RESOURCES
+from qmon.model.processing import CameraChanged
 from qmon.model.settings import OPTIONS, Settings
 from qmon.storage.presets import Preset
 
@@ -196,10 +197,14 @@ class Window(QMainWindow):
     def _show_settings(self) -> None:
         controller = self.controller
         self.toolbar.refresh()
-        self.tuning.show_settings(controller.settings, None if controller.path else controller.watched.history.setup)
+        history = controller.watched.history
+        setup = history.setup
+        adjusted = history.latest_event(CameraChanged)
+        self.tuning.show_settings(
+            controller.settings, None if controller.path else setup, adjusted and adjusted.controls
+        )
         self.experiments.show_settings(controller.settings)
         self._show_message(self._message)
-        setup = controller.watched.history.setup
         self.monitor.data.set_editable(controller.path is None and controller.may_control)
         if setup:
             self.monitor.data.show_settings(setup.settings if controller.path else controller.settings, setup)
@@ -256,7 +261,7 @@ class Window(QMainWindow):
         status = past_status(history, view, controller.status())
         if status and (setup := history.setup_at(settings_time_ns(history, view))):
             self.strip.show_status(status, history, self.theme, controller.path, is_past=True)
-            self.tuning.show_settings(setup.settings, setup)
+            self.tuning.show_settings(setup.settings, setup, camera_as_set(setup))
             self.experiments.show_settings(setup.settings)
             outlook = f"Advice is not kept for earlier times. {past_explanation(history, view)}"
             self.advice.refresh(Assessment(outlook=outlook), can_apply=False)

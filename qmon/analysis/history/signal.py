@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from qmon.analysis.history.subjects import Subject, subjects_of
 from qmon.model.messages import Setup
+from qmon.model.processing import CameraChanged
 from qmon.model.results.preview import Preview, Summary, without_images
 
 KEPT_PREVIEWS = 600
 _KEPT_BYTES = 32 << 20
 _KEPT_REPEATS = 4
+_KEPT_CAMERA_CHANGES = 200
 _TREND_POINTS = 4096
 
 Point = tuple[int, Summary]  # with its time
@@ -26,6 +28,18 @@ class Snapshot:
     trends: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # by result
     repeats: tuple[Preview, ...] = ()
     first_records: dict[Subject, int] = field(default_factory=dict)  # earlier previews hold something else
+    camera_changes: tuple[CameraChanged, ...] = ()
+
+    @property
+    def camera_words(self) -> str:
+        """The exposure and gain of the newest preview, if they have changed during the run."""
+        record = self.previews[-1].record
+        change = next((one for one in reversed(self.camera_changes) if one.earliest <= record), None)
+        if change is None:
+            return ""
+        if record < change.certain:
+            return "may have the old exposure and gain or the new"
+        return f"{change.controls.in_words()} since record {change.certain:,}"
 
     def of(self, subject: Subject) -> "Snapshot":
         """Without the previews from before that subject existed."""
@@ -46,6 +60,7 @@ class Signal:
     def __init__(self) -> None:
         self.version = 0
         self.since_ns = 0  # earlier previews were computed for other axes
+        self.camera_changes: deque[CameraChanged] = deque(maxlen=_KEPT_CAMERA_CHANGES)
         self._setup: Setup | None = None
         self._subjects: tuple[Subject, ...] = ()
         self._previews: deque[Preview] = deque()
@@ -102,4 +117,6 @@ class Signal:
 
     def snapshot(self) -> Snapshot:
         trends = {result: tuple(points) for result, points in self._trends.items()}
-        return Snapshot(self._subjects, tuple(self._previews), trends, tuple(self._repeats), self._first_records)
+        previews = tuple(self._previews)
+        changes = tuple(self.camera_changes)
+        return Snapshot(self._subjects, previews, trends, tuple(self._repeats), self._first_records, changes)

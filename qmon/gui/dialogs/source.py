@@ -41,6 +41,10 @@ def _unfitting_options(kind: SourceKind, file: SourceInfo | None) -> set[str]:
         names |= {"sample_rate", "centre_frequency"}
     if file and file.format.components == 1:
         names.add("centre_frequency")
+    if not kind.camera_options:
+        names |= {"exposure", "gain"}
+    if kind.nature == "SIMULATED" or kind.gives_images or (file and not file.shape):
+        names.add("bit_depth")
     if file and file.record_frames:
         names |= {"record_size", "shape"}
     return names
@@ -71,7 +75,7 @@ class SourceDialog(OptionsDialog):
         settings = self.settings
         self.preview.show_settings(settings)
         example = kind_named(settings.source).camera_options
-        self.hint.setText(f"Set the exposure and the camera's other settings in “Source options”, as in {example}")
+        self.hint.setText(f"“Source options” takes the camera's own settings, as in {example}")
         self.hint.setVisible(bool(example))
         size = self.forms[0].fields["record_size"]
         if isinstance(size, TextField) and "record_size" not in self._problems:

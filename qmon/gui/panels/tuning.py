@@ -11,9 +11,11 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QFrame, QLabel, QMenu, QWidget
 
 from qmon.analysis.history.history import History
+from qmon.gui.panels.camera import CameraPanel
 from qmon.gui.parts.fields import UNITS, ChoiceField, Field, SliderField, decades, field_for, label_width
 from qmon.gui.parts.labels import explanation, title
 from qmon.gui.parts.widgets import clear, column, label, row, tip, tool
+from qmon.model.camera import CameraControls
 from qmon.model.messages import Setup
 from qmon.model.plan import Parameter
 from qmon.model.settings import AUTO, LIVE_OPTIONS, MAX_RATE, OPTIONS, SOURCE_OPTIONS, Settings, number
@@ -24,7 +26,7 @@ from qmon.workloads.file import BUILT_IN, Spec
 TEST_LOADS = ("copy", "busy", "chain", "mixed")  # these compute nothing of use
 _TEST_LOAD = "A test load…"
 _OWN_FILE = "Your own file…"
-_RUN_IDENTITY = SOURCE_OPTIONS - {"rate"} | {"workload"}  # if these differ, the last setup does not apply
+_RUN_IDENTITY = SOURCE_OPTIONS - LIVE_OPTIONS | {"workload"}  # if these differ, the last setup does not apply
 _SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
 _SPACING_PX = 3
 _RECENT_CHAINS = 200
@@ -85,6 +87,8 @@ class TuningPanel(QWidget):
         self.fields: dict[str, Field] = {**self.sliders, "on_overrun": field_for(OPTIONS["on_overrun"])}
         for name, field in self.fields.items():
             field.edited.connect(lambda text, name=name: self.edited.emit(name, text))
+        self.camera = CameraPanel(_SPACING_PX)
+        self.camera.edited.connect(self.edited)
         self.parameters: dict[str, SliderField] = {}
         self._declared: Mapping[str, Parameter] = {}
         self._parameter_box = column(spacing=_SPACING_PX)
@@ -98,6 +102,7 @@ class TuningPanel(QWidget):
                 row(self._name("On overrun"), (self.fields["on_overrun"], 1), spacing=4),
                 self.consequences,
                 QFrame(frameShape=QFrame.Shape.HLine, frameShadow=QFrame.Shadow.Sunken),
+                self.camera,
                 row(self._name("Workload"), (self.workload, 1), self.reload, spacing=4),
                 self._parameter_box,
                 None,
@@ -130,7 +135,8 @@ class TuningPanel(QWidget):
             text = self.workload.box.currentData() or text
         self.edited.emit("workload", text or self._settings.workload)
 
-    def show_settings(self, settings: Settings, setup: Setup | None) -> None:
+    def show_settings(self, settings: Settings, setup: Setup | None, camera: CameraControls | None = None) -> None:
+        """`camera` is what the camera uses, if that has changed since the start."""
         self._settings = settings
         if setup:
             settings = setup.with_sizes(settings)
@@ -151,6 +157,9 @@ class TuningPanel(QWidget):
         )
         if setup and settings.on_overrun is None:
             self.fields["on_overrun"].show_text(setup.policy)
+        camera = setup and (camera or setup.source.camera)
+        self.camera.show_camera(camera, settings, setup.settings if setup else settings)
+        rate.setVisible(camera is None)  # the exposure sets it
         rate.setEnabled(setup is None or setup.source.kind != "LIVE")
         if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
             rate.show_chosen(setup.rate, "max" if setup.rate == MAX_RATE else format_rate(setup.rate))

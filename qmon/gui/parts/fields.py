@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from superqt.utils import QSignalThrottler
 
 _NOT_CHOSEN = ("source_options", "param", "table", "region", "measure", "centre_frequency")  # empty means none
-UNITS = {"kernel_time": "ms", "host_time": "ms"}  # for bare numbers; seconds would block a run for minutes
+# For bare numbers. Seconds would block a run for minutes.
+UNITS = {"kernel_time": "ms", "host_time": "ms", "exposure": "ms"}
 _DRAG_MS = 60
 
 

@@ -102,6 +102,8 @@ def _record_keys(history: History, view: View, theme: Theme) -> list[Key]:
         keys.append(Key("abandoned", theme.overrun, "the record was overwritten or aborted", hatched=True))
     if Activity.HELD in history.detail.activities:
         keys.append(Key("source held", theme.limit, "the ring was full, so the source had to wait", hatched=True))
+    if history.signal.camera_changes:
+        keys.append(Key("either exposure", theme.text, "the frame may have the old setting or the new", hatched=True))
     if history.silences and history.silences.spans_ns:
         keys.append(Key(SILENT, theme.warning, "the source sent nothing"))
     if len(history.detail.missing.starts):

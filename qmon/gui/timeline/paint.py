@@ -13,7 +13,7 @@ from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.history import History
 from qmon.gui.parts.theme import colour
 from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX
-from qmon.gui.timeline.marks import marks_between
+from qmon.gui.timeline.marks import camera_marks, marks_between
 from qmon.gui.timeline.scene import Bar, Lane, Layer, Scene
 from qmon.gui.timeline.words import SILENT, UNTIMED, activity_label, printable
 from qmon.model.trace import NONE, Activity
@@ -84,6 +84,7 @@ class Painting:
         self._missing()
         self._silences()
         self._folds()
+        self._camera_changes()
         painter.setClipRect(QRectF(area.left() - 4, 0, area.width() + 8, self._lanes.bottom()))
         self._overruns()
         self._marks()
@@ -287,6 +288,19 @@ class Painting:
             self._painter.fillRect(rect.adjusted(0, rect.height() - _MARK_PX, 0, 0), QColor(self._theme.warning))
             if rect.width() > self._metrics.horizontalAdvance(SILENT) + 4:
                 self._text(rect, SILENT, self._theme.warning, _MIDDLE)
+
+    def _camera_changes(self) -> None:
+        scene = self._scene
+        lane = scene.lanes.get(("instrument", 0))
+        for mark in camera_marks(scene.history):
+            if lane is None or mark.certain_ns < scene.start_ns or mark.earliest_ns > scene.end_ns:
+                continue
+            left = max(self._area.left() - 2, scene.x(mark.earliest_ns))
+            right = min(self._area.right() + 2, scene.x(mark.certain_ns))
+            self._hatch(QRectF(left, lane.top + 2, right - left, lane.height - 4), colour(self._theme.text))
+            if mark.certain_ns <= scene.end_ns:
+                self._painter.fillRect(QRectF(right - 1, lane.top, 2, lane.height + 16), colour(self._theme.text))
+                self._flag(right, lane.top + lane.height, mark.text, self._theme.text, self._theme.base)
 
     def _overruns(self) -> None:
         painter, overrun = self._painter, self._theme.overrun

@@ -1,11 +1,15 @@
 """What was true during the range that a frozen timeline shows, for pictures of an earlier moment."""
 
+from dataclasses import replace
+
 from qmon.analysis.caption import time_of_day
 from qmon.analysis.history.episodes import Episode
 from qmon.analysis.history.figures import figures_between
 from qmon.analysis.history.history import History
 from qmon.analysis.status import State, Status
 from qmon.gui.timeline.view import View
+from qmon.model.camera import CameraControls
+from qmon.model.messages import Setup
 from qmon.model.units import counted
 
 
@@ -50,3 +54,14 @@ def settings_time_ns(history: History, view: View) -> int:
     marks = history.episodes.marks
     starts_ns = marks["start"][(marks["end"] >= view.start_ns) & (marks["start"] <= view.end_ns)]
     return max(view.start_ns, int(starts_ns.min())) if len(starts_ns) else view.start_ns
+
+
+def camera_as_set(setup: Setup) -> CameraControls | None:
+    """The exposure and gain of an earlier time: those that were set then, or else those of the start."""
+    camera = setup.source.camera
+    settings = setup.settings
+    if camera and settings.exposure is not None:
+        camera = replace(camera, exposure_s=settings.exposure)
+    if camera and settings.gain is not None:
+        camera = replace(camera, gain=settings.gain)
+    return camera

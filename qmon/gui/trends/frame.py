@@ -14,7 +14,7 @@ from qmon.model.trace import Times
 from qmon.model.units import format_ns, format_rate
 
 _MOST_POINTS = 300
-_POINT_PERIODS = 8  # with fewer records in a point, a rate would flicker
+_POINT_PERIODS = 4  # with fewer records in a point, a rate would flicker
 _FIRST_RANGE_NS = 10**10  # the range at the start of a run
 _ROOM_ABOVE = 1.12
 _ROUND_TOPS = (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10)

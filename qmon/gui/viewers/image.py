@@ -348,4 +348,4 @@ class ImageViewer(Viewer):
         )
         saturated = f"{counted(tile.saturated_count, 'pixel')} saturated" if tile.saturated_count else ""
         record = f"Record {self.snapshot.previews[-1].record:,}"
-        return [self._nonfinite, record, str(self.coverage), detail, saturated]
+        return [self._nonfinite, record, self.snapshot.camera_words, saturated, str(self.coverage), detail]
