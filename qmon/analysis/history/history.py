@@ -27,6 +27,7 @@ from qmon.model.messages import (
     Started,
     Totals,
 )
+from qmon.model.processing import CameraChanged
 from qmon.model.settings import MAX_RATE
 from qmon.model.source_kinds import kind_named
 from qmon.model.timing.overlap import Overlap
@@ -162,6 +163,8 @@ class History:
                 self.log.append(Entry(time_ns, "note", text))
             case RunEvent():
                 self.latest[type(message)] = message
+                if isinstance(message, CameraChanged):
+                    self.signal.camera_changes.append(message)
             case Finished():
                 self.finished = message
                 self.close_totals()
