@@ -15,21 +15,29 @@ from pathlib import Path
 
 import numpy as np
 import zmq
+from common import started
 
 import qmon
 
-STAMPED = Path(__file__).with_name("stamped.py")
+HERE = Path(__file__).parent
 
 
 @contextmanager
-def ring_source(record_bytes, slots, rate, *more):
+def ring_source(record_bytes, slots, rate, columns):
     name = f"scripts-{os.getpid()}-{record_bytes}"
-    arguments = map(str, (name, record_bytes, slots, rate, *more))
-    with subprocess.Popen([sys.executable, STAMPED, "ring", *arguments]) as writer:
-        try:
+    with started(sys.executable, HERE / "stamped.py", "ring", name, record_bytes, slots, rate, columns):
+        yield f"shm:{name}"
+
+
+@contextmanager
+def fast_ring_source(rate):
+    name = f"scripts-{os.getpid()}"
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "small_records")
+        compiler = ["cc", "-O2", "-I", HERE.parents[1] / "resources", HERE / "small_records.c", "-o", program]
+        subprocess.run(compiler, check=True)
+        with started(program, name, 65536, rate, 10**12):
             yield f"shm:{name}"
-        finally:
-            writer.terminate()
 
 
 def scan(options):
@@ -112,7 +120,7 @@ def large(options):
 
 def small(options):
     """`spectrum` of 4 KiB records from a shared ring."""
-    with ring_source(4096, 65536, options.rate) as source, qmon.start(source=source) as run:
+    with fast_ring_source(options.rate) as source, qmon.start(source=source) as run:
         run.acquire(round(options.rate / 10), gaps=True)
         records = missing = skipped = 0
         pieces = run.results()
