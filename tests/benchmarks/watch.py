@@ -62,13 +62,12 @@ def alone(command):
     return rates(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=20).stdout)
 
 
-def watched(command, path, reads_late=False):
-    with closing(
-        Watcher(list(map(str, command)), path, 1 << 30, lambda text: print(f"  {path.stem}: {text}"))
-    ) as watcher:
+def watched(command, path, times_all=False):
+    def tell(text):
+        print(f"  {path.stem}: {text}")
+
+    with closing(Watcher(list(map(str, command)), path, 1 << 30, tell, times_all=times_all)) as watcher:
         watcher.start(stdout=subprocess.PIPE)
-        if reads_late:
-            watcher.program.wait(20)
         if status := watcher.follow():
             raise RuntimeError(f"{command} ended with {status}")
         with watcher.program.stdout as output:
@@ -80,26 +79,38 @@ def summary(path):
         return recording.summary()
 
 
-def cost(name, program, folder, rounds):
-    """The same command each time. With no reader until it has ended, it shows what the layer alone costs."""
-    modes = {"plain": "no profiling", "profiling": "profiling, no events", "events": "profiling, an event each"}
-    command, path = [program, *modes, "--seconds", "0.2"], folder / "cost.qmon"
-    found = [(alone(command), watched(command, path, reads_late=True), watched(command, path)) for _ in range(rounds)]
+def cost(name, program, folder, rounds, length_s):
+    command, path = [program, "empty", "--seconds", str(length_s)], folder / "cost.qmon"
+    by_itself, sampled = zip(*((*alone(command), *watched(command, path)) for _ in range(rounds)), strict=True)
     result = summary(path)
-    print(f"\nEmpty kernels a second through {name}; {result['device']}. Median of {rounds}, and range.")
-    print("| The program | By itself | The layer alone | Watched | Watched, against itself with an event each |")
-    for at, what in enumerate(modes.values()):
-        columns = [[one[way][at] for one in found] for way in range(3)]
-        cells = " | ".join(f"{median(one):,.0f} ({min(one):,.0f} to {max(one):,.0f})" for one in columns)
-        print(f"| {what} | {cells} | {median(columns[-1]) / median(one[0][-1] for one in found):.1%} |")
-    print(f"Last run: {result['commands']:,} commands recorded, {result['missed_calls']:,} calls missed.")
+    print(f"\nEmpty kernels a second through {name}; {result['device']}. Median of {rounds} runs of {length_s} s.")
+    all_timed = watched([program, "empty", "--seconds", "0.5"], path, times_all=True)
+    for label, found in (("By itself", by_itself), ("Watched", sampled), ("With --time-all, for 0.5 s", all_timed)):
+        share = median(found) / median(by_itself)
+        print(f"| {label} | {median(found):,.0f} ({min(found):,.0f} to {max(found):,.0f}) | {share:.1%} |")
+    print(f"{result['timed_commands']:,} of {result['commands']:,} timed, {result['missed_calls']:,} calls missed.")
 
 
-def run_examples(folder, end_s):
+def accuracy(program, folder):
+    """The means of `top` from a sample, against those with every command timed."""
+    means_s = []
+    for times_all, length_s in ((False, 1.5), (True, 1)):
+        watched([program, "mixed", "--seconds", length_s], folder / "top.qmon", times_all)
+        result = summary(folder / "top.qmon")
+        print(
+            f"{result['timed_commands']:,} of {result['commands']:,} timed, {result['records']['processed']:,} cycles."
+        )
+        means_s.append({row["name"]: row["mean_s"] for row in result["top"]})
+    sampled, whole = means_s
+    for name, mean_s in whole.items():
+        print(f"| {name} | {sampled[name] * 1e6:.2f} µs | {mean_s * 1e6:.2f} µs | {sampled[name] / mean_s - 1:+.1%} |")
+
+
+def run_examples(folder, count, end_s):
     """By example and by whether it is cured: the recordings with their rates, and the rate with no layer."""
     runs, unwatched = {}, {}
-    for turn in range(RUNS):
-        for number, (example, cure, _) in enumerate(EXAMPLES):
+    for turn in range(count):
+        for number, (example, cure, cause) in enumerate(EXAMPLES):
             for cured in (False, True)[: 1 + (turn < CURED_RUNS)]:
                 program, *flags = f"{example} {cure * cured} --seconds {RUN_S}".split()
                 path = folder / f"{number}-{program}-{'cured' if cured else 'faulty'}-{turn}.qmon"
@@ -107,7 +118,7 @@ def run_examples(folder, end_s):
                     return runs, unwatched
                 try:
                     runs.setdefault((example, cured), []).append((path, *watched([folder / program, *flags], path)))
-                    if turn == 1:
+                    if turn == min(1, count - 1) and (count > 1 or cause == "batch"):
                         (unwatched[example, cured],) = alone([folder / program, *flags])
                 except Exception as error:
                     print(f"{path.stem} failed: {error!r}")
@@ -169,7 +180,9 @@ def main():
     parser.add_argument("parts", nargs="*", default=["cost", "examples"])
     parser.add_argument("--headers")
     parser.add_argument("--seconds", type=float, default=90)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="of the cost")
+    parser.add_argument("--length", type=float, default=3, help="of each round, in seconds")
+    parser.add_argument("--runs", type=int, default=RUNS, help="of each example")
     arguments, began_s = parser.parse_args(), time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
 
@@ -183,11 +196,12 @@ def main():
         print("The CUDA toolkit's loader is not here, and is not measured.")
     with tempfile.TemporaryDirectory() as name:
         folder, working = Path(name), []
-        for label, loader in (toolkit | own).items() if "cost" in arguments.parts else ():
+        for label, loader in (toolkit or own).items() if "cost" in arguments.parts else ():
             try:
                 build(ROOT / "tests/benchmarks/launches.c", loader, folder / "launches", arguments.headers)
                 label += f", which knows {'' if knows_layers(loader) else 'no '}layers"
-                cost(label, folder / "launches", folder, 1 if working else arguments.rounds)
+                cost(label, folder / "launches", folder, arguments.rounds, arguments.length)
+                accuracy(folder / "launches", folder)
                 working.append(loader)
             except Exception as error:
                 print(f"The cost through {label} was not measured: {error!r}")
@@ -198,7 +212,7 @@ def main():
             for program in {example.split()[0] for example, _, _ in EXAMPLES}:
                 pool.submit(build, ROOT / f"examples/watch/{program}.c", loader, folder / program, arguments.headers)
         print(f"\nExamples through {loader} on {kept_awake.info.name}, from {time.monotonic() - began_s:.0f} s on")
-        runs, unwatched = run_examples(folder, began_s + arguments.seconds)
+        runs, unwatched = run_examples(folder, arguments.runs, began_s + arguments.seconds)
         if out := os.environ.get("OUT"):
             keep(runs, Path(out))
         table(runs, unwatched)

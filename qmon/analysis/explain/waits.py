@@ -184,10 +184,14 @@ class _Host:
         called = commands["call_start"] != NONE
         long = called & (commands["call_end"] - commands["call_start"] > _BLOCKED_CALL_NS)
         long_calls = (spans["activity"] == Activity.CALL) & (spans["end"] - spans["start"] > _BLOCKED_CALL_NS)
-        self._blocked = Track(commands["call_start"][long], commands["call_end"][long])
+        traits = enumerate(piece.program.stages if piece.program else ())
+        # A copy of pageable memory keeps the host busy. Any other blocking call only waits.
+        blocks = np.isin(commands["stage"], [at for at, one in traits if one.blocking and not one.pageable]) & called
+        self._blocked = Track(commands["call_start"][long & ~blocks], commands["call_end"][long & ~blocks])
         of_waits = [at for at, stage in enumerate(piece.stages) if is_wait(stage.name)] if piece.program else []
         waits = np.isin(spans["stage"], of_waits) & (spans["activity"] != Activity.SLEEP)
         self._waiting = Track.of(spans[waits & (spans["activity"] != Activity.LINK)])
+        self._waiting.add(commands["call_start"][blocks], commands["call_end"][blocks])
         blocking = spans[np.isin(spans["activity"], (Activity.ALLOCATE, Activity.BUILD)) | (long_calls & ~waits)]
         self._blocked.add(blocking["start"], blocking["end"])
         self._is_program = piece.program is not None

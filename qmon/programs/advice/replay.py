@@ -13,6 +13,7 @@ from qmon.programs.advice.loop import Call, Loop, Periods, periods_ns
 
 SMALL_BYTES = 64 << 10
 _LEAST_MERGED = 8
+_PREPARING_NS = 10_000  # a call, in Python
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +87,8 @@ class _Replay:
             moving_ns = 1e9 * sum(call.nbytes for call in group) / link_bytes_per_s
             self._merged_ns[group[-1]] = min(call.run_ns for call in group) + moving_ns
         for call in loop.calls:
+            if change.merges and call.kind == "wait" and call.awaited and self._dropped.issuperset(call.awaited):
+                self._dropped.add(call)  # pyopencl waits for each transfer's event
             if (change.reuses_memory and call.kind == "allocate") or (
                 change.keeps_gl_objects and call.name in GL_CALLS
             ):
@@ -116,7 +119,7 @@ class _Replay:
         entered = self._step(_Step())
         if previous := self._threads.get(call.traits.thread):
             # A merged transfer also saves the little work of preparing its call.
-            saved_ns = call.call_ns if dropped and call.is_command and call.name not in GL_CALLS else 0
+            saved_ns = max(call.call_ns, _PREPARING_NS) if dropped and change.merges else 0
             paced_ns = call.asleep_ns if loop.keeps_pace else 0  # it only waited for its instrument
             entered.follow(previous, max(0, call.think_ns - saved_ns - paced_ns))
         cost_ns = 0 if dropped else self._cost_ns(call)

@@ -274,7 +274,6 @@ class Watcher:
             failed = f"{counted(self._untimed, 'command')} failed or got no timestamps from the driver."
             self._notify(writer, f"{failed} Only their calls are shown.")
         elif not any(one.call.startswith("clEnqueue") for one in writer.info.program.stages):
-            why = "made a queue, but no command finished on it" if writer.info.queues else "enqueued no command"
-            self._notify(writer, f"Nothing was seen: the program {why}.")
+            self._notify(writer, "Nothing was seen: the program used OpenCL, but none of its commands finished.")
         if self._cycle and (problem := why_no_cycle(self._cycle, writer.info.stages)):
             self._notify(writer, f"{problem} qmon chose the cycle itself.")
