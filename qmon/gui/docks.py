@@ -143,13 +143,21 @@ class DockArea(QMainWindow):
             dock.set_wanted(name not in self._closed)
         return dock
 
+    def _tabify(self, first: QDockWidget, second: QDockWidget) -> None:
+        """If Qt lays the panels out while it makes a tab bar, it makes a second one and leaves it on the screen."""
+        if layout := self.layout():
+            layout.setEnabled(False)
+            self.tabifyDockWidget(first, second)
+            layout.setEnabled(True)
+            layout.invalidate()
+
     def _add_tab(self, dock: Dock) -> None:
         data = [one for name, one in self.docks.items() if name.startswith(DATA) and one is not dock]
         docked = [one for one in data if not one.isFloating()]
         front = next((one for one in docked if one.is_on_screen), docked[0] if docked else None)
         self.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, dock)
         if front:
-            self.tabifyDockWidget(front, dock)
+            self._tabify(front, dock)
             dock.show()
             front.raise_()
 
@@ -185,7 +193,7 @@ class DockArea(QMainWindow):
             self.splitDockWidget(first, second, direction)
         for first, *others in groups:
             for other in others:
-                self.tabifyDockWidget(first, other)
+                self._tabify(first, other)
         if self._is_arranged:
             self._move_unused_places(data)
         for name, dock in self.docks.items():
@@ -205,13 +213,13 @@ class DockArea(QMainWindow):
             stand_in.setObjectName(name)
             if self.restoreDockWidget(stand_in):
                 stand_in.setFloating(False)
-                self.tabifyDockWidget(data, stand_in)
+                self._tabify(data, stand_in)
                 self.removeDockWidget(stand_in)
             stand_in.setParent(None)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        if self._needs_sizes:
+        if self._needs_sizes or self._has_default_sizes:
             self._apply_sizes()
 
     def event(self, event: QEvent) -> bool:
@@ -310,7 +318,7 @@ class DockArea(QMainWindow):
         if not data.isFloating():
             self.splitDockWidget(data, self.docks[BAND], _DOWN)
         for tab in tabs:
-            self.tabifyDockWidget(data, tab)
+            self._tabify(data, tab)
 
 
 def _in_front(group: list[Dock]) -> Dock:

@@ -200,9 +200,8 @@ class Window(QMainWindow):
         history = controller.watched.history
         setup = history.setup
         adjusted = history.latest_event(CameraChanged)
-        self.tuning.show_settings(
-            controller.settings, None if controller.path else setup, adjusted and adjusted.controls
-        )
+        camera = adjusted.controls if adjusted else None
+        self.tuning.show_settings(controller.settings, None if controller.path else setup, camera)
         self.experiments.show_settings(controller.settings)
         self._show_message(self._message)
         self.monitor.data.set_editable(controller.path is None and controller.may_control)

@@ -1,7 +1,7 @@
 import pytest
 from PySide6.QtCore import QEvent, QPoint, QSettings, Qt
 from PySide6.QtGui import QHoverEvent
-from PySide6.QtWidgets import QSplitter, QWidget
+from PySide6.QtWidgets import QSplitter, QTabBar, QWidget
 
 
 @pytest.fixture
@@ -85,3 +85,12 @@ def test_the_sidebar_keeps_its_width_until_the_operator_drags_it(open_window, me
     window.resize(1600, 1100)
     qapp.processEvents()
     assert sidebar.width() > width + 150
+
+
+def test_a_new_data_panel_leaves_no_second_tab_bar_behind(open_window, qapp):
+    monitor = open_window(running=False).monitor
+    monitor.window().hide()
+    monitor.add_panel("data 2", QWidget())
+    monitor.window().show()
+    qapp.processEvents()
+    assert [bar.tabText(0) for bar in monitor.findChildren(QTabBar)].count("Data") == 1

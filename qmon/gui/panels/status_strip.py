@@ -150,8 +150,7 @@ class StatusStrip(QFrame):
             ("records lost", status.lost, "{:,}".format),
         ):
             self.values[name].setText(_UNKNOWN if value is None else show(value))
-        self._captions["headroom"].setText("least headroom" if is_past else "headroom")
-        self._captions["p99 latency"].setText("longest latency" if is_past else "p99 latency")
+        self._captions["p99 latency"].setText("max latency" if is_past else "p99 latency")
         per_s = status.records_per_s
         self._captions["throughput"].setText("throughput" if per_s is None else f"{format_rate(per_s)} records/s")
         lost, unit = status.lost_upstream, history.loss_unit

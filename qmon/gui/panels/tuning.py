@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QFrame, QLabel, QMenu, QWidget
 
 from qmon.analysis.history.history import History
@@ -29,29 +30,14 @@ _OWN_FILE = "Your own file…"
 _RUN_IDENTITY = SOURCE_OPTIONS - LIVE_OPTIONS | {"workload"}  # if these differ, the last setup does not apply
 _SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
 _SPACING_PX = 3
+_MAX_SPACING_PX = 24
+_TIGHT_HEIGHT_PX = 640
 _RECENT_CHAINS = 200
 _WIDE_RANGE = 1000
+_POWERS_AND_BETWEEN = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768)
 _STEPS: dict[str, list[float]] = {
     "queues": [*range(1, 17)],
-    "buffers": [
-        *range(1, 9),
-        10,
-        12,
-        16,
-        20,
-        24,
-        32,
-        48,
-        64,
-        96,
-        128,
-        192,
-        256,
-        384,
-        512,
-        768,
-        *(1 << power for power in range(10, 15)),
-    ],
+    "buffers": [*range(1, 9), 10, 12, 16, 20, *_POWERS_AND_BETWEEN, *(1 << power for power in range(10, 15))],
     "batch": [1 << power for power in range(17)],
     "rate": [*decades(0, 6), MAX_RATE],
     "record_size": [1 << power for power in range(10, 29)],
@@ -112,6 +98,13 @@ class TuningPanel(QWidget):
         )
         self._settings = Settings()
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """In a tall window the rows move apart."""
+        spacing_px = min(max(_SPACING_PX, (self.window().height() - _TIGHT_HEIGHT_PX) // 28), _MAX_SPACING_PX)
+        for layout in (self.layout(), self._parameter_box, self.camera.layout()):
+            if layout:
+                layout.setSpacing(spacing_px)
+
     def _name(self, text: str) -> QLabel:
         name = label(text)
         name.setFixedWidth(label_width(self))
@@ -157,7 +150,7 @@ class TuningPanel(QWidget):
         )
         if setup and settings.on_overrun is None:
             self.fields["on_overrun"].show_text(setup.policy)
-        camera = setup and (camera or setup.source.camera)
+        camera = (camera or setup.source.camera) if setup else None
         self.camera.show_camera(camera, settings, setup.settings if setup else settings)
         rate.setVisible(camera is None)  # the exposure sets it
         rate.setEnabled(setup is None or setup.source.kind != "LIVE")

@@ -65,7 +65,7 @@ def _begin_ns(fills: Rows, record: int) -> int | None:
         return None
     fill = fills[at]
     share = max(0, record - fill["record"]) / fill["count"]
-    return round(fill["start"] + share * (fill["complete"] - fill["start"]))
+    return int(fill["start"] + share * (fill["complete"] - fill["start"]))
 
 
 def _continues(move: Entry, entry: Entry) -> bool:

@@ -17,6 +17,7 @@ _MOST_POINTS = 300
 _POINT_PERIODS = 4  # with fewer records in a point, a rate would flicker
 _FIRST_RANGE_NS = 10**10  # the range at the start of a run
 _ROOM_ABOVE = 1.12
+_HIGHEST_SPIKE = 1.4  # of the offered rate
 _ROUND_TOPS = (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10)
 
 
@@ -104,7 +105,10 @@ def _known(*curves: Values) -> Values:
 
 
 def _throughput(series: Series) -> Trend:
-    most = _ROOM_ABOVE * (_known(series.processed_per_s, series.offered_per_s).max(initial=0) or 1)
+    """A ring that drains gives a short spike far above the offered rate, which is cut off to keep the rest large."""
+    offered = _known(series.offered_per_s).max(initial=0)
+    processed = _known(series.processed_per_s).max(initial=0)
+    most = _ROOM_ABOVE * (max(offered, min(processed, _HIGHEST_SPIKE * offered)) or processed or 1)
     decade = 10.0 ** math.floor(math.log10(most))
     top = next(decade * one for one in _ROUND_TOPS if decade * one >= most)
     return Trend(

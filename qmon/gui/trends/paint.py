@@ -54,7 +54,7 @@ class TrendLayout:
 
 class TrendPainting:
     def __init__(self, painter: QPainter, layout: TrendLayout, theme: Theme, pointed_ns: int | None = None) -> None:
-        """The titles give the values at `pointed_ns`, or else the latest ones."""
+        """The titles give the values at `pointed_ns`, or at a frozen timeline's time, or else the latest ones."""
         self._painter = painter
         self._layout = layout
         self._frame = layout.frame
@@ -138,9 +138,10 @@ class TrendPainting:
         known = np.isfinite(curve.values)
         if not known.any():
             return ""
-        at = -1
-        if self._pointed_ns is not None:
-            at = min(int(np.searchsorted(self._frame.times_ns[known], self._pointed_ns)), int(known.sum()) - 1)
+        time_ns = self._pointed_ns
+        if time_ns is None:
+            time_ns = sum(self._frame.viewed_ns) // 2 if self._frame.viewed_ns else self._frame.end_ns
+        at = min(int(np.searchsorted(self._frame.times_ns[known], time_ns)), int(known.sum()) - 1)
         return trend.show_value(float(curve.values[known][at]))
 
     def _measured_pen(self) -> QPen:
@@ -149,12 +150,27 @@ class TrendPainting:
     def _limit_pen(self) -> QPen:
         return QPen(QColor(self._theme.limit), self._stroke_px, Qt.PenStyle.DashLine, Qt.PenCapStyle.FlatCap)
 
-    def _losses(self, area: QRectF) -> None:
+    def _bands(self, apart_px: float) -> list[list[int]]:
+        """The runs of pixels with losses, with those that lie closer together than that joined."""
+        bands: list[list[int]] = []
         for first, end in self._lost:
-            band = QRectF(area.left() + first, area.top(), max(end - first, self._stroke_px), area.height())
-            self._painter.fillRect(band, colour(self._theme.overrun, 0.24))
-            band.setHeight(2 * self._stroke_px)
-            self._painter.fillRect(band, colour(self._theme.overrun))
+            if bands and first - bands[-1][1] < apart_px:
+                bands[-1][1] = end
+            else:
+                bands.append([first, end])
+        return bands
+
+    def _losses(self, area: QRectF) -> None:
+        """The strip at the top is exact. The tint joins close losses, which would otherwise look like a bar code."""
+        for runs, height, opacity in (
+            (self._bands(self._line_px), area.height(), 0.24),
+            (self._lost, 2 * self._stroke_px, 1),
+        ):
+            rects = [
+                QRectF(area.left() + first, area.top(), max(end - first, self._stroke_px), height)
+                for first, end in runs
+            ]
+            self._fill(rects, colour(self._theme.overrun, opacity))
 
     def _steps(self, trend: Trend, values: Values, area: QRectF, joins_gaps: bool) -> Steps:
         """Each value holds from the point before it. Neighbours at one height are merged."""
@@ -218,12 +234,8 @@ class TrendPainting:
         theme = self._theme
         named = (mark for mark in self._frame.marks if mark.text)
         flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in named]
-        apart_px = 4 * self._line_px
-        last_end = -apart_px
-        for first, end in self._lost:
-            if first - last_end >= apart_px:
-                flags.append((area.left() + first, "lost", theme.overrun, theme.on_colour))
-            last_end = end
+        for first, _ in self._bands(4 * self._line_px):
+            flags.append((area.left() + first, "lost", theme.overrun, theme.on_colour))
         free_until = [float("inf")] * 2
         height = self._line_px + 2
         for x, text, fill, pen in sorted(flags, reverse=True):

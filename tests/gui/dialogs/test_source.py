@@ -104,7 +104,7 @@ def test_a_camera_gets_a_hint_on_exposure_and_sets_its_own_record_size(dialog):
     assert not dialog.hint.isHidden() and "exposure=20ms" in dialog.hint.text()
     assert (size.isEnabled(), size.edit.text()) == (False, "One image")
     dialog.edit("source", "sim")
-    assert (dialog.hint.isHidden(), size.isEnabled(), size.edit.text()) == (True, True, "64 KiB")
+    assert (dialog.hint.isHidden(), size.isEnabled(), size.edit.text()) == (True, True, "")
 
 
 def test_the_dialog_offers_only_what_fits_the_source(qtbot, wait, tmp_path):
