@@ -1,15 +1,39 @@
-"""The state of Save data in a run."""
+"""The state of a run's saves."""
 
 from qmon.analysis.history.history import History
-from qmon.model.results.saving import SavingStatus
+from qmon.model.results.saving import OUTPUT, Disk, Saves, SavingStatus
+
+
+def saves_of(history: History) -> Saves:
+    return history.latest_event(Saves) or Saves()
+
+
+def open_saves(history: History) -> list[SavingStatus]:
+    """Those in progress, from their requests until their files are closed."""
+    return [] if history.finished else [one for one in saves_of(history).statuses if one.state != "closed"]
 
 
 def current_saving(history: History) -> SavingStatus | None:
-    """The save in progress, from its request until its file is closed."""
-    latest = history.latest_event(SavingStatus)
-    return latest if latest and latest.state != "closed" and not history.finished else None
+    """The save in progress that was started by hand."""
+    return next((one for one in open_saves(history) if one.is_by_hand), None)
+
+
+def current_output(history: History) -> SavingStatus | None:
+    return next((one for one in open_saves(history) if one.key == OUTPUT), None)
+
+
+def fullest_disk(history: History) -> Disk | None:
+    """The disk that the saves in progress will fill first."""
+    disks = [one.disk for one in open_saves(history) if one.disk and one.disk.full_in_s is not None]
+    return min(disks, key=lambda disk: (not disk.is_low, disk.full_in_s), default=None)
+
+
+def low_disk_warning(history: History) -> str:
+    """Empty unless a disk will soon be full."""
+    disk = fullest_disk(history)
+    return str(disk) if disk and disk.is_low else ""
 
 
 def why_unsaved(history: History) -> str:
-    latest = history.latest_event(SavingStatus)
+    latest = next((one for one in reversed(saves_of(history).statuses) if one.skipped), None)
     return (latest.error or latest.why_skipped) if latest else ""

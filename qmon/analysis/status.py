@@ -8,7 +8,7 @@ from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
 from qmon.analysis.history.pressure import RISKY_SHARE
 from qmon.analysis.program_rates import current_rates
-from qmon.analysis.saving import why_unsaved
+from qmon.analysis.saving import low_disk_warning, why_unsaved
 from qmon.model.endings import Ending, ending_text
 from qmon.model.losses import Counts, Place, describe_losses, losses_since
 from qmon.model.messages import Totals
@@ -141,6 +141,8 @@ def _state(history: History) -> tuple[State, str]:
         return State.WATCHING, "Another program's trace."
     if setup is None:
         return State.STARTING, _starting(history)
+    if disk := low_disk_warning(history):
+        return State.AT_RISK, f"{disk} {_silence(history)}".strip()
     if setup.rate == MAX_RATE:
         return State.FLAT_OUT, "The rate is max, so there is no deadline."
     if silence := _silence(history):

@@ -9,6 +9,7 @@ from qmon.analysis.history.log import EntryKind
 from qmon.analysis.program_rates import add_program_figures
 from qmon.analysis.status import headroom
 from qmon.analysis.top import top_rows
+from qmon.analysis.verdict import save_summaries
 from qmon.model.errors import Failure
 from qmon.model.losses import count_losses
 from qmon.model.notices import NoticeKind, Subsystem
@@ -71,6 +72,7 @@ def summarise(history: History, assessment: Assessment) -> Summary:
         bottleneck=assessment.bottleneck if assessment.advice or (tells.records and tells.device_times) else None,
         advice=_advice(history, assessment),
         episodes=_episodes(history),
+        saves=save_summaries(history),
         silences=_silences(history),
         notices=[entry.text for entry in notices],
         notice_kinds=[(entry.notice or NoticeKind.REMARK).value for entry in notices],

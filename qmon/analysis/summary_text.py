@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from qmon.analysis.program_rates import idle_words, program_words
 from qmon.analysis.status import HELD_WARNING
 from qmon.analysis.top import top_words
+from qmon.analysis.verdict import verdict_rows
 from qmon.model.endings import ending_text
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.notices import NoticeKind
@@ -39,6 +40,10 @@ def bottleneck_text(bottleneck: str) -> str:
 
 def in_words(summary: Summary) -> list[Row]:
     """What was not measured is left out, and so are the notices."""
+    return [*current_rows(summary), *outdated_advice_rows(summary)]
+
+
+def current_rows(summary: Summary) -> list[Row]:
     sections = (
         _run_rows,
         _record_rows,
@@ -56,14 +61,16 @@ def in_words(summary: Summary) -> list[Row]:
 
 
 def summary_rows(summary: Summary) -> list[Row]:
-    """The whole report, with the latest notices."""
+    """The whole report, with its verdict and the latest notices."""
     if summary["source"]:
-        rows = in_words(summary)
+        rows = current_rows(summary)
     elif summary["ended"] and not summary["error"]:
         rows = [("Records", f"None: the source was not there yet. Ended: {summary['ended']}.")]
     else:
         return []
-    return rows + list(_notice_rows(summary, rows))
+    verdict = verdict_rows(summary)
+    gap = [("", "")] if verdict else []
+    return [*verdict, *gap, *rows, *_notice_rows(summary, rows), *outdated_advice_rows(summary)]
 
 
 def _moment(summary: Summary, time_s: float) -> str:
@@ -182,13 +189,23 @@ def _overrun_rows(summary: Summary) -> Iterator[Row]:
 
 def _advice_rows(summary: Summary) -> Iterator[Row]:
     yield "No advice", summary.get("why_no_advice") or ""
+    yield from _ranked_advice(summary, is_outdated=False)
+
+
+def outdated_advice_rows(summary: Summary) -> Iterator[Row]:
     if earlier := next(filter(None, (one["earlier_settings"] for one in summary["advice"])), None):
         period = f"from {_moment(summary, earlier['start_s'])} to {_moment(summary, earlier['end_s'])}"
         yield "Advice", f"It concerns earlier settings, in force {period}, and may no longer apply."
+    yield from _ranked_advice(summary, is_outdated=True)
+
+
+def _ranked_advice(summary: Summary, is_outdated: bool) -> Iterator[Row]:
     for rank, advice in enumerate(summary["advice"], 1):
+        if bool(advice["earlier_settings"]) != is_outdated:
+            continue
         flags = " ".join(f"--{key} {value.replace(' ', '')}" for key, value in advice["options"].items())
         action = f"{advice['action']} ({flags})" if flags else advice["action"]
-        text = f"{action}. {advice['evidence']} {advice['gain']}"
+        text = f"{action}. {advice['evidence']} {advice['gain']}".strip()
         yield f"Advice {rank}", f"For the earlier settings: {text}" if advice["earlier_settings"] else text
 
 

@@ -32,6 +32,7 @@ _COMMANDS = {
     "list": ("stations", "list_stations"),
     "status": ("stations", "status"),
     "set": ("stations", "set_options"),
+    "save": ("save", "save"),
     "acknowledge": ("stations", "acknowledge"),
     "capture": ("stations", "capture"),
     "reset": ("stations", "reset"),

@@ -92,8 +92,8 @@ def _pairs(texts: list[str]) -> Iterator[tuple[str, str]]:
         yield find_option(key).name, value
 
 
-def _await_start(station: StationClient) -> None:
-    """A run can wait hours for its source. The change is not sent until the run starts, so Ctrl-C cancels it."""
+def await_start(station: StationClient, what: str) -> None:
+    """A run can wait hours for its source. Nothing is sent until the run starts, so Ctrl-C can cancel."""
     tell_s = time.monotonic() + _QUIET_WAIT_S
 
     def has_started() -> bool:
@@ -101,7 +101,7 @@ def _await_start(station: StationClient) -> None:
 
     station.wait_until(lambda: has_started() or time.monotonic() > tell_s)
     if not has_started():
-        say(f"{station.glance.status.reason} The change is sent once {station.address} has started. Ctrl-C cancels it.")
+        say(f"{station.glance.status.reason} The {what} is sent once {station.address} has started. Ctrl-C cancels it.")
         station.wait_until(has_started)
 
 
@@ -113,7 +113,7 @@ def set_options(
     """Change a station's settings, and wait until they are applied or refused."""
     pairs = list(_pairs(changes))
     with closing(StationClient.connect(Address.parse(name), "glance")) as station:
-        _await_start(station)
+        await_start(station, "change")
         answer = station.set_options(pairs)
     assert answer.settings
     if as_json:
@@ -159,7 +159,7 @@ def capture(
 
 def _request(name: str, request: RunRequest, outcome: str, as_json: bool) -> None:
     with closing(StationClient.connect(Address.parse(name), "glance")) as station:
-        _await_start(station)
+        await_start(station, "request")
         first_record = station.call(request).first_record
     if as_json:
         print_json({"first_record": first_record})

@@ -20,6 +20,7 @@ from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Setup, default_buffers
 from qmon.model.plan import Plan, without_uploads
+from qmon.model.results.needs import check_output
 from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_BUFFERS, MAX_SLOTS, NOT_SET, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.trace import Stage
@@ -101,8 +102,7 @@ def specify(
         can_grow=shape.terms.can_grow,
         timed=device.timestamps.trusted,
     )
-    if before and settings.output and _result_layout(setup) != _result_layout(before):
-        raise BadInput("This would change the size or type of the results in the output file. Stop the run first.")
+    check_output(setup, before)
     setup = _with_memory(producer, setup, needs)
     keeps_arena = before is not None and _arena_shape(before) == _arena_shape(setup)
     keeps_pipeline = running is not None and is_loaded and running.pipeline.serves(setup)
@@ -181,11 +181,6 @@ def _moves_axes(before: Plan, after: Plan) -> bool:
     """Whether a result keeps its shape on other axes, as after retuning. An average would then mix the two."""
     pairs = zip(before.results, after.results, strict=False)
     return any(old.shape == new.shape and old.axes != new.axes for old, new in pairs)
-
-
-def _result_layout(setup: Setup) -> object:
-    results = setup.plan.own_results
-    return setup.plan.raw_bytes if all(one.is_raw for one in results) else [(one.dtype, one.shape) for one in results]
 
 
 def _plan(

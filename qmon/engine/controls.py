@@ -1,7 +1,7 @@
 """The operator's requests about a running workload's settings, tables and state, and the events that report on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyopencl as cl
@@ -14,6 +14,7 @@ from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer, Refusal, in_background
 from qmon.engine.scheduler import Scheduler
 from qmon.model.arrays import Table
+from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput, suggest
 from qmon.model.messages import Change, Done, Message, Notice, Report, RunEvent, RunRequest, Vet
 from qmon.model.processing import (
@@ -28,6 +29,7 @@ from qmon.model.processing import (
     TableValues,
 )
 from qmon.model.results.reading import CloseReader, Play, Read
+from qmon.model.results.saving import StartSaving
 from qmon.model.steps import Steps
 from qmon.results.sink import Sink
 
@@ -119,6 +121,9 @@ class WorkloadControls:
                 return
             case FetchTable(name):
                 job = self._fetch(name)
+            case StartSaving():
+                self._start_saving(request)
+                return
             case CaptureTable():
                 self._do_next(request.id, self._begin_capture(request), answers=False)
                 return
@@ -179,6 +184,19 @@ class WorkloadControls:
     def _play(self) -> Steps[None]:
         self._producer.play()
         yield
+
+    def _start_saving(self, request: StartSaving) -> None:
+        settings = self._scheduler.build.setup.settings
+        if set(request.options_in(settings).measures) <= set(settings.all_measures):
+            self._announcer.pass_on(request)
+        else:
+            self._do_next(request.id, self._measure_and_save(request), answers=False)
+
+    def _measure_and_save(self, request: StartSaving) -> Steps[None]:
+        before = self._scheduler.build.setup.settings
+        measures = tuple(dict.fromkeys((*before.measure, *request.options_in(before).measures)))
+        yield from self._reconfigurer.change(Change(OptionChanges.between(before, replace(before, measure=measures))))
+        self._announcer.pass_on(request)
 
     def _reset(self) -> Steps[int]:
         if not self._scheduler.build.shared.state:

@@ -19,6 +19,7 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.tables import GivenTables, ReadArray, captured, in_use, no_files
 from qmon.engine.producers.choice import producer_for
 from qmon.engine.producers.producer import Producer
+from qmon.engine.provenance import provenance_of
 from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
@@ -26,11 +27,12 @@ from qmon.engine.scheduler import Scheduler
 from qmon.engine.underflow import UnderflowWatch
 from qmon.model.endings import Ending
 from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Start, Started, Stop, Totals
+from qmon.model.results.saving import StartSaving
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.source_kinds import names_a_file
 from qmon.model.steps import Steps
 from qmon.model.units import counted
-from qmon.results.sink import Sink
+from qmon.results.sink import Provenance, Sink
 from qmon.sources.interface.source import CardSource, Source
 
 _NO_WAVEFORM = (
@@ -48,7 +50,7 @@ class Wiring:
     publish: Callable[[Report], Steps[None]]  # sends a report, encoding it in short steps
     requests: SimpleQueue[Request | None]  # None ends the worker
     open_source: Callable[[Settings], Source]
-    open_sinks: Callable[[Setup, Source], list[Sink]]
+    open_sinks: Callable[[Setup, Source, Provenance], list[Sink]]
     reserve_outputs: Callable[[Settings], AbstractContextManager[object]] = nullcontext
     read_array: ReadArray = no_files
 
@@ -125,7 +127,7 @@ class Run:
         )
         first = build(device, producer, spec)
         clock = DeviceClock(device, settings.hang_timeout)
-        sinks = wiring.open_sinks(first.setup, source)
+        sinks = wiring.open_sinks(first.setup, source, provenance_of(first))
         if source.info.format.component.kind == "f" and not source.info.peer:
             sinks.append(UnderflowWatch(first.setup, wiring.send))
         if_start_fails = stack.enter_context(ExitStack())
@@ -183,7 +185,8 @@ class Run:
             self._stopped = True
             self._producer.instrument.stop(now_ns)
         elif isinstance(request, RunRequest):
-            self._announcer.pass_on(request)
+            if not isinstance(request, StartSaving):  # which may need measures first
+                self._announcer.pass_on(request)
             if not self._stopped:
                 self._controls.obey(request)
             if request.id and not request.takes_time:

@@ -16,9 +16,10 @@ from qmon.engine.pipeline.chain import STATUS, Chain, QueueThreads
 from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
 from qmon.engine.producers.producer import PeerProducer, Producer
+from qmon.engine.provenance import provenance_of
 from qmon.model.messages import RunEvent
 from qmon.model.trace import NONE, Activity, Outcome
-from qmon.results.sink import Sink
+from qmon.results.sink import Gate, Sink
 
 _UNREAD_EVENTS = 32
 _BURST, _BURST_BYTES = 4, 1 << 16
@@ -45,6 +46,7 @@ class Scheduler:
         self._peer = producer if isinstance(producer, PeerProducer) else None
         self._instrument, self._ring = producer.instrument, producer.instrument.ring
         self._sinks = sinks
+        self._gates = [sink for sink in sinks if isinstance(sink, Gate) and sink.holds_the_ring]
         self._collector, self._epoch_ns = collector, collector.epoch_ns
         self.chains: deque[Chain] = deque()
         self.started = 0  # the number of chains so far
@@ -84,6 +86,7 @@ class Scheduler:
         self._record_bytes = setup.record_bytes
         self._unpolled = 0
         for sink in self._sinks:
+            sink.describe(provenance_of(build))
             sink.change(setup)
 
     def step(self, now_ns: int) -> bool:
@@ -148,6 +151,8 @@ class Scheduler:
         if self._first_ordered is not None and self.chains and not self.chains[-1].enqueued:
             return False  # this chain will need the previous chain's events
         if not self._pipeline.results.has_room():
+            return self._wait_for(Activity.OUTPUT, block)
+        if self._gates and not all(gate.has_room(len(self.chains) + 1) for gate in self._gates):
             return self._wait_for(Activity.OUTPUT, block)
         if not self._producer.lend(block):
             return self._wait_for(Activity.READ, block)

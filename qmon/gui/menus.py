@@ -87,7 +87,7 @@ class Menus(QObject):
         self.view_only.toggled.connect(controller.set_view_only)
         self.beep = menu.addAction("&Beep on overrun")
         self.beep.setCheckable(True)
-        add("Output f&ile for a whole run…", "", lambda: self.options_wanted.emit("Run"))
+        add("Output f&ile for a whole run…", "", lambda: self.options_wanted.emit("Saving"))
         add("&Trigger and recording options…", "", lambda: self.options_wanted.emit("Recording"))
         add("Scheduling e&xperiments", "", monitor.docks["experiments"].bring_forward)
         add("All &options…", "Ctrl+,", lambda: self.options_wanted.emit("Source"))

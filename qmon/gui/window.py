@@ -144,6 +144,7 @@ class Window(QMainWindow):
         data.viewport_changed.connect(controller.show_previews)
         data.edited.connect(controller.edit)
         data.tuned.connect(self._retune)
+        data.keep_wanted.connect(lambda formula: self.toolbar.save.ask(keep=formula))
         data.refused.connect(controller.failed)
         data.saved.connect(lambda viewer: self.files.save_plot(viewer))
         data.copied.connect(lambda viewer: self.files.copy_plot(viewer))

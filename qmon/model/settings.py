@@ -8,6 +8,7 @@ from typing import Any
 
 from qmon.model import measures, units
 from qmon.model.errors import BadInput, suggest
+from qmon.model.results import condition, spans
 from qmon.model.samples import DTYPE_ALIASES, DTYPES, MAX_CHANNELS
 
 MAX_RATE = math.inf
@@ -135,6 +136,10 @@ _REGIONS = Kind(
     "NAME=ROW,COLUMN,ROWSxCOLUMNS, with a name of letters, digits and underscores",
     "NAME=ROW,COLUMN,ROWSxCOLUMNS",
 )
+_ARRAYS = Kind(condition.arrays_text, str, "names of results, or input, with commas between several", "NAME,...")
+_KEEP = Kind(condition.keep_text, str, "all, last, or a formula such as peak > 500 and max(image) < 9e3", "FORMULA")
+_MARGIN = Kind(spans.margin_text, str, "a time such as 2s, or a count such as 5records", "TIME|Nrecords")
+_SPLIT = Kind(spans.split_text, str, "a time, a size or a count, such as 1h, 4GiB or 1000records", "TIME|SIZE|Nrecords")
 _MEASURES = Kind(measures.parse_measures, ",".join, "max, min, mean or sum of a result, as in max(image)", "F(RESULT)")
 
 
@@ -245,8 +250,6 @@ class Settings:
         "Stop after this time.")
     records: int | None = _option(None, count(1, 10**15), "Run",
         "Stop after the source has produced this many records.")
-    output: str | None = _option(None, _text("FILE"), "Run",
-        "Save the processed results to this file, in record order: HDF5 if the name ends in .h5, else raw bytes.")
     name: str | None = _option(None, _text("NAME"), "Run",
         "Station name, used by qmon attach, status, set and stop. Default: a short generated name.")
     on_alarm: str | None = _option(None, _text("COMMAND"), "Run",
@@ -255,6 +258,23 @@ class Settings:
         "Replace output files that already exist.")
     hang_timeout: float = _option(10.0, seconds(0.1, 86400), "Run",
         "Fail the run if the device or the engine process makes no progress for this long.")
+
+    output: str | None = _option(None, _text("FILE"), "Saving",
+        "Save the results of the whole run to this file. Its suffix chooses the format: .h5, .npy, .tif, .csv or "
+        ".sigmf-meta, or .bin for raw bytes.")
+    arrays: str | None = _option(None, _ARRAYS, "Saving",
+        "Which results to save, and input for the raw input. Default: the results.")
+    keep: str | None = _option(None, _KEEP, "Saving",
+        "Save only the records for which this formula holds. It may use scalar results, and max, min, mean or sum "
+        "of a result or of the input. last saves only the last record.")
+    keep_before: str | None = _option(None, _MARGIN, "Saving",
+        "Also save this much before each kept record. With no formula, it lets a save by hand begin in the past.")
+    keep_after: str | None = _option(None, _MARGIN, "Saving",
+        "Also save this much after each kept record.")
+    keep_memory: int | None = _option(None, size(1 << 10, 1 << 44), "Saving",
+        "Memory limit for that history, and for records that wait for the disk. Default: as they need.")
+    split: str | None = _option(None, _SPLIT, "Saving",
+        "Begin a new file after this time, size or count: night.h5 becomes night-0001.h5 and so on.")
 
     record: str | None = _option(None, _text("FILE"), "Recording",
         "Record the run's timing to this .qmon file. To save the results, use output.")
@@ -298,6 +318,11 @@ class Settings:
     seed: int = _option(0, count(0, 2**32 - 1), "Experiments",
         "Random seed for the simulated noise and the jitter.")
     # fmt: on
+
+    @property
+    def all_measures(self) -> tuple[str, ...]:
+        """With those that saving needs."""
+        return tuple(dict.fromkeys((*self.measure, *condition.measures_for(self.keep, self.arrays))))
 
     @property
     def memory_limit(self) -> int:

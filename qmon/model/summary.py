@@ -76,6 +76,29 @@ class TopRow(TypedDict):
     estimated: NotRequired[bool]  # only a sample of these commands was timed
 
 
+class SaveSummary(TypedDict):
+    key: str
+    is_output: bool
+    is_snapshot: bool
+    closed: bool  # only then are its records known to be on the disk
+    place: str
+    files: int
+    first_file: str | None
+    last_file: str | None
+    records: int
+    bytes: int
+    keep: str | None
+    events: int
+    left_out: int
+    skipped: int
+    missing: int  # records that the run lost while it was saving
+    why_skipped: str | None
+    error: str | None
+    disk: str | None
+    disk_full_in_s: float | None
+    fits: bool  # it is planned to end before then
+
+
 class Summary(ProgramSummary):
     source: SourceSummary | None
     device: str | None
@@ -109,6 +132,7 @@ class Summary(ProgramSummary):
     bottleneck: str | None
     advice: list[AdviceSummary]
     episodes: list[EpisodeSummary]
+    saves: list[SaveSummary]
     silences: SilenceSummary | None
     notices: list[str]
     notice_kinds: list[str]  # one for each of `notices`

@@ -1,7 +1,11 @@
 """The interface between the engine and the consumers of its results."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
 
 from qmon.acquisition.buffers import Block
 from qmon.model.messages import Report, Setup, Totals
@@ -23,6 +27,7 @@ class ResultBlock:
     taken_ns: int = 0  # when the host collected the result, on the same clock as the block's times
     # Shared with the pool: lower positions have been reused.
     reused_below: list[int] = field(default_factory=lambda: [0])
+    nonfinite: Sequence[int] = ()  # the records that have values which an average left out
 
     @property
     def is_intact(self) -> bool:
@@ -36,11 +41,40 @@ class ResultBlock:
         self.users.pop()
 
 
+class TableValues(Protocol):
+    @property
+    def values(self) -> NDArray[Any]: ...
+
+    @property
+    def origin(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Provenance:
+    """What a results file must say about the processing, and a `Setup` does not hold."""
+
+    workload: str = ""  # the text of its file
+    tables: Mapping[str, TableValues] = field(default_factory=dict)  # those that do not have their defaults
+
+
+class Gate(ABC):
+    """A sink that is also a Gate can make chains wait for room that is not the result pool's."""
+
+    holds_the_ring = False  # if not, it is never asked
+
+    @abstractmethod
+    def has_room(self, blocks: int) -> bool:
+        """Whether it could take this many more blocks."""
+
+
 class Sink(ABC):
     """Consumes the good results in record order. The scheduling thread calls it, so only `close` may block."""
 
     @abstractmethod
     def put(self, result: ResultBlock) -> None: ...
+
+    def describe(self, provenance: Provenance) -> None:  # noqa: B027
+        """Called just before each `change`."""
 
     def change(self, setup: Setup) -> None:  # noqa: B027
         """The settings have changed."""

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import low_disk_warning
 from qmon.analysis.status import HELD_WARNING, describe_new_losses, lost_packets
 from qmon.model.endings import Ending
 from qmon.model.losses import Place, losses_since
@@ -93,6 +94,7 @@ ALARMS = (
     Alarm(Place.UPSTREAM.value, _lost_in(Place.UPSTREAM), needs_quiet=True),
     Alarm("held", _held, needs_quiet=True),
     Alarm("silence", _silence),
+    Alarm("disk", lambda look: low_disk_warning(look.history)),
     Alarm("ended", _ended_early),
     Alarm("failure", _run_failed),
     Alarm("failure", _part_failed, is_momentary=True),

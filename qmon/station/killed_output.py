@@ -2,6 +2,7 @@
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Message, Notice, Report, Setup, Started
+from qmon.model.results.saving import OUTPUT, Saves
 from qmon.model.units import counted
 
 
@@ -11,12 +12,17 @@ class OutputWatch:
     def __init__(self) -> None:
         self._setup: Setup | None = None
         self._report = Report()
+        self._has_begun = False
 
     def see(self, message: Message) -> None:
         if isinstance(message, Report):
             self._report = message
         elif isinstance(message, Started):
-            self._setup, self._report = message.setup, Report()
+            self._setup = message.setup
+            self._report = Report()
+            self._has_begun = False
+        elif isinstance(message, Saves) and (output := message.find(OUTPUT)):
+            self._has_begun = bool(output.files)
         elif isinstance(message, Finished):
             self._setup = None
 
@@ -24,10 +30,10 @@ class OutputWatch:
         """Completes the file, and returns the final messages that the engine would have sent."""
         if self._setup is None or (output := self._setup.settings.output) is None:
             return []
-        from qmon.results.mend import mend_output  # loads h5py
+        from qmon.results.saving.mend import mend_output  # loads h5py
 
         try:
-            totals = mend_output(self._setup, self._report.totals)
+            totals = mend_output(self._setup, self._report.totals, self._has_begun)
         except (OSError, BadInput) as error:
             return [Notice(f"The last gap of {output} could not be listed: {error}")]
         time_ns = self._report.time_ns

@@ -20,6 +20,7 @@ from qmon.ipc.mailbox import Mailbox
 from qmon.model.errors import BadInput, Failure
 from qmon.model.messages import Changed, Message, Report, Started
 from qmon.model.results.preview import Preview
+from qmon.model.results.saving import Saves
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows
 from qmon.storage.inputs import files_read, refuse_inputs
@@ -58,13 +59,14 @@ class Findings:
     busy_ns: int = 0
     overlapped_ns: int = 0
     silences: Silences | None = None
+    saves: Saves | None = None
 
     @classmethod
     def of(cls, analyst: Analyst, history: History) -> "Findings":
         return cls(
             history.now_ns, analyst.current, analyst.overall, tuple(map(replace, history.episodes.all)),
             tuple(replace(entry) for entry in history.log if entry.kind == "upstream"),
-            history.busy_ns, history.overlapped_ns, history.silences,
+            history.busy_ns, history.overlapped_ns, history.silences, history.latest_event(Saves),
         )  # fmt: skip
 
 

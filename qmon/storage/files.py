@@ -114,7 +114,14 @@ def write_refusal(path: Path, error: OSError) -> BadInput | Failure:
 
 def write_failure(path: Path, error: OSError) -> Failure:
     """For a write that fails later."""
-    cure = "Name another place" if error.errno in _WRONG_PLACE else "Free some space there, or name another place"
+    if isinstance(error, BrokenPipeError):
+        cure = "The program that was reading it has exited or closed it"
+    elif error.errno in DISK_FULL:
+        cure = "Free some space there, or name another place"
+    elif error.errno in _WRONG_PLACE:
+        cure = "Name another place"
+    else:
+        cure = "Check the disk or its connection, or name another place"
     return Failure(_cannot_write(path, error, cure))
 
 

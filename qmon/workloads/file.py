@@ -114,6 +114,7 @@ class Workload:
     after: dict[str, tuple[str, ...]]  # each stage's dependencies, in an order that respects them
     version: int
     files: tuple[str, ...]
+    text: str  # of its TOML file
 
 
 def listed(value: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:
@@ -125,7 +126,8 @@ def load_workload(name: str) -> Workload:
     if not path.suffix and not path.exists():
         raise BadInput(f"There is no workload {name!r}. {suggest(name, BUILT_IN)} A TOML file works too.")
     table = read_toml(path, VERSION)
-    version = tomllib.loads(read_text(path)).get("version", 1)
+    text = read_text(path)
+    version = tomllib.loads(text).get("version", 1)
     try:
         spec = _connected(msgspec.convert(_with_options(table), Spec))
         _check_names(spec)
@@ -138,7 +140,7 @@ def load_workload(name: str) -> Workload:
     files = [path.parent / str(file) for file in listed(spec.program)]
     # The directive makes the compiler's log name the user's own file and line.
     code = "".join(f'#line 1 "{file.name.replace(chr(34), "")}"\n{_source(file)}\n' for file in files)
-    return Workload(path, spec, code, after, version, tuple(str(file.absolute()) for file in (path, *files)))
+    return Workload(path, spec, code, after, version, tuple(str(file.absolute()) for file in (path, *files)), text)
 
 
 def _with_options(table: dict[str, Any]) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class _Planner:
         self._uploaded: set[str] = set()
         self._aliases: dict[str, str] = {}  # maps a disabled ready stage's output to its input
         self._results: list[ArrayInfo] = []
-        self._measures = [Measure.parse(text) for text in settings.measure]
+        self._measures = [Measure.parse(text) for text in settings.all_measures]
         self._measured: dict[str, Signal] = {}  # the measures of the input, which are taken before a kernel changes it
         self._notices = [_NARROWED] * self._narrows
 
@@ -379,8 +379,6 @@ class _Planner:
     def _check_result(self, plan: Plan) -> None:
         settings, form = self._settings, self._source.format
         downloads = [step for step in plan.steps if step.kind == "download"]
-        if settings.output and not plan.own_results:
-            raise ValueError("the workload downloads nothing, so there is no output to write. Add a download stage.")
         for step in downloads:
             if step.nbytes % settings.batch:
                 raise ValueError(f"{step.target} does not hold one result per record. Multiply its size by batch.")

@@ -19,7 +19,7 @@ from qmon.model.errors import BadInput
 from qmon.model.messages import Finished, Note, Report, Start, Totals
 from qmon.model.plan import Step
 from qmon.model.results.preview import Preview
-from qmon.model.results.saving import SavingStatus
+from qmon.model.results.saving import Saves, SavingStatus
 from qmon.model.trace import COMMAND, Outcome, to_rows
 from qmon.station.link.protocol import Update
 
@@ -89,7 +89,9 @@ def test_nothing_but_qmons_own_data_is_built(ends, frame):
 
 
 def test_a_field_that_may_hold_several_classes_keeps_each(ends):
-    update = Update(messages=(Note(1, "\udcff"), SavingStatus("a.h5", "saving"), ProbeFailed(Overlaps, "no")))
+    update = Update(
+        messages=(Note(1, "\udcff"), Saves((SavingStatus("1", "a.h5", "saving"),)), ProbeFailed(Overlaps, "no"))
+    )
     assert passed(ends, update) == update
 
 

@@ -1,27 +1,20 @@
 import os
 from contextlib import closing, suppress
-from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 
-from qmon.acquisition.buffers import Block
 from qmon.analysis.summary import lost_anything
 from qmon.analysis.summary_text import in_words
-from qmon.model.counts import Ledger
-from qmon.model.errors import BadInput
-from qmon.model.messages import Totals
+from qmon.model.errors import BadInput, Failure
+from qmon.model.results.file_names import gaps_path
 from qmon.model.settings import Settings
 from qmon.results.formats.disk import DiskFile, Vanished, as_bytes
-from qmon.results.formats.hdf5 import H5File
-from qmon.results.formats.hdf5_layout import EmptyFile
-from qmon.results.formats.raw import BinFile, gaps_path
-from qmon.results.mend import mend_output
-from qmon.results.output import reserve_outputs
-from qmon.results.sink import ResultBlock
+from qmon.results.saving.target import reserve_outputs
+from tests.results.bench import IMAGE, PEAK, Bench, checked_records, listed
 from tests.results.pipes import named_pipe
-from tests.systems import WINDOWS, WINE, windows_only
+from tests.systems import WINDOWS, WINE, posix_only, windows_only
 
 FILL = """
 program = ["fill.cl"]
@@ -33,11 +26,6 @@ stages = [
     { name = "download", download = "out", after = ["fill"] },
 ]
 """
-
-
-def listed(path):
-    lines = gaps_path(path).read_text().splitlines()[2:]
-    return [(kind, *map(int, numbers)) for kind, *numbers in (line.split(",") for line in lines)]
 
 
 def refusal(**options):
@@ -149,15 +137,15 @@ def test_the_null_device_takes_results(run):
 
 
 @windows_only("only there does a reader's lock block writes")
-def test_a_reader_cannot_lock_a_growing_hdf5_file(run, tmp_path):
-    setup = run(workload="copy", record_size=8, records=1).history.setup
-    file = H5File(path := tmp_path / "o.h5", EmptyFile(setup, 0))
-    file.write([ResultBlock(Block(0, 2, 0, 1), [np.ones((2, 8), np.uint8)])], [])
+def test_a_reader_cannot_lock_a_growing_hdf5_file(tmp_path):
+    bench = Bench(output=(path := tmp_path / "o.h5"))
+    bench.put(0, 2)
+    bench.settle()
     with pytest.raises(OSError, match="lock"):
         h5py.File(path)
     with h5py.File(path, locking=False) as growing:
         assert len(growing["results"]) == 2
-    file.close(2, [])
+    bench.close()
     h5py.File(path).close()
 
 
@@ -202,26 +190,6 @@ def test_a_run_that_is_cut_short_counts_and_lists_what_a_pipe_did_not_take(start
     ]
 
 
-@pytest.mark.parametrize("name", ["o.bin", "o.h5"])
-def test_the_output_of_a_killed_engine_is_repaired(run, tmp_path, name):
-    setup, path = run(workload="copy", record_size=8, records=1).history.setup, tmp_path / name
-    setup = replace(setup, settings=replace(setup.settings, output=str(path)))
-    file = H5File(path, EmptyFile(setup, 0)) if name == "o.h5" else BinFile(path, 8)
-    file.write([ResultBlock(Block(record, 2, 0, 1), [np.ones((2, 8), np.uint8)]) for record in (0, 3)], [])
-    left = {one: one.read_bytes() for one in tmp_path.iterdir()}
-    file.close(5, [])
-    for one, content in left.items():
-        one.write_bytes(content + b"cut" * (one == path))
-    totals = mend_output(setup, Totals(Ledger(produced=10, processed=7, dropped=1, in_flight=2)))
-    assert totals.unwritten == 3
-    if name == "o.h5":
-        with h5py.File(path) as mended:
-            assert (mended["gaps"][:].tolist(), mended["unwritten"][:].tolist()) == ([[2, 1], [5, 5]], [[5, 3]])
-    else:
-        assert path.read_bytes() == bytes([1] * 32)
-        assert listed(path) == [("lost", 2, 1, 16), ("unwritten", 5, 3, 32), ("lost", 5, 5, 32)]
-
-
 def test_the_first_record_of_each_change_is_listed(start, until, tmp_path):
     (tmp_path / "fill.cl").write_text("kernel void fill(global float *out, float v) { out[0] = v; }")
     (workload := tmp_path / "fill.toml").write_text(FILL)
@@ -259,3 +227,27 @@ def test_records_at_which_filters_restart_are_listed(start, until, tmp_path):
         assert len(after_gaps) >= 5
         assert file["restarted"][:].tolist() == after_gaps.tolist()
         assert file["arrays/baseband"].dtype == np.complex64
+
+
+@pytest.mark.parametrize("name", ["o.h5", "o.bin", "o.npy"])
+@pytest.mark.parametrize("split", ["0", "5records"])
+def test_an_old_output_stays_until_there_is_a_result(tmp_path, name, split):
+    old = tmp_path / (name if split == "0" else name.replace(".", "-0001."))
+    old.write_text("precious")
+    Bench(output=tmp_path / name, force=True, split=split).close(produced=3)
+    assert [(one.name, one.read_text()) for one in tmp_path.iterdir()] == [(old.name, "precious")]
+    bench = Bench(results=(IMAGE, PEAK), output=tmp_path / name, force=True, split=split, keep="peak > 1")
+    bench.put(0)
+    bench.close()
+    assert checked_records(old) == []
+
+
+@posix_only("a pipe's reader cannot close it alone there")
+def test_a_pipe_whose_reader_exits_is_named_as_the_cause(tmp_path):
+    with named_pipe(tmp_path) as (path, pipe):
+        bench = Bench(output=path)
+        pipe.close()
+        bench.put(0)
+        with pytest.raises(Failure, match="The program that was reading it has exited or closed it") as caught:
+            bench.close()
+    assert "space" not in str(caught.value)

@@ -1,55 +1,157 @@
+import errno
 import json
+import os
+import re
 import threading
+from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+import tifffile
 
-from qmon.acquisition.buffers import Block
-from qmon.model.errors import BadInput
+from qmon.engine.pipeline.tables import GivenTable
+from qmon.model.arrays import ArrayInfo, Axis, Table
+from qmon.model.errors import BadInput, Failure
+from qmon.model.losses import LOSS_KINDS
+from qmon.model.processing import ResultsChanged
+from qmon.model.results.file_names import about_path, gaps_path
+from qmon.model.stamps import Stamps
 from qmon.model.trace import Activity
-from qmon.results.formats.file import Mark
-from qmon.results.formats.hdf5 import H5File
-from qmon.results.formats.hdf5_layout import EmptyFile
-from qmon.results.formats.raw import BinFile, gaps_path
-from qmon.results.sink import ResultBlock
+from qmon.results.saving import flusher
+from qmon.results.sink import Provenance
+from tests.results.bench import FORMATS, IMAGE, Bench, checked_records, eventually, make_setup
 from tests.results.pipes import named_pipe
-from tests.systems import posix_only
+from tests.systems import WINDOWS, posix_only
 
 DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
 
 
-def result(record, count, complete_s, holed=()):
-    return ResultBlock(Block(record, count, 0, complete_s * 10**9, holed=holed), [DATA[record : record + count]])
-
-
-def write_with_gaps(file):
-    file.write([result(2, 2, 2), result(4, 1, 3, holed=(4,))], [])
-    file.write([result(8, 1, 4)], [Mark("changed", 6, reason="gain=2")])
-    file.close(12, [Mark("unwritten", 9, 2)])
+def write_with_gaps(path, **options):
+    bench = Bench(output=path, **options)
+    bench.put(2, 2)
+    bench.put(4, holed=(4,))
+    bench.sink.hear(ResultsChanged(6, "gain=2"))
+    bench.put(8, padded_bytes=4)
+    bench.close(12)
 
 
 def test_gaps_are_listed_beside_raw_results(tmp_path):
-    write_with_gaps(BinFile(path := tmp_path / "o.bin", 4096))
-    assert path.read_bytes() == DATA[[2, 3, 4, 8]].tobytes()
+    write_with_gaps(path := tmp_path / "o.bin")
+    assert checked_records(path) == [2, 3, 4, 8]
     assert gaps_path(path).read_text().splitlines() == [
-        "# qmon gaps, version 1", "kind,first_record,records,byte_offset",
-        "lost,0,2,0", "holed,4,1,8192", "lost,5,3,12288", "changed,6,0,12288", "unwritten,9,2,16384",
-        "lost,9,3,16384",
-    ]  # fmt: skip
+        "# qmon gaps, version 1",
+        "kind,first_record,records,byte_offset",
+        "lost,0,2,0",
+        "holed,4,1,48",
+        "lost,5,3,72",
+        "changed,6,0,72",
+        "padded,8,1,72",
+        "lost,9,3,96",
+    ]
 
 
-def test_hdf5_holds_numbers_times_and_gaps(run, tmp_path):
-    setup = run(workload="copy", record_size=4096, records=1).history.setup
-    write_with_gaps(H5File(tmp_path / "o.h5", EmptyFile(setup, 0)))
-    with h5py.File(tmp_path / "o.h5") as file:
-        np.testing.assert_array_equal(file["results"], DATA[[2, 3, 4, 8]])
-        assert {name: file[name][:].tolist() for name in ("record", "time_s", "gaps", "holed")} == {
-            "record": [2, 3, 4, 8], "time_s": [1, 2, 3, 4], "gaps": [[0, 2], [5, 3], [9, 3]], "holed": [4],
-        }  # fmt: skip
-        assert (file["unwritten"][:].tolist(), file["changes"][:].tolist()) == ([[9, 2]], [(6, b"gain=2")])
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_has_its_numbers_times_gaps_and_losses(tmp_path, name):
+    write_with_gaps(path := tmp_path / name)
+    assert checked_records(path) == [2, 3, 4, 8]
+    with h5py.File(path if name == "o.h5" else about_path(path)) as file:
+        assert file["time_s"][:].tolist() == [0.03, 0.04, 0.05, 0.09]
+        assert (file["gaps"][:].tolist(), file["holed"][:].tolist()) == ([[0, 2], [5, 3], [9, 3]], [4])
+        assert (file["padded"][:].tolist(), file["changes"][:].tolist()) == ([[8, 4]], [(6, b"gain=2")])
         assert [file.attrs[name] for name in ("version", "produced")] == [1, 12]
-        assert file.attrs["start_time"] == "1970-01-01T00:00:00+00:00"
+        losses = {kind.name: file.attrs[f"lost_{kind.name}"] for kind in LOSS_KINDS}
+        assert losses == dict.fromkeys(losses, 0) | {"dropped": 8}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint16", "float32", "float64"])
+def test_a_tiff_stack_has_a_page_for_each_record(tmp_path, dtype):
+    image = ArrayInfo("image", dtype, (Axis("row", 4), Axis("column", 5)))
+    bench = Bench(results=(image,), output=(path := tmp_path / "o.tif"))
+    images = bench.put(0, 7).parts[0].view(dtype).reshape(7, 4, 5)
+    bench.close()
+    with tifffile.TiffFile(path) as file:
+        assert (file.imagej_metadata["images"], file.series[0].axes) == (7, "TYX")
+        np.testing.assert_array_equal([page.asarray() for page in file.pages], images, strict=True)
+
+
+def test_a_waveform_is_a_sigmf_recording_with_its_channels_interleaved(run, tmp_path):
+    options = {"source": "sim", "dtype": "ci16", "channels": 2, "sample_rate": "2M", "workload": "radio"}
+    for name in ("b.sigmf-meta", "b.h5"):
+        run(output=tmp_path / name, records=3, rate="max", **options)
+    about = json.loads((tmp_path / "b.sigmf-meta").read_text())["global"]
+    assert [about[f"core:{key}"] for key in ("datatype", "num_channels", "sample_rate")] == ["cf32_le", 2, 250e3]
+    with h5py.File(tmp_path / "b.h5") as file:
+        assert (tmp_path / "b.sigmf-data").read_bytes() == file["arrays/baseband"][:].transpose(0, 2, 1).tobytes()
+
+
+def test_a_file_holds_its_workload_its_tables_and_each_change(tmp_path):
+    dark = Table(ArrayInfo("dark", "float32", IMAGE.axes), default=0.5)
+    first, second = (GivenTable(np.full(6, value), f"the mean of {value} records") for value in (16, 4))
+    setup = make_setup(tables=(dark,), output=(path := tmp_path / "o.h5"))
+    bench = Bench(setup, Provenance("version = 2", {"dark": first}))
+    for record, provenance in ((3, Provenance("version = 2", {"dark": second})), (6, Provenance("edited"))):
+        bench.put(record - 3, 3)
+        bench.change(replace(setup), provenance)
+        bench.sink.hear(ResultsChanged(record, "a change"))
+    bench.put(6, stamps=(Stamps(6 * 24, 24, [41], [999]),))
+    bench.close()
+    with h5py.File(path) as file:
+        assert (file["tables/dark"][:].tolist(), file["workload/toml"][()]) == ([[16] * 3] * 2, b"version = 2")
+        assert file["later_tables/dark/record"][:].tolist() == [3, 6]
+        assert file["later_tables/dark/values"][:, 0, 0].tolist() == [4, 0.5]
+        details = [json.loads(line) for line in file["change_details"][:].tobytes().splitlines()]
+        assert file["instrument"][5:].tolist() == [(-1, -1, -1), (41, 999, 0)]
+    assert [one["tables"] for one in details] == [{"dark": "the mean of 4 records"}, {}]
+    assert [one.get("workload", {}).get("toml") for one in details] == [None, "edited"]
+
+
+def test_the_manuals_readers_read_new_files(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("spectra.h5", "spectra.bin"):
+        run(output=tmp_path / name, records=3, rate="max", measure="max(input)")
+    manual = (Path(__file__).parents[2] / "docs/reference/results.md").read_text(encoding="utf-8")
+    readers = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if '"spectra.' in code]
+    for code in readers:
+        exec(code, names := {"numpy": np, "channels": 1})
+        assert (len(names["spectra"]), names["spectra"].shape[-1]) == (3, 513)
+    assert len(readers) == 2
+
+
+@pytest.mark.parametrize("name", ["o.h5", "o.npy", "o.sigmf-meta"])
+def test_files_are_synced_while_they_grow_and_before_they_count_as_saved(tmp_path, monkeypatch, name):
+    synced = {}
+
+    def sync(descriptor):
+        status = os.fstat(descriptor)
+        synced[status.st_ino] = (status.st_size, status.st_mtime_ns)
+
+    def all_are_synced():
+        stats = [one.stat() for one in tmp_path.iterdir() if not one.name.startswith(".")]
+        return all(synced.get(one.st_ino) == (one.st_size, one.st_mtime_ns) for one in stats)
+
+    monkeypatch.setattr(os, "fsync", sync)
+    monkeypatch.setattr(flusher, "_INTERVAL_S", 0.01)
+    bench = Bench(output=tmp_path / name)
+    bench.put(1, 5)
+    bench.settle()
+    eventually(all_are_synced)
+    monkeypatch.setattr(flusher, "_INTERVAL_S", 60)
+    bench.put(8, 5)
+    bench.close()
+    assert all_are_synced() and (WINDOWS or tmp_path.stat().st_ino in synced)
+
+
+def test_records_that_could_not_be_synced_do_not_count_as_saved(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    bench = Bench(output=tmp_path / "o.h5")
+    monkeypatch.setattr(os, "fsync", fail)
+    bench.put(0, 5)
+    with pytest.raises(Failure, match=r"Input/output error\. Check the disk.* lacks 5 processed records"):
+        bench.close()
 
 
 @pytest.mark.parametrize(("dtype", "bins", "centre"), [("i16", 513, 0), ("ci16", 1024, 1e6)])
@@ -122,8 +224,21 @@ def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
     assert (session.history.finished.error, sum(sizes)) == (None, 110 << 20)
 
 
-@pytest.mark.parametrize(("name", "is_misleading"), [("out.TIF", True), ("out.bin", False)])
-def test_raw_output_under_another_formats_name_gets_a_notice(run, tmp_path, name, is_misleading):
-    history = run(records=2, rate="max", output=tmp_path / name).history
-    assert any("does not write TIFF" in entry.text for entry in history.log) == is_misleading
-    assert (tmp_path / name).stat().st_size == 2 * history.setup.result_bytes
+@pytest.mark.parametrize("name", ["o.WAV", "o.mat", "o.npz", "o.sigmf", "shm:res", "udp://localhost:5000", "-"])
+def test_a_name_that_promises_another_format_is_refused(run, name):
+    assert isinstance(run(records=2, output=name).history.finished.error, BadInput)
+
+
+@pytest.mark.parametrize(
+    ("name", "results", "words"),
+    [
+        ("o.npy", (IMAGE, replace(IMAGE, name="other")), "Choose one of image, other"),
+        ("o.tif", (replace(IMAGE, dtype="complex64"),), "images that ImageJ reads"),
+        ("o.csv", (ArrayInfo("line", "float32", (Axis("bin", 513),)),), "holds scalars"),
+        ("o.h5", (), "downloads nothing"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_results_is_refused(tmp_path, name, results, words):
+    with pytest.raises(BadInput, match=words):
+        Bench(results=results, output=tmp_path / name)
+    assert not list(tmp_path.iterdir())

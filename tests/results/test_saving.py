@@ -1,153 +1,194 @@
+"""Saves that are started by hand, and what a slow disk does to them and to the output."""
+
 import json
 import threading
-import time
-from contextlib import contextmanager
 from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 
-from qmon.acquisition.buffers import Block
+from qmon.analysis.saving import saves_of
 from qmon.analysis.status import State, status
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.counts import Ledger
-from qmon.model.messages import Report, Totals
 from qmon.model.processing import StateRestarted
-from qmon.model.results.saving import SavingRefused, SavingStatus, SnapshotSaved, StartSaving, StopSaving
-from qmon.results.closing import Closing
+from qmon.model.results.saving import StopSaving, save_request
+from qmon.model.samples import SampleFormat
 from qmon.results.formats.hdf5 import H5File
-from qmon.results.saving import save as save_module
-from qmon.results.saving.sink import SavingSink
-from qmon.results.sink import ResultBlock
-from tests.stations import failure_of
+from qmon.results.saving import memory
+from tests.results.bench import IMAGE, PEAK, PERIOD_NS, Bench, checked_records, eventually, lists_of
 from tests.systems import WINDOWS
 
 MIB = 1 << 20
-
-
-def eventually(condition):
-    end = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.002)
-
-
-class Bench:
-    """Stands in for the scheduler. Every byte of a record's result and input is the record's number."""
-
-    def __init__(self, setup):
-        self.setup, self.sent, self.time_ns = setup, [], 0
-        self.sink = SavingSink(setup, (), self.sent.append, Closing(print, 60, lambda: False))
-
-    def status(self):
-        self.time_ns += 10**9
-        self.totals = self.sink.add_to(Report(time_ns=self.time_ns)).totals
-        return [one for one in self.sent if isinstance(one, SavingStatus)][-1]
-
-    def put(self, record, count=1, taken_ns=0, deadline_ns=10**9):
-        numbers = np.arange(record, record + count).astype(np.uint8)[:, None]
-        block = Block(record, count, 0, 0, deadline_ns, data=numbers.repeat(self.setup.record_bytes, 1).reshape(-1))
-        parts = [numbers.repeat(array.nbytes, 1) for array in self.setup.plan.results]
-        self.sink.put(result := ResultBlock(block, parts, taken_ns=taken_ns))
-        block.data[:] = 255
-        result.release()
-        eventually(lambda: not result.users)
-        for part in parts:
-            part[:] = 255
-
-    @contextmanager
-    def saving(self, path, produced, **more):
-        self.sink.hear(StartSaving(str(path), **more))
-        try:
-            eventually(lambda: self.status().state == "saving")
-            yield
-        finally:
-            self.sink.close(Totals(Ledger(produced)))
+LARGE = ArrayInfo("large", "int32", (Axis("column", MIB // 4),))
 
 
 @pytest.fixture
-def bench(run):
-    return lambda **options: Bench(run(records=1, **{"workload": "copy"} | options).history.setup)
+def disk_runs(monkeypatch):
+    """Writes wait until this event is set."""
+    runs = threading.Event()
+    write = H5File.write
+    monkeypatch.setattr(H5File, "write", lambda *arguments: runs.wait(60) and write(*arguments))
+    return runs
 
 
-def test_a_stalled_disk_holds_no_block_and_what_is_skipped_is_listed(bench, tmp_path, monkeypatch):
-    bench, disk_runs, write = bench(record_size=MIB), threading.Event(), H5File.write
-    monkeypatch.setattr(save_module, "_MAX_BUFFER_BYTES", 8 * MIB)
-    monkeypatch.setattr(H5File, "write", lambda *arguments: disk_runs.wait(60) and write(*arguments))
-    with bench.saving(tmp_path / "s.h5", produced=42):
-        for record in (*range(10, 25), *range(27, 30)):  # two are lost to an overrun
-            bench.put(record)
-        assert (bench.status().skipped, bench.status().why_skipped) == (10, save_module.SLOW_DISK)
-        disk_runs.set()
-        eventually(
-            lambda: bench.status().saved == 8 and not any(one.users for one in bench.sink._saves[0]._buffer._lent)
-        )
-        bench.put(30, 2)
-    with h5py.File(tmp_path / "s.h5") as file:
-        records = [*range(10, 18), 30, 31]
-        assert file["record"][:].tolist() == records
-        assert (file["results"][:] == np.array(records)[:, None]).all()
-        assert (file["gaps"][:].tolist(), file["unwritten"][:].tolist()) == ([[18, 12], [32, 10]], [[18, 7], [27, 3]])
-    assert (bench.status().state, bench.totals.unsaved) == ("closed", 10)
+def test_a_stalled_disk_holds_no_block_and_what_is_skipped_is_listed(tmp_path, disk_runs):
+    bench = Bench(results=(LARGE,))
+    bench.save(path := tmp_path / "s.h5", keep_memory="8MiB")
+    for record in (*range(10, 25), *range(27, 30)):  # two are lost to an overrun
+        result = bench.put(record)
+        eventually(lambda result=result: not result.users)
+        result.parts[0][:] = 255
+    assert (bench.status().skipped, bench.status().why_skipped) == (10, memory.SLOW_DISK)
+    disk_runs.set()
+    bench.settle()
+    bench.put(30, 2)
+    bench.close(42)
+    lists = lists_of(path)
+    assert checked_records(path, MIB // 4) == [*range(10, 18), 30, 31]
+    assert (lists["gaps"], lists["unwritten"]) == ([[18, 12], [32, 10]], [[18, 7], [27, 3]])
+    assert (bench.status().state, bench.status().missing, bench.totals.unsaved) == ("closed", 2, 10)
 
 
-def test_large_input_is_not_copied_when_the_deadline_is_near(bench, tmp_path):
-    bench = bench(workload="spectrum", record_size=4 * MIB)
-    with bench.saving(tmp_path / "s.h5", produced=4, with_input=True):
-        for record, late_ms in enumerate((9, 1, 9, 1)):
-            bench.put(record, taken_ns=late_ms * 10**6, deadline_ns=10**7)
-    with h5py.File(tmp_path / "s.h5") as file:
-        assert file["input"].shape == (2, 2 * MIB)
-        assert (file["input"][:].view(np.uint8) == [[1], [3]]).all()
+def test_an_output_with_input_has_no_room_while_the_disk_is_stalled_and_skips_nothing(tmp_path, disk_runs):
+    bench = Bench(record_bytes=MIB, output=(path := tmp_path / "o.h5"), arrays="input", keep_memory="4MiB")
+    for record in range(4):
+        assert bench.sink.holds_the_ring and bench.sink.has_room(1)
+        bench.put(record, taken_ns=10**9)
+    assert not bench.sink.has_room(1)
+    disk_runs.set()
+    eventually(lambda: bench.sink.has_room(4))
+    bench.close()
+    assert checked_records(path, MIB // 4) == [0, 1, 2, 3]
+
+
+def test_the_history_goes_on_while_an_event_waits_for_the_disk(tmp_path, disk_runs):
+    options = {"keep": "peak", "keep_before": "10records", "keep_memory": "24KiB", "arrays": "input"}
+    bench = Bench(results=(IMAGE, PEAK), record_bytes=1024)
+    bench.save(path := tmp_path / "s.h5", **options)
+    for record in range(300):
+        bench.put(record, peaks=record in (20, 299))
+    disk_runs.set()
+    bench.close()
+    assert (checked_records(path, 256), bench.totals.unsaved) == ([*range(10, 21), *range(289, 300)], 0)
+
+
+def test_large_input_is_not_copied_when_the_deadline_is_near(tmp_path):
+    bench = Bench(record_bytes=4 * MIB)
+    bench.save(path := tmp_path / "s.h5", arrays="image,input")
+    for record, late_ms in enumerate((9, 1, 9, 1)):
+        bench.put(record, taken_ns=late_ms * 10**6, deadline_ns=10**7)
+    bench.close()
+    with h5py.File(path) as file:
+        assert file["input"].shape == (2, MIB)
+        assert (file["input"][:] == [[1], [3]]).all()
         assert file["unwritten"][:].tolist() == file["gaps"][:].tolist() == [[0, 1], [2, 1]]
-    assert bench.status().why_skipped == save_module.NO_HEADROOM
+    assert bench.status().why_skipped == memory.NO_HEADROOM
 
 
-def test_typed_results_keep_their_shapes_axes_and_flags(bench, tmp_path):
-    setup = bench(record_size=24).setup
+@pytest.mark.parametrize(
+    ("options", "saved"),
+    [
+        ({"records": 500}, [*range(7, 107), *range(110, 510)]),
+        ({"duration": "1.5s"}, [*range(7, 107), *range(110, 157)]),
+        ({"keep": "peak", "records": 5}, [8, 10, 12, 14, 16]),
+    ],
+)
+def test_a_save_ends_at_its_limit_exactly(tmp_path, options, saved):
+    bench = Bench(results=(IMAGE, PEAK))
+    bench.put(0, 7)
+    assert bench.save(path := tmp_path / "s.npy", **options).first_record == 7
+    for record in (7, *range(110, 900, 100)):
+        bench.put(record, 100, np.arange(100) % 2)
+    eventually(lambda: bench.status().state == "closed")
+    assert (checked_records(path), lists_of(path)["record"], bench.status().saved) == (saved, saved, len(saved))
+    assert sum(lists_of(path)["gaps"][-1]) <= saved[-1]
+    bench.close()
+
+
+def test_a_timed_save_ends_while_the_source_is_silent(tmp_path):
+    bench = Bench()
+    bench.save(path := tmp_path / "s.h5", duration="1s")
+    bench.put(0)
+    eventually(lambda: bench.status().state == "closed")
+    assert checked_records(path) == [0]
+    bench.close()
+
+
+def test_a_save_begins_in_the_past_that_the_run_keeps(tmp_path):
+    bench = Bench(keep_before="0.5s", arrays="image,input")
+    for record in range(0, 200, 8):
+        bench.put(record, 8)
+    bench.time_ns = 200 * PERIOD_NS
+    assert "less than 2s" in str(bench.save(tmp_path / "far.h5", keep_before="2s").error)
+    for name, options, first in (("a.h5", {}, 149), ("b.npy", {"keep_before": "5records", "arrays": "input"}, 199)):
+        assert bench.save(tmp_path / name, records=3, **options).first_record == first
+        end = bench.put(bench.ledger.produced, 4).block.record + 3
+        assert bench.ask(StopSaving()).error is None
+        assert checked_records(tmp_path / name) == list(range(first, end))
+    bench.close()
+
+
+def test_a_past_that_the_run_does_not_keep_is_refused(tmp_path):
+    for options, words in (({}, "keeps no history"), ({"keep_before": "1s"}, "does not hold these arrays")):
+        bench = Bench(**options)
+        bench.put(0)
+        assert words in str(bench.save(tmp_path / "s.h5", keep_before="1s", arrays="input").error)
+        bench.close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_typed_results_keep_their_shapes_axes_and_flags(tmp_path):
     depth = Axis("depth", 3, "µm", 5, 0.5)
     arrays = (
         ArrayInfo("image", "float32", (Axis("row", 2), depth), "dB"),
         ArrayInfo("field", "complex64", (depth,)),
         ArrayInfo("record", "uint32"),
     )
-    bench = Bench(replace(setup, plan=replace(setup.plan, results=arrays), source=replace(setup.source, shape=(3, 4))))
-    with bench.saving(tmp_path / "s.h5", produced=9, with_input=True):
-        bench.put(3, 2)
-        bench.sink.hear(StateRestarted((7,)))
-        bench.put(7, 2)
-        bench.sink.change(setup)
-        bench.put(9)
-    assert "changed their shape" in bench.status().error
+    bench = Bench(results=arrays, source={"shape": (3, 2)})
+    bench.save(tmp_path / "s.h5", arrays="results,input")
+    bench.put(3, 2)
+    bench.sink.hear(StateRestarted((7,)))
+    bench.put(7, 2)
+    bench.close()
     with h5py.File(tmp_path / "s.h5") as file:
         assert file["results"] == file["arrays/image"]
-        assert (file["results"].attrs["unit"], file["input"].shape) == ("dB", (4, 3, 4))
+        assert (file["results"].attrs["unit"], file["input"].shape) == ("dB", (4, 3, 2))
         for array in arrays:
             stored = file["arrays"][array.name]
             assert (stored.shape, stored.dtype) == ((4, *array.shape), array.dtype)
-            assert (stored[:].view(np.uint8).reshape(4, -1) == [[3], [4], [7], [8]]).all()
+            assert (stored[:].view("<i4").reshape(4, -1) == [[3], [4], [7], [8]]).all()
         assert [dimension.label for dimension in file["results"].dims] == ["record", "row", "depth"]
         scale = file["arrays/field"].dims[1][0]
         assert (scale[:].tolist(), scale.attrs["unit"]) == ([5, 5.5, 6], "µm")
         assert file["restarted"][:].tolist() == [7]
 
 
-def test_iq_input_is_a_sigmf_recording_with_a_capture_after_each_gap(bench, run, tmp_path):
-    bench = bench(dtype="ci16", record_size=64, sample_rate=1000, centre_frequency=1e6)
-    records = range(0, 240, 2)
-    with bench.saving(tmp_path / "s.h5", produced=239, with_input=True):
-        for count, record in enumerate(records, 1):
-            bench.put(record)
-            if count % 20 == 0:
-                eventually(lambda count=count: bench.status().saved == count)
-                assert len(json.loads((tmp_path / "s.sigmf-meta").read_text())["captures"]) == count
+def test_a_measure_that_is_removed_reads_as_not_measured(tmp_path):
+    bench = Bench(results=(IMAGE, PEAK), output=(path := tmp_path / "o.csv"))
+    bench.put(0, peaks=2.5)
+    bench.change(replace(bench.setup, plan=replace(bench.setup.plan, results=(IMAGE,))))
+    bench.put(1)
+    bench.close()
+    assert [line.split(",")[-2:] for line in path.read_text().splitlines()] == [
+        ["image[5]", "peak"],
+        ["0", "2.5"],
+        ["1", "nan"],
+    ]
+
+
+def test_iq_input_is_a_sigmf_recording_with_a_capture_after_each_gap(tmp_path):
+    source = {"format": SampleFormat("ci16"), "sample_rate": 1000, "centre_frequency": 1e6}
+    bench = Bench(source=source)
+    bench.save(tmp_path / "s.h5", arrays="image,input")
+    records = list(range(0, 240, 2))
+    for record in records:
+        bench.put(record)
+    bench.close()
     meta = json.loads((tmp_path / "s.sigmf-meta").read_text())
     assert (meta["global"]["core:datatype"], meta["global"]["core:sample_rate"]) == ("ci16_le", 1000)
-    assert meta["captures"][5] == {"core:sample_start": 80, "core:global_index": 160, "core:frequency": 1e6}
-    assert (tmp_path / "s.sigmf-data").read_bytes() == np.repeat(np.uint8(records), 64).tobytes()
-    source = run(source=tmp_path / "s.sigmf-meta", records=1, rate="max").history.setup.source
-    assert (source.format.dtype, source.frames, source.centre_frequency) == ("ci16", 120 * 16, 1e6)
+    assert meta["captures"][5] == {"core:sample_start": 30, "core:global_index": 60, "core:frequency": 1e6}
+    assert checked_records(tmp_path / "s.sigmf-meta") == checked_records(tmp_path / "s.h5") == records
 
 
 def test_saving_starts_and_stops_within_a_run(start, until, tmp_path):
@@ -155,40 +196,35 @@ def test_saving_starts_and_stops_within_a_run(start, until, tmp_path):
     data.tofile(source := tmp_path / "in.h5.bin")
     (tmp_path / "taken.h5").write_text("mine")
     session = start(source=source, workload="copy", record_size=4096, rate=400, loop="true", batch=4, on_overrun="wait")
-    latest = session.history.latest
+    answers = []
     until(session, lambda: session.history.totals.ledger.processed)
-    session.send(StartSaving(str(tmp_path / "taken.h5")))
-    until(session, lambda: SavingRefused in latest)
-    assert (tmp_path / "taken.h5").read_text() == "mine"
-    session.send(StartSaving(str(tmp_path / "s.h5"), with_input=True))
-    session.send(StartSaving(str(tmp_path / "one.h5"), snapshot=True))
-    until(session, lambda: SnapshotSaved in latest and SavingStatus in latest and latest[SavingStatus].saved > 20)
-    session.send(StopSaving())
-    until(session, lambda: latest[SavingStatus].state == "closed")
-    for name, rows in (("s.h5", latest[SavingStatus].saved), ("one.h5", 1)):
+    session.send(save_request(str(tmp_path / "taken.h5"), {}), answers.append)
+    until(session, lambda: answers)
+    assert "already exists" in str(answers[0].error) and (tmp_path / "taken.h5").read_text() == "mine"
+    session.send(request := save_request(str(tmp_path / "s.h5"), {"arrays": "results,input"}), answers.append)
+    session.send(save_request(str(tmp_path / "one.h5"), {}, snapshot=True))
+    until(session, lambda: (found := saves_of(session.history).find(request.key)) and found.saved > 20)
+    session.send(StopSaving(request.key), answers.append)
+    until(session, lambda: len(answers) == 3)
+    for name, rows in (("s.h5", saves_of(session.history).find(request.key).saved), ("one.h5", 1)):
         with h5py.File(tmp_path / name) as file:
             records = file["record"][:]
             assert records[0] > 0 and records.tolist() == list(range(records[0], records[0] + rows))
             assert (len(file["gaps"]), file.attrs["produced"]) == (0, records[-1] + 1)
             np.testing.assert_array_equal(file["results"], data[records % 64])
+    assert lists_of(tmp_path / "s.h5")["record"][0] == answers[1].first_record
     assert sorted(one.name for one in tmp_path.iterdir()) == ["in.h5.bin", "one.h5", "s.h5", "taken.h5"]
 
 
 def test_a_failure_of_saving_raises_the_alarm_and_the_run_goes_on(start, until, tmp_path):
     session = start(record_size=4096, rate=100, on_overrun="wait")
-    latest = session.history.latest
-    until(session, lambda: session.history.setup)
-    session.send(StartSaving(str(path := tmp_path / "s.h5")))
-    until(session, lambda: SavingStatus in latest and latest[SavingStatus].saved)
+    history = session.history
+    until(session, lambda: history.setup)
+    session.send(save_request(str(path := tmp_path / "s.h5"), {}))
+    until(session, lambda: any(one.saved for one in saves_of(history).statuses))
     path.write_bytes(b"") if WINDOWS else path.unlink()  # Windows deletes no open file
-    until(session, lambda: latest[SavingStatus].state == "closed" and session.history.totals.unsaved)
-    assert f"{path} was {'overwritten' if WINDOWS else 'deleted'}" in failure_of(session)
-    assert (status(session.history).state, session.running) == (State.DATA_LOST, True)
-
-
-def test_a_retuning_that_ends_saving_is_named(bench, tmp_path):
-    before, after = (bench(source="sim:radio", workload="radio", param=f"tune_khz={khz}") for khz in (300, 550))
-    with before.saving(tmp_path / "s.h5", produced=1):
-        before.put(0)
-        before.sink.change(after.setup)
-    assert "when tune_khz went from 300 to 550. Save" in before.status().error
+    until(session, lambda: history.account.new_faults and history.totals.unsaved)
+    assert f"{path} was {'overwritten' if WINDOWS else 'deleted'}" in status(history).reason
+    assert (status(history).state, session.running) == (State.NOT_SAVING, True)
+    session.send(save_request(str(tmp_path / "again.h5"), {}))
+    until(session, lambda: not history.account.new_faults)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qmon.analysis.history.history import History
-from qmon.analysis.summary_text import in_words
+from qmon.analysis.summary_text import current_rows, outdated_advice_rows
+from qmon.analysis.verdict import verdict_rows
 from qmon.ipc import pictures
 from qmon.model.summary import Summary
 from qmon.model.timing.clock_time import format_moment
@@ -59,11 +60,15 @@ def _log(history: History) -> list[tuple[str, str]]:
 
 
 def write_page(page: Path, trace: Path, history: History, summary: Summary) -> None:
+    shots = list(_pictures(trace, history))
     text = render_page(
         "run.html",
         name=trace.name,
-        summary=in_words(summary),
-        pictures=list(_pictures(trace, history)),
+        verdict=verdict_rows(summary),
+        trends=shots[:1] if history.setup else [],
+        summary=current_rows(summary),
+        pictures=shots[1:] if history.setup else shots,
+        outdated=list(outdated_advice_rows(summary)),
         log=_log(history),
         settings=summary["settings"],
         code=history.setup and history.setup.plan.code,

@@ -24,6 +24,7 @@ from qmon.model.counts import Ledger
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, QmonError
 from qmon.model.messages import Finished, Message, Note, Notice, Report, Totals
+from qmon.model.results.saving import Saves
 from qmon.model.summary import Summary
 from qmon.model.trace import LOSS, NEVER, Outcome, Rows, join, lanes_of, merge_losses
 from qmon.station.recorder import Findings
@@ -186,6 +187,7 @@ class Playback(RunView):
         episodes.marks, history.episodes = self._marks, episodes
         history.busy_ns, history.overlapped_ns = findings.busy_ns, findings.overlapped_ns
         history.silences = findings.silences
+        history.latest[Saves] = findings.saves or Saves()
         others = [entry for entry in history.log if entry.kind != "upstream"]
         history.log = deque(heapq.merge(findings.upstream, others, key=lambda one: one.time_ns), history.log.maxlen)
 

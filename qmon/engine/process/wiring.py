@@ -10,12 +10,12 @@ from qmon.engine.worker import Worker
 from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.results.saving import AbandonResults
 from qmon.model.steps import Steps
-from qmon.results.closing import Closing
 from qmon.results.live.sink import LiveSink
-from qmon.results.output import OutputSink, open_output, reserve_outputs
 from qmon.results.previews import PreviewSink
+from qmon.results.saving.closing import Closing
 from qmon.results.saving.sink import SavingSink
-from qmon.results.sink import Sink
+from qmon.results.saving.target import reserve_outputs
+from qmon.results.sink import Provenance, Sink
 from qmon.sources.files.tables import read_array
 from qmon.sources.interface.source import Source
 from qmon.sources.registry import open_source
@@ -35,14 +35,11 @@ def serve(
         waiting = [requests.get() for _ in range(requests.qsize())]
         for request in waiting:
             requests.put(request)
-        return AbandonResults() in waiting
+        return any(isinstance(request, AbandonResults) for request in waiting)
 
-    def open_sinks(setup: Setup, source: Source) -> list[Sink]:
+    def open_sinks(setup: Setup, source: Source, provenance: Provenance) -> list[Sink]:
         closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
-        sinks: list[Sink] = [PreviewSink(setup), LiveSink(setup, send), SavingSink(setup, source.files, send, closing)]
-        if (output := setup.settings.output) is not None:
-            sinks.append(OutputSink(open_output(output, setup, source), setup.result_bytes, closing))
-        return sinks
+        return [PreviewSink(setup), LiveSink(setup, send), SavingSink(setup, provenance, source.files, send, closing)]
 
     Worker(
         Wiring(

@@ -6,9 +6,12 @@ from PySide6.QtWidgets import QFileDialog
 from qmon.gui.parts.fields import TextField
 from qmon.gui.parts.labels import explanation
 from qmon.gui.parts.widgets import button, tip
+from qmon.model.results.file_names import SUFFIXES, Format
 from qmon.model.settings import OPTIONS
 
-_FORMATS = {"HDF5 (*.h5 *.hdf5)": "h5", "Raw bytes (*.bin)": "bin", "All files (*)": ""}
+# The suffix for each filter of a file dialog.
+FILTERS = {f"{form} ({' '.join(f'*{one}' for one in suffixes)})": suffixes[0] for form, suffixes in SUFFIXES.items()}
+FILTERS |= {f"{Format.RAW} (*.bin)": ".bin", "All files (*)": ""}
 
 
 class OutputField(TextField):
@@ -23,9 +26,9 @@ class OutputField(TextField):
     def _browse(self) -> None:
         dialog = QFileDialog(self, "Write the results to", acceptMode=QFileDialog.AcceptMode.AcceptSave)
         dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)  # the controller asks when the run starts
-        dialog.setNameFilters(list(_FORMATS))
+        dialog.setNameFilters(list(FILTERS))
         dialog.setDefaultSuffix("h5")
-        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_FORMATS[chosen]))
+        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(FILTERS[chosen]))
         dialog.selectFile(self.edit.text())
         if dialog.exec():
             self.edit.setText(name := QDir.toNativeSeparators(dialog.selectedFiles()[0]))

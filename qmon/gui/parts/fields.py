@@ -121,7 +121,9 @@ class FlagField(Field):
 
 def field_for(option: Option) -> Field:
     optional = ("auto",) if getattr(Settings(), option.name) is None else ()
-    means_none = option.name in _NOT_CHOSEN or (option.group in ("Run", "Recording") and option.name != "name")
+    means_none = option.name in _NOT_CHOSEN or (
+        option.group in ("Run", "Saving", "Recording") and option.name != "name"
+    )
     is_number = option.kind.placeholder.partition("|")[0] in ("N", "X", "TIME", "SIZE")
     field = (
         FlagField()

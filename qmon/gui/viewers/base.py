@@ -34,6 +34,7 @@ class Viewer(QWidget):
     edited = Signal(str, str)  # an option and its text
     tuned = Signal(str)  # the tuning parameter, as the text of `param`
     refused = Signal(str)
+    keep_wanted = Signal(str)  # a formula for Save data
     saved = Signal()
     copied = Signal()
 

@@ -66,6 +66,7 @@ class DataPanels(QObject):
     edited = Signal(str, str)
     tuned = Signal(str)
     refused = Signal(str)
+    keep_wanted = Signal(str)
     saved = Signal(object)  # a viewer whose picture is wanted
     copied = Signal(object)
 
@@ -191,6 +192,7 @@ class DataPanels(QObject):
         viewer.edited.connect(self.edited)
         viewer.tuned.connect(self.tuned)
         viewer.refused.connect(self.refused)
+        viewer.keep_wanted.connect(self.keep_wanted)
         viewer.saved.connect(lambda: self.saved.emit(viewer))
         viewer.copied.connect(lambda: self.copied.emit(viewer))
         return viewer

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyqtgraph as pg
+from PySide6.QtWidgets import QWidget
 
 from qmon.analysis.history.lines import trend_coverage
 from qmon.analysis.history.subjects import Scale, Subject
@@ -9,6 +10,7 @@ from qmon.gui.parts.theme import Theme, colour
 from qmon.gui.parts.widgets import switch
 from qmon.gui.viewers.axes import value_text
 from qmon.gui.viewers.base import Viewer
+from qmon.gui.viewers.threshold import Threshold
 from qmon.model.results.tiles import Array
 
 _COLOURED = 8  # with more planes than this, one is shown at a time
@@ -36,7 +38,11 @@ class ScalarViewer(Viewer):
         self.plot.across.set_scale(Scale("Time since the start (s)"))
         self.shows_all = switch("All", f"Show every {subject.plane_name} at once.", self.redraw)
         self.shows_all.setChecked(subject.planes <= _COLOURED)
-        self.add_controls([self.shows_all] if 1 < subject.planes <= _COLOURED else [])
+        self.threshold = Threshold(self.plot, self.redraw, lambda: self.keep_wanted.emit(self.formula()))
+        controls: list[QWidget] = [self.shows_all] if 1 < subject.planes <= _COLOURED else []
+        if subject.origin == "device" and not subject.info.dtype.startswith("complex"):
+            controls += self.threshold.controls
+        self.add_controls(controls)
         self.plot.vb.sigRangeChangedManually.connect(self._zoomed)
 
     def set_theme(self, theme: Theme) -> None:
@@ -47,9 +53,16 @@ class ScalarViewer(Viewer):
         for band, curve, name in zip(self.bands, self.curves, colours, strict=False):
             band.setPen(colour(name, 0.3))
             curve.setPen(name)
+        self.threshold.set_theme(theme)
         self.legend.setLabelTextColor(theme.text)
         self._listed = []
         self.redraw()
+
+    def set_editable(self, editable: bool) -> None:
+        self.threshold.save.setEnabled(editable)
+
+    def formula(self) -> str:
+        return self.threshold.formula(self.subject, self.plane.value())
 
     def _zoomed(self) -> None:
         self._follows = False
@@ -68,7 +81,7 @@ class ScalarViewer(Viewer):
         if not (points := self.snapshot.trends.get(self.subject.result, ())):
             return
         subject, planes = self.subject, self._planes
-        self.plane.setEnabled(len(planes) == 1)
+        self.plane.setEnabled(len(planes) == 1 or self.threshold.is_on.isChecked())
         self.times_s = np.array([time_ns for time_ns, _ in points]) / 1e9
         self.means, lows, highs = (
             subject.displayed(np.array([getattr(one, name) for _, one in points], float))
@@ -94,6 +107,8 @@ class ScalarViewer(Viewer):
                     np.repeat(self.times_s, 2), np.nan_to_num(np.clip((ends - low) / (high - low), -1, 2), nan=-1)
                 )
                 curve.setData(self.times_s, np.clip((self.means[:, planes[at]] - low) / (high - low), -1, 2))
+        plane = self.plane.value()
+        self.threshold.draw(self.times_s, lows[:, plane], highs[:, plane], (low, high))
         self._list(planes)
 
     def _list(self, planes: list[int]) -> None:
@@ -117,6 +132,10 @@ class ScalarViewer(Viewer):
             return ["No result yet"]
         latest = self.snapshot.previews[-1]
         each = points[-1][1].records
+        if self.threshold.is_on.isChecked():
+            kept = f"{int(self.threshold.kept.sum()):,} of {len(points):,}"
+            what = f"{kept} records" if all(one.records == 1 for _, one in points) else f"records in {kept} points"
+            return [f"{self.formula()} keeps {what}", trend_coverage(points, latest)]
         return [
             f"Up to record {latest.record:,}",
             trend_coverage(points, latest),

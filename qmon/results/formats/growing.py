@@ -8,14 +8,14 @@ and then one small write updates all the lengths.
 """
 
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from qmon.model.errors import BadInput
-from qmon.results.formats.disk import Buffers, DiskFile, as_bytes, split
-from qmon.results.formats.file import PAGE_BYTES
+from qmon.results.formats.disk import LARGE_BYTES, PAGE_BYTES, Buffers, DiskFile, as_bytes, split
 
 _UNDEFINED = (1 << 64) - 1
 _END_OF_FILE_AT = 40  # in a superblock of version 0
@@ -26,6 +26,7 @@ _NODE = struct.Struct("<4sBBHQQ")  # signature, type, level, entries used, left 
 _USED_AT, _RIGHT_AT = 6, 16
 _SPARE_BYTES = 32 << 10
 _SMALL_CHUNK_BYTES = 4 << 10
+_NOTES_BYTES = 16 << 10  # a guess at what the lists of gaps and events add with one write
 
 
 def _address(value: int) -> bytes:
@@ -58,6 +59,15 @@ class Dataset:
     def chunk_bytes(self) -> int:
         return self.row_bytes * self.chunk_rows
 
+    @property
+    def entry_words(self) -> int:
+        """Of an entry of its index: the chunk's size, its coordinates, one extra coordinate, and its address."""
+        return self.rank + 3
+
+    @property
+    def node_bytes(self) -> int:
+        return _NODE.size + 8 * (self.entry_words * (_CHILDREN + 1) - 1)
+
 
 @dataclass(slots=True)
 class _Tail:
@@ -71,25 +81,32 @@ class _Tail:
 
 
 class Layout:
-    """The library's empty file, rearranged so that every dataset's length and index address share one page."""
+    """The library's empty file, rearranged so that the lengths and index addresses of datasets share pages.
 
-    def __init__(self, image: bytes, datasets: list[Dataset]) -> None:
+    Those of the `together` datasets are in the first page, so they all grow in one write.
+    """
+
+    def __init__(self, image: bytes, together: list[Dataset], others: list[Dataset]) -> None:
         self.image = bytearray(image)
         self.spare_at = len(image) + -len(image) % 8
         self.page_at = self.spare_at + _SPARE_BYTES + -(self.spare_at + _SPARE_BYTES) % PAGE_BYTES
         self.image += bytes(self.page_at - len(image))
-        self.tails = {
-            one: _Tail(self._move(one, _DATASPACE) + _LENGTH_AT, self._move(one, _LAYOUT) + _ROOT_AT)
-            for one in datasets
-        }
+        self.tails = {one: self._tail(one) for one in together}
         if len(self.image) - self.page_at > PAGE_BYTES:
-            raise BadInput("An HDF5 file cannot take this many results. Download fewer arrays, or write raw bytes.")
+            raise BadInput("An HDF5 file cannot take this many results. Choose some with --arrays, or write raw bytes.")
+        self.tails |= {one: self._tail(one) for one in others}
         self.image[_END_OF_FILE_AT : _END_OF_FILE_AT + 8] = _address(len(self.image))
 
-    def _move(self, dataset: Dataset, wanted: int) -> int:
-        """Moves a message to the page and leaves a continuation message. Returns the new offset within the page."""
+    def _tail(self, dataset: Dataset) -> _Tail:
+        messages = {kind: (at, size) for kind, at, size in _messages(self.image, dataset.header_at)}
+        if len(self.image) % PAGE_BYTES + messages[_DATASPACE][1] + messages[_LAYOUT][1] > PAGE_BYTES:
+            self.image += bytes(-len(self.image) % PAGE_BYTES)
+        length_at = self._move(dataset, *messages[_DATASPACE]) + _LENGTH_AT
+        return _Tail(length_at, self._move(dataset, *messages[_LAYOUT]) + _ROOT_AT)
+
+    def _move(self, dataset: Dataset, at: int, size: int) -> int:
+        """Moves a message to the pages and leaves a continuation message. Returns the new offset within the pages."""
         image = self.image
-        at, size = next((at, size) for kind, at, size in _messages(image, dataset.header_at) if kind == wanted)
         moved_at = len(image)
         image += image[at : at + size]
         image[at : at + size] = struct.pack("<HH4xQQ", _CONTINUATION, size - 8, moved_at, size).ljust(size, b"\0")
@@ -104,13 +121,28 @@ class GrowingFile:
     def __init__(self, file: DiskFile, layout: Layout) -> None:
         self._file = file
         self._page_at = layout.page_at
-        self._page = layout.image[layout.page_at :]
+        self._pages = layout.image[layout.page_at :]
         self._spare_at = layout.spare_at
         self._uses_spare = False
-        self._tails = layout.tails
+        self._tails = dict(layout.tails)
         self._added: dict[Dataset, _Tail] = {}
         self._links: list[tuple[int, bytes]] = []  # deferred writes that make new space reachable, in a safe order
+        self._amendments: list[tuple[int, bytes]] = []
         self._end = self._stated_end = len(layout.image)
+
+    def rows_within(self, nbytes: int, datasets: list[Dataset]) -> int:
+        """How many rows can be added to each of these datasets before the file outgrows this size."""
+
+        def size_with(rows: int) -> int:
+            size = self._end + _NOTES_BYTES
+            for dataset in datasets:
+                chunks = -(-(rows - -self._tails[dataset].rows % dataset.chunk_rows) // dataset.chunk_rows)
+                if chunks > 0:
+                    padding = PAGE_BYTES if dataset.chunk_bytes >= LARGE_BYTES else 8
+                    size += chunks * (dataset.chunk_bytes + padding) + (chunks // 32 + 2) * dataset.node_bytes
+            return size
+
+        return bisect_right(range(1, nbytes), nbytes, key=size_with)
 
     def use_spare(self) -> None:
         """Allocate from the space reserved at the start, so that the last gap can be written even on a full disk."""
@@ -135,6 +167,8 @@ class GrowingFile:
                 self._file.write_at(at, first)
             rest = rows - room
             chunks = -(-rest // dataset.chunk_rows)
+            if dataset.chunk_bytes >= LARGE_BYTES:  # the system writes whole pages fastest
+                self._end += -self._end % PAGE_BYTES
             at = self._allocate(chunks * dataset.chunk_bytes)
             # Write the whole chunk now, so that filling it later needs no disk space.
             if dataset.chunk_bytes <= _SMALL_CHUNK_BYTES:
@@ -148,10 +182,14 @@ class GrowingFile:
             tail.length_at, tail.root_at, tail.rows + rows, at + rest * dataset.row_bytes, nodes
         )
 
+    def amend_last(self, dataset: Dataset, offset: int, word: bytes) -> None:
+        """Replaces eight bytes of the last row that has been committed, right after the next commit."""
+        self._amendments.append((self._tails[dataset].next_at - dataset.row_bytes + offset, word))
+
     def _index(self, dataset: Dataset, nodes: list[int], level: int, before: int, children: range) -> None:
         """Adds children to a B-tree level that has `before` entries. Keys depend only on position, so none changes."""
-        words = dataset.rank + 3  # per entry: the chunk's size, its coordinates, one extra coordinate, and its address
-        node_bytes = _NODE.size + 8 * (words * (_CHILDREN + 1) - 1)
+        words = dataset.entry_words
+        node_bytes = dataset.node_bytes
         while children:
             used = before % _CHILDREN
             here, children = children[: _CHILDREN - used], children[_CHILDREN - used :]
@@ -184,16 +222,25 @@ class GrowingFile:
             self._stated_end = self._end
         for at, text in self._links:
             file.write_at(at, [as_bytes(text)])
-        page = self._page.copy()
+        pages = self._pages.copy()
         for tail in self._added.values():
-            struct.pack_into("<Q", page, tail.length_at, tail.rows)
-            struct.pack_into("<Q", page, tail.root_at, tail.nodes[-1])
-        file.write_at(self._page_at, [as_bytes(page)])
-        self._page = page
+            struct.pack_into("<Q", pages, tail.length_at, tail.rows)
+            struct.pack_into("<Q", pages, tail.root_at, tail.nodes[-1])
+        for at in reversed(range(0, len(pages), PAGE_BYTES)):  # notes come before the rows that they concern
+            if (page := pages[at : at + PAGE_BYTES]) != self._pages[at : at + PAGE_BYTES]:
+                file.write_at(self._page_at + at, [as_bytes(page)])
+        self._pages = pages
         self._tails.update(self._added)
-        self._added, self._links = {}, []
+        for at, text in self._amendments:
+            file.write_at(at, [as_bytes(text)])
+        self._forget()
+
+    def _forget(self) -> None:
+        self._added = {}
+        self._links = []
+        self._amendments = []
 
     def roll_back(self) -> None:
-        self._added, self._links = {}, []
+        self._forget()
         self._end = self._stated_end
         self._file.resize(self._end)

@@ -1,63 +1,59 @@
-"""Results in HDF5, with record numbers, times, gaps and settings."""
+"""Results in HDF5, with record numbers, times, gaps, events and changes."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from qmon.acquisition.buffers import Block
+from qmon.model.stamps import STAMP, UNKNOWN
 from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
-from qmon.results.formats.file import Mark, ResultFile, side_by_side
+from qmon.results.formats.file import ResultFile
 from qmon.results.formats.growing import GrowingFile
 from qmon.results.formats.hdf5_layout import CHANGE, EmptyFile
-from qmon.results.sink import ResultBlock
-from qmon.storage.files import DISK_FULL
+from qmon.results.formats.rows import Change, Integers, Mark, Notes, Rows, gaps_before
+
+_RANGES = (Mark.UNWRITTEN, Mark.LEFT_OUT, Mark.PADDED)  # the other marks are lists of single records
+_EVENT_COUNT_AT = 8  # in a row of `events`
 
 
-def is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5")
-
-
-def _spread(firsts: ArrayLike, steps: ArrayLike, blocks: list[Block]) -> NDArray[Any]:
-    """One value per record, given each block's first value and step."""
-    counts = np.array([block.count for block in blocks])
-    within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    values: NDArray[Any] = np.repeat(firsts, counts) + np.broadcast_to(steps, counts.shape).repeat(counts) * within
-    return values
-
-
-def _times_s(blocks: list[Block], rows: int) -> NDArray[Any]:
-    if rows == len(blocks):
-        return np.array([block.complete_ns / 1e9 for block in blocks])
-    return np.concatenate([block.times_ns() for block in blocks]) / 1e9
-
-
-def _gaps(due: int, blocks: list[Block]) -> NDArray[Any]:
-    gaps = []
-    for block in blocks:
-        if block.record > due:
-            gaps.append((due, block.record - due))
-        due = block.record + block.count
-    return np.array(gaps, "<i8")
+def _events(records: Integers, triggers: Integers) -> Integers:
+    starts = np.flatnonzero(np.r_[True, triggers[1:] != triggers[:-1]])
+    lasts = np.r_[starts[1:], len(records)] - 1
+    return np.column_stack([records[starts], records[lasts] + 1 - records[starts], triggers[starts]])
 
 
 class H5File(ResultFile):
-    """An .h5 results file. All datasets grow in one write, so their lengths agree for a reader and after a kill.
+    """An .h5 results file. All datasets of rows grow in one write, so they agree for a reader and after a kill.
 
-    If `first_record` is None, the file starts at the first record that is written or marked unwritten.
+    If `first_record` is None, the file starts at the first record that is written or marked as absent.
     """
 
-    def __init__(self, path: Path, empty: EmptyFile, first_record: int | None = 0) -> None:
+    def __init__(self, path: Path, empty: EmptyFile, first_record: int | None = 0, rows_before: int = 0) -> None:
         self.path = path
+        self._empty = empty
+        self._origin = empty.origin  # as of the last change in the file
         self._next_record = first_record
-        self._datasets, self._arrays, self._produced_at = empty.datasets, empty.arrays, empty.produced_at
-        create_whole(path, empty.layout.image)
+        self._last_event: Integers | None = None
+        self._has_stamps = False
+        create_whole(path, empty.image_with(first_record=first_record or 0, rows_before=rows_before))
         self._disk = DiskFile(path, "r+")
         self._disk.block_readers_locks()
         self._file = GrowingFile(self._disk, empty.layout)
+
+    @property
+    def disk_files(self) -> list[DiskFile]:
+        return [self._disk]
+
+    def rows_within(self, nbytes: int) -> int:
+        return self._file.rows_within(nbytes, self._empty.row_datasets)
+
+    def due(self, record: int, notes: Notes) -> int:
+        """The record that follows the file's last, given the next that it is to hear of."""
+        return notes.first_absent(record) if self._next_record is None else self._next_record
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -71,65 +67,104 @@ class H5File(ResultFile):
 
     def _add(self, name: str, rows: NDArray[Any]) -> None:
         if len(rows):
-            self._file.add(self._datasets[name], [as_bytes(rows)], len(rows))
+            self._file.add(self._empty.datasets[name], [as_bytes(np.ascontiguousarray(rows))], len(rows))
 
-    def _add_marks(self, marks: Sequence[Mark]) -> None:
-        self._add("unwritten", np.array([(one.record, one.count) for one in marks if one.kind == "unwritten"], "<i8"))
-        self._add("restarted", np.array([one.record for one in marks if one.kind == "restarted"], "<i8"))
-        most = CHANGE["reason"].itemsize
-        changes = [
-            (one.record, one.reason.encode(errors="replace")[:most].decode(errors="ignore").encode())
-            for one in marks
-            if one.kind == "changed"
-        ]
-        self._add("changes", np.array(changes, CHANGE))
+    def _state(self, attribute: str, value: int) -> None:
+        self._disk.write_at(self._empty.attributes_at[attribute], [as_bytes(np.array([value], "<i8"))])
 
-    def _expected_record(self, record: int, marks: Sequence[Mark]) -> int:
-        if self._next_record is None:
-            return min([record, *(mark.record for mark in marks if mark.kind == "unwritten")])
-        return self._next_record
+    def _add_notes(self, notes: Notes) -> None:
+        for kind in Mark:
+            ranges = notes.ranges(kind)
+            self._add(kind.name.lower(), ranges if kind in _RANGES else ranges[:, 0])
+        if notes.changes:
+            self._add_changes(notes.changes)
+            self._add_tables(notes.changes)
 
-    def _append(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
+    def _add_changes(self, changes: Sequence[Change]) -> None:
+        rows = []
+        lines = []
+        before = self._origin
+        for change in changes:
+            origin = change.origin
+            reason = change.reason.encode(errors="replace")[: CHANGE["reason"].itemsize]
+            rows.append((change.record, reason.decode(errors="ignore").encode()))
+            details: dict[str, Any] = {"record": change.record, "reason": change.reason, "tables": origin.table_origins}
+            details["settings"] = origin.setup.resolved.shareable().as_options()
+            if not origin.has_same_workload(before):
+                details["workload"] = {"toml": origin.provenance.workload, "code": origin.setup.plan.code}
+            lines.append(f"{json.dumps(details)}\n".encode())
+            before = origin
+        self._add("changes", np.array(rows, CHANGE))
+        self._add("change_details", as_bytes(b"".join(lines)))
+
+    def _add_tables(self, changes: Sequence[Change]) -> None:
+        for array in (table.array for table in self._empty.origin.setup.plan.tables):
+            records = []
+            values = []
+            before = self._origin
+            for change in changes:
+                origin = change.origin
+                tables = {(one.array.name, one.array.shape): one for one in origin.setup.plan.tables}
+                if (table := tables.get((array.name, array.shape))) and not origin.has_same_table(before, array.name):
+                    records.append(change.record)
+                    values.append(origin.table_values(table))
+                before = origin
+            self._add(f"later_tables/{array.name}/record", np.array(records, "<i8"))
+            self._add(f"later_tables/{array.name}/values", np.array(values, array.dtype))
+
+    def _add_stamps(self, rows: Rows) -> None:
+        """The dataset stays empty for an instrument that gives none."""
+        if rows.stamps is not None and not self._has_stamps:
+            self._add("instrument", np.concatenate([np.full(self.rows, UNKNOWN, STAMP), rows.stamps]))
+        elif self._has_stamps:
+            self._add("instrument", np.full(len(rows), UNKNOWN, STAMP) if rows.stamps is None else rows.stamps)
+
+    def _add_events(self, events: Integers) -> Integers:
+        """An event is listed with its first rows, and lengthened in place as more follow. Returns the last."""
+        last = self._last_event
+        if last is None or last[2] != events[0, 2]:
+            self._add("events", events)
+        else:
+            events[0] = last[0], events[0, :2].sum() - last[0], last[2]
+            self._file.amend_last(self._empty.datasets["events"], _EVENT_COUNT_AT, events[0, 1].tobytes())
+            self._add("events", events[1:])
+        return np.array(events[-1], np.int64)
+
+    def write(self, rows: Rows) -> None:
         """Computation alternates with writes, so the interpreter lock is never held for long."""
-        blocks = [result.block for result in results]
-        rows = sum([block.count for block in blocks])
+        due = self.due(int(rows.records[0]), rows.notes)
+        last_event = None
         with self._transaction():
-            for dataset, parts in self._arrays:
-                self._file.add(dataset, side_by_side(results, parts), rows)
-            start, end = self._expected_record(blocks[0].record, marks), blocks[-1].record + blocks[-1].count
-            if end - start == rows:
-                self._add("record", np.arange(start, end))
-            else:
-                self._add("record", _spread([block.record for block in blocks], 1, blocks))
-                self._add("gaps", _gaps(start, blocks))
-            self._add("time_s", _times_s(blocks, rows))
-            self._add("holed", np.array([record for block in blocks for record in block.holed], "<i8"))
-            if marks:
-                self._add_marks(marks)
-        self.rows += rows
-        self._next_record = end
+            if self._next_record is None:
+                self._state("first_record", due)
+            for dataset, buffers in zip(self._empty.arrays, rows.columns, strict=True):
+                self._file.add(dataset, buffers, len(rows))
+            self._add("record", rows.records)
+            self._add("time_s", rows.times_s)
+            self._add("gaps", gaps_before(rows.records, due))
+            self._add_stamps(rows)
+            if rows.triggers is not None:
+                last_event = self._add_events(_events(rows.records, rows.triggers))
+            if rows.notes:
+                self._add_notes(rows.notes)
+        self.rows += len(rows)
+        self._next_record = rows.end
+        self._last_event = last_event
+        self._has_stamps |= rows.stamps is not None
+        if rows.notes.changes:
+            self._origin = rows.notes.changes[-1].origin
 
-    def write(self, results: Sequence[ResultBlock], marks: Sequence[Mark]) -> None:
-        try:
-            self._append(results, marks)
-        except OSError as error:
-            if len(results) == 1 or error.errno not in DISK_FULL:
-                raise
-            # The disk is full: keep what fits.
-            first, second = results[: len(results) // 2], results[len(results) // 2 :]
-            end = first[-1].block.record + first[-1].block.count
-            self.write(first, [mark for mark in marks if mark.record < end])
-            self.write(second, [mark for mark in marks if mark.record >= end])
-
-    def check(self) -> None:
-        self._disk.check()
-
-    def close(self, produced: int, marks: Sequence[Mark]) -> None:
+    def close(self, end: int, notes: Notes, losses: Mapping[str, int]) -> None:
         with closing(self._disk):
             self._file.use_spare()
-            if produced > (due := self._expected_record(produced, marks)):
+            due = self.due(end, notes)
+            if self._next_record is None:
+                self._state("first_record", due)
+            if end > due:
                 with self._transaction():
-                    self._add("gaps", np.array([[due, produced - due]], "<i8"))
-            self._disk.write_at(self._produced_at, [as_bytes(np.array([produced], "<i8"))])
+                    self._add("gaps", np.array([[due, end - due]], "<i8"))
+            for name, count in losses.items():
+                self._state(f"lost_{name}", count)
+            self._state("produced", max(due, end))
             with self._transaction():
-                self._add_marks(marks)
+                self._add_notes(notes)

@@ -1,97 +1,112 @@
-"""What an HDF5 file of results holds before its first record: attributes, axes and empty datasets."""
+"""What an HDF5 file of results holds before its first record: attributes, axes, tables and empty datasets."""
 
 import io
 import json
 import math
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import PurePath
 from typing import Any
 
 import h5py
 import numpy as np
 
 import qmon
-from qmon.model.arrays import ArrayInfo, Axis, raw_bytes
+from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.errors import BadInput
-from qmon.model.messages import Setup
+from qmon.model.losses import LOSS_KINDS
+from qmon.model.results.columns import Column, Columns
+from qmon.model.results.saving import SaveOptions
+from qmon.model.stamps import STAMP
 from qmon.results.formats.growing import Dataset, Layout
 from qmon.results.formats.sampling import sampling_of
+from qmon.results.origin import Origin
 
 VERSION = 1
 CHANGE = np.dtype([("record", "<i8"), ("reason", h5py.string_dtype("utf-8", 248))])
-_LISTS: dict[str, tuple[Any, tuple[int, ...]]] = {
-    "gaps": ("<i8", (2,)), "unwritten": ("<i8", (2,)), "holed": ("<i8", ()), "restarted": ("<i8", ()),
+
+_Lists = dict[str, tuple[Any, tuple[int, ...]]]  # the type and the shape of a row, by the dataset's name
+_PER_RECORD: _Lists = {"record": ("<i8", ()), "time_s": ("<f8", ()), "instrument": (STAMP, ())}
+_LISTS: _Lists = {  # these grow in the same write as the rows
+    "gaps": ("<i8", (2,)),
+    "unwritten": ("<i8", (2,)),
+    "left_out": ("<i8", (2,)),
+    "events": ("<i8", (3,)),
+    "holed": ("<i8", ()),
+}
+_NOTES: _Lists = {
+    "nonfinite": ("<i8", ()),
+    "padded": ("<i8", (2,)),
+    "restarted": ("<i8", ()),
     "changes": (CHANGE, ()),
-}  # fmt: skip
-_ARRAY_CHUNK_BYTES, _COLUMN_CHUNK_BYTES, _LIST_CHUNK_BYTES = 256 << 10, 32 << 10, 4 << 10
+    "change_details": ("u1", ()),
+}
+_ARRAY_CHUNK_BYTES = 256 << 10
+_COLUMN_CHUNK_BYTES = 32 << 10
+_LIST_CHUNK_BYTES = 4 << 10
 _MAX_ROW_BYTES = (1 << 32) - 1
 _MAX_AXIS_VALUES = 1 << 20
-_PLACEHOLDER = -0x0123456789ABCDEF  # searched for in the file's bytes, to locate the attribute `produced`
-
-
-def stored_arrays(setup: Setup) -> list[tuple[ArrayInfo, range]]:
-    """Each dataset of results, with the downloads that fill it. If none has a type, they share one dataset."""
-    results = setup.plan.results
-    if results and all(result.is_raw for result in results):
-        return [(raw_bytes("results", setup.result_bytes), range(len(results)))]
-    return [(result, range(at, at + 1)) for at, result in enumerate(results)]
-
-
-def input_array(setup: Setup) -> ArrayInfo:
-    """The type and shape of one input record."""
-    source, form = setup.source, setup.source.format
-    frames = setup.record_bytes // form.frame_bytes
-    if len(source.shape) == 2 and math.prod(source.shape) == frames:
-        axes = [Axis("row", source.shape[0]), Axis("column", source.shape[1])]
-    else:
-        axes = [Axis("time", frames, "s", step=1 / source.sample_rate) if source.sample_rate else Axis("frame", frames)]
-    if form.channels > 1:
-        axes.append(Axis("channel", form.channels))
-    if form.components == 2:
-        axes.append(Axis("component", 2))
-    return ArrayInfo("input", form.component.name, tuple(axes))
+_PLACEHOLDER = -0x0123456789ABCDEF  # searched for in the file's bytes, to locate an attribute that is set later
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _attributes(setup: Setup, wall_time_s: float, tables: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+def _attributes(origin: Origin, options: SaveOptions, wall_time_s: float) -> dict[str, Any]:
+    setup = origin.setup
     source = setup.source
-    origins = {name: PurePath(file).name for name, file in setup.settings.table} | dict(tables)
     about = {
-        "format": "qmon results", "version": VERSION, "qmon": qmon.__version__,
-        "settings": json.dumps(setup.resolved.as_options()), "tables": json.dumps(origins) if origins else None,
-        "start_time": datetime.fromtimestamp(wall_time_s, UTC).isoformat(), "device": setup.device.name,
-        "dtype": source.format.dtype, "channels": source.format.channels, "record_bytes": setup.record_bytes,
-        "sample_rate": source.sample_rate, "centre_frequency": source.centre_frequency,
-        "produced": np.int64(_PLACEHOLDER),
-    }  # fmt: skip
+        "format": "qmon results",
+        "version": VERSION,
+        "qmon": qmon.__version__,
+        "settings": json.dumps(setup.resolved.shareable().as_options()),
+        "saving": json.dumps(_known({name.replace("_", "-"): value for name, value in asdict(options).items()})),
+        "tables": json.dumps(origin.table_origins) if origin.table_origins else None,
+        "start_time": datetime.fromtimestamp(wall_time_s, UTC).isoformat(),
+        "device": setup.device.name,
+        "dtype": source.format.dtype,
+        "channels": source.format.channels,
+        "record_bytes": setup.record_bytes,
+        "sample_rate": source.sample_rate,
+        "centre_frequency": source.centre_frequency,
+    }
     return _known(about)
 
 
 class EmptyFile:
-    """A results file with no records, which the HDF5 library builds in memory."""
+    """A results file with no records, which the HDF5 library builds in memory. The files of a series can share one.
+
+    `beside` are the columns that go into a file of another format. They are only described.
+    """
 
     def __init__(
-        self, setup: Setup, wall_time_s: float, with_input: bool = False, tables: tuple[tuple[str, str], ...] = ()
+        self, origin: Origin, columns: Columns, options: SaveOptions, wall_time_s: float, beside: Columns = ()
     ) -> None:
+        self.origin = origin
         self.datasets: dict[str, Dataset] = {}  # the bookkeeping datasets, by name
-        self.arrays: list[tuple[Dataset, range]] = []  # each with the parts of a result block that fill it
+        self.arrays: list[Dataset] = []  # one for each column
         self._scales: dict[Axis, Any] = {}
+        later = ["produced", "first_record", "rows_before", *(f"lost_{kind.name}" for kind in LOSS_KINDS)]
+        placeholders = {name: np.int64(_PLACEHOLDER + at) for at, name in enumerate(later)}
         with h5py.File(memory := io.BytesIO(), "w", libver="earliest") as file:
             self._file = file
-            file.attrs.update(_attributes(setup, wall_time_s, tables))
-            for name, (dtype, row) in _LISTS.items():
-                self.datasets[name] = self._dataset(name, dtype, row, _LIST_CHUNK_BYTES)
-            for name, dtype in (("record", "<i8"), ("time_s", "<f8")):
-                self.datasets[name] = self._dataset(name, dtype, (), _COLUMN_CHUNK_BYTES)
-            self._add_arrays(setup, with_input)
-        self.layout = Layout(memory.getvalue(), [*self.datasets.values(), *(dataset for dataset, _ in self.arrays)])
-        image = self.layout.image
-        self.produced_at = image.index(np.int64(_PLACEHOLDER).tobytes())
-        image[self.produced_at : self.produced_at + 8] = np.int64(-1).tobytes()
+            file.attrs.update(_attributes(origin, options, wall_time_s) | placeholders)
+            if beside:
+                file.attrs["beside"] = json.dumps([self._description(column) for column in beside])
+            together = self._add_lists(_PER_RECORD, _COLUMN_CHUNK_BYTES) + self._add_lists(_LISTS, _LIST_CHUNK_BYTES)
+            others = self._add_lists(_NOTES | self._add_provenance(), _LIST_CHUNK_BYTES)
+            self._add_arrays(columns)
+        self.layout = Layout(memory.getvalue(), together + self.arrays, others)
+        self.attributes_at = {name: self.layout.image.index(value.tobytes()) for name, value in placeholders.items()}
+        per_record = [name for name in _PER_RECORD if name != "instrument" or origin.setup.source.kind == "LIVE"]
+        self.row_datasets = [*self.arrays, *(self.datasets[name] for name in per_record)]
+
+    def image_with(self, **attributes: int) -> bytearray:
+        """The file's bytes. The attributes that are set later are -1 unless they are given."""
+        image = self.layout.image.copy()
+        for name, at in self.attributes_at.items():
+            image[at : at + 8] = np.int64(attributes.get(name, -1)).tobytes()
+        return image
 
     def _dataset(self, name: str, dtype: Any, row: tuple[int, ...], chunk_bytes: int) -> Dataset:
         row_bytes = np.dtype(dtype).itemsize * math.prod(row)
@@ -101,30 +116,48 @@ class EmptyFile:
         made = self._file.create_dataset(name, (0, *row), dtype, maxshape=(None, *row), chunks=(rows, *row))
         return Dataset(h5py.h5o.get_info(made.id).addr, 1 + len(row), row_bytes, rows)
 
-    def _add_arrays(self, setup: Setup, with_input: bool) -> None:
-        stored = stored_arrays(setup)
-        paths = [f"arrays/{self._unique_name(stored, at)}" if at else "results" for at in range(len(stored))]
-        if len(stored) > 1:
-            self._file.create_group("arrays")
-        named = list(zip(paths, stored, strict=True))
-        if with_input:
-            after = len(setup.plan.results)
-            named.append(("input", (input_array(setup), range(after, after + 1))))
-        for path, (array, parts) in named:
-            self.arrays.append((self._dataset(path, array.dtype, array.shape, _ARRAY_CHUNK_BYTES), parts))
-        if len(stored) > 1:
-            self._file[f"arrays/{stored[0][0].name}"] = self._file["results"]
-        of_input = setup.source.sample_rate, setup.source.centre_frequency
-        for path, (array, parts) in named:
-            rate, centre = of_input if path == "input" else sampling_of(setup.plan, parts.start)
-            self._file[path].attrs.update(_known({"sample_rate": rate, "centre_frequency": centre}))
-            self._describe(self._file[path], array)
+    def _add_lists(self, lists: _Lists, chunk_bytes: int) -> list[Dataset]:
+        for name, (dtype, row) in lists.items():
+            self.datasets[name] = self._dataset(name, dtype, row, chunk_bytes)
+        return [self.datasets[name] for name in lists]
 
-    @staticmethod
-    def _unique_name(stored: list[tuple[ArrayInfo, range]], at: int) -> str:
-        """Adds a suffix if the workload downloads an array twice."""
-        name = stored[at][0].name
-        return f"{name}_{at}" if any(array.name == name for array, _ in stored[:at]) else name
+    def _add_provenance(self) -> _Lists:
+        """Stores the workload and the tables that have been given. Returns the lists that later tables need."""
+        origin = self.origin
+        for name, text in (("toml", origin.provenance.workload), ("code", origin.setup.plan.code)):
+            self._file[f"workload/{name}"] = text.replace("\0", "").encode(errors="replace").decode()
+        lists: _Lists = {}
+        for table in origin.setup.plan.tables:
+            array = table.array
+            if array.name in origin.provenance.tables:
+                self._file[f"tables/{array.name}"] = origin.table_values(table)
+            lists[f"later_tables/{array.name}/record"] = ("<i8", ())
+            lists[f"later_tables/{array.name}/values"] = (array.dtype, array.shape)
+        return lists
+
+    def _description(self, column: Column) -> dict[str, Any]:
+        rate, centre = sampling_of(self.origin.setup, column)
+        array = column.array
+        about = {"name": array.name, "dtype": array.dtype, "axes": [asdict(axis) for axis in array.axes]}
+        return about | _known({"unit": array.unit or None, "sample_rate": rate, "centre_frequency": centre})
+
+    def _add_arrays(self, columns: Columns) -> None:
+        """The first array is also `results`. With several results, each is in `arrays` under its name."""
+        paths: list[str] = []
+        for at, column in enumerate(columns):
+            path = "input" if column.is_input else f"arrays/{column.array.name}"
+            paths.append(f"{path}_{at}" if path in paths else path)  # a workload may download an array twice
+        if sum(not column.is_input for column in columns) == 1:
+            paths[0] = "results"
+        for path, column in zip(paths, columns, strict=True):
+            chunk_bytes = _COLUMN_CHUNK_BYTES if column.array.nbytes <= 8 else _ARRAY_CHUNK_BYTES
+            self.arrays.append(self._dataset(path, column.array.dtype, column.array.shape, chunk_bytes))
+        if paths and paths[0] != "results":
+            self._file["results"] = self._file[paths[0]]
+        for path, column in zip(paths, columns, strict=True):
+            rate, centre = sampling_of(self.origin.setup, column)
+            self._file[path].attrs.update(_known({"sample_rate": rate, "centre_frequency": centre}))
+            self._describe(self._file[path], column.array)
 
     def _describe(self, dataset: Any, array: ArrayInfo) -> None:
         dataset.attrs["axes"] = json.dumps([asdict(axis) for axis in array.axes], ensure_ascii=False)

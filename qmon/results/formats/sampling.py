@@ -1,6 +1,8 @@
 """The sample rate and centre frequency of a result, which differ from the input's after tuning or decimation."""
 
+from qmon.model.messages import Setup
 from qmon.model.plan import FIRST_RECORD, Plan
+from qmon.model.results.columns import Column
 
 
 def _computed_from(plan: Plan, buffer: str) -> set[str]:
@@ -25,9 +27,11 @@ def _centre_frequency(plan: Plan, result: int) -> float | None:
     return next((axis.start for axis in axes if axis.wraps and axis.unit == "Hz"), None)
 
 
-def sampling_of(plan: Plan, result: int) -> tuple[float | None, float | None]:
+def sampling_of(setup: Setup, column: Column) -> tuple[float | None, float | None]:
     """The sample rate and the centre frequency in Hz, or None for each that is not known."""
-    info = plan.results[result]
-    if not (rate := info.sample_rate):
+    if column.is_input:
+        return setup.source.sample_rate, setup.source.centre_frequency
+    info = column.array
+    if not (column.parts and (rate := info.sample_rate)):
         return None, None
-    return rate, _centre_frequency(plan, result) if info.dtype.startswith("complex") else None
+    return rate, _centre_frequency(setup.plan, column.parts[0]) if info.dtype.startswith("complex") else None

@@ -1,1 +1,1 @@
-"""Save data: starting and stopping a file during a run, without ever stalling the ring."""
+"""Saving: one path from the results of a run to its files, behind `--output`, Save data and `qmon save`."""

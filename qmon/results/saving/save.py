@@ -1,217 +1,393 @@
-"""Saving to one file, from the request until the file is closed."""
+"""One save, from its request until its files are closed."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections import deque
 from dataclasses import replace
-from queue import SimpleQueue
-from threading import Thread
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
-from qmon.model.crash_log import unexpected
-from qmon.model.errors import QmonError
-from qmon.model.messages import Setup
-from qmon.model.results.saving import SavingStatus, StartSaving
-from qmon.model.trace import NONE
-from qmon.model.units import exact_number
-from qmon.results.formats.file import Mark, ResultFile
-from qmon.results.saving.buffer import SaveBuffer
+from qmon.model.errors import BadInput
+from qmon.model.losses import count_losses
+from qmon.model.messages import Totals
+from qmon.model.results.columns import Columns, choose_columns, follow_columns, parts_read, row_bytes
+from qmon.model.results.condition import LAST, condition_of
+from qmon.model.results.file_names import format_of
+from qmon.model.results.needs import span_in_run
+from qmon.model.results.saving import KeptEvent, SavingStatus, StartSaving
+from qmon.model.results.spans import Span
+from qmon.model.units import format_bytes
+from qmon.results.formats.rows import Change, Mark
+from qmon.results.origin import Origin
+from qmon.results.saving.keeper import Flags, Keeper
+from qmon.results.saving.limit import Limit
+from qmon.results.saving.memory import SLOW_DISK, Budget, Memory, budget_for
+from qmon.results.saving.past import Past
+from qmon.results.saving.piece import Piece, time_ns
+from qmon.results.saving.series import Destination, Series
+from qmon.results.saving.store import Copier
+from qmon.results.saving.writer import Writer
 from qmon.results.sink import ResultBlock
-from qmon.results.writer import Writer, add_unwritten
 
-SLOW_DISK = "The disk is too slow."
-NO_HEADROOM = "Copying them would have risked an overrun."
+MAX_SHOWN_EVENTS = 500
 
-_BUFFER_S, _MIN_BUFFER_BYTES, _MAX_BUFFER_BYTES = 10, 32 << 20, 256 << 20
-_WARM_BYTES = 8 << 20
-_SMALL_BYTES = 256 << 10  # up to this size, copying is faster than passing the block to another thread
-_MAX_HELD_BYTES, _MAX_HELD_BLOCKS = 32 << 20, 4096  # well within the spare room of the engine's pool
-_COPY_BYTES_PER_NS = 3  # half of one thread's usual copying speed
-
-
-def _buffer_records(setup: Setup, record_bytes: int) -> int:
-    nbytes = min(_MAX_BUFFER_BYTES, max(_MIN_BUFFER_BYTES, _BUFFER_S * (setup.rate or np.inf) * record_bytes))
-    return max(int(nbytes // record_bytes), 2 * setup.block_records)
-
-
-def _can_afford(result: ResultBlock, nbytes: int) -> bool:
-    """Whether the scheduling thread has time for this copy: the cost is negligible, or half the deadline remains."""
-    block, cost_ns = result.block, nbytes / _COPY_BYTES_PER_NS
-    if nbytes <= _SMALL_BYTES or block.deadline_ns == NONE or cost_ns <= block.deadline_ns / 50:
-        return True
-    return result.taken_ns - block.complete_ns + cost_ns <= block.deadline_ns / 2
-
-
-def _copy(source: ResultBlock, copy: ResultBlock) -> None:
-    for part, into in zip(source.parts, copy.parts, strict=False):
-        np.copyto(into, part[: len(into)])
-
-
-def _describe_change(before: Setup, after: Setup) -> str:
-    if before.settings.workload != after.settings.workload:
-        return f"the workload went from {before.plan.name} to {after.plan.name}"
-    old, new = (
-        {"fft-size": one.settings.fft_size, **one.plan.parameter_values(one.settings.param)} for one in (before, after)
-    )
-    changes = [
-        f"{name} went from {exact_number(old[name])} to {exact_number(value)}"
-        for name, value in new.items()
-        if old.get(name, value) != value
-    ]
-    return " and ".join(changes) or "the workload or its tables were loaded again"
+_MAX_QUEUED_PIECES = 65536  # beyond those of a past
+_WARM_BYTES = 8 << 20  # for a save that copies only results, which it need not wait for
 
 
 class Save:
-    """Copies results into a `SaveBuffer`, so that no engine memory waits for the disk.
+    """Chooses records on the scheduling thread, which it never blocks, and hands them to a `Writer`.
 
-    The scheduling thread calls it, and never blocks. A background thread opens the files and copies large results, and
-    a `Writer` writes them. Input is valid only during `put`, so it is copied there if the deadline allows.
+    The output and a save by hand differ only in what a slow disk does. The output holds the engine's memory, or says
+    that it has no room, so chains wait. A save by hand works from copies, and skips records when its memory is full.
     """
 
     def __init__(
-        self, request: StartSaving, setup: Setup, open_file: Callable[[], AbstractContextManager[ResultFile]]
+        self, request: StartSaving, to: Destination, origin: Origin, copier: Copier, rate: float | None, totals: Totals
     ) -> None:
+        """Raises BadInput if the options do not suit the run. `rate` is in records a second, if it is known."""
+        options = to.options
+        setup = origin.setup
         self.request = request
-        self.refusal: str | None = None  # why it saved nothing
-        self._setup = setup
-        self._row_bytes = [result.nbytes for result in setup.plan.results] + [setup.record_bytes] * request.with_input
-        self._buffer_records = 1 if request.snapshot else _buffer_records(setup, sum(self._row_bytes))
-        self._buffer: SaveBuffer | None = None
-        self._writer: Writer | None = None
-        self._copies: SimpleQueue[tuple[ResultBlock | None, ResultBlock] | None] = SimpleQueue()
-        self._queued = self._copied = 0  # blocks; each thread counts its own
-        self._queued_records = self._copied_records = 0
-        self._skips: list[Mark] = []  # since the last block that was kept
-        self._skipped = self._kept = self._end = 0
+        self.options = options
+        self.is_output = to.is_output
+        self.limit = Limit(options.records, options.duration)
+        self.first_record: int | None = None
+        self.events: deque[KeptEvent] = deque(maxlen=MAX_SHOWN_EVENTS)
+        self.is_stopped = False
+        self._form = format_of(request.file)
+        self._condition = condition_of(options.keep)
+        self._keeps_last = options.keep == LAST
+        self._origin = origin
+        self._columns = choose_columns(setup, self._form, options.arrays)
+        self._columns_of = {origin: self._columns}  # for as long as the past has pieces of that origin
+        self._reads = parts_read(self._condition, setup) if self._condition else {}
+        self.before = span_in_run(options.keep_before, setup)
+        past = Past(self.before if self._condition else Span(int(self._keeps_last)))
+        self.row_bytes = row_bytes(self._columns)
+        self.budget = budget_for(setup, self.row_bytes, past.span, options.keep_memory, rate)
+        if self.keeps_all and self.before and not (to.is_output or options.keep_memory):
+            # New records wait while the past is being written.
+            self.budget = Budget(budget_for(setup, self.row_bytes, self.before, None, rate).limit_bytes)
+        self._most_queued = _MAX_QUEUED_PIECES
+        self.memory = Memory(self.budget, past, copier, never_skips=to.is_output)
+        self._keeper = Keeper(past, span_in_run(options.keep_after, setup)) if self._condition else None
+        has_input = any(column.is_input for column in self._columns)
+        self.copies = not to.is_output or has_input or bool(past.span)
+        self._warm_bytes = None if has_input or past.span.unit == "s" or past.span.amount > 1 else _WARM_BYTES
+        self.memory.use(setup, self._columns)
+        self._totals = totals
+        self._losses_before = count_losses(totals)
+        self._end = 0  # of the records that it has been told of
+        self._absent: tuple[int, int, int] | None = None  # the latest mark, which may yet grow
+        self._handed = 0  # records that the writer has been given, with their results
+        self._skipped = 0
+        self._left_out = 0
+        self._missing = 0
+        self._due = 0  # the record that follows the last block
+        self._event_count = 0
+        self._trigger = -1
         self._why_skipped = ""
-        self._error: str | None = None
-        self._stopped = self._closed = False
-        self._thread = Thread(target=self._serve, args=(open_file,), name="qmon saving", daemon=True)
-        self._thread.start()
+        self.error: str | None = None
+        self._is_finished = False
+        self._series = Series(to, self._losses)
 
-    def put(self, result: ResultBlock) -> None:
-        if self._stopped or self._writer is None or self._buffer is None:
+    @property
+    def has_condition(self) -> bool:
+        return self._condition is not None
+
+    @property
+    def keeps_all(self) -> bool:
+        return not (self._condition or self._keeps_last)
+
+    def open(self, earlier: list[Piece]) -> None:
+        """The output opens at once, before the run starts. Any other save opens on its thread, while records queue.
+
+        It begins with the `earlier` pieces, of the run's history. Raises BadInput if they lack one of its arrays.
+        """
+        earlier = self._usable(earlier)
+        self._most_queued += len(earlier)
+        open_series = partial(self._series.open, self._origin, self._columns)
+        if self.is_output:
+            if self.copies:
+                self.memory.warm(self._warm_bytes)
+            open_series()
+        elif not self.request.snapshot:
+            self.memory.warm_later(self._warm_bytes)
+        self.writer = Writer(self._series, None if self.is_output else open_series)
+        if earlier:
+            self.first_record = earlier[0].record
+            self.writer.has_results = True
+        for piece in earlier:
+            if self._keeper:
+                piece.hold()
+                self.memory.past.add(piece)
+            else:
+                self.limit.extend(piece.count if piece.parts else 0)
+                self.keep(piece)
+
+    def _usable(self, pieces: list[Piece]) -> list[Piece]:
+        usable: list[Piece] = []
+        for piece in pieces:
+            if not self._can_use(piece):
+                if piece.origin is self._origin:
+                    raise BadInput("The run's history does not hold these arrays. Name them in the run's own arrays.")
+                usable.clear()
+            elif piece.parts or usable:
+                usable.append(piece)
+        return usable
+
+    def _can_use(self, piece: Piece) -> bool:
+        if piece.origin not in self._columns_of:
+            try:
+                columns = follow_columns(self._columns, piece.origin.setup, self._form, self.options.arrays)
+            except BadInput:
+                return False
+            self._columns_of[piece.origin] = columns
+        parts = [part for column in self._columns_of[piece.origin] for part in column.parts]
+        return not piece.parts or all(piece.parts[part] is not None for part in parts)
+
+    # Records
+
+    def has_room(self, blocks: int) -> bool:
+        """Whether this many more blocks could be copied, or else waiting for the disk would not help."""
+        needed = blocks * self._origin.setup.block_records
+        return self.memory.free_records >= needed or not self.writer.backlog_bytes
+
+    def put(self, result: ResultBlock, origin: Origin) -> None:
+        if origin is not self._origin and not self.is_stopped:
+            self._follow(origin)
+        if self.is_stopped:
             return
-        block, snapshot = result.block, self.request.snapshot
-        if snapshot:
-            each_ns = (block.complete_ns - block.begin_ns) // block.count
-            holed = tuple(record for record in block.holed if record == block.record)
-            block = replace(block, count=1, complete_ns=block.begin_ns + each_ns, holed=holed)
-        result_bytes = block.count * self._setup.result_bytes
-        input_bytes = block.count * self._setup.record_bytes * self.request.with_input
-        copies_later = result_bytes > _SMALL_BYTES and self._may_hold(result_bytes)
-        affordable = _can_afford(result, input_bytes + (0 if copies_later else result_bytes))
-        copy = self._buffer.lend(block) if affordable else None
-        self._end = block.record + block.count
-        if copy is None:
-            if not snapshot:  # a snapshot takes a later record instead
-                add_unwritten(self._skips, block.record, block.count)
-                self._skipped += block.count
-                self._why_skipped = SLOW_DISK if affordable else NO_HEADROOM
-            return
-        if input_bytes:
-            assert block.data is not None
-            np.copyto(copy.parts[-1].reshape(-1), block.data[:input_bytes])
-        if copies_later:
-            result.hold()
-        else:
-            _copy(result, copy)
-        self._enqueue(self._writer, result if copies_later else None, copy)
-        if snapshot:
+        block = result.block
+        if count := self.limit.within(block, counts_all=not self._keeper):
+            if self.first_record is None:
+                self.first_record = block.record
+                self.writer.has_results = True
+            elif self._due:
+                self._missing += block.record - self._due
+            self._due = block.record + count
+            whole = Piece(block, block.record, count, origin, result.parts, result, (), result.nonfinite)
+            if self._keeper:
+                self._put_if_chosen(result, whole, self._keeper)
+            elif self._keeps_last:
+                self._put_last(result, whole)
+            elif self.copies:
+                self._put_copy(result, whole)
+            else:
+                self.keep(whole if count == block.count else _first(whole))
+        if self.limit.is_reached:
             self.stop()
 
-    def _may_hold(self, nbytes: int) -> bool:
-        held_bytes = (self._queued_records - self._copied_records) * self._setup.result_bytes
-        few = self._queued - self._copied < _MAX_HELD_BLOCKS
-        return not held_bytes or (few and held_bytes + nbytes <= _MAX_HELD_BYTES)
+    def _put_copy(self, result: ResultBlock, whole: Piece) -> None:
+        for piece in self.memory.copy(result, whole):
+            if piece.parts or not self.request.snapshot:  # a snapshot takes a later record instead
+                self.keep(piece)
+            piece.release()
 
-    def _enqueue(self, writer: Writer, held: ResultBlock | None, copy: ResultBlock) -> None:
-        self._kept += copy.block.count
-        if self._skips:
-            writer.mark(self._skips)
-            self._skips = []
-        if held is None and self._queued == self._copied:
-            writer.put(copy)
-        else:  # keep the order behind the blocks that are still to be copied
-            self._queued += 1
-            self._queued_records += copy.block.count
-            self._copies.put((held, copy))
+    def _put_last(self, result: ResultBlock, whole: Piece) -> None:
+        past = self.memory.past
+        for piece in past.pieces:
+            self.leave_out(piece.record, piece.count)
+        past.clear()
+        if whole.count > 1:
+            self.leave_out(whole.record, whole.count - 1)
+        past.add(self.memory.copy(result, replace(whole, record=whole.end - 1, count=1))[0])
+        self.limit.count(whole.count)
 
-    def mark(self, marks: list[Mark]) -> None:
-        if self._writer is not None and not self._stopped:
-            self._writer.mark(marks)
+    def _hits(self, result: ResultBlock, count: int) -> Flags:
+        assert self._condition is not None
+        arrays = self._origin.setup.plan.results
+        values = {name: result.parts[at][:count].view(arrays[at].dtype) for name, at in self._reads.items()}
+        return self._condition.holds(values)
 
-    def change(self, setup: Setup) -> None:
-        if setup.plan.results != self._setup.plan.results:
-            cause = _describe_change(self._setup, setup)
-            self.stop(f"The results changed their shape or axes when {cause}. Save them to a new file.")
-        elif setup.block_records > self._buffer_records and not self.request.snapshot:
-            self.stop("The batch became too large for the save buffer. Start saving again.")
+    def _put_if_chosen(self, result: ResultBlock, whole: Piece, keeper: Keeper) -> None:
+        past = self.memory.past
+        hits = self._hits(result, whole.count)
+        chosen = keeper.choose(whole.block, hits)
+        if chosen is None and not past.span:
+            past.add(Piece(whole.block, whole.record, whole.count, whole.origin))
+        elif self.copies:
+            for piece in self.memory.copy(result, whole):
+                past.add(piece)
         else:
-            self._setup = setup
+            result.hold()
+            past.add(_first(whole))
+        keeper.settle(whole.block, hits, chosen, self)
+
+    def keep(self, piece: Piece) -> None:
+        if self._keeper is not None:
+            if (shortened := self.limit.cut(piece)) is None:
+                return
+            piece = shortened
+            self._note_events(piece)
+        kept = piece.kept
+        if piece.parts and not self.is_output and self._is_queue_full():
+            piece = replace(piece, parts=(), memory=None)
+            self.memory.why_skipped = SLOW_DISK
+        self._left_out += piece.count - kept
+        if piece.parts:
+            self._handed += kept
+            if not self._keeps_last:
+                self.limit.count(kept)
+        else:
+            self._skipped += kept
+            self._why_skipped = self.memory.why_skipped
+        if not piece.parts and piece.chosen is None:
+            self._mark(Mark.UNWRITTEN, piece.record, piece.count)
+            return
+        self._flush_mark()
+        self._end = piece.end
+        columns = self._columns_of[piece.origin]
+        piece.hold()
+        self.writer.put(piece, columns, piece.count * self._row_bytes_of(columns))
+
+    def _is_queue_full(self) -> bool:
+        return self.writer.backlog_pieces > self._most_queued + len(self.memory.past.pieces)
+
+    def _row_bytes_of(self, columns: Columns) -> int:
+        return self.row_bytes if columns is self._columns else row_bytes(columns)
+
+    def leave_out(self, record: int, count: int) -> None:
+        if self._keeps_last or not self.limit.is_full:
+            self._left_out += count
+            self._mark(Mark.LEFT_OUT, record, count)
+
+    def _mark(self, kind: Mark, record: int, count: int) -> None:
+        self._end = record + count
+        last = self._absent
+        if last is not None and last[0] == kind and last[1] + last[2] == record:
+            self._absent = (kind, last[1], last[2] + count)
+        else:
+            self._flush_mark()
+            self._absent = (kind, record, count)
+
+    def _flush_mark(self) -> None:
+        if self._absent is not None:
+            self.writer.note(self._absent)
+            self._absent = None
+
+    def _note_events(self, piece: Piece) -> None:
+        """Counts the events, and keeps the times of the latest. A piece with several is shown as one."""
+        triggers = np.atleast_1d(np.asarray(piece.triggers))
+        if piece.chosen is not None and not len(triggers := triggers[piece.chosen]):
+            return
+        start_ns = round(time_ns(piece.block, piece.record - 1))
+        if triggers[0] == self._trigger:
+            start_ns = self.events.pop().start_ns
+        self._event_count += int(triggers[0] != self._trigger) + int(np.count_nonzero(np.diff(triggers)))
+        self._trigger = int(triggers[-1])
+        self.events.append(KeptEvent(start_ns, round(time_ns(piece.block, piece.end - 1))))
+
+    # Changes
+
+    def _follow(self, origin: Origin) -> None:
+        try:
+            columns = follow_columns(self._columns, origin.setup, self._form, self.options.arrays)
+            self._reads = parts_read(self._condition, origin.setup) if self._condition else {}
+        except BadInput as error:
+            self.stop(f"The results changed. {error}")
+            return
+        in_use = {piece.origin for piece in self.memory.past.pieces}
+        self._columns_of = {one: self._columns_of[one] for one in in_use} | {origin: columns}
+        self._origin = origin
+        self._columns = columns
+        self.row_bytes = row_bytes(columns)
+        self.memory.use(origin.setup, columns)
+
+    def note(self, note: tuple[int, int, int] | Change) -> None:
+        if not self.is_stopped:
+            self.writer.note(note)
+
+    # The end
 
     def stop(self, error: str | None = None, produced: int = 0) -> None:
-        """Records that are already buffered are still written. At the end of a run, the last records may be a gap."""
-        if not self._stopped:
-            self._stopped, self._error = True, error
-            self._end = max(self._end, produced) if self._end else 0
-            self._copies.put(None)
+        """What has been kept is still written. At the end of a run, the last records may be a gap."""
+        if self.is_stopped:
+            return
+        self.is_stopped = True
+        self.error = error
+        if self._keeper:
+            self._keeper.finish(self)
+        for piece in self.memory.past.pieces if self._keeps_last else ():
+            self.keep(piece)
+        self._flush_mark()
+        self.memory.close()
+        if self._end or self.is_output:
+            self._end = max(self._end, produced)
+
+    def review(self, totals: Totals, now_ns: int) -> None:
+        """Called with each report. A stopped save ends its file here, with counts that cover all its records."""
+        self._totals = totals
+        has_failed = self.writer.refusal or (self.writer.error and not self.is_output)  # which ends with its run
+        if has_failed or self.limit.has_run_out(now_ns, totals.ledger.in_flight):
+            self.stop()
+        if self.is_stopped and not self._is_finished:
+            self._is_finished = True
+            self.writer.finish(self._end)
+
+    def _losses(self) -> dict[str, int]:
+        """Since the save began. The writing thread calls this as it closes a file."""
+        counts = {name: count - self._losses_before[name] for name, count in count_losses(self._totals).items()}
+        unwritten = self.unwritten if self.writer.error else 0
+        if self.is_output:
+            return counts | {"unwritten": unwritten, "unsaved": max(counts["unsaved"], self._skipped)}
+        return counts | {"unwritten": 0, "unsaved": self._skipped + unwritten}
+
+    @property
+    def unwritten(self) -> int:
+        """Records that are on their way to the file, or that failed to get there."""
+        return self._handed - self._series.rows
+
+    @property
+    def unsaved(self) -> int:
+        if not self.writer.is_open:
+            return 0
+        return self._skipped + (self.unwritten if self.writer.error and not self.is_output else 0)
 
     def abandon(self) -> None:
-        if self._writer is not None:
-            self._writer.abandon()
+        self._series.abandon()
 
     def has_ended(self, timeout_s: float) -> bool:
-        self._thread.join(timeout_s)
-        return not self._thread.is_alive()
+        return self.writer.has_ended(timeout_s)
 
     def backlog(self) -> str:
-        return self._writer.backlog() if self._writer else f"{self.request.file} is still being opened."
+        return f"{format_bytes(self.writer.backlog_bytes)} of results are still to be written to {self._series.path}."
+
+    @property
+    def state(self) -> Literal["opening", "saving", "closing", "closed"]:
+        if self._is_finished and self.writer.has_ended(0):
+            return "closed"
+        if not self.writer.is_open:
+            return "opening"
+        return "closing" if self.is_stopped else "saving"
 
     def status(self) -> SavingStatus:
-        """Also stops saving if the file has failed."""
-        closed, writer = self._closed, self._writer  # read in this order: once closed, the counts are final
-        if writer is None:
-            return SavingStatus(self.request.file, "closed" if closed else "opening")
-        if writer.error is not None:
-            self.stop()
-        saved = writer.written
+        writer = self.writer
+        series = self._series
+        state = self.state  # read first: once it is closed, the counts are final
+        error = writer.refusal or writer.error or self.error
         return SavingStatus(
+            self.request.key,
             self.request.file,
-            "closed" if closed else "closing" if self._stopped else "saving",
-            saved,
-            saved * sum(self._row_bytes),
-            self._skipped + (self._kept - saved if writer.error else 0),
-            self._why_skipped,
-            str(writer.error) if writer.error else self._error,
+            state,
+            saved=series.rows,
+            saved_bytes=series.saved_bytes,
+            skipped=self.unsaved,
+            missing=self._missing,
+            why_skipped=self._why_skipped,
+            error=str(error) if error else None,
+            snapshot=self.request.snapshot,
+            keep=None if self.keeps_all else self.options.keep,
+            wanted=None if self._keeps_last else self.limit.wanted,
+            left_out=self._left_out,
+            events=self._event_count,
+            files=series.files,
+            first_file=series.names[0] if series.names else "",
+            last_file=series.names[-1] if series.names else "",
         )
 
-    def _serve(self, open_file: Callable[[], AbstractContextManager[ResultFile]]) -> None:
-        try:
-            # Touching all pages delays the start. Do it only if the scheduling thread will copy input into them.
-            warm_bytes = None if self.request.with_input else _WARM_BYTES
-            self._buffer = SaveBuffer(self._row_bytes, self._buffer_records, warm_bytes)
-            with open_file() as file:
-                writer = self._writer = Writer(file, sum(self._row_bytes))
-                self._copy_until_stopped(writer)
-                writer.mark(self._skips)
-                writer.finish(self._end)
-                writer.has_ended(None)
-        except QmonError as error:
-            self.refusal = str(error)
-        except (OSError, MemoryError):
-            self.refusal = "There is not enough memory for saving. Close other programs, or use smaller records."
-        except Exception as error:
-            self.refusal = str(unexpected("Saving", error))
-        self._buffer, self._closed = None, True
 
-    def _copy_until_stopped(self, writer: Writer) -> None:
-        while (job := self._copies.get()) is not None:
-            held, copy = job
-            if held is not None:
-                _copy(held, copy)
-                held.release()
-            writer.put(copy)
-            self._copied_records += copy.block.count
-            self._copied += 1
-            del job, held  # do not keep a replaced pipeline's memory alive while waiting
+def _first(whole: Piece) -> Piece:
+    """The piece with its parts cut to its count."""
+    return replace(whole, parts=[None if part is None else part[: whole.count] for part in whole.parts])
