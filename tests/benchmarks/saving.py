@@ -14,7 +14,8 @@ sys.path.append(str(Path(__file__).parents[2]))
 
 from common import Row, run, settings
 
-from qmon.model.results.saving import SavingStatus, StartSaving
+from qmon.analysis.saving import saves_of
+from qmon.model.results.saving import save_request
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
 from tests.stations import failure_of
@@ -37,11 +38,11 @@ def save(engine, path, with_input, options):
     with closing(Session(settings(**options), engine)) as session:
         while session.running and session.history.now_ns < options["duration"] * 1e9 / 3:
             session.pump(0.02)
-        session.send(StartSaving(str(path), with_input, force=True))
+        session.send(save_request(str(path), {"arrays": "results" + ",input" * with_input, "force": "true"}))
         session.wait()
     if error := session.history.finished.error or failure_of(session):
         raise RuntimeError(error)
-    status = session.history.latest[SavingStatus]
+    status = saves_of(session.history).statuses[-1]
     if not status.saved:
         raise RuntimeError(f"nothing was saved before the run ended, so raise --seconds: {status}")
     with h5py.File(path) as file:
