@@ -12,7 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qmon.client.script.public import *  # noqa: F403
 
-_PUBLIC = "Run Results Status Summary start attach Error BadInput Failure Incomplete DataLost SourceEnded Timeout"
+_PUBLIC = """start attach Run Results Save Status Summary
+    Error BadInput Failure Incomplete DataLost SourceEnded Timeout"""
 
 
 def __getattr__(name: str) -> object:

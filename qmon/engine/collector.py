@@ -56,9 +56,21 @@ class Collector:
         """Reads in bulk: `map` loops in C, which costs a fraction of the same calls made from Python."""
         events = self.events
         self.events = []
-        read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in self._kinds]
+        try:
+            read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in self._kinds]
+        except cl.Error:
+            self._take_commands()  # or the last report would fail on their missing timestamps, and hide this error
+            raise
         for column, values in zip(self.stamps, read, strict=True):
             column.fromlist(values)
+
+    def _take_commands(self) -> tuple[Integers, Integers, Integers, list[Integers]]:
+        raw_commands = self.chains, self.places, self.calls, self.stamps
+        self.chains = array("q")
+        self.places = array("q")
+        self.calls = array("q")
+        self.stamps = [array("q") for _ in self._kinds]
+        return raw_commands
 
     def report(self, now_ns: int, settled_ns: int, setup: Setup) -> Steps[Report]:
         """The first step takes a snapshot of the rows and counts. Each later step makes one or two NumPy calls."""
@@ -78,11 +90,7 @@ class Collector:
         self.fills = array("q")
         self.spans = array("q")
         ring.losses = []
-        raw_commands = self.chains, self.places, self.calls, self.stamps
-        self.chains = array("q")
-        self.places = array("q")
-        self.calls = array("q")
-        self.stamps = [array("q") for _ in self._kinds]
+        raw_commands = self._take_commands()
         ledger = copy(ring.ledger)
         held_ns = instrument.held_ns if paced else 0
         holed = self.holed

@@ -53,9 +53,9 @@ def scan(options):
 
 
 def bytes_per_s(arrays, seconds):
-    """The script under test, which reads every byte. Its first second is not timed."""
+    """The script under test, which reads every byte. Its first two seconds are not timed."""
     nbytes = 0
-    start_s = time.perf_counter() + 1
+    start_s = time.perf_counter() + 2
     for array in arrays:
         array.max()
         now_s = time.perf_counter()
@@ -104,7 +104,7 @@ def through_zeromq(side):
 def large(options):
     """`camera` results of 16 MiB, offered faster than the script can read them."""
     side = options.side
-    short_s = min(options.seconds, 5)
+    short_s = min(options.seconds, 2)
     memory = bytes_per_s(in_memory(side), short_s)
     zeromq = bytes_per_s(through_zeromq(side), short_s)
     rate = round(1.2 * memory / (4 * side * side)) if options.rate > 1e4 else 20

@@ -2,7 +2,7 @@
 
 from qmon.analysis.status import Status
 from qmon.client.script.results import DataLost, Incomplete, Results, SourceEnded, Timeout
-from qmon.client.script.run import Run, attach, start
+from qmon.client.script.run import Run, Save, attach, start
 from qmon.model.errors import BadInput, Failure
 from qmon.model.errors import QmonError as Error
 from qmon.model.summary import Summary
@@ -15,6 +15,7 @@ __all__ = [
     "Incomplete",
     "Results",
     "Run",
+    "Save",
     "SourceEnded",
     "Status",
     "Summary",

@@ -32,6 +32,7 @@ _SMALL_BYTES = 1 << 20  # deliveries up to this size are copied, and those that 
 _JOINED_BYTES = 16 << 20
 _LENT_SHARE = 0.25  # of the memory; beyond it a script that keeps its results gets copies
 _RELEASE_BYTES = 1 << 20
+_BUSY_RELEASE_SHARE = 1 / 16  # of the memory, while deliveries are waiting
 _RELEASE_COUNT = 64
 
 
@@ -151,7 +152,10 @@ class Reader:
         """Each request has a cost, so small deliveries go back together."""
         offsets = tuple(self._returned[at] for at in range(len(self._returned)))  # a finalizer may add one meanwhile
         nbytes = sum(self._lent[offset] for offset in offsets)
-        if nbytes >= _RELEASE_BYTES or len(offsets) >= _RELEASE_COUNT:
+        least_bytes = _RELEASE_BYTES
+        if self.client.private and self._memory is not None:
+            least_bytes = round(_BUSY_RELEASE_SHARE * len(self._memory))
+        if nbytes >= least_bytes or len(offsets) >= _RELEASE_COUNT:
             for offset in offsets:
                 self._returned.popleft()
                 del self._lent[offset]

@@ -13,18 +13,19 @@ from numpy.typing import NDArray
 
 from qmon.analysis.status import Status
 from qmon.client.link import Address
+from qmon.client.script.acquiring import collect, describe_loss
 from qmon.client.script.links import Links
 from qmon.client.script.options import as_text, as_texts, settings_from
-from qmon.client.script.reader import Reader
-from qmon.client.script.results import Collection, DataLost, Incomplete, Results, SourceEnded, Timeout
+from qmon.client.script.results import DataLost, Results, Timeout
 from qmon.client.station import StationClient
 from qmon.ipc import pictures
 from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.processing import CAPTURED_RECORDS, CaptureTable, FetchTable, ReplaceTable, ResetState
 from qmon.model.results.reading import Play
+from qmon.model.results.saving import StopSaving, save_request
 from qmon.model.settings import FLAG, Kind, count, parse_as, seconds
-from qmon.model.summary import Summary
+from qmon.model.summary import SaveSummary, Summary
 from qmon.model.units import counted
 from qmon.station.background import Launch
 from qmon.station.link import protocol
@@ -35,6 +36,8 @@ FileName = str | os.PathLike[str]
 _RECORDS = count(1, 10**9)
 _TIMEOUT = seconds(0, 1e8)
 _LAUNCH_S = 60
+_FIRST_PAUSE_S = 0.005
+_LONGEST_PAUSE_S = 0.1
 
 
 def start(config: FileName | None = None, **options: Any) -> "Run":
@@ -115,6 +118,14 @@ class Run:
         with self._links.lend() as reader:
             return reader.client.call(command)
 
+    def _call_and_play(self, command: Command) -> Answer:
+        """For a command that needs records. A file that was waiting starts just after it."""
+        answers: list[Answer] = []
+        with self._links.lend() as reader:
+            reader.client.ask(command, answers.append)
+            reader.client.ask(Play())
+            return reader.client.await_answer(answers)
+
     def _first_record(self, command: Command) -> int:
         return self._call(command).first_record or 0
 
@@ -130,9 +141,9 @@ class Run:
         reset = _checked(FLAG, "reset", reset)
         deadline_s = _deadline_s(timeout_s)
         with self._links.lend() as reader:
-            results = _collect(reader, n, reset, deadline_s)
+            results = collect(reader, n, reset, deadline_s)
         if not gaps and (results.missing or results.incomplete):
-            raise DataLost(_describe_loss(results), results)
+            raise DataLost(describe_loss(results), results)
         return results
 
     def results(self) -> Generator[Results, None, None]:
@@ -150,6 +161,15 @@ class Run:
             yield from (part for part in reader.parts() if part.span)
             if error := reader.client.await_state().error:
                 raise error
+
+    def save(
+        self, file: FileName, records: int | None = None, duration: float | str | None = None, **options: Any
+    ) -> "Save":
+        """Saves from now on, with the options of `qmon save`. Returns once the file is open."""
+        given = {"records": records, "duration": duration, **options}
+        texts = {name: as_text(name, value) for name, value in given.items() if value is not None}
+        request = save_request(os.fspath(file), texts, is_local=not self._links.address.host)
+        return Save(self, request.key, self._call_and_play(request).first_record)
 
     # Settings, state and tables
 
@@ -194,11 +214,7 @@ class Run:
 
     def capture(self, table: str, records: int = CAPTURED_RECORDS) -> int:
         """Fills a table with the mean of the next records. Returns the first record that is processed with it."""
-        request = CaptureTable(table, _checked(_RECORDS, "records", records))
-        with self._links.lend() as reader:
-            reader.client.ask(request, (answers := list[Answer]()).append)
-            reader.client.ask(Play())
-            return reader.client.await_answer(answers).first_record or 0
+        return self._call_and_play(CaptureTable(table, _checked(_RECORDS, "records", records))).first_record or 0
 
     def table(self, name: str) -> NDArray[Any]:
         """The values that a table has now."""
@@ -270,46 +286,49 @@ class Run:
         return self.summary()
 
 
+class Save:
+    """A save that `Run.save` has started. It goes on without the script."""
+
+    def __init__(self, run: Run, key: str, first_record: int | None) -> None:
+        self.first_record = first_record
+        self._run = run
+        self._key = key
+
+    def status(self) -> SaveSummary:
+        """Its entry of the summary's `saves`."""
+        summary = self._run.summary()
+        for save in summary["saves"]:
+            if save["key"] == self._key:
+                if summary["error"] and not save["closed"]:
+                    raise Failure(f"The run ended without closing {save['place']}. {summary['error']}")
+                return save
+        raise Failure("The station no longer lists this save.")
+
+    def wait(self, timeout_s: float | None = None, gaps: bool = False) -> SaveSummary:
+        """Returns once the save has ended and is on the disk. Raises DataLost if it lacks records, unless `gaps`."""
+        deadline_s = _deadline_s(timeout_s) or float("inf")
+        pause_s = _FIRST_PAUSE_S
+        while not (save := self.status())["closed"]:
+            if time.monotonic() > deadline_s:
+                raise Timeout(f"{save['place']} is still being saved.")
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        if save["error"]:
+            raise Failure(save["error"])
+        if (lacking := save["skipped"] + save["missing"]) and not gaps:
+            raise DataLost(f"{save['place']} lacks {counted(lacking, 'record')}. {save['why_skipped'] or ''}".strip())
+        return save
+
+    def stop(self, gaps: bool = False) -> SaveSummary:
+        """Ends the save now, and waits for it."""
+        with suppress(QmonError):  # it has ended already, or `wait` says why it cannot
+            self._run._call(StopSaving(self._key))
+        return self.wait(gaps=gaps)
+
+
 def _table_values(name: str, values: Any) -> NDArray[Any]:
     with suppress(ValueError):
         array = np.asarray(values)
         if array.dtype.kind in "biufc":
             return array
     raise BadInput(f"The table {name} needs an array of numbers, or a file's name.")
-
-
-def _collect(reader: Reader, n: int, reset: bool, deadline_s: float | None) -> Results:
-    collection = Collection(n)
-    try:
-        reader.begin(n, reset, deadline_s)
-        for part in reader.parts(deadline_s):
-            if not collection.takes(part):
-                raise Incomplete("The settings changed, and the results' form with them.", collection.results())
-            collection.add(part)
-    except TimeoutError:
-        results = collection.results()
-        raise Timeout(f"The time ran out after {len(results.span):,} of {counted(n, 'record')}.", results) from None
-    except QmonError as error:
-        if isinstance(error, Incomplete) or (reader.client.running and not reader.client.stopping):
-            raise
-        raise SourceEnded(str(error), collection.results()) from None
-    results = collection.results()
-    if len(results.span) < n:
-        with suppress(QmonError):
-            reader.client.poll_until(lambda: not reader.client.running or reader.error)
-        cause = reader.client.await_state().error or reader.error or ""
-        raise SourceEnded(
-            f"The run ended after {len(results.span):,} of {counted(n, 'record')}. {cause}".strip(), results
-        )
-    return results
-
-
-def _describe_loss(results: Results) -> str:
-    parts = []
-    if lost := results.missing - results.skipped:
-        parts.append(f"The run lost {lost:,} of the {counted(len(results.span), 'record')}.")
-    if results.skipped:
-        parts.append(f"{counted(results.skipped, 'record')} came faster than this script could take them.")
-    if results.incomplete:
-        parts.append(f"The input has a gap in or just before {counted(len(results.incomplete), 'record')}.")
-    return " ".join([*parts, "The error's `results` has the rest; to accept gaps, pass gaps=True."])

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.arrays import ArrayInfo
+from qmon.model.crash_log import unexpected
 from qmon.model.errors import Failure
-from qmon.model.messages import Done, Message
+from qmon.model.messages import Done, Message, Notice
 from qmon.model.results.reading import Delivery, Opened, OpenReader, Release, delivery_arrays, delivery_sizes
 from qmon.model.samples import Bytes
 from qmon.results.live.space import Space
@@ -81,6 +82,7 @@ class Reader:
         self._progress = _Progress()
         self._queued_bytes = 0  # written by the scheduling thread
         self._copied_bytes = 0  # written by the reader's
+        self._has_failed = False
         self._copiers = ThreadPoolExecutor(_THREADS, "qmon copy")
         self._thread = Thread(target=self._run, args=(request, warm_bytes), name="qmon script", daemon=True)
         self._thread.start()
@@ -183,8 +185,11 @@ class Reader:
                 self._progress.skipped += records
             else:
                 self._send(self._copy(batch, records, offset, nbytes))
-        except MemoryError:
+        except Exception as error:  # this thread must live on, to release what is queued for it
             self._progress.skipped += records
+            if not self._has_failed:
+                self._has_failed = True
+                self._send(Notice(str(unexpected("Copying results for a script", error))))
         finally:
             for rows in batch:
                 rows.result.release()
