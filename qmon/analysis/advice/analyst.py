@@ -97,8 +97,6 @@ class Analyst:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self.current = Assessment()
-        self.overall = Assessment()
         self._current = Assessment()  # advice given after a loss stays until the settings change
         self._since_ns, self._after_loss, self._buffers_needed = 0, False, 0  # reset when the settings change
         self._first_totals = Totals()  # when the current settings took effect
@@ -110,6 +108,9 @@ class Analyst:
         self._explained: dict[int, tuple[str, Assessment]] = {}  # by episode start: holder text and assessment
         self._overloaded: Setup | None = None  # the previous, overloaded setup, until its backlog has drained
         self._drained = 0, Totals()  # the time and the totals when that backlog had drained
+        # Values, and not properties, so that reading them runs no analysis, and cannot fail.
+        self.current = self._latest()
+        self.overall = self._overall()
 
     def _latest(self) -> Assessment:
         assessment = self._with_packets(self._current)
