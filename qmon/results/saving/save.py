@@ -32,7 +32,7 @@ from qmon.results.sink import ResultBlock
 MAX_SHOWN_EVENTS = 500
 
 _MAX_QUEUED_PIECES = 65536  # beyond those of a past
-_WARM_BYTES = 8 << 20  # for a save that copies only results, which it need not wait for
+_WARM_BYTES = 32 << 20  # for a save that copies only results, which it need not wait for
 
 
 class Save:
@@ -109,7 +109,7 @@ class Save:
         self._most_queued += len(earlier)
         open_series = partial(self._series.open, self._origin, self._columns)
         if self.is_output:
-            if self.copies:
+            if self.copies or self._keeper:
                 self.memory.warm(self._warm_bytes)
             open_series()
         elif not self.request.snapshot:
@@ -207,13 +207,29 @@ class Save:
         chosen = keeper.choose(whole.block, hits)
         if chosen is None and not past.span:
             past.add(Piece(whole.block, whole.record, whole.count, whole.origin))
-        elif self.copies:
+        elif past.span:
             for piece in self.memory.copy(result, whole):
                 past.add(piece)
         else:
-            result.hold()
-            past.add(_first(whole))
+            assert chosen is not None
+            self._add_chosen(result, whole, chosen)
         keeper.settle(whole.block, hits, chosen, self)
+
+    def _add_chosen(self, result: ResultBlock, whole: Piece, chosen: Flags) -> None:
+        """Even the output copies a rare record if it can. Holding its block would stall the engine's circular pool."""
+        past = self.memory.past
+        start = whole.record + int(chosen.argmax())
+        end = whole.end - int(chosen[::-1].argmax())
+        if start > whole.record:
+            past.add(Piece(whole.block, whole.record, start - whole.record, whole.origin))
+        if self.copies or self.memory.free_records >= end - start:
+            for piece in self.memory.copy(result, whole.between(start, end)):
+                past.add(piece)
+        else:
+            result.hold()
+            past.add(_first(whole).between(start, end))
+        if end < whole.end:
+            past.add(Piece(whole.block, end, whole.end - end, whole.origin))
 
     def keep(self, piece: Piece) -> None:
         if self._keeper is not None:

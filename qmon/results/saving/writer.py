@@ -153,7 +153,7 @@ class Writer:
         self._take_notes([left_out_of(piece) for piece in pieces if piece.chosen is not None])
         whole = [piece for piece in pieces if piece.parts and piece.kept]
         if len(whole) < len(pieces):
-            self._take_notes([_unwritten(piece, 0) for piece in pieces if not piece.parts])
+            self._take_notes([_unwritten(piece, 0) for piece in pieces if not piece.parts and piece.kept])
         if whole and self.is_open and self.error is None:
             with self.meter.measuring():
                 self._attempt(lambda: self._write_rows(whole, jobs[0][1]))
