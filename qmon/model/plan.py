@@ -49,6 +49,7 @@ class Step:
     follows: tuple[int, ...] = ()  # the steps of the chain before that it waits for, since it shares their state
     is_ready: bool = False  # its kernel is in the plan's `ready_code`
     outputs: int = 1  # how many of its last arguments a ready kernel writes
+    is_early: bool = False  # a download whose result follows the others', although it is made before theirs
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +110,11 @@ class Plan:
         """The first step that must know its chain's place among the good records."""
         ordered = {*self.state, *PROGRESS}
         return next((at for at, step in enumerate(self.steps) if ordered.intersection(step.args)), None)
+
+    @property
+    def downloads(self) -> list[Step]:
+        """In the order of `results`."""
+        return sorted((step for step in self.steps if step.kind == "download"), key=lambda step: step.is_early)
 
     @property
     def own_results(self) -> tuple[ArrayInfo, ...]:

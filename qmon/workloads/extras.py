@@ -6,6 +6,7 @@ from dataclasses import replace
 from qmon.model.arrays import ArrayInfo, shape_text
 from qmon.model.errors import BadInput, suggest
 from qmon.model.measures import INPUT, MAX_MEASURES, MAX_REGIONS, Box, Measure
+from qmon.model.plan import Step
 from qmon.workloads.ready import reductions
 from qmon.workloads.ready.program import Program, Signal
 
@@ -49,3 +50,15 @@ def _check_inside(name: str, box: Box, image: ArrayInfo) -> None:
             f"The region {name}={box} reaches outside the image, which is {shape_text(image.shape)}. "
             f"Move it, or remove it with region {name}=."
         )
+
+
+def move_before_downloads(steps: list[Step], first_extra: int) -> None:
+    """After its chain's large download, a tiny one waits for the next chain's too, and the link then falls idle."""
+    at = first_extra
+    while at and steps[at - 1].kind == "download":
+        at -= 1
+    moved = len(steps) - first_extra
+    last = [
+        replace(step, after=tuple(one + moved * (one >= at) for one in step.after)) for step in steps[at:first_extra]
+    ]
+    steps[at:] = [*steps[first_extra:], *last]

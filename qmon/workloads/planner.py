@@ -178,6 +178,7 @@ class _Planner:
         }
         extras.check_measures(self._measures, [*typed, *[INPUT] * any(step.kind == "upload" for step in steps)])
         scalars = []
+        own_steps = len(steps)
         for measure in self._measures:
             scalars.append(self._measured.get(str(measure)) or extras.measured(program, typed[measure.array], measure))
             steps += _numbered(program.take_steps(), str(measure))
@@ -191,7 +192,9 @@ class _Planner:
         for scalar in scalars:
             name = scalar.info.name
             self._results.append(replace(scalar.info, is_extra=True))
-            steps.append(Step(f"download {name}", "download", name, (), scalar.info.nbytes * self._settings.batch))
+            nbytes = scalar.info.nbytes * self._settings.batch
+            steps.append(Step(f"download {name}", "download", name, (), nbytes, is_early=True))
+        extras.move_before_downloads(steps, own_steps)
 
     def _measure_input(self, name: str) -> list[Step]:
         if self._measured or any(stage.download == INPUT for stage in self._spec.stages):
@@ -378,7 +381,7 @@ class _Planner:
 
     def _check_result(self, plan: Plan) -> None:
         settings, form = self._settings, self._source.format
-        downloads = [step for step in plan.steps if step.kind == "download"]
+        downloads = plan.downloads
         for step in downloads:
             if step.nbytes % settings.batch:
                 raise ValueError(f"{step.target} does not hold one result per record. Multiply its size by batch.")

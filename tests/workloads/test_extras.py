@@ -64,3 +64,9 @@ def test_regions_merge_and_both_settings_survive_being_written_down():
     settings = settings.with_options({"region": "a=,c=5,6,7x8"})
     assert settings.region == (("b", "0,0,1x1"), ("c", "5,6,7x8"))
     assert Settings().with_options({name: settings.text(name) for name in ("region", "measure")}) == settings
+
+
+def test_the_tiny_downloads_of_measures_come_before_the_large_one(run):
+    plan = run(source="sim:camera", workload="camera", shape="8x8", measure="max(image)", records=1).history.setup.plan
+    assert [step.target for step in plan.steps if step.kind == "download"] == ["max(image)", plan.downloads[0].target]
+    assert [step.nbytes for step in plan.downloads] == [result.nbytes for result in plan.results] == [256, 4]

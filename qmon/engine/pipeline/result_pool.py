@@ -16,7 +16,7 @@ _OUTPUT_BLOCKS = 16384
 
 
 def _row_bytes(setup: Setup) -> list[int]:
-    return [step.nbytes // setup.block_records for step in setup.plan.steps if step.kind == "download"]
+    return [step.nbytes // setup.block_records for step in setup.plan.downloads]
 
 
 def pool_blocks(setup: Setup) -> int:

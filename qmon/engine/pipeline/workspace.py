@@ -54,7 +54,7 @@ class Workspace:
             elif step.kind == "upload":
                 stage = Upload(step, queues[place], blocking)
             else:
-                stage = Download(step, queues[place], blocking, sum(one.kind == "download" for one in steps[:at]))
+                stage = Download(step, queues[place], blocking, setup.plan.downloads.index(step))
             # An in-order queue needs no events to order its own commands.
             stage.after = tuple(one for one in step.after if not in_order or places[one] != place)
             stage.ends_run = places[at + 1 : at + 2] != [place]
