@@ -28,6 +28,11 @@ def main() -> None:
             set_output_encoding()  # for the station's log
             background.main(int(sys.argv[2]), engine)
             return
+        if sys.argv[1:2] == ["--host-stage-process"]:
+            from qmon.results.host.process import serve_engine
+
+            serve_engine(int(sys.argv[2]))
+            return
         if sys.argv[1:2] == ["--trace-reader-process"]:
             from qmon.programs.traces.large_trace import read_for_parent
 

@@ -29,6 +29,7 @@ _BOTTLENECKS = {
     "allocation": "memory allocation",
     "ring": "ring too small",
     "output": "writing the output",
+    "host stage": "a host stage",
     "source": "the source",
 }
 

@@ -60,8 +60,9 @@ def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         if config:
             written = [Path(name).expanduser() for name in (settings.output, settings.record) if name]
             refuse_inputs(written, [("the settings file", config.expanduser())])
-        if not getattr(command, "runs_no_code", False):  # such a command opens no live source and raises no alarm
-            _confirm_code(config, settings, texts)
+        # A command that runs only trials opens no live source and raises no alarm, but it does run the workload.
+        unused = ("source", "on_alarm") if getattr(command, "runs_no_code", False) else ()
+        _confirm_code(config, settings, {*texts, *unused})
         return command(settings=settings, **arguments, **({"given": set(texts)} if "given" in own else {}))
 
     config = typer.Option("--config", metavar="FILE", help="Read options from this TOML file. Flags override it.")

@@ -18,6 +18,7 @@ from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, fitted, given_tables, no_files
 from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
+from qmon.model.host_stages import HostStage
 from qmon.model.messages import Setup, default_buffers
 from qmon.model.plan import Plan, without_uploads
 from qmon.model.results.needs import check_output
@@ -25,6 +26,8 @@ from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_BUFFERS, MAX_SLOTS, N
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.trace import Stage
 from qmon.model.units import format_bytes
+from qmon.results.host.stages import with_host_stages, with_known_shapes
+from qmon.results.host.workers import Workers
 from qmon.workloads.arrays import GivenShape
 from qmon.workloads.file import Workload, load_workload
 from qmon.workloads.planner import make_plan
@@ -43,6 +46,7 @@ class PipelineSpec:
     keeps_pipeline: bool
     tables: GivenTables
     keeps_state: bool
+    keeps_workers: bool  # of those host stages that are the same
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +106,7 @@ def specify(
         can_grow=shape.terms.can_grow,
         timed=device.timestamps.trusted,
     )
-    check_output(setup, before)
+    _check_output(setup, before)
     setup = _with_memory(producer, setup, needs)
     keeps_arena = before is not None and _arena_shape(before) == _arena_shape(setup)
     keeps_pipeline = running is not None and is_loaded and running.pipeline.serves(setup)
@@ -111,7 +115,7 @@ def specify(
         used = before.device_bytes if before and not keeps_pipeline else 0
         check_memory(device, largest, setup.device_bytes, setup.host_bytes, used)
     keeps_state = before is not None and same_workload and not edit.reset and not _moves_axes(before.plan, plan)
-    return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state)
+    return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state, is_loaded)
 
 
 def _best_shape(
@@ -179,8 +183,16 @@ def _with_memory(producer: Producer, setup: Setup, needs: Needs) -> Setup:
 
 def _moves_axes(before: Plan, after: Plan) -> bool:
     """Whether a result keeps its shape on other axes, as after retuning. An average would then mix the two."""
-    pairs = zip(before.results, after.results, strict=False)
+    pairs = zip((array for array in before.results if not array.is_host), after.results, strict=False)
     return any(old.shape == new.shape and old.axes != new.axes for old, new in pairs)
+
+
+def _check_output(setup: Setup, before: Setup | None) -> None:
+    """An output that needs the shape of a host stage's result is checked only once the first has come."""
+    if not setup.plan.host_stages:
+        check_output(setup, before)
+    elif before and all(stage.result for stage in before.plan.host_stages):
+        check_output(with_known_shapes(setup, before), before)
 
 
 def _plan(
@@ -260,4 +272,15 @@ def build(device: Device, producer: Producer, spec: PipelineSpec, running: Build
         ) from None
     arguments = pipeline.arguments_for(setup.plan, shared) if spec.keeps_pipeline else pipeline.arguments
     setup = replace(setup, pinned_upload_ns=pipeline.pinned_upload_ns)
-    return Build(setup, spec.workload, arena, pipeline, arguments, spec.chain_sizes, shared)
+    workers = tuple(_workers_for(stage, spec, running) for stage in setup.plan.host_stages)
+    if workers:
+        setup = with_host_stages(setup, setup.plan.host_stages)
+    return Build(setup, spec.workload, arena, pipeline, arguments, spec.chain_sizes, shared, workers)
+
+
+def _workers_for(stage: HostStage, spec: PipelineSpec, running: Build | None) -> Workers:
+    """Workers keep their state through every change but a reload."""
+    for workers in running.workers if running and spec.keeps_workers else ():
+        if workers.stage == stage:
+            return workers
+    return Workers(stage, spec.setup.settings.hang_timeout)

@@ -86,7 +86,7 @@ class Loop:
                 if report_ns:
                     spins = self._may_spin()
             elif not worked:
-                if not (scheduler.chains or ring.waiting or reconfigurer.busy) and instrument.exhausted(now_ns):
+                if not (scheduler.is_busy or ring.waiting or reconfigurer.busy) and instrument.exhausted(now_ns):
                     return
                 awake_ns = now_ns
                 if spins and not (reconfigurer.busy or scheduler.is_blocked):

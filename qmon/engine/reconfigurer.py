@@ -199,11 +199,12 @@ class Reconfigurer:
         instrument.policy = setup.policy
         if not (spec.keeps_pipeline and spec.keeps_arena):
             self._producer.pause(new, self._now_ns)
-            while not instrument.is_quiet(self._now_ns) or instrument.ring.occupied or self._scheduler.chains:
+            while not instrument.is_quiet(self._now_ns) or instrument.ring.occupied or self._scheduler.is_busy:
                 yield
             self._producer.resume(new)
         yield from gate
         self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
+        setup = self._scheduler.build.setup  # with the shapes that host stages have given
         self._switched_at = self._scheduler.next_record
         if adjusted_at is not None:
             is_only_camera = {*setup.settings.differences(old[0].setup.settings)} <= {"exposure", "gain"}

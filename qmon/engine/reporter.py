@@ -75,6 +75,9 @@ class Reporter:
         for sink in self._sinks:
             yield
             report = sink.add_to(report)
+        news = self._scheduler.host_stages.news
+        while news:  # a new shape of results must come before their previews
+            self._send(news.pop(0))
         yield from self._publish_report(report)
 
     def _check_for_hangs(self, ran_ns: int) -> None:
@@ -87,7 +90,8 @@ class Reporter:
             raise explain_hang(setup, chains, stuck_s)
 
     def _publish(self, last: bool = False) -> Iterator[None]:
-        scheduler, setup = self._scheduler, self._scheduler.build.setup
+        scheduler = self._scheduler
+        setup = scheduler.build.setup
         source = self._producer.source
         for notice in source.news():
             self._send(notice)
@@ -95,9 +99,13 @@ class Reporter:
         if scheduler.chains and not last:
             settled_ns = min(now_ns, scheduler.chains[0].since_ns)
         used = None if last else self._oldest_used(now_ns)
+        host_stages = scheduler.host_stages
+        self._collector.spans.fromlist(host_stages.spans)
+        host_stages.spans.clear()
+        add_host_stages = host_stages.counts()
         report = yield from self._collector.report(now_ns, settled_ns, setup)
         yield
-        totals = self._producer.add_to(report.totals)
+        totals = add_host_stages(self._producer.add_to(report.totals))
         if isinstance(source, LiveSource):
             totals = totals.with_losses(source.losses.copy())
         yield

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from time import perf_counter_ns, sleep
 
@@ -17,8 +18,10 @@ from qmon.engine.pipeline.progress import Progress
 from qmon.engine.pipeline.stages import Events
 from qmon.engine.producers.producer import PeerProducer, Producer
 from qmon.engine.provenance import provenance_of
-from qmon.model.messages import RunEvent
+from qmon.model.messages import Changed, RunEvent, Setup
+from qmon.model.processing import ResultsChanged
 from qmon.model.trace import NONE, Activity, Outcome
+from qmon.results.host.stages import HostStages
 from qmon.results.sink import Gate, Sink
 
 _UNREAD_EVENTS = 32
@@ -44,10 +47,14 @@ class Scheduler:
     ) -> None:
         self._producer = producer
         self._peer = producer if isinstance(producer, PeerProducer) else None
-        self._instrument, self._ring = producer.instrument, producer.instrument.ring
+        self._instrument = producer.instrument
+        self._ring = producer.instrument.ring
         self._sinks = sinks
         self._gates = [sink for sink in sinks if isinstance(sink, Gate) and sink.holds_the_ring]
-        self._collector, self._epoch_ns = collector, collector.epoch_ns
+        self._collector = collector
+        self._epoch_ns = collector.epoch_ns
+        self._announce = announce
+        self.host_stages = HostStages(sinks, producer.doorbell.ring, collector.epoch_ns)
         self.chains: deque[Chain] = deque()
         self.started = 0  # the number of chains so far
         self._unpolled = 0  # how many of the newest chains still need `Chain.poll`
@@ -63,14 +70,19 @@ class Scheduler:
 
     def switch(self, build: Build, reason: str = "") -> None:
         """If the pipeline changes, no chain may be in flight. `reason` says why results will differ, if they will."""
-        setup, settings, pipeline = build.setup, build.setup.settings, build.pipeline
+        setup = self.host_stages.switch(build.setup, build.workers, self.next_record)
+        build = replace(build, setup=setup)
+        settings = setup.settings
+        pipeline = build.pipeline
+        self._has_host_stages = bool(build.workers)
         if self._threads is not None and pipeline is not self.build.pipeline:
             self._threads.close(wait=True)
             self._threads = None
         self._collector.read_timestamps()  # unread events would keep the old pipeline's memory alive
         if self._threads is None and settings.threads == "per-queue":
             self._threads = QueueThreads(settings.queues)
-        self.build, self._pipeline = build, pipeline
+        self.build = build
+        self._pipeline = pipeline
         self._pre_armed = settings.submit == "pre-armed"
         self._first_ordered = setup.plan.first_ordered_step
         self._progress.expect(build.shared, reason)
@@ -89,9 +101,20 @@ class Scheduler:
             sink.describe(provenance_of(build))
             sink.change(setup)
 
+    def _reshape(self, setup: Setup, record: int) -> None:
+        """From this record on, a host stage gives results of a new shape."""
+        had_shapes = all(stage.result for stage in self.build.setup.plan.host_stages)
+        self.build = replace(self.build, setup=setup)
+        for sink in self._sinks:
+            sink.change(setup)
+        if had_shapes:
+            self._announce(ResultsChanged(record, "a host stage gives another shape"))
+        self.host_stages.news.append(Changed(self._now_ns(), setup))
+
     def step(self, now_ns: int) -> bool:
         """Starts a chain and collects a result, or a few of each. Returns whether there was anything to do."""
-        ring, worked = self._ring, False
+        ring = self._ring
+        worked = self._has_host_stages and self.host_stages.step(self._reshape)
         if self._armed is not None and self._armed.block is not ring.writing:
             self._release_armed(self._armed)
         if ring.waiting:
@@ -121,14 +144,20 @@ class Scheduler:
         left = self._collect_limit
         while left and self.chains and self._is_complete(chain := self.chains[0]):
             self._collect(chain)
-            left, worked = left - 1, True
+            left -= 1
+            worked = True
         if self._threads is not None and self._threads.error is not None:
             raise self._threads.error
         return worked
 
     @property
+    def is_busy(self) -> bool:
+        """Whether any record is on the device or in a host stage."""
+        return bool(self.chains or self.host_stages.pending)
+
+    @property
     def is_blocked(self) -> bool:
-        """Whether the next block waits for a file's readers or for the output."""
+        """Whether the next block waits for a file's readers, a host stage or the output."""
         return self._blocked is not None
 
     @property
@@ -150,10 +179,14 @@ class Scheduler:
             return False
         if self._first_ordered is not None and self.chains and not self.chains[-1].enqueued:
             return False  # this chain will need the previous chain's events
+        if self._has_host_stages and not self.host_stages.has_room():
+            return self._wait_for(Activity.WORK, block)
         if not self._pipeline.results.has_room():
-            return self._wait_for(Activity.OUTPUT, block)
-        if self._gates and not all(gate.has_room(len(self.chains) + 1) for gate in self._gates):
-            return self._wait_for(Activity.OUTPUT, block)
+            return self._wait_for(Activity.WORK if self.host_stages.are_behind else Activity.OUTPUT, block)
+        if self._gates:
+            coming = len(self.chains) + self.host_stages.pending_chains + 1
+            if not all(gate.has_room(coming) for gate in self._gates):
+                return self._wait_for(Activity.OUTPUT, block)
         if not self._producer.lend(block):
             return self._wait_for(Activity.READ, block)
         return self._blocked is None or self._wait_for(None, block)
@@ -169,11 +202,14 @@ class Scheduler:
         return activity is None
 
     def _start(self, block: Block, signals: Events, now_ns: int) -> Chain:
-        build, pipeline = self.build, self._pipeline
+        build = self.build
+        pipeline = self._pipeline
         assert block.data is not None
         records = len(block.data) // self._record_bytes or build.setup.batch  # a peer's data is not on the host
-        turn = block.buffer if build.chain_sizes is None else self.started % len(pipeline.workspaces)
-        workspace = pipeline.workspaces[turn]
+        if build.chain_sizes is None:
+            workspace = pipeline.workspaces[block.buffer]
+        else:
+            workspace = pipeline.workspaces[self.started % len(pipeline.workspaces)]
         if pipeline.per_record:
             start_ns = self._now_ns()
             workspace.allocate(pipeline.queues[0].context)
@@ -187,7 +223,8 @@ class Scheduler:
             workspace.resize(records, build.chain_sizes)
         if self._peer is not None:
             signals = self._peer.signals(block, workspace, signals or [])
-        self.chains.append(chain := Chain(result, records, workspace, signals, now_ns))
+        chain = Chain(result, records, workspace, signals, now_ns)
+        self.chains.append(chain)
         self.started += 1
         if self._progress.is_expecting:
             self._progress.switch(block.record)
@@ -218,8 +255,11 @@ class Scheduler:
     def _open_gate(self, chain: Chain) -> None:
         assert self._gate is not None
         self._gate.set_status(cl.command_execution_status.COMPLETE)
-        armed_ns, chain.since_ns, self._armed = chain.since_ns, self._now_ns(), None
-        block, (queue, stage) = chain.block, chain.workspace.trace_columns[:2]
+        armed_ns = chain.since_ns
+        chain.since_ns = self._now_ns()
+        self._armed = None
+        block = chain.block
+        queue, stage = chain.workspace.trace_columns[:2]
         if block.count:
             row = (block.record, block.buffer, queue, stage, Activity.GATE, armed_ns, chain.since_ns)
             self._collector.spans.extend(row)
@@ -236,8 +276,11 @@ class Scheduler:
         return self.capture is None or self.capture.has_seen(chain)
 
     def _collect(self, chain: Chain) -> None:
-        block, result = chain.block, chain.result
-        ring, collector, epoch_ns = self._ring, self._collector, self._epoch_ns
+        block = chain.block
+        result = chain.result
+        ring = self._ring
+        collector = self._collector
+        epoch_ns = self._epoch_ns
         start_ns = perf_counter_ns() - epoch_ns
         if self._peer is not None and self._peer.spoiled(block):
             ring.spoil(block, start_ns)
@@ -245,7 +288,9 @@ class Scheduler:
             chain.events[at].wait()  # a status of COMPLETE is no memory barrier
         if self._host_time_s and block.count:
             sleep(self._host_time_s)
-            collector.span(Activity.WORK, start_ns, start_ns := self._now_ns(), block)
+            worked_until_ns = self._now_ns()
+            collector.span(Activity.WORK, start_ns, worked_until_ns, block)
+            start_ns = worked_until_ns
         taken_ns = perf_counter_ns() - epoch_ns
         # Check for overruns before this buffer counts as free. Well within the deadline there can be none.
         if self._host_time_s or 0 <= block.deadline_ns <= 2 * (taken_ns - block.complete_ns):
@@ -253,7 +298,8 @@ class Scheduler:
         if ring.occupied > collector.occupied:
             collector.occupied = ring.occupied
         self.chains.popleft()
-        record, buffer = block.record, block.buffer
+        record = block.record
+        buffer = block.buffer
         if ring.take(block):
             deadline_ns = NONE if block.begin_ns < self.disturbed_until_ns else block.deadline_ns
             collector.fills.fromlist(
@@ -264,8 +310,11 @@ class Scheduler:
             if block.count < chain.records:
                 result.parts = [part[: block.count] for part in result.parts]
             result.taken_ns = taken_ns
-            for sink in self._sinks:
-                sink.put(result)
+            if self._has_host_stages:
+                self.host_stages.put(result)
+            else:
+                for sink in self._sinks:
+                    sink.put(result)
         elif block.count:
             collector.fill(block, Outcome.OVERWRITTEN, taken_ns)
         self._producer.release(block)
@@ -304,3 +353,4 @@ class Scheduler:
         if self.chains:
             keep_forever((self.chains, self.build))
         self._ring.ledger.abort()
+        self.host_stages.close()

@@ -263,7 +263,7 @@ class Controller(Follower):
         station = self.station
         changes = OptionChanges.between(self.settings, replace(settings, force=self.settings.force))
         if station and not self._is_drafting and (station.restarting or (station.running and not station.stopping)):
-            if needs_new_run(changes.names):
+            if needs_new_run(changes.names) or not (self.remote or self._can_host(station, settings)):
                 self.restart(settings, "This change")
                 return
             if not self._confirm_card_pause(changes.names):

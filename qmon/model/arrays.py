@@ -36,6 +36,7 @@ class ArrayInfo:
     is_power: bool = False  # linear power, which is displayed in dB
     is_raw: bool = False  # plain bytes, whose meaning the workload does not state
     is_extra: bool = False  # a result that raw output leaves out: a measure, a region, or a download marked so
+    is_host: bool = False  # the result of a host stage, which no download fills
 
     @property
     def shape(self) -> tuple[int, ...]:

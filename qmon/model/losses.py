@@ -82,6 +82,7 @@ LOSS_KINDS = (
         "Incomplete",
         lambda totals: totals.holed,
     ),
+    LossKind("host_stage", Place.RESULTS, "record", "A host stage gave no result for {}.", "Host stage"),
     LossKind(
         "unwritten",
         Place.RESULTS,

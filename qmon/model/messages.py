@@ -11,6 +11,7 @@ from qmon.model.counts import Ledger, PacketCounts
 from qmon.model.endings import Ending
 from qmon.model.errors import QmonError
 from qmon.model.files import KERNELS
+from qmon.model.host_stages import HostWork
 from qmon.model.notices import WORDS, NoticeKind
 from qmon.model.plan import Plan, Step
 from qmon.model.program.info import Program
@@ -188,6 +189,7 @@ class Totals:
     unsaved: int = 0  # processed records that Save data has skipped
     reading: Effort = field(default_factory=Effort)  # of the threads that read a file
     writing: Effort = field(default_factory=Effort)  # of the thread that writes the output
+    host_work: tuple[HostWork, ...] = ()  # of each host stage, since it was loaded
     losses: dict[str, int] = field(default_factory=dict)  # for the kinds in `model/losses.py` that have no field
     stage_times: StageTimes = field(default_factory=StageTimes)
     is_final: bool = False  # the run has ended

@@ -6,6 +6,7 @@ import msgspec
 
 from qmon.model.arrays import ArrayInfo, Table
 from qmon.model.errors import BadInput
+from qmon.model.host_stages import HostStage
 from qmon.model.trace import StageKind
 
 SPIN = "spin"  # the argument that the engine chooses so that a kernel takes the time that `lasts` asks for
@@ -94,6 +95,7 @@ class Plan:
     notices: tuple[str, ...] = ()
     files: tuple[str, ...] = ()  # that it was read from
     tuner: Tuner | None = None
+    host_stages: tuple[HostStage, ...] = ()  # a running setup also lists their results in `results`
 
     def parameter_values(self, given: tuple[tuple[str, float], ...]) -> dict[str, float]:
         """Every parameter's value, with the defaults of those that are not given."""

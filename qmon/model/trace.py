@@ -30,7 +30,7 @@ class Activity(IntEnum):
     TAKE = 1  # collecting a result and its timestamps
     READ = 2  # waiting for a replayed file to be read
     ALLOCATE = 3
-    WORK = 4  # simulated host work (--host-time)
+    WORK = 4  # simulated host work (--host-time), or waiting for a host stage
     OUTPUT = 5  # waiting for the output to give back a result block
     STALL = 6  # the scheduling thread did not run when it was due to
     REPORT = 7  # publishing this trace
@@ -40,9 +40,11 @@ class Activity(IntEnum):
     BUILD = 11  # another program compiling kernels
     WAIT = 12  # in a call that only waits for the device
     SLEEP = 13  # a thread's sleep between two calls, shown just before the second, whose stage it has
+    HOST_STAGE = 14  # one call: `stage` counts the plan's host stages, and `queue` is the worker
 
 
-HOST_LANE = tuple(one for one in Activity if one not in (Activity.GATE, Activity.HELD, Activity.LINK))
+_ELSEWHERE = (Activity.GATE, Activity.HELD, Activity.LINK, Activity.HOST_STAGE)
+HOST_LANE = tuple(one for one in Activity if one not in _ELSEWHERE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,10 @@ class PreviewSink(Sink, Listener):
         if self._is_large:
             self._reducer.start()
 
+    @property
+    def input_bytes(self) -> int:
+        return self._input_bytes
+
     def hear(self, message: RunRequest | RunEvent) -> None:
         if isinstance(message, Viewports):
             crops = dict.fromkeys(crop for viewport in message.all for crop in viewport.crops)
@@ -89,7 +93,7 @@ class PreviewSink(Sink, Listener):
 
     def _input(self, result: ResultBlock, at: int) -> Bytes:
         assert result.block.data is not None
-        return result.block.data[at * self._record_bytes :][: self._input_bytes].copy()
+        return result.block.data[at * (self._record_bytes - result.lacks_input) :][: self._input_bytes].copy()
 
     def _copy(self, result: ResultBlock, at: int) -> Preview:
         block = result.block

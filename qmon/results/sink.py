@@ -28,6 +28,7 @@ class ResultBlock:
     # Shared with the pool: lower positions have been reused.
     reused_below: list[int] = field(default_factory=lambda: [0])
     nonfinite: Sequence[int] = ()  # the records that have values which an average left out
+    lacks_input: int = 0  # after a host stage: the bytes at the end of each input record that `data` leaves out
 
     @property
     def is_intact(self) -> bool:
@@ -69,6 +70,11 @@ class Gate(ABC):
 
 class Sink(ABC):
     """Consumes the good results in record order. The scheduling thread calls it, so only `close` may block."""
+
+    @property
+    def input_bytes(self) -> int:
+        """How much of each input record it reads. Only that much is kept while a host stage works."""
+        return 0
 
     @abstractmethod
     def put(self, result: ResultBlock) -> None: ...

@@ -37,6 +37,7 @@ from qmon.station.machine.witness import Witness
 from qmon.station.observers import Job
 from qmon.station.permissions import check_change, check_next_run
 from qmon.station.session import Session
+from qmon.workloads.file import python_files
 
 STEP_S = 0.03
 _SILENT_S = 1.5
@@ -73,6 +74,7 @@ class Station:
         self.ended = False
         self.window_pids: set[int] = set()  # of the attached windows on this computer
         self._folder = str(Path.cwd())
+        self._python_files = python_files(settings.workload)  # the only ones that it will ever run
         self._engine = engine or start_engine(settings.engine)
         self._devices: tuple[DeviceInfo, ...] = ()
         self._is_ending = False
@@ -178,7 +180,7 @@ class Station:
         self._check_running()
         present = self.session.settings
         wanted = command.changes.applied_to(present)
-        check_change(present, wanted)
+        check_change(present, wanted, self._python_files)
         if command.changes.names.intersection(TRIGGER_OPTIONS):
             self.session.set_trigger(wanted)
         changes = command.changes.only(LIVE_OPTIONS)
@@ -190,7 +192,7 @@ class Station:
     @_carry_out.register
     def _start_run(self, command: protocol.StartRun, reply: Reply) -> Answer | None:
         session = self.session
-        check_next_run(session.settings, command.settings)
+        check_next_run(session.settings, command.settings, self._python_files)
         if self.single_run:
             raise BadInput(f"That change needs a new run, and qmon run has only one. Restart {self.name} with it.")
         if self._is_ending:

@@ -16,6 +16,7 @@ from qmon.model.plan import Parameter
 from qmon.model.settings import Settings
 from qmon.model.text import is_valid
 from qmon.workloads.formula import Formula
+from qmon.workloads.host_stages import LoadedStage, load_host_stages, python_file, split_stages
 
 VERSION = 2
 MAX_STAGES = 64
@@ -115,6 +116,7 @@ class Workload:
     version: int
     files: tuple[str, ...]
     text: str  # of its TOML file
+    host_stages: tuple[LoadedStage, ...] = ()
 
 
 def listed(value: Formula | tuple[Formula, ...]) -> tuple[Formula, ...]:
@@ -125,7 +127,7 @@ def load_workload(name: str) -> Workload:
     path = KERNELS / f"{name}.toml" if name in BUILT_IN else Path(name).expanduser()
     if not path.suffix and not path.exists():
         raise BadInput(f"There is no workload {name!r}. {suggest(name, BUILT_IN)} A TOML file works too.")
-    table = read_toml(path, VERSION)
+    table, on_host = split_stages(read_toml(path, VERSION))
     text = read_text(path)
     version = tomllib.loads(text).get("version", 1)
     try:
@@ -133,6 +135,7 @@ def load_workload(name: str) -> Workload:
         _check_names(spec)
         _check_stages(spec, version)
         after = _ordered(spec)
+        host_stages = load_host_stages(on_host, path.parent, version)
     except msgspec.ValidationError as error:
         raise BadInput(f"{path.name}: {_explained(str(error), table)}") from None
     except ValueError as error:
@@ -140,7 +143,9 @@ def load_workload(name: str) -> Workload:
     files = [path.parent / str(file) for file in listed(spec.program)]
     # The directive makes the compiler's log name the user's own file and line.
     code = "".join(f'#line 1 "{file.name.replace(chr(34), "")}"\n{_source(file)}\n' for file in files)
-    return Workload(path, spec, code, after, version, tuple(str(file.absolute()) for file in (path, *files)), text)
+    files += dict.fromkeys(stage.file for stage in host_stages)
+    read = tuple(str(file.absolute()) for file in (path, *files))
+    return Workload(path, spec, code, after, version, read, text, host_stages)
 
 
 def _with_options(table: dict[str, Any]) -> dict[str, Any]:
@@ -292,3 +297,14 @@ def _ordered(spec: Spec) -> dict[str, tuple[str, ...]]:
         name = next(name for name in names if name not in ordered and all(one in ordered for one in graph[name]))
         ordered[name] = graph[name]
     return ordered
+
+
+def python_files(workload: str) -> frozenset[Path]:
+    """The Python files that a workload would run, even if it has mistakes. None if it cannot be read at all."""
+    if workload in BUILT_IN:
+        return frozenset()
+    path = Path(workload).expanduser()
+    try:
+        return frozenset(python_file(stage, path.parent) for stage in split_stages(read_toml(path, VERSION))[1])
+    except (BadInput, ValueError):
+        return frozenset()

@@ -16,6 +16,7 @@ from qmon.workloads import extras
 from qmon.workloads.access import accesses, in_safe_order, read_before_written
 from qmon.workloads.arrays import GivenShape, capturing, declared_array, declared_table, input_array
 from qmon.workloads.file import StageSpec, Workload, listed
+from qmon.workloads.host_stages import plan_host_stages
 from qmon.workloads.ready.options import Options
 from qmon.workloads.ready.program import Program, Signal
 from qmon.workloads.ready.stages import READY, as_floats
@@ -95,6 +96,7 @@ class _Planner:
         self._declare(table_shapes)
         steps = self._steps()
         self._add_extras(steps)
+        host_stages = plan_host_stages(self._workload.host_stages, self._results, scope)
         buffers, state = self._buffers | self._program.buffers, self._state | self._program.state
         if self._workload.version > 1:
             used = {name for step in steps for name, _ in accesses(step, code)}
@@ -111,7 +113,7 @@ class _Planner:
             self._build_options(), buffers, tuple(steps), parameters, frozenset(scope.uses),
             spec.result == "spectrum", results=tuple(self._results), tables=self._capturing_tables(buffers),
             state=state, ready_code=self._program.code, constants=self._program.constants, notices=tuple(notices),
-            files=self._workload.files, tuner=self._tuner(parameters),
+            files=self._workload.files, host_stages=host_stages, tuner=self._tuner(parameters),
         )  # fmt: skip
         self._check_result(plan)
         return plan

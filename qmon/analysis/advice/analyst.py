@@ -7,6 +7,7 @@ import numpy as np
 
 from qmon.analysis.advice.advice import Assessment, Case, calm_times, overloaded
 from qmon.analysis.advice.cures import assess
+from qmon.analysis.advice.host_stages import assess_host_stages
 from qmon.analysis.advice.packets import packet_advice
 from qmon.analysis.advice.predict import Predictor
 from qmon.analysis.advice.profile import measure_profile
@@ -177,6 +178,8 @@ class Analyst:
         if (excused := (losses["holder"] == CARD_STOPPED) | (losses["end"] < self._since_ns)).any():
             lost, losses = lost - int(losses["count"][excused].sum()), pick(losses, ~excused)
             self._explain_episodes(Assessment())
+        if self._analyse_host_stages(setup, lost):
+            return True
         if self._overloaded and self._draining(setup, self._overloaded):
             self._explain_episodes(Assessment())
             return True
@@ -189,6 +192,23 @@ class Analyst:
                 self._current = assess(case)
         elif history.now_ns >= self._due_ns or not self._current.advice:  # a brief calm must not clear advice
             self._current = Assessment("source" if shortfall(history) else "none")
+        return True
+
+    def _analyse_host_stages(self, setup: Setup, lost: int) -> bool:
+        """Returns whether a host stage is the bottleneck. The device's trace then only shows it waiting."""
+        history = self._history
+        if not setup.plan.host_stages:
+            return False
+        length_ns = history.now_ns - self._analysed_ns
+        rate = MAX_RATE if setup.policy == "wait" else self._rate(setup, backlogged=False)
+        if (assessment := assess_host_stages(setup, self._totals, history.totals, length_ns, rate)) is None:
+            return self._current.bottleneck == "host stage" and (lost > 0 or self._done)  # its backlog is draining
+        self._current = assessment
+        if lost > 0:
+            self._after_loss = True
+            self._explain_episodes(assessment)
+            self._lost_by_cause[assessment.cause] += lost
+            self._by_cause[assessment.cause] = replace(assessment, settings_ns=self._since_ns)
         return True
 
     def _has_evidence(self, case: Case) -> bool:

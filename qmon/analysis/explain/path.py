@@ -20,6 +20,7 @@ ACTIVITY_WORDS = {
     Activity.STALL: "paused by the operating system",
     Activity.REPORT: "sending timing data to the monitor",
     Activity.GATE: "waiting for the record to arrive",
+    Activity.HOST_STAGE: "in a host stage",
     Activity.HELD: "making the source wait",
     Activity.BUILD: "compiling kernels",
     Activity.WAIT: "waiting for the device",

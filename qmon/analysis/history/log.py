@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Literal
 
+from qmon.model.arrays import shape_text
 from qmon.model.endings import ending_text
 from qmon.model.messages import Finished, Setup
 from qmon.model.notices import NoticeKind
@@ -49,7 +50,12 @@ def refusal_entry(time_ns: int, reason: str) -> Entry:
 
 def change_entry(time_ns: int, before: Setup, after: Setup) -> Entry:
     changes = tuple(_differences(before, after))
-    text = ", ".join(map(str, changes)) or f"Reloaded {after.plan.name}."
+    shapes = [
+        f"{array.name} gives {shape_text(array.shape)} {array.dtype} for each record"
+        for old, new in zip(before.plan.host_stages, after.plan.host_stages, strict=False)
+        if (array := new.result) and array != old.result
+    ]
+    text = ", ".join(map(str, changes)) or ", ".join(shapes) or f"Reloaded {after.plan.name}."
     return Entry(time_ns, "change", text, changes=changes)
 
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -12,6 +14,7 @@ from qmon.engine.opencl.devices import Device
 from qmon.model.errors import BadInput
 from qmon.model.samples import Bytes
 from qmon.model.units import format_bytes
+from qmon.results.host.memory import shared_bytes
 
 # Pinning stalls the driver, and freeing pinned memory stalls every thread, for about 1 ms/MB.
 _GROUP_BYTES = 64 << 20
@@ -21,32 +24,73 @@ _HOST_SHARE = 0.5
 _ADVICE = "Lower buffers, batch or record-size."
 
 
-def host_blocks(queue: cl.CommandQueue, nbytes: int, count: int, pinned: bool) -> list[Bytes]:
-    """Zeroed blocks, cut from a few large allocations. The memory lives as long as any view of it does."""
+class CannotPin(Exception):
+    """The driver did not pin the memory. The message gives the reason."""
+
+
+def host_blocks(queue: cl.CommandQueue, nbytes: int, count: int, pinned: bool, shared: bool = False) -> list[Bytes]:
+    """Zeroed blocks, cut from a few large allocations. The memory lives as long as any view of it does.
+
+    `shared` memory can be lent to the workers of a host stage.
+    """
     alignment = _PAGE_BYTES if nbytes >= _PAGE_BYTES else 64
     stride = -(-nbytes // alignment) * alignment
     blocks: list[Bytes] = []
     while len(blocks) < count:
         size = stride * min(count - len(blocks), max(1, _GROUP_BYTES // stride))
-        group = _pinned(queue, size) if pinned else np.empty(size, np.uint8)
+        group = _allocate(queue, size, pinned, shared)
         group.fill(0)  # or the first record would pay for the page faults
         blocks += (group[at : at + nbytes] for at in range(0, size, stride))
     return blocks
 
 
-def new_arena(queue: cl.CommandQueue, record_bytes: int, records: int, block_records: int, pinned: bool) -> Arena:
+def new_arena(
+    queue: cl.CommandQueue, record_bytes: int, records: int, block_records: int, pinned: bool, shared: bool = False
+) -> Arena:
     """Room for at least that many records, in as few pieces as allocations allow. Each piece holds whole blocks."""
     blocks = -(-records // block_records)
     most = max(1, min(_GROUP_BYTES, queue.device.max_mem_alloc_size) // (record_bytes * block_records))
     pieces = -(-blocks // most)
     piece_records = -(-blocks // pieces) * block_records
-    return Arena(host_blocks(queue, piece_records * record_bytes, pieces, pinned), piece_records, record_bytes)
+    return Arena(host_blocks(queue, piece_records * record_bytes, pieces, pinned, shared), piece_records, record_bytes)
 
 
 def return_freed_memory() -> None:
     """glibc keeps freed blocks of under 32 MiB, so the process would stay as large as its largest ring."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _allocate(queue: cl.CommandQueue, nbytes: int, pinned: bool, shared: bool) -> Bytes:
+    if not shared:
+        return _pinned(queue, nbytes) if pinned else np.empty(nbytes, np.uint8)
+    memory = shared_bytes(nbytes)
+    if pinned:
+        with suppress(CannotPin):  # downloads into it are then slower, and still right
+            return wrapped(queue, memory, writable=True)
+    return memory
+
+
+def wrapped(queue: cl.CommandQueue, memory: Bytes, writable: bool) -> Bytes:
+    """The same memory, which the driver is asked to keep pinned for as long as any view of the result lives.
+
+    The USE_HOST_PTR buffer exists only to pin the memory. Copy to or from the returned array: on NVIDIA, copying from
+    the buffer itself reads stale data on the GPU. For uploads the buffer must be READ_ONLY and the only one that wraps
+    this memory, or they stay slow.
+    """
+    access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
+    mapping = cl.map_flags.READ | cl.map_flags.WRITE if writable else cl.map_flags.READ
+    try:
+        wrap = cl.Buffer(queue.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+        mapped: Bytes = cl.enqueue_map_buffer(queue, wrap, mapping, 0, memory.shape, np.uint8)[0]
+    except cl.Error as error:
+        raise CannotPin(str(error)) from None
+    # Keep the memory mapped while the buffer exists. NVIDIA uses the pinned pages for any address in their range, so
+    # later memory at the same address would silently be mistaken for this.
+    weakref.finalize(mapped, list.clear, [memory])
+    if mapped.ctypes.data != memory.ctypes.data:
+        raise CannotPin("the driver mapped a copy of the memory")
+    return mapped
 
 
 def _pinned(queue: cl.CommandQueue, nbytes: int) -> Bytes:

@@ -8,6 +8,7 @@ from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.shared import SharedArrays
 from qmon.engine.pipeline.workspace import Arguments
 from qmon.model.messages import Setup
+from qmon.results.host.workers import Workers
 from qmon.workloads.file import Workload
 
 
@@ -22,3 +23,4 @@ class Build:
     arguments: Arguments
     chain_sizes: ChainSizes | None  # under an automatic batch
     shared: SharedArrays
+    workers: tuple[Workers, ...] = ()  # of each host stage

@@ -46,7 +46,8 @@ class ResultPool:
         records = pool_blocks(setup) * setup.block_records
         self._capacity = self._piece_records = records
         if self._row_bytes and not self._per_record:
-            arena = new_arena(queue, sum(self._row_bytes), records, setup.block_records, self._pinned)
+            shared = bool(setup.plan.host_stages)
+            arena = new_arena(queue, sum(self._row_bytes), records, setup.block_records, self._pinned, shared)
             self._capacity, self._piece_records = arena.capacity, arena.piece_records
             self._pieces = deque(self._parts(piece, arena.piece_records) for piece in arena.pieces)
         self._most_in_use = self._capacity - (1 + self._varies) * setup.block_records

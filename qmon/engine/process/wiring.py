@@ -1,6 +1,7 @@
 """Connects the engine to its sources and sinks. This code runs in the engine's process or thread."""
 
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 import filelock  # noqa: F401  # or the first save would import it in the middle of a run
@@ -10,6 +11,7 @@ from qmon.engine.worker import Worker
 from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.results.saving import AbandonResults
 from qmon.model.steps import Steps
+from qmon.results.host.late_sink import saving_sink
 from qmon.results.live.sink import LiveSink
 from qmon.results.previews import PreviewSink
 from qmon.results.saving.closing import Closing
@@ -39,7 +41,8 @@ def serve(
 
     def open_sinks(setup: Setup, source: Source, provenance: Provenance) -> list[Sink]:
         closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
-        return [PreviewSink(setup), LiveSink(setup, send), SavingSink(setup, provenance, source.files, send, closing)]
+        open_saving = partial(SavingSink, source_files=source.files, send=send, closing=closing)
+        return [PreviewSink(setup), LiveSink(setup, send), saving_sink(setup, provenance, open_saving)]
 
     Worker(
         Wiring(

@@ -1,12 +1,11 @@
 """Pins another program's shared memory, so that uploads from it are as fast as from the driver's pinned memory."""
 
-import weakref
 from time import perf_counter_ns
 
 import numpy as np
 import pyopencl as cl
 
-from qmon.engine.opencl.memory import host_blocks
+from qmon.engine.opencl.memory import CannotPin, host_blocks, wrapped
 from qmon.model.samples import Bytes
 from qmon.model.units import format_byte_rate
 
@@ -15,27 +14,9 @@ _PROBES = 5
 _SLOWER = 2  # pageable uploads take four to ten times as long
 
 
-class CannotPin(Exception):
-    """The driver did not pin the memory. The message gives the reason."""
-
-
 def pin(queue: cl.CommandQueue, memory: Bytes) -> Bytes:
-    """The same memory, pinned for as long as any view of the result lives.
-
-    The USE_HOST_PTR buffer exists only to pin the memory. Upload from the returned array: on NVIDIA, copying from the
-    buffer itself reads stale data on the GPU. The buffer must be READ_ONLY and the only one that wraps this memory,
-    or uploads stay slow.
-    """
-    try:
-        wrap = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
-        mapped: Bytes = cl.enqueue_map_buffer(queue, wrap, cl.map_flags.READ, 0, memory.shape, np.uint8)[0]
-    except cl.Error as error:
-        raise CannotPin(str(error)) from None
-    # Keep the memory mapped while the buffer exists. NVIDIA uploads from the pinned pages for any address in their
-    # range, so a later ring mapped at the same address would silently deliver this ring's records.
-    weakref.finalize(mapped, list.clear, [memory])
-    if mapped.ctypes.data != memory.ctypes.data:
-        raise CannotPin("the driver mapped a copy of the memory")
+    """The same memory, pinned for as long as any view of the result lives. Raises CannotPin."""
+    mapped = wrapped(queue, memory, writable=False)
     if not queue.device.type & cl.device_type.CPU:  # pinning makes no difference to a CPU device
         _check_speed(queue, mapped[:_PROBE_BYTES])
     return mapped

@@ -13,11 +13,11 @@ import pyopencl as cl
 from qmon.acquisition.arena import Arena
 from qmon.acquisition.buffers import Block
 from qmon.acquisition.live import Arrival, Intake
-from qmon.engine.opencl.memory import host_blocks
+from qmon.engine.opencl.memory import CannotPin, host_blocks
 from qmon.engine.pipeline.build import Build
 from qmon.engine.producers.live import LiveProducer
 from qmon.engine.producers.producer import Terms
-from qmon.engine.producers.shared_pinning import CannotPin, pin
+from qmon.engine.producers.shared_pinning import pin
 from qmon.engine.waiting import Doorbell
 from qmon.model.counts import Ledger
 from qmon.model.errors import BadInput

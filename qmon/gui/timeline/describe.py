@@ -20,6 +20,7 @@ _LANES = {
     "idle": "When no command was running on the device, coloured by the cause.",
     "untimed": f"{UNTIMED} The counts, latency and headroom use the host's clock, and are still valid.",
     "host": "What the thread that feeds the device was doing.",
+    "host stage": "The calls of one Python stage, with a level for each worker. Zoomed out, the share that is busy.",
     "buffer": "One buffer of the ring: being written, and then in use until its result is collected.",
     "ring": "The ring's {buffers:,} buffers, with the first at the top. Zoomed out, the share that is in use.",
 }
@@ -128,6 +129,10 @@ def _loss(scene: Scene, bar: Bar) -> str:
 
 def _span(scene: Scene, bar: Bar) -> str:
     row, activity = bar.row, Activity(bar.row["activity"])
+    if activity == Activity.HOST_STAGE:
+        stage = scene.host_stages[row["stage"]]
+        took = format_ns(row["end"] - row["start"])
+        return f"{stage.title}\nWorker {row['queue']} took {took}, from record {row['record']:,} on."
     if function := scene.function_of(row["stage"]):
         return f"The host was in {function} for {format_ns(row['end'] - row['start'])}."
     subject = {Activity.GATE: "A pre-armed chain", Activity.HELD: "The full ring"}.get(activity, "The host")

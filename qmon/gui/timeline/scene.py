@@ -27,9 +27,10 @@ _MAX_STAGE_TRACKS = 200
 _MIN_LANE_PX, _MAX_LANE_PX = 16, 400
 _NARROW_PX = 3
 _WEIGHTS = {"instrument": 0.7, "queue": 1.0, "idle": 0.5, "host": 0.7, "buffer": 0.4, "ring": 1.3, "untimed": 0.7}
+_WEIGHTS["host stage"] = 1.0
 _THIRDS = {"upload": 0, "kernel": 1, "other": 1, "download": 2}
 
-LaneKind = Literal["instrument", "queue", "idle", "host", "buffer", "ring", "untimed"]
+LaneKind = Literal["instrument", "queue", "idle", "host", "host stage", "buffer", "ring", "untimed"]
 BarKind = Literal["fill", "loss", "command", "call", "span", "idle"]
 Shares = NDArray[np.float64]
 
@@ -153,6 +154,8 @@ class Scene:
             wanted += [("queue", queue, history.queue_name(queue)) for queue in range(queues)]
             wanted.append(("idle", 0, "Device idle"))
         wanted.append(("host", 0, "Host"))
+        self.host_stages = max((setup.plan.host_stages for setup in reversed(shown) if setup), key=len, default=())
+        wanted += [("host stage", index, stage.name) for index, stage in enumerate(self.host_stages)]
         if self.view.shows_buffers and buffers > MAX_BUFFER_LANES:
             wanted.append(("ring", 0, "Ring"))
         elif self.view.shows_buffers:
@@ -253,6 +256,9 @@ class Scene:
         spans = spans[spans["activity"] != Activity.LINK]
         for span in spans if len(spans) <= _MAX_ROWS else spans[spans["activity"] != Activity.REPORT]:
             record, _, queue, stage, activity, start_ns, end_ns = span.item()
+            if activity == Activity.HOST_STAGE:
+                self._add_host_call(span)
+                continue
             gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]
             function = self.function_of(stage)
             key, count = ("queue", queue) if gate else ("instrument" if held else "host", 0), len(self.bars)
@@ -262,6 +268,16 @@ class Scene:
             )  # fmt: skip
             if len(self.bars) > count and activity == Activity.STALL:
                 self._shorten_last_bar(start_ns, end_ns)
+
+    def _add_host_call(self, span: Any) -> None:
+        """Each worker has a level of its stage's lane."""
+        record, _, worker, index, activity, start_ns, end_ns = span.item()
+        if index < len(self.host_stages):
+            stage = self.host_stages[index]
+            level = (worker, max(stage.workers, worker + 1))
+            look = {"colour": self.theme.activity(activity), "label": stage.name, "kind": "span"}
+            longer = _longer_labels(stage.name, record, 1)
+            self._bar(("host stage", index), start_ns, end_ns, level, row=span, record=record, longer=longer, **look)
 
     def _shorten_last_bar(self, start_ns: int, end_ns: int) -> None:
         """A bar that is narrower than a pixel is drawn one pixel wide, so its height shows the fraction."""
@@ -334,6 +350,11 @@ class Scene:
         if lane.kind == "idle":
             settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
             return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]
+        if lane.kind == "host stage":
+            drawn = self.host_stages[lane.index]
+            calls = (("activity", int(Activity.HOST_STAGE)), ("stage", lane.index))
+            busy = [detail.spans.occupancy(edges_ns, (*calls, ("queue", worker))) for worker in range(drawn.workers)]
+            return [Layer(drawn.name, theme.activity(Activity.HOST_STAGE), np.mean(busy, axis=0))]
         if lane.kind == "ring":
             return [Layer("in use", theme.in_use, share_in_use(self.history, edges_ns))]
         if lane.kind == "buffer" and (setup := self.history.setup_at(self.end_ns)) and setup.chain_records:

@@ -21,7 +21,8 @@ def _computed_from(plan: Plan, buffer: str) -> set[str]:
 
 def _centre_frequency(plan: Plan, result: int) -> float | None:
     """Taken from the frequency axis of the result's own spectrum, if the workload downloads one."""
-    buffers = [step.target for step in plan.downloads]
+    targets = (step.target for step in plan.downloads)
+    buffers = ["" if info.is_host else next(targets) for info in plan.results]
     later = _computed_from(plan, buffers[result])
     axes = (axis for buffer, info in zip(buffers, plan.results, strict=True) if buffer in later for axis in info.axes)
     return next((axis.start for axis in axes if axis.wraps and axis.unit == "Hz"), None)

@@ -72,7 +72,7 @@ class Save:
         self._most_queued = _MAX_QUEUED_PIECES
         self.memory = Memory(self.budget, past, copier, never_skips=to.is_output)
         self._keeper = Keeper(past, span_in_run(options.keep_after, setup)) if self._condition else None
-        has_input = any(column.is_input for column in self._columns)
+        has_input = self.has_input = any(column.is_input for column in self._columns)
         self.copies = not to.is_output or has_input or bool(past.span)
         self._warm_bytes = None if has_input or past.span.unit == "s" or past.span.amount > 1 else _WARM_BYTES
         self.memory.use(setup, self._columns)

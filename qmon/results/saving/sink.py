@@ -10,6 +10,7 @@ from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Done, Message, Notice, Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.notices import NoticeKind, Subsystem
 from qmon.model.processing import Listener, ResultsChanged, StateRestarted
+from qmon.model.results.columns import INPUT
 from qmon.model.results.needs import span_in_run
 from qmon.model.results.saving import (
     CUT_SHORT,
@@ -146,6 +147,12 @@ class SavingSink(Sink, Listener, Gate):
 
     # Records and changes
 
+    @property
+    def input_bytes(self) -> int:
+        setup = self._origin.setup
+        in_history = self._history is not None and INPUT in (setup.settings.arrays or "").split(",")
+        return setup.record_bytes if in_history or any(save.has_input for save in self._saves) else 0
+
     def has_room(self, blocks: int) -> bool:
         return self._output is None or self._output.has_room(blocks)
 
@@ -155,7 +162,8 @@ class SavingSink(Sink, Listener, Gate):
         while self._coming and self._coming[0][0] <= block.record:
             self._origin = self._coming.popleft()[1]
         for save in self._saves:
-            save.put(result, self._origin)
+            if not (result.lacks_input and save.has_input):  # that record came before the save was asked for
+                save.put(result, self._origin)
         if self._history is not None:
             self._history.put(result, self._origin)
 

@@ -10,7 +10,7 @@ import msgspec
 
 from qmon.model.messages import Report
 from qmon.model.text import as_valid
-from qmon.model.trace import HOST_LANE, NONE, Rows
+from qmon.model.trace import HOST_LANE, NONE, Activity, Rows
 from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_name
 
 _DEVICE, _HOST, _RING = 1, 2, 3
@@ -41,6 +41,8 @@ def _slices(report: Report, about: About) -> Iterator[Slice]:
             yield row["call_start"], row["call_end"], _HOST, "Host", "qmon.call", f"enqueue {name}", record
     for start, end, row in _fields(report.spans):
         lane = "Host" if row["activity"] in HOST_LANE else "Waiting"
+        if row["activity"] == Activity.HOST_STAGE:
+            lane = f"Host stage {row['stage']}, worker {row['queue']}"
         yield start, end, _HOST, lane, "qmon.span", span_name(about, row["activity"], row.get("stage", NONE)), row
     for start, end, row in _fields(report.fills):
         yield start, end, _RING, "Buffers", "qmon.fill", OUTCOMES[row["outcome"]], row
