@@ -48,13 +48,19 @@ class Loop:
 
     def run(self, requests: SimpleQueue[Request | None], obey: Callable[[Request | None, int], None]) -> None:
         """Returns once the source has ended and the ring has drained."""
-        instrument, scheduler = self._producer.instrument, self._scheduler
-        reconfigurer, collector = self._reconfigurer, self._collector
-        advance, step, ring, epoch_ns = instrument.advance, scheduler.step, instrument.ring, collector.epoch_ns
+        instrument = self._producer.instrument
+        scheduler = self._scheduler
+        reconfigurer = self._reconfigurer
+        collector = self._collector
+        advance = instrument.advance
+        step = scheduler.step
+        ring = instrument.ring
+        epoch_ns = collector.epoch_ns
         readings = self._readings
         report_steps: Iterator[int] = self._reporter.steps()
         idle_due_ns = busy_due_ns = REPORT_NS  # when the next step of a report is due, if the host is idle or busy
-        awake_ns, spins = NONE, self._may_spin()
+        awake_ns = NONE
+        spins = self._may_spin()
         while (early_ns := epoch_ns - perf_counter_ns()) > 0:
             sleep(max(0, early_ns - _LONGEST_SLEEP_NS) / 1e9)
         while True:
@@ -98,7 +104,8 @@ class Loop:
     def _may_spin(self) -> bool:
         """Waking from a sleep can take a millisecond, but spinning starves a CPU device or a window in this process."""
         setup = self._scheduler.build.setup
-        chains, self._started = self._scheduler.started - self._started, self._scheduler.started
+        chains = self._scheduler.started - self._started
+        self._started = self._scheduler.started
         spare_core = setup.device.kind != "CPU" and (os.cpu_count() or 1) >= 4 and setup.settings.engine != "thread"
         urgent = chains > _SPIN_ABOVE_CHAINS or (setup.rate is not None and (setup.deadline_ns or 0) < _SPIN_BELOW_NS)
         return spare_core and urgent and setup.settings.threads == "single"

@@ -23,9 +23,15 @@ class Reporter:
     """Runs on the scheduling thread in short steps, so that reporting never delays a record for long."""
 
     def __init__(
-        self, producer: Producer, scheduler: Scheduler, sinks: list[Sink], collector: Collector,
-        send: Callable[[Message], None], publish: Callable[[Report], Steps[None]], review: Callable[[Report], None],
-    ) -> None:  # fmt: skip
+        self,
+        producer: Producer,
+        scheduler: Scheduler,
+        sinks: list[Sink],
+        collector: Collector,
+        send: Callable[[Message], None],
+        publish: Callable[[Report], Steps[None]],
+        review: Callable[[Report], None],
+    ) -> None:
         self._producer = producer
         self._scheduler = scheduler
         self._sinks = sinks
@@ -81,7 +87,8 @@ class Reporter:
         yield from self._publish_report(report)
 
     def _check_for_hangs(self, ran_ns: int) -> None:
-        chain, setup = self._scheduler.waiting_for_device(), self._scheduler.build.setup
+        chain = self._scheduler.waiting_for_device()
+        setup = self._scheduler.build.setup
         self._producer.watch(ran_ns, setup)
         for sink in self._sinks:
             sink.check()
@@ -118,7 +125,8 @@ class Reporter:
             self._review(report)
 
     def _oldest_used(self, now_ns: int) -> float | None:
-        chains, waiting = self._scheduler.chains, self._producer.instrument.ring.waiting
+        chains = self._scheduler.chains
+        waiting = self._producer.instrument.ring.waiting
         oldest = chains[0].block if chains else waiting[0] if waiting else None
         if oldest is None or oldest.deadline_ns <= 0 or oldest.begin_ns < self._scheduler.disturbed_until_ns:
             return None

@@ -19,7 +19,8 @@ class PacedProducer(Producer):
     _default_rate = MAX_RATE
 
     def terms(self, settings: Settings) -> Terms:
-        info, rate = self.source.info, settings.rate
+        info = self.source.info
+        rate = settings.rate
         if rate is None:
             rate = info.sample_rate / self.frames if info.sample_rate and not info.rate_is_inferred else None
         rate = rate or self._default_rate
@@ -30,7 +31,8 @@ class PacedProducer(Producer):
         return settings.records or NEVER
 
     def start(self, build: Build) -> int:
-        setup, settings = build.setup, build.setup.settings
+        setup = build.setup
+        settings = build.setup.settings
         schedule = Schedule(setup.rate or MAX_RATE, settings.fill, settings.jitter, settings.burst, settings.seed)
         end_ns = round(settings.duration * 1e9) if settings.duration else NEVER
         self.instrument = PacedInstrument(Ring(1), setup.batch, setup.policy, schedule, self._records(settings), end_ns)

@@ -56,7 +56,8 @@ class Producer(ABC):
         """The setup with its `input_bytes` and any intake. Raises BadInput for a plan that it cannot feed."""
 
     def allocate(self, queue: cl.CommandQueue, setup: Setup) -> Arena:
-        records, pinned = setup.ring_records + setup.intake_records, setup.settings.memory == "pinned"
+        records = setup.ring_records + setup.intake_records
+        pinned = setup.settings.memory == "pinned"
         return new_arena(queue, self.record_bytes, records, setup.block_records, pinned)
 
     @abstractmethod
