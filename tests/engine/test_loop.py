@@ -29,10 +29,10 @@ def test_reports_stay_frequent_while_every_scheduler_step_is_slow(monkeypatch, s
             yield now_ns + REPORT_NS
 
     monkeypatch.setattr(loop, "perf_counter_ns", lambda: now_ns)
-    producer, scheduler = Mock(), Mock(step=step, chains=(), started=0)
+    producer, scheduler = Mock(), Mock(step=step, is_busy=False, started=0)
     producer.instrument.ring.waiting = ()
     monkeypatch.setattr(loop.Loop, "_may_spin", lambda _: spins)
-    loop.Loop(producer, scheduler, Mock(busy=False), Mock(steps=report_steps), Mock(epoch_ns=0)).run(
+    loop.Loop(producer, scheduler, Mock(busy=False), Mock(waiting=()), Mock(steps=report_steps), Mock(epoch_ns=0)).run(
         SimpleQueue(), Mock()
     )
     longest_ms = max(after - before for before, after in pairwise([*reports_ns, now_ns])) / 1e6
