@@ -5,7 +5,7 @@ from PySide6.QtGui import QCloseEvent, QMouseEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QMenu, QScrollArea, QStyle, QTabBar, QTabWidget, QWidget
 
 from qmon.gui.parts.widgets import holding, row
-from qmon.gui.saved_layouts import collapsed_panels, is_default_of_version_2, splitter_sizes
+from qmon.gui.saved_layouts import collapsed_panels, is_default_of_version_2, names_panel, splitter_sizes
 
 LAYOUT_VERSION = 3
 _STATE_VERSION = 2  # Qt restores only a state with this number, and the panels' names have not changed since
@@ -99,6 +99,7 @@ class DockArea(QMainWindow):
         self.setDocumentMode(True)
         self.docks: dict[str, Dock] = {}
         self._closed: set[str] = set()  # from the saved layout, including panels that this run lacks
+        self._unplaced: set[Dock] = set()  # newer than the saved layout
         self._old_sizes: dict[str, list[int]] = {}
         self._is_arranged = self._needs_sizes = False
         self._has_default_sizes = True  # until the operator drags a separator or unlocks the panels
@@ -165,6 +166,8 @@ class DockArea(QMainWindow):
         if (dock := self.docks[name]).is_available != available:
             dock.is_available = available
             front = [one for one in self.docks.values() if one.is_on_screen and one is not dock]
+            if available and dock in self._unplaced:
+                self._place_new(dock)
             dock.set_wanted(dock.is_wanted)
             for one in front:
                 one.raise_()
@@ -200,7 +203,9 @@ class DockArea(QMainWindow):
             dock.set_wanted(name not in _CLOSED_AT_FIRST)
         for first, *_ in groups:
             first.raise_()
-        self._closed, self._old_sizes = set(), {}
+        self._closed = set()
+        self._old_sizes = {}
+        self._unplaced = set()
         self._is_arranged = self._needs_sizes = True
         self._has_default_sizes = self.is_locked
         if self.isVisible():
@@ -299,26 +304,23 @@ class DockArea(QMainWindow):
             self._has_default_sizes = not self._old_sizes
         elif not (is_old and is_default_of_version_2(state)) and self.restoreState(state, _STATE_VERSION):
             self._needs_sizes = False
+            self._unplaced = {dock for name, dock in self.docks.items() if not names_panel(state, name)}
             self._has_default_sizes = memory.value("default_sizes") in (True, "true")
-            if is_old:
-                self._place_band()
         else:
             self._closed |= _CLOSED_AT_FIRST
         self.set_locked(memory.value("locked") not in (False, "false"))
         for name, dock in self.docks.items():
             dock.set_wanted(name not in self._closed)
 
-    def _place_band(self) -> None:
-        """An older layout has no place for it. Qt can split only a panel that has no other tabs."""
-        data = self.docks[DATA]
-        tabs = self.tabifiedDockWidgets(data)
-        for tab in tabs:
-            self.removeDockWidget(tab)
-        self.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, self.docks[BAND])
-        if not data.isFloating():
-            self.splitDockWidget(data, self.docks[BAND], _DOWN)
-        for tab in tabs:
-            self._tabify(data, tab)
+    def _place_new(self, dock: Dock) -> None:
+        """For a panel that the saved layout does not know. It joins its group, or else gets a column of its own."""
+        group = next((group for group in self._groups() if dock in group), [])
+        others = [one for one in group if one is not dock and one not in self._unplaced and not one.isFloating()]
+        self._unplaced.remove(dock)
+        self.removeDockWidget(dock)
+        self.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, dock)
+        if others:
+            self._tabify(others[0], dock)
 
 
 def _in_front(group: list[Dock]) -> Dock:

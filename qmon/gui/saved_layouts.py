@@ -24,6 +24,11 @@ _HALVES = {
 }
 
 
+def names_panel(state: QByteArray, name: str) -> bool:
+    encoded = name.encode("utf-16-be")
+    return state.contains(len(encoded).to_bytes(4, "big") + encoded)
+
+
 def is_default_of_version_2(state: QByteArray) -> bool:
     """Whether every panel is where version 2 put it, whatever its size."""
     stream = QDataStream(state)

@@ -182,6 +182,7 @@ def test_the_record_button_and_opening_what_it_wrote(open_window, wait, monkeypa
         wait(lambda: not window.files.background.busy)
         assert (tmp_path / "a.csv").read_text().count("upload") >= 20
         (tmp_path / "a.csv").unlink()
+    window.monitor.panel.fit()
     window.monitor.panel.timeline.grab()
     assert any(bar.kind == "command" for bar in window.monitor.panel.timeline.scene.bars)
     window.controller.note("seen in the morning")

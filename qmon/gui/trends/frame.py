@@ -124,12 +124,13 @@ def _throughput(series: Series) -> Trend:
 
 
 def _buffers(series: Series) -> Trend:
+    sizes = np.maximum(series.buffers, np.append(0, series.buffers[:-1]))  # the largest in each interval
     size = float(_known(series.occupied, series.buffers).max(initial=1))
     return Trend(
         "Buffers in use",
         "The most buffers in use at once, and the size of the ring. When the two meet, the next record is lost.",
         Curve("in use", series.occupied),
-        Curve("ring size", series.buffers),
+        Curve("ring size", sizes),
         0,
         _ROOM_ABOVE * size,
         {tick: f"{tick:,.0f}" for tick in (0, size // 2, size)},
