@@ -18,7 +18,7 @@ from qmon.client.link import Address
 from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
 from qmon.ipc.pictures import PICTURE_SUFFIXES
-from qmon.model.errors import BadInput, Failure
+from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.settings import Settings, choice, parse_as
 from qmon.model.source_kinds import STANDARD_INPUT, names_a_file
 from qmon.station.background import Launch
@@ -100,9 +100,14 @@ def gui(
         if others:
             window.controller.tick()
             window.show_others(others, instead=not starts)
-        was_closed = app.run_window(window, received, screenshot)
+        window_error: QmonError | None = None
+        try:
+            if not app.run_window(window, received, screenshot):
+                window_error = Failure("The window has lost its display.")
+        except QmonError as error:  # from the screenshot, which must not hide how the run went
+            window_error = error
     if window.controller.launched:
-        _finish(window.controller.launched, as_json, was_closed)
+        _finish(window.controller.launched, as_json, window_error)
 
 
 def _running_stations() -> list[str]:
@@ -122,7 +127,7 @@ def _await_first_answer(station: StationClient) -> StationClient:
     return station
 
 
-def _finish(watched: StationClient, as_json: bool, was_closed: bool) -> NoReturn:
+def _finish(watched: StationClient, as_json: bool, window_error: QmonError | None) -> NoReturn:
     summary, finished = watched.summary(), watched.history.finished
     if as_json:
         print_json(summary)
@@ -132,9 +137,9 @@ def _finish(watched: StationClient, as_json: bool, was_closed: bool) -> NoReturn
         say(f"{watched.address} keeps running. See it with qmon attach {watched.address}, and end it with qmon stop.")
     # A window that was showing something else has received only this station's summary.
     error = finished.error if finished else Failure(summary["error"]) if summary["error"] else None
-    if not (error or was_closed):
-        error = Failure("The window has lost its display.")
-    exit_after_run(summary, error)
+    if error and window_error:
+        say(str(window_error))
+    exit_after_run(summary, error or window_error)
 
 
 def attach(

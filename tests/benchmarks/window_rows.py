@@ -152,7 +152,9 @@ def smoothness(options):
     window.monitor.panel.zoom(250)
     window.monitor.panel.timeline.laid_out.connect(lambda: frames.append(time.monotonic()))
     end_s = time.monotonic() + 20 * options.scale
+    began_cpu_s = time.thread_time()
     spin(lambda: time.monotonic() > end_s, (2, lambda: beats.append(time.monotonic())))
+    frame_cpu_s = (time.thread_time() - began_cpu_s) / len(frames)
     per_s, pause_s = (len(frames) - 1) / (frames[-1] - frames[0]), np.diff(beats).max()
     window.controller.stop()
     spin(lambda: not window.controller.session)
@@ -162,6 +164,9 @@ def smoothness(options):
     used_s += sum(sum(one.cpu_times()[:2]) for one in processes)
     destroy(window)
     yield Row("Whole window, live", f"{per_s:.1f} frames/s", "", "", "30", per_s >= 30)
+    yield Row(
+        "CPU time of the window for each frame", format_ns(frame_cpu_s * 1e9), "", "", "33 ms", frame_cpu_s < 1 / 30
+    )
     yield Row("Longest pause of the interface", format_ns(pause_s * 1e9), "", "", "100 ms", pause_s <= 0.1)
     yield Row(
         "CPU when stopped, window, station and engine",
