@@ -57,12 +57,20 @@ class Collector:
         events = self.events
         self.events = []
         try:
-            read = [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in self._kinds]
+            read = self._read(events)
         except cl.Error:
             self._take_commands()  # or the last report would fail on their missing timestamps, and hide this error
             raise
         for column, values in zip(self.stamps, read, strict=True):
             column.fromlist(values)
+
+    def _read(self, events: list[cl.Event]) -> list[list[int]]:
+        """During a change of settings, NVIDIA has refused timestamps of a chain whose last command was complete."""
+        try:
+            return [list(map(cl.Event.get_profiling_info, events, repeat(stamp))) for stamp in self._kinds]
+        except cl.Error:
+            cl.wait_for_events(events)
+            return [[event.get_profiling_info(stamp) for event in events] for stamp in self._kinds]
 
     def _take_commands(self) -> tuple[Integers, Integers, Integers, list[Integers]]:
         raw_commands = self.chains, self.places, self.calls, self.stamps
