@@ -84,14 +84,14 @@ def write_bare(folder, frame, frames, direct, threads):
 
 
 def best_bare(folder, frame_bytes, frames):
-    """Tries each way on a twentieth of the frames, and the best on all of them."""
+    """Tries each way on a tenth of the frames, and the best on all of them."""
     frame = mmap.mmap(-1, frame_bytes)
     frame.write(np.random.default_rng(0).bytes(frame_bytes))
     ways = {"buffered": (False, 1), "direct": (True, 1), "direct, 4 threads": (True, 4)}
     rates = {}
     for name, way in ways.items():
         try:
-            rates[name] = write_bare(folder, frame, max(FILES, frames // 20), *way)
+            rates[name] = write_bare(folder, frame, max(FILES, frames // 10), *way)
         except OSError as error:
             say(f"{name}: {error}")
     say(", ".join(f"{name}: {format_byte_rate(rate)}" for name, rate in rates.items()))
@@ -131,19 +131,17 @@ def series(engine, folder, options):
     work = (
         f"{format_bytes(options.size)} of raw frames to HDF5, split every {format_bytes(options.size / FILES)}, synced"
     )
-    if options.no_baseline:
-        yield Row(work, format_byte_rate(rate), "", "", "", None)
-        return
+    bare_bytes = options.baseline_size or options.size
     frame_bytes = 2 * options.rows * options.columns
-    name, bare_rate = best_bare(folder, frame_bytes, options.size // frame_bytes)
-    yield compared(work, rate, f"the best bare writer ({name})", bare_rate, 0.9)
+    name, bare_rate = best_bare(folder, frame_bytes, bare_bytes // frame_bytes)
+    yield compared(work, rate, f"the best bare writer ({name}), {format_bytes(bare_bytes)}", bare_rate, 0.9)
 
 
 def rare(engine, folder, options):
     shape = (options.rows, options.columns // 2)
     keeps = {"output": folder / "rare.h5", "keep": f"max(image) > {numbered.BRIGHT // 2}"}
     rates = []
-    for more in ({}, keeps):
+    for more in ({"duration": options.baseline_seconds or options.seconds}, keeps):
         with camera(shape, 0, options.one_in - 1, options.one_in) as source:
             chosen = {"source": source, "workload": "camera", "device": options.device, "duration": options.seconds}
             history = run(engine, **chosen | more)
@@ -205,7 +203,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="Where to write. It needs room for --size.")
     parser.add_argument("--size", type=parse_bytes, default="40GiB", help="Of the series.")
-    parser.add_argument("--no-baseline", action="store_true", help="Leave out the bare writers.")
+    parser.add_argument("--baseline-size", type=parse_bytes, help="For the bare writer, if it is to write less.")
+    parser.add_argument("--baseline-seconds", type=float, help="For the run with no saving, if it is to be shorter.")
     parser.add_argument("--seconds", type=float, default=30, help="The length of the other runs.")
     parser.add_argument("--byte-rate", type=float, default=10e9, help="Of the source with events.")
     parser.add_argument("--one-in", type=int, default=1000, help="How rarely `camera` keeps a frame.")

@@ -29,7 +29,7 @@ def span_in_run(text: str | None, setup: Setup) -> Span:
     """A file that plays as fast as it can has no pace of its own, so a time there is a time of its signal."""
     span = Span.parse(text or "0")
     source = setup.source
-    if span.unit != "s" or setup.paced or source.kind == "LIVE" or not source.sample_rate or source.shape:
+    if span.unit != "s" or setup.paced or source.kind == "LIVE" or not source.sample_rate or source.record_frames:
         return span
     frames = setup.record_bytes // source.format.frame_bytes
     return Span(math.ceil(round(span.amount * source.sample_rate / frames, 6)), "records")

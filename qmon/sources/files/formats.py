@@ -9,12 +9,19 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from qmon.model.errors import BadInput, suggest
+from qmon.model.results.file_names import about_path, series_of
 from qmon.model.settings import Settings
 from qmon.sources.describe import shape_text, source_options
+from qmon.sources.files.arrays.stored import NoSamples, StoredArray
 from qmon.sources.files.foreign import foreign_by_content, foreign_by_suffix
+from qmon.sources.files.series import SeriesReplay, series_hint
 from qmon.sources.interface.source import Replay
+
+if TYPE_CHECKING:
+    from qmon.sources.files.saved import Saved
 
 _HEAD_BYTES = 16384
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -49,14 +56,16 @@ _MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"
 _MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian matrices, with the bytes of a value
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
 MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START)
+NPY = FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field"))
+TIFF = FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf"), _TIFF_START)
 FORMATS = (
     FileFormat("wav", "WAV file", "wav", (".wav", ".wave", ".w64", ".rf64"), _WAV_START, ()),
-    FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field")),
+    NPY,
     NPZ,
     SIGMF,
     MATLAB,
     HDF5,
-    FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf"), _TIFF_START),
+    TIFF,
     FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0"),
     CSV,
     RAW,
@@ -158,17 +167,62 @@ def _unused_options(settings: Settings, form: FileFormat) -> tuple[str, ...]:
     return (f"This format has no option {', '.join(unused)[:200]}, so that is ignored.",) if unused else ()
 
 
-def open_source(settings: Settings) -> Replay:
-    path = Path(settings.source).expanduser()
-    form = identify(path, settings)
-    notices = _unused_options(settings, form)
+def _saved_array(path: Path, form: FileFormat, saved: "Saved", settings: Settings) -> StoredArray | None:
+    """The array of a file that qmon wrote in a format which does not describe it."""
+    from qmon.sources.files import saved as own
+
+    if not saved.rows and saved.is_closed and path.stat().st_size <= _HEAD_BYTES and form in (CSV, TIFF):
+        raise NoSamples(f"{path.name} holds no samples. Check that it is the right file.")
+    if form is RAW:
+        return own.open_raw(path, saved, settings)
+    if form is CSV:
+        return own.open_scalars(path, saved, settings)
+    if form in (NPY, TIFF) and len(saved.columns) == 1:
+        array: StoredArray = form.reader().open_array(path, settings)
+        return own.describe_array(array, saved.columns[0]) if saved.holds(array.shape[0]) else array
+    return None
+
+
+def _open_format(path: Path, form: FileFormat, settings: Settings) -> tuple[Replay, bool]:
+    """Also returns whether qmon's own description says how to read it. The libraries load only when needed."""
+    saved = None
+    if form is HDF5 or about_path(path).is_file():
+        from qmon.sources.files.saved import read_saved
+
+        saved = read_saved(path, form is HDF5)
+    array = _saved_array(path, form, saved, settings) if saved else None
     source: Replay
-    if form.holds_arrays:
+    if array or form.holds_arrays:
         from qmon.sources.files.arrays.replay import play
 
-        source = play(form.reader().open_array(path, settings), settings)
+        source = play(array or form.reader().open_array(path, settings), settings)
     else:
         source = form.reader().open_replay(path, settings)
+    if saved:
+        source.files = tuple(dict.fromkeys((*source.files, saved.path)))
+        source.gaps = saved.gaps(source.info.frames or 0)
+    return source, array is not None
+
+
+def open_source(settings: Settings) -> Replay:
+    path = Path(settings.source).expanduser()
+    source: Replay
+    if not path.exists() and path.name and (members := series_of(path)):
+        source = SeriesReplay(path, members, lambda member: _open_file(member, settings))
+        notices = source.info.notices
+    else:
+        source = _open_file(path, settings)
+        notices = source.info.notices + series_hint(path)
+    source.info = replace(source.info, notices=source.gaps.notices(source.info.name) + notices)
+    return source
+
+
+def _open_file(path: Path, settings: Settings) -> Replay:
+    form = identify(path, settings)
+    notices = _unused_options(settings, form)
+    source, is_described = _open_format(path, form, settings)
+    if is_described and form is RAW:
+        notices = ()
     info = source.info
     if form is RAW and (foreign_by_suffix(path) or any(path.suffix.lower() in one.suffixes for one in FORMATS)):
         notices += (f"{path.name} is played as raw samples, whatever its suffix says.",)

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import IO, Annotated, Any
 
@@ -22,6 +23,7 @@ from qmon.sources.describe import cut_short, describe
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
+from qmon.sources.interface.gaps import Gaps
 
 _MAX_META_BYTES = 64 << 20
 _META, _DATA = ".sigmf-meta", ".sigmf-data"
@@ -50,6 +52,7 @@ class _Capture(_Core):
     sample_start: Any = 0
     header_bytes: _Count = 0
     frequency: Any = None
+    global_index: Any = None
 
 
 class _Meta(msgspec.Struct):
@@ -176,6 +179,14 @@ def _annotated_frames(meta: _Meta) -> int:
     return max(ends, default=0) - meta.about.offset
 
 
+def _gaps(captures: list[_Capture], offset: int) -> Gaps:
+    """Where a capture's place in the original stream is further on than its place in the file."""
+    places = [(_count(one.sample_start), _count(one.global_index)) for one in captures if one.global_index is not None]
+    jumps = [(start, index - before[1] - (start - before[0])) for before, (start, index) in pairwise(places)]
+    frames = tuple(max(0, start - offset) for start, count in jumps if count > 0)
+    return Gaps(frames, sum(count for _, count in jumps if count > 0), unit="sample")
+
+
 def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
     about, stored = recording.meta.about, _stored(name, recording.meta.about.datatype)
     frame_bytes = stored.sample_bytes * about.num_channels
@@ -203,7 +214,9 @@ def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
         notices += (f"{name} was retuned while it was recorded. Spectra are labelled with its first frequency.",)
     form, centre = stored.format(about.num_channels), next(iter(frequencies), None)
     info = describe(settings, "REPLAY", name, form, rate, frames, notices, centre)
-    return RawFile(recording.file, info, segments, stored)
+    source = RawFile(recording.file, info, segments, stored)
+    source.gaps = _gaps(captures, about.offset)
+    return source
 
 
 def open_replay(path: Path, settings: Settings) -> RawFile:

@@ -16,7 +16,7 @@ from qmon.model.settings import Settings
 from qmon.sources.extras import import_extra
 from qmon.sources.files.arrays.hdf5_choice import Choice, choose_dataset
 from qmon.sources.files.arrays.hdf5_files import Hdf5Files, Missing, Node, locate
-from qmon.sources.files.arrays.hdf5_results import is_results_file, note_saved_array
+from qmon.sources.files.arrays.hdf5_results import default_dataset, is_results_file, note_saved_array
 from qmon.sources.files.arrays.stored import (
     Box,
     StoredArray,
@@ -253,7 +253,8 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
     with contextlib.ExitStack() as stack, opening(path.name, "HDF5"):
         files = stack.enter_context(contextlib.closing(Hdf5Files()))
         file = files.open(path)
-        choice = choose_dataset(files, Node(file, file.root), dict(settings.source_options).get("dataset"))
+        wanted = dict(settings.source_options).get("dataset") or default_dataset(file.root)
+        choice = choose_dataset(files, Node(file, file.root), wanted)
         array = _Datasets(path, files, choice)
         stack.pop_all()
         return array

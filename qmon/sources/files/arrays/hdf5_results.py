@@ -5,7 +5,6 @@ import json
 import h5py
 
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import StoredArray, as_text, first_quantity
 
 
@@ -13,10 +12,16 @@ def is_results_file(file: h5py.File) -> bool:
     return as_text(file.attrs.get("format")) == "qmon results"
 
 
+def default_dataset(file: h5py.File) -> str | None:
+    """The input if it was saved, since that is what a workload takes, and otherwise the first result."""
+    return next((name for name in ("input", "results") if name in file), None) if is_results_file(file) else None
+
+
 def note_saved_array(array: StoredArray, dataset: h5py.Dataset) -> None:
     """The file's own attributes describe the run's input, so they apply to no other dataset."""
     file, stated = dataset.file, dict(dataset.attrs)
-    if dataset.name == "/input":
+    is_input = dataset == file.get("input")
+    if is_input:
         stated = dict(file.attrs) | stated
     axes = tuple(Axis(**axis) for axis in json.loads(stated.get("axes", "[]")))
     info = ArrayInfo(array.name, dataset.dtype.name, axes)
@@ -26,10 +31,7 @@ def note_saved_array(array: StoredArray, dataset: h5py.Dataset) -> None:
     if "axes" not in stated or info.shape != dataset.shape[1:]:
         return
     array.record_axes = axes
-    if "gaps" in file and len(gaps := file["gaps"][:]):
-        missing = counted(int(gaps[:, 1].sum()), "record")
-        array.notices += (f"{array.name} lacks {missing} of its run, listed in gaps. The rest play without a pause.",)
-    if dataset.name != "/input" and "changes" in file and len(changes := file["changes"]):
+    if not is_input and "changes" in file and len(changes := file["changes"]):
         record, reason = changes[0]
         array.notices += (
             f"The processing of {array.name} changed at record {record:,}: {as_text(reason)}. "

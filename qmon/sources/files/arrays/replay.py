@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qmon.model.errors import BadInput
 from qmon.model.samples import MAX_CHANNELS, Bytes
 from qmon.model.settings import FLAG, Settings, parse_as
 from qmon.model.source_kinds import SourceInfo
 from qmon.sources.describe import describe, shape_text
 from qmon.sources.files.arrays.fields import select_fields
-from qmon.sources.files.arrays.stored import StoredArray
+from qmon.sources.files.arrays.stored import NoSamples, StoredArray
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
 from qmon.sources.interface.source import Replay
@@ -133,7 +132,7 @@ class ArrayReplay(Replay):
 
 def _replay(array: StoredArray, settings: Settings) -> Replay:
     if not array.shape or 0 in array.shape:
-        raise BadInput(f"{array.name} holds no samples. Check that it is the right file.")
+        raise NoSamples(f"{array.name} holds no samples. Check that it is the right file.")
     layout = _layout(array, settings)
     stored = FileSampleFormat.of(array.name, array.dtype, layout.record_axes == 2 or bool(settings.shape))
     sizes = [array.shape[axis] for axis in layout.axes]
@@ -147,6 +146,8 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
         settings, "REPLAY", array.name, stored.format(channels), array.sample_rate, held * math.prod(record), notices,
         array.centre_frequency, record=record, rate_is_inferred=array.rate_is_inferred,
     )  # fmt: skip
+    if layout.record_axes == 1:  # the rate of a shot's samples is not the rate of shots
+        info = replace(info, rate_is_inferred=True)
     if layout.axes == sorted(layout.axes) and (plain := array.plain()):
         file, runs = plain
         source = RawFile(file, info, [(value // channels, position) for value, position in runs], stored)

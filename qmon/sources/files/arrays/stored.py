@@ -28,6 +28,10 @@ PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "m": 1e-3, "u": 1e-6, "µ": 1
 _CENTRES = ("centre_frequency", "center_frequency", "center_freq", "InputCenter")
 
 
+class NoSamples(BadInput):
+    """The file is in order, but empty."""
+
+
 class StoredArray(ABC):
     """The result of each format's `open_array`. A replay reads it in parts, and a workload's table reads it whole."""
 
@@ -182,6 +186,8 @@ def opening(name: str, title: str) -> Iterator[None]:
     """The formats' libraries raise errors of every type on a damaged file."""
     try:
         yield
+    except NoSamples:
+        raise
     except QmonError as error:
         raise BadInput(str(error)) from None
     except Exception as error:
