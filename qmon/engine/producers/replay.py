@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_left
 from collections import deque
 from dataclasses import replace
 from threading import Condition, Thread
@@ -160,6 +161,8 @@ class ReplayProducer(PacedProducer):
         self._file_frames = source.info.frames or 0
         self._file_records = -(-self._file_frames // self.frames)
         self._end = min(settings.records or NEVER, NEVER if settings.loop else self._file_records)
+        self._padding_bytes = -self._file_frames % self.frames * source.info.format.frame_bytes
+        self._breaks = sorted({frame // self.frames for frame in source.gaps.frames if 0 < frame < self._file_frames})
         self._reader: ReadAhead | None = None
         self._meter = EffortMeter()
         self._lent: deque[Block] = deque()
@@ -197,7 +200,19 @@ class ReplayProducer(PacedProducer):
             return False
         block.data = self._arena.view(block.record, block.count)
         self._lent.append(block)
+        if self._breaks or self._padding_bytes:
+            self._mark(block)
         return True
+
+    def _mark(self, block: Block) -> None:
+        """Notes the records that follow a gap in the file, and the padding of its last."""
+        end = block.record + block.count
+        holed = []
+        for start in range(block.record - block.record % self._file_records, end, self._file_records):
+            first, last = (bisect_left(self._breaks, record - start) for record in (block.record, end))
+            holed += [start + record for record in self._breaks[first:last]]
+        block.holed = tuple(holed)
+        block.padded_bytes = 0 if end % self._file_records else self._padding_bytes
 
     def release(self, block: Block) -> None:
         lent = self._lent
@@ -207,8 +222,8 @@ class ReplayProducer(PacedProducer):
 
     def add_to(self, totals: Totals) -> Totals:
         plays = totals.ledger.produced // self._file_records
-        padding_bytes = -self._file_frames % self.frames * self.source.info.format.frame_bytes
-        return replace(totals, padded_bytes=plays * padding_bytes, reading=self._meter.total)
+        # The gaps of a file are no loss of this run.
+        return replace(totals, holed=0, padded_bytes=plays * self._padding_bytes, reading=self._meter.total)
 
     def close(self) -> None:
         if self._reader is not None:

@@ -10,6 +10,7 @@ from qmon.model.errors import Failure, QmonError
 from qmon.model.messages import Notice
 from qmon.model.samples import Bytes
 from qmon.model.source_kinds import SourceInfo
+from qmon.sources.interface.gaps import Gaps
 
 
 class Source(ABC):
@@ -39,6 +40,7 @@ class Replay(Source):
     """A recorded stream with random access."""
 
     parallel = False  # whether several threads may call `read` at once
+    gaps = Gaps()
 
     @abstractmethod
     def read(self, frame: int, into: Bytes) -> None:
