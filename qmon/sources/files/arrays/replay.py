@@ -146,6 +146,7 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
         settings, "REPLAY", array.name, stored.format(channels), array.sample_rate, held * math.prod(record), notices,
         array.centre_frequency, record=record, rate_is_inferred=array.rate_is_inferred,
     )  # fmt: skip
+    info = replace(info, bit_depth=array.bit_depth)
     if layout.record_axes == 1:  # the rate of a shot's samples is not the rate of shots
         info = replace(info, rate_is_inferred=True)
     if layout.axes == sorted(layout.axes) and (plain := array.plain()):

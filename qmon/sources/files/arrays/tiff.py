@@ -20,6 +20,7 @@ from qmon.model.units import counted
 from qmon.sources.describe import shape_text
 from qmon.sources.extras import import_extra
 from qmon.sources.files.arrays.stored import Box, PlainArray, StoredArray, choose, opening, reading
+from qmon.sources.files.arrays.tiff_depth import stated_bit_depth
 from qmon.sources.files.positional import PositionalFile
 
 _BUILT_IN_COMPRESSIONS = (1, 8, 32773, 32946, 34925)  # none, Deflate, PackBits and LZMA
@@ -154,11 +155,13 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
         file = stack.enter_context(tifffile.TiffFile(path))
         if array := _contiguous_stack(path, file):
             array.image_channels = file.pages.first.shaped[-1]
+            array.bit_depth = stated_bit_depth(file.pages.first)
             return array
         pages, notices = _choose_pages(path.name, file, dict(settings.source_options).get("dataset"))
         _check_decodable(path.name, pages[0])
         array = _Pages(path, file, pages)
         array.image_channels, array.notices = pages[0].keyframe.shaped[-1], notices
+        array.bit_depth = stated_bit_depth(pages[0].keyframe)
         if _is_whole(pages[0]):
             array.read(tuple(slice(0, 1) for _ in array.shape))
         array.is_damaged = any(one.levelno >= logging.ERROR for one in problems)
