@@ -31,7 +31,7 @@ from qmon.gui.parts import widgets
 from qmon.gui.parts.labels import title, with_labels
 from qmon.gui.parts.notice_bar import NoticeBar
 from qmon.gui.parts.theme import THEMES, apply_theme, load_theme, tab_style
-from qmon.gui.parts.widgets import column, holding, label, row, tool, yielding
+from qmon.gui.parts.widgets import column, holding, label, row, sized, tool, yielding
 from qmon.gui.pictures import WindowPictures
 from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
@@ -305,10 +305,11 @@ class Window(QMainWindow):
         super().keyPressEvent(event)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """On a large screen the status grows with the window, to stay readable across a room."""
+        """On a large screen the status and the trends grow with the window, to stay readable across a room."""
         super().resizeEvent(event)
         scale = min(self.width() / FIRST_SIZE[0], self.height() / FIRST_SIZE[1])
         self.strip.set_scale(scale, scale)
+        self.monitor.trends.canvas.setFont(sized(self.font(), max(1, (1 + scale) / 2)))
 
     def page(self, name: str) -> ExperimentPage:
         """Pages are built on first use, to keep startup fast."""

@@ -145,3 +145,10 @@ def test_one_move_of_a_slider_gets_one_flag():
         steady.history.add(Changed(round(seconds * SECOND_NS), setup))
     texts = [mark.text for mark in marks_between(steady.history, 0, 9 * SECOND_NS)]
     assert texts == ["", "", "Buffers 4 → 16", "Buffers 16 → 32"]
+
+
+def test_a_window_that_was_as_large_as_a_4k_screen_can_be_made_small_again(window, qapp):
+    for size in ((3840, 2100), (1366, 720)):
+        window.resize(*size)
+        qapp.processEvents()
+    assert window.size().toTuple() == (1366, 720)

@@ -60,7 +60,8 @@ class StatusStrip(QFrame):
         self.badge.setLayout(column(None, self.state, self.when, None, spacing=0))
         self.badge.setToolTip(tip(_STATES))
         self.source, self.reason = yielding(label()), yielding(label(wraps=True))
-        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+        # Its type follows the window's size, so it must not keep a large window from shrinking.
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.reason.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.acknowledge = button(
             "Acknowledge", "Clear the alarm. The loss counts are kept (A).", self.acknowledged.emit

@@ -74,7 +74,7 @@ class Theme:
         """The colour of each stage, which no stage of another name has. Those from `first` on choose first."""
         unused = {kind: list(colours) for kind, colours in self.stages.items()}
         by_name: dict[str, str] = {}
-        for stage in (*stages[first:], *stages[:first]):
+        for stage in sorted((*stages[first:], *stages[:first]), key=lambda one: one.kind == "other"):
             if stage.name not in by_name:
                 pool = unused.get(stage.kind) or unused["kernel"]
                 by_name[stage.name] = pool.pop(0) if pool else _spare_colour(len(by_name))

@@ -73,9 +73,9 @@ def legend_of(history: History, view: View, theme: Theme, stages_in_view: set[in
 
 
 def _stage_keys(history: History, view: View, theme: Theme, in_view: set[int]) -> list[Key]:
-    listed = set(range(len(history.stages)))
+    listed = {stage for _, stage in history.detail.lanes}  # another program's other stages are calls on the host
     if setup := history.setup_at(view.end_ns):
-        listed = set(range(setup.first_stage, setup.first_stage + len(setup.plan.steps))) & listed
+        listed = set(range(setup.first_stage, setup.first_stage + len(setup.plan.steps)))
     listed = in_view if len(listed) > _MAX_STAGES else listed | in_view
     colours = stage_colours(history, view, theme)
     return list(dict.fromkeys(Key(history.stages[stage].name, colours[stage]) for stage in sorted(listed)))

@@ -107,7 +107,7 @@ class TrendsPanel(QWidget):
         """The controls share the row of the first plot's title, if that is long enough."""
         self._controls.adjustSize()
         self._controls.move(self.width() - self._controls.width(), 0)
-        titles_px = self.fontMetrics().horizontalAdvance("x" * 78)
+        titles_px = self.canvas.fontMetrics().horizontalAdvance("x" * 78)
         has_room = self._controls.x() >= titles_px
         self.setContentsMargins(0, 0 if has_room else self._controls.height(), 0, 0)
 
