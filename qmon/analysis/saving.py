@@ -2,6 +2,7 @@
 
 from qmon.analysis.history.history import History
 from qmon.model.results.saving import OUTPUT, Disk, Saves, SavingStatus
+from qmon.model.units import format_ns
 
 
 def saves_of(history: History) -> Saves:
@@ -32,6 +33,14 @@ def low_disk_warning(history: History) -> str:
     """Empty unless a disk will soon be full."""
     disk = fullest_disk(history)
     return str(disk) if disk and disk.is_low else ""
+
+
+def time_to_full(history: History) -> str:
+    """For the status line of a run that is saving. Empty once the status itself warns of the disk."""
+    disk = fullest_disk(history)
+    if disk is None or disk.full_in_s is None or disk.is_low:
+        return ""
+    return f"The disk has room for {format_ns(disk.full_in_s * 1e9)} of saving."
 
 
 def why_unsaved(history: History) -> str:

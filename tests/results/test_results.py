@@ -28,8 +28,8 @@ from tests.systems import WINDOWS, posix_only
 DATA = np.random.default_rng(0).integers(0, 256, (500, 4096), np.uint8)
 
 
-def write_with_gaps(path, **options):
-    bench = Bench(output=path, **options)
+def write_with_gaps(path):
+    bench = Bench(output=path, source={"shape": (2, 3)})
     bench.put(2, 2)
     bench.put(4, holed=(4,))
     bench.sink.hear(ResultsChanged(6, "gain=2"))
@@ -150,8 +150,9 @@ def test_records_that_could_not_be_synced_do_not_count_as_saved(tmp_path, monkey
     bench = Bench(output=tmp_path / "o.h5")
     monkeypatch.setattr(os, "fsync", fail)
     bench.put(0, 5)
-    with pytest.raises(Failure, match=r"Input/output error\. Check the disk.* lacks 5 processed records"):
+    with pytest.raises(Failure, match=r"Input/output error\. Check the disk"):
         bench.close()
+    assert (bench.totals.unwritten, bench.status().saved) == (5, 0)
 
 
 @pytest.mark.parametrize(("dtype", "bins", "centre"), [("i16", 513, 0), ("ci16", 1024, 1e6)])

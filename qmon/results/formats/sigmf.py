@@ -1,6 +1,7 @@
 """Samples as a SigMF recording."""
 
 import json
+import math
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -47,7 +48,7 @@ class SigmfData(RawData):
         data_path, self._meta_path = sigmf_paths(path)
         self._array = column.array
         self._channels = next((axis.size for axis in column.array.axes if axis.name == "channel"), 1)
-        self._frames = next(axis.size for axis in column.array.axes if axis.name not in ("channel", "component"))
+        self._frames = math.prod(axis.size for axis in column.array.axes if axis.name not in ("channel", "component"))
         self._rate, self._centre = sampling_of(setup, column)
         self._wall_time_s = wall_time_s if setup.source.kind == "LIVE" else None
         self._captures: list[tuple[int, bytes]] = []  # each with its first row

@@ -342,5 +342,4 @@ class SavingSink(Sink, Listener, Gate):
         if self._report.time_ns:
             self._review(self._report)
         if (output := self._output) and output.writer.error:
-            missing = f" The output lacks {counted(output.unwritten, 'processed record')}." if output.unwritten else ""
-            raise Failure(f"{output.writer.error}{missing}")
+            raise Failure(str(output.writer.error))
