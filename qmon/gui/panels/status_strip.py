@@ -8,6 +8,7 @@ from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QFrame, QLabel, QLayout, QSizePolicy, QWidget
 
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import time_to_full
 from qmon.analysis.status import State, Status
 from qmon.gui.parts.labels import with_labels
 from qmon.gui.parts.theme import Theme
@@ -18,7 +19,7 @@ from qmon.model.units import counted, format_byte_rate, format_ns, format_rate
 _UNKNOWN = "–"
 _WIDEST = {"throughput": "88.8 MB/s ", "p99 latency": "88.8 ms "}  # reserved, so that the figures do not move
 _STATES = (
-    "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: an overrun is likely soon.\n"
+    "KEEPING UP: nothing is lost, and there is headroom.\nAT RISK: an overrun, or a full disk, is near.\n"
     "OVERRUN: records found no free buffer.\nDATA LOST: data went missing before it reached qmon.\n"
     "A filled badge: data is being lost now. An outlined one: the loss is over, and awaits acknowledgement.\n"
     "NOT SAVING, NOT RECORDING: a file has stopped being written.\n"
@@ -140,7 +141,8 @@ class StatusStrip(QFrame):
         self._show_state("EARLIER" if is_past and not alarmed else state)
         title = f"Recording of {history.title}" if opened and history.setup else history.title
         self.source.setText(" · ".join(filter(None, (title, name))))
-        self.reason.setText(with_labels(status.reason) or _input(status, history))
+        reason = with_labels(status.reason) or _input(status, history)
+        self.reason.setText(reason if is_past else f"{reason} {time_to_full(history)}".strip())
         self.reason.setVisible(bool(self.reason.text()))
         self.acknowledge.setVisible(alarmed and not is_past)
         self.restart.setVisible(state == State.FAILED and opened is None)

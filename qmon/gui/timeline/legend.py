@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from PySide6.QtGui import QFontMetricsF
 
 from qmon.analysis.history.history import History
+from qmon.analysis.saving import saves_of
 from qmon.gui.parts.theme import Theme, activity_group
 from qmon.gui.timeline.view import View
-from qmon.gui.timeline.words import SILENT
+from qmon.gui.timeline.words import KEPT, SILENT
 from qmon.model.trace import Activity
 
 ROW_PX = 16
@@ -102,6 +103,8 @@ def _record_keys(history: History, view: View, theme: Theme) -> list[Key]:
         keys.append(Key("abandoned", theme.overrun, "the record was overwritten or aborted", hatched=True))
     if Activity.HELD in history.detail.activities:
         keys.append(Key("source held", theme.limit, "the ring was full, so the source had to wait", hatched=True))
+    if any(save.keep for save in saves_of(history).statuses):
+        keys.append(Key(KEPT, theme.good, "an event that a save kept by its condition"))
     if history.signal.camera_changes:
         keys.append(Key("either exposure", theme.text, "the frame may have the old setting or the new", hatched=True))
     if history.silences and history.silences.spans_ns:

@@ -15,7 +15,7 @@ from qmon.gui.parts.theme import colour
 from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX
 from qmon.gui.timeline.marks import camera_marks, marks_between
 from qmon.gui.timeline.scene import Bar, Lane, Layer, Scene
-from qmon.gui.timeline.words import SILENT, UNTIMED, activity_label, printable
+from qmon.gui.timeline.words import KEPT, SILENT, UNTIMED, activity_label, printable
 from qmon.model.trace import NONE, Activity
 from qmon.model.units import exact_number, format_ns
 
@@ -83,6 +83,7 @@ class Painting:
         self._selection()
         self._missing()
         self._silences()
+        self._kept_events()
         self._folds()
         self._camera_changes()
         painter.setClipRect(QRectF(area.left() - 4, 0, area.width() + 8, self._lanes.bottom()))
@@ -288,6 +289,16 @@ class Painting:
             self._painter.fillRect(rect.adjusted(0, rect.height() - _MARK_PX, 0, 0), QColor(self._theme.warning))
             if rect.width() > self._metrics.horizontalAdvance(SILENT) + 4:
                 self._text(rect, SILENT, self._theme.warning, _MIDDLE)
+
+    def _kept_events(self) -> None:
+        if (lane := self._scene.lanes.get(("instrument", 0))) is None:
+            return
+        for first, end in runs_of(self._scene.kept):
+            across = self._across(first, end)
+            rect = QRectF(across.left(), lane.top + 2, max(across.width(), _MARK_PX), lane.height - 4)
+            self._painter.fillRect(rect, QColor(self._theme.good))
+            if rect.width() > self._metrics.horizontalAdvance(KEPT) + 4:
+                self._text(rect, KEPT, self._theme.on_colour, _MIDDLE)
 
     def _camera_changes(self) -> None:
         scene = self._scene

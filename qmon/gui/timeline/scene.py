@@ -12,6 +12,7 @@ from qmon.analysis.explain.waits import Cause, Waits, explain
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.analysis.history.intervals import Track, touched
+from qmon.analysis.saving import saves_of
 from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.legend import LegendEntry, legend_of, stage_colours
 from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
@@ -112,6 +113,8 @@ class Scene:
         self.lost = touched(self.marks["start"], self.marks["end"], self.edges_ns)
         silences_ns = np.array(history.silences.spans_ns if history.silences else (), np.int64).reshape(-1, 2)
         self.silent = touched(silences_ns[:, 0], silences_ns[:, 1], self.edges_ns)
+        kept_ns = np.array([(one.start_ns, one.end_ns) for one in saves_of(history).events], np.int64).reshape(-1, 2)
+        self.kept = touched(*np.sort(kept_ns, axis=0).T, self.edges_ns)
         self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
 
     def _has_few_rows(self) -> bool:

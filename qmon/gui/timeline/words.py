@@ -5,6 +5,7 @@ from typing import Any
 
 from qmon.model.trace import Activity
 
+KEPT = "kept"
 SILENT = "no data"
 UNTIMED = "This driver's timestamps cannot be trusted, so device activity is not shown."
 
