@@ -1,17 +1,14 @@
-// Adds rows of `size` values to `parts` running sums. Each sum carries its rounding error (Kahan summation).
+// Adds rows of `size` values to `parts` running sums, and leaves out those that are not finite.
+// It is built after the ready stages' common.cl, wide.cl and totals.cl.
 
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-
-kernel void capture(global const VALUE *values, global float2 *sums, ulong rows, uint size, uint parts) {
+kernel void capture(global const VALUE *values, global mean_total *totals, ulong rows, uint size, uint parts) {
     const size_t at = get_global_id(0);
     if (at >= (size_t)size * parts)
         return;
-    float2 sum = sums[at];
+    mean_total total = totals[at];
     for (ulong row = at / size; row < rows; row += parts) {
-        const float value = (float)values[row * size + at % size] - sum.y, total = sum.x + value;
-        sum = (float2)(total, (total - sum.x) - value);
+        const float2 value = SPLIT(values[row * size + at % size]);
+        total = mean_added(mean_added(total, mean_of_one(value.x)), (mean_part)(value.y, 0.0f));
     }
-    sums[at] = sum;
+    totals[at] = total;
 }

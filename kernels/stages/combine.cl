@@ -1,11 +1,11 @@
-// Map: the difference from an operand, or the product with it. The operand repeats along the leading axes.
-OUT NAME(PARAMETERS, size_t record, uint at) {
-    const OUT value = AS_OUT(INPUT(record, at));
+// Map: the difference from an operand, or the product with it.
+MAP(OUT) {
+    const OUT value = AS_OUT(INPUT(record, row, column));
 #if SUBTRACTS
-    return value - OPERAND_AS_OUT(OPERAND(record, at % OPERAND_SIZE));
+    return value - OPERAND_AS_OUT(BROADCAST(record, row, column));
 #elif OPERAND_IS_COMPLEX
-    return times(value, OPERAND(record, at % OPERAND_SIZE));
+    return times(value, BROADCAST(record, row, column));
 #else
-    return value * OPERAND(record, at % OPERAND_SIZE);
+    return value * BROADCAST(record, row, column);
 #endif
 }

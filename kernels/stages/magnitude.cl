@@ -1,5 +1,5 @@
 // Map: the magnitude of a complex value.
-float NAME(PARAMETERS, size_t record, uint at) {
-    const float2 value = INPUT(record, at);
+MAP(float) {
+    const float2 value = INPUT(record, row, column);
     return hypot(value.x, value.y);
 }

@@ -1,10 +1,15 @@
 // Reduces each of ROWS rows of COUNT values to PARTS partial results. A team of TEAM work-items takes each part.
 // The order of the operations depends on the shape alone, so a result is the same under any batch.
-kernel void NAME(PARAMETERS, OUTPUTS) {
+KERNEL(PARAMETERS, OUTPUTS) {
     local float2 shares[ITEMS];
     const size_t record = get_global_id(1);
     const uint item = get_local_id(0), lane = item % TEAM, team = get_global_id(0) / TEAM;
     const uint row = min(team / PARTS, (uint)(ROWS - 1)), part = team % PARTS, count = COUNT(row);
+    if (TEAM == ITEMS && PARTS > 1 && part * HELD * TEAM >= count) {  // most parts of a small region
+        if (lane == 0)
+            STORE(record, team, NOTHING());
+        return;
+    }
     float2 held[HELD];
 #pragma unroll
     for (uint k = 0; k < HELD; k++)
@@ -13,10 +18,15 @@ kernel void NAME(PARAMETERS, OUTPUTS) {
     for (; first + (HELD - 1) * TEAM < count; first += PARTS * HELD * TEAM) {
 #pragma unroll
         for (uint k = 0; k < HELD; k++)
-            held[k] = JOINED(held[k], ONE(record, row, (first + k * TEAM)));
+            held[k] = JOINED(held[k], ONE(record, row, (size_t)first + k * TEAM));
     }
-    for (; first < count; first += TEAM)
-        held[0] = JOINED(held[0], ONE(record, row, first));
+    if (first < count) {
+#pragma unroll
+        for (uint k = 0; k < HELD; k++) {
+            const float2 one = ONE(record, row, min(first + k * TEAM, count - 1));
+            held[k] = JOINED(held[k], first + k * TEAM < count ? one : NOTHING());
+        }
+    }
 #pragma unroll
     for (uint k = 1; k < HELD; k++)
         held[0] = JOINED(held[0], held[k]);

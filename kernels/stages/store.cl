@@ -1,7 +1,13 @@
 // Stores the output of the preceding maps.
-kernel void NAME(PARAMETERS, global OUT *output) {
+KERNEL(PARAMETERS, global OUT *output) {
     const size_t record = get_global_id(1);
-    const uint at = get_global_id(0);
-    if (at < SIZE)
-        output[record * SIZE + at] = CONVERT(INPUT(record, at));
+    OUT held[HELD];
+#pragma unroll
+    for (uint k = 0; k < HELD; k++)
+        held[k] = STORED(record, ROW(k), COLUMN(k));
+#pragma unroll
+    for (uint k = 0; k < HELD; k++) {
+        if (IS_INSIDE(k))
+            output[record * SIZE + PLACE(k)] = held[k];
+    }
 }

@@ -204,7 +204,9 @@ def _plan(
     tables: GivenTables,
     records: int,
 ) -> Plan:
-    shapes = {name: GivenShape(table.values.shape, table.origin) for name, table in tables.items()}
+    shapes = {
+        name: GivenShape(table.values.shape, table.origin) for name, table in tables.items() if not table.is_set_aside
+    }
     plan = make_plan(workload, replace(settings, batch=records), info, frames, device.names, shapes, device.has_doubles)
     return without_uploads(plan) if info.peer else plan
 

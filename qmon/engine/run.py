@@ -14,6 +14,7 @@ from qmon.engine.builder import build, specify
 from qmon.engine.collector import Collector
 from qmon.engine.controls import Announcer, WorkloadControls
 from qmon.engine.loop import Loop
+from qmon.engine.numbers import NumbersWatch
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.tables import GivenTables, ReadArray, captured, in_use, no_files
@@ -24,7 +25,6 @@ from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
-from qmon.engine.underflow import UnderflowWatch
 from qmon.model.endings import Ending
 from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Start, Started, Stop, Totals
 from qmon.model.results.saving import StartSaving
@@ -127,9 +127,7 @@ class Run:
         )
         first = build(device, producer, spec)
         clock = DeviceClock(device, settings.hang_timeout)
-        sinks = wiring.open_sinks(first.setup, source, provenance_of(first))
-        if source.info.format.component.kind == "f" and not source.info.peer:
-            sinks.append(UnderflowWatch(first.setup, wiring.send))
+        sinks = [NumbersWatch(first.setup, wiring.send), *wiring.open_sinks(first.setup, source, provenance_of(first))]
         if_start_fails = stack.enter_context(ExitStack())
         for sink in sinks:
             if_start_fails.callback(sink.close, Totals())

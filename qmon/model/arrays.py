@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.errors import Failure
 from qmon.model.source_kinds import SourceInfo
 
 
@@ -83,6 +84,20 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 def raw_bytes(name: str, nbytes: int) -> ArrayInfo:
     return ArrayInfo(name, "uint8", (Axis("byte", nbytes),), is_raw=True)
+
+
+def narrowed_power(power: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Spectra as raw output holds them. Raises Failure if one leaves float32's range, beyond its rounding noise."""
+    limits = np.finfo(np.float32)
+    highest = power.max(axis=-1, keepdims=True)
+    is_lost = (power > limits.max) | ((power < limits.tiny) & (power > highest * 1e-14))
+    if is_lost.any():
+        gain_db = -20 * round(math.log10(np.broadcast_to(highest, power.shape)[is_lost][0].clip(max=1e308)) / 2)
+        raise Failure(
+            f"Raw output is float32, which cannot hold a power of {power[is_lost][0]:.1e}. Save as .h5 or .npy to get "
+            f"float64, or add {gain_db} to the parameter gain_db, which multiplies each result by 1e{gain_db // 10}."
+        )
+    return power.astype(np.float32)
 
 
 def power_spectra(name: str, source: SourceInfo, points: int) -> ArrayInfo:

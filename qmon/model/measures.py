@@ -7,6 +7,7 @@ from typing import NamedTuple
 MAX_REGIONS = 16
 MAX_MEASURES = 8
 INPUT = "input"  # stands for the uploaded record in a measure
+NONFINITE = "nonfinite"  # the result that counts the values which averages have left out of a record
 
 _MEASURE = re.compile(r"(max|min|mean|sum)\s*\(\s*([^(),]*[^(),\s])\s*\)")
 _BOX = re.compile(r"(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})\s*[x×]\s*(\d{1,9})", re.ASCII)

@@ -182,9 +182,9 @@ class Settings:
     """Times are in seconds and sizes in bytes. None leaves the choice to the source or the machine."""
 
     source: str = _option("sim", _text("SOURCE"), "Source",
-        "Where records come from: sim, sim:camera, sim:oct, sim:radio, a file, a named pipe, - for standard input, "
-        "udp://HOST:PORT, zmq+tcp://HOST:PORT, spead://HOST:PORT, shm:NAME, mm:CONFIG, gentl:FILE.cti, cmd:COMMAND "
-        "or py:MODULE:NAME.")
+        "Where records come from: sim, sim:camera, sim:oct, sim:radio, sim:pulses, a file, a named pipe, "
+        "- for standard input, udp://HOST:PORT, zmq+tcp://HOST:PORT, spead://HOST:PORT, shm:NAME, mm:CONFIG, "
+        "gentl:FILE.cti, cmd:COMMAND or py:MODULE:NAME.")
     rate: float | None = _option(None, _RATE, "Source",
         "Records per second, or max to run as fast as the pipeline can. Default: the source's own rate.")
     record_size: int | None = _option(None, size(1, 1 << 30), "Source",
@@ -215,7 +215,7 @@ class Settings:
     device: str | None = _option(None, _text("DEVICE"), "Pipeline",
         "OpenCL device, by index or part of its name. Default: PYOPENCL_CTX, else the first GPU, else a CPU device.")
     workload: str = _option("spectrum", _text("WORKLOAD"), "Pipeline",
-        "The processing to run: spectrum, camera, oct, radio, copy, busy, chain, mixed, or a TOML file.")
+        "The processing to run: spectrum, camera, oct, radio, pulses, copy, busy, chain, mixed, or a TOML file.")
     fft_size: int = _option(1024, count(2, 1 << 20), "Pipeline",
         "FFT length for the spectrum and radio workloads. It need not be a power of two.")
     kernel_time: float = _option(0.005, seconds(1e-6, 10), "Pipeline",

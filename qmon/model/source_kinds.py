@@ -110,6 +110,7 @@ KINDS = (
     SourceKind("simulated.camera", "Simulated camera", "sim:camera", "sim:camera", "SIMULATED", gives_images=True),
     SourceKind("simulated.oct", "Simulated OCT system", "sim:oct", "sim:oct", "SIMULATED", gives_images=True),
     SourceKind("simulated.radio", "Simulated radio", "sim:radio", "sim:radio", "SIMULATED"),
+    SourceKind("simulated.pulses", "Simulated pulse digitiser", "sim:pulses", "sim:pulses", "SIMULATED"),
     SourceKind("peer_sim", "Simulated peer-to-peer card", "sim:peer", "sim:", "SIMULATED"),
 )
 _HARMLESS = ("mm:demo",)  # it loads only the adapters that come with qmon

@@ -29,6 +29,7 @@ class ResultBlock:
     reused_below: list[int] = field(default_factory=lambda: [0])
     nonfinite: Sequence[int] = ()  # the records that have values which an average left out
     lacks_input: int = 0  # after a host stage: the bytes at the end of each input record that `data` leaves out
+    out_of_range: Sequence[tuple[int, int]] = ()  # each record and channel whose power float32 cannot hold
 
     @property
     def is_intact(self) -> bool:

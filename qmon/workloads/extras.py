@@ -8,7 +8,8 @@ from qmon.model.errors import BadInput, suggest
 from qmon.model.measures import INPUT, MAX_MEASURES, MAX_REGIONS, Box, Measure
 from qmon.model.plan import Step
 from qmon.workloads.ready import reductions
-from qmon.workloads.ready.program import Program, Signal
+from qmon.workloads.ready.program import Program, Reach, Use
+from qmon.workloads.ready.signal import Signal
 
 
 def check_measures(measures: list[Measure], arrays: Collection[str]) -> None:
@@ -26,7 +27,7 @@ def measured(program: Program, signal: Signal, measure: Measure) -> Signal:
     """Complex values count by their magnitude."""
     program.stage_name = str(measure)
     if signal.is_complex:
-        signal = program.map("magnitude", signal, replace(signal.info, dtype="float32"))
+        signal = program.map(Use("magnitude", signal, replace(signal.info, dtype="float32")), Reach.VALUE)
     value = reductions.reduce(program, signal, measure.operation, len(signal.info.axes))
     return program.store(value, replace(value.info, name=str(measure)))
 

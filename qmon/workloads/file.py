@@ -15,12 +15,12 @@ from qmon.model.files import KERNELS, read_text, read_toml
 from qmon.model.plan import Parameter
 from qmon.model.settings import Settings
 from qmon.model.text import is_valid
-from qmon.workloads.formula import Formula
+from qmon.workloads.formula import Formula, evaluate
 from qmon.workloads.host_stages import LoadedStage, load_host_stages, python_file, split_stages
 
 VERSION = 2
 MAX_STAGES = 64
-BUILT_IN = ("spectrum", "camera", "oct", "radio", "copy", "busy", "chain", "mixed")
+BUILT_IN = ("spectrum", "camera", "oct", "radio", "pulses", "copy", "busy", "chain", "mixed")
 
 _READY_KEYS = ("name", "ready", "input", "output", "after", "when")
 DataType = Literal[
@@ -101,6 +101,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tables: dict[str, TableSpec] = {}
     state: dict[str, ArraySpec] = {}
     tuner: TunerSpec | None = None
+    record_unit: Formula = 1
 
     @property
     def memory_names(self) -> list[str]:
@@ -197,6 +198,18 @@ def with_valid_parameters(settings: Settings) -> Settings:
     known, tables = spec.parameters, tuple(pair for pair in settings.table if pair[0] in spec.tables)
     kept = (pair for pair in settings.param if (one := known.get(pair[0])) and one.min <= pair[1] <= one.max)
     return replace(settings, param=tuple(kept), table=tables)
+
+
+def whole_frames(settings: Settings, frames: int, most: int) -> int:
+    """`frames`, rounded up to the workload's `record_unit` if that stays within `most`."""
+    spec = load_workload(settings.workload).spec
+    names = {name: parameter.default for name, parameter in spec.parameters.items()} | dict(settings.param)
+    try:
+        unit = max(1, int(evaluate(spec.record_unit, names | {"fft_size": settings.fft_size})))
+    except ValueError as error:
+        raise BadInput(f"{Path(settings.workload).name}: in record_unit, {error}") from None
+    rounded = max(1, -(-frames // unit)) * unit
+    return rounded if rounded <= most else frames
 
 
 def _explained(problem: str, table: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from qmon.model.arrays import ArrayInfo, Axis, Table, power_spectra, raw_bytes, shape_text
 from qmon.model.errors import BadInput, suggest
-from qmon.model.measures import INPUT, Measure
+from qmon.model.measures import INPUT, NONFINITE, Measure
 from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Parameter, Plan, Step, Tuner
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
@@ -17,12 +17,15 @@ from qmon.workloads.access import accesses, in_safe_order, read_before_written
 from qmon.workloads.arrays import GivenShape, capturing, declared_array, declared_table, input_array
 from qmon.workloads.file import StageSpec, Workload, listed
 from qmon.workloads.host_stages import plan_host_stages
+from qmon.workloads.ready import stages
 from qmon.workloads.ready.options import Options
-from qmon.workloads.ready.program import Program, Signal
-from qmon.workloads.ready.stages import READY, as_floats
+from qmon.workloads.ready.program import Limits, Program
+from qmon.workloads.ready.samples import Samples, planar, unscaled, widened
+from qmon.workloads.ready.signal import Signal
 from qmon.workloads.scope import Scope
 
 _PROGRESS_NAMES = {name.removeprefix("@"): name for name in PROGRESS}
+_LIMITS = ("group_size", "compute_units", "local_bytes")
 _NARROWED = "This device has no double precision, so the float64 samples are converted to float32."
 
 
@@ -37,11 +40,15 @@ def make_plan(
         raise BadInput(f"{workload.path.name}: {error}") from None
 
 
-def _numbered(steps: list[Step], name: str) -> list[Step]:
-    """The steps of one stage, named after it."""
-    if len(steps) == 1:
-        return [replace(steps[0], name=name)]
-    return [replace(step, name=f"{name} {number}") for number, step in enumerate(steps, 1)]
+def _numbered(steps: list[Step]) -> list[Step]:
+    """The steps, with a number after each name that several share."""
+    totals = Counter(step.name for step in steps)
+    seen: Counter[str] = Counter()
+    numbered = []
+    for step in steps:
+        seen[step.name] += 1
+        numbered.append(replace(step, name=f"{step.name} {seen[step.name]}") if totals[step.name] > 1 else step)
+    return numbered
 
 
 class _Planner:
@@ -51,8 +58,16 @@ class _Planner:
         self, workload: Workload, settings: Settings, source: SourceInfo, frames: int, device: Mapping[str, int],
         has_doubles: bool,
     ) -> None:  # fmt: skip
-        self._workload, self._spec, self._settings, self._frames = workload, workload.spec, settings, frames
-        reads_samples = re.search(r"\bSAMPLE\b", workload.code) or any(stage.ready for stage in workload.spec.stages)
+        notices = []
+        if workload.spec.result == "spectrum" and source.record_frames and 2 <= frames < settings.fft_size:
+            notices.append(f"Each record has {frames:,} samples, so the FFT is shortened to that many.")
+            settings = replace(settings, fft_size=frames)
+        self._workload = workload
+        self._spec = workload.spec
+        self._settings = settings
+        self._frames = frames
+        has_both = bool(workload.code) and any(stage.ready for stage in workload.spec.stages)
+        reads_samples = re.search(r"\bSAMPLE\b", workload.code) or has_both  # ready stages alone need no doubles
         self._narrows = bool(source.format.dtype.endswith("f64") and not has_doubles and reads_samples)
         if self._narrows:
             source = replace(source, format=replace(source.format, dtype=source.format.dtype.replace("64", "32")))
@@ -69,7 +84,7 @@ class _Planner:
             "fft_size": settings.fft_size,
             "kernel_time": settings.kernel_time,
             "output": int(settings.output is not None),
-            **device,
+            **{name: value for name, value in device.items() if name != "local_bytes"},
         })  # fmt: skip
         self._progress: dict[str, str] = {}
         if workload.version > 1:  # a file of version 1 may already use these names
@@ -77,7 +92,7 @@ class _Planner:
             self._scope.names |= {"rows": rows, "columns": columns, "is_image": int(bool(source.shape))}
             self._scope.names["sample_rate"] = source.sample_rate or 0
             self._progress = _PROGRESS_NAMES
-        self._program = Program(settings.batch, device.get("group_size", 1))
+        self._program = Program(settings.batch, Limits(**{key: device[key] for key in device.keys() & _LIMITS}))
         self._buffers: dict[str, int] = {}
         self._declared: dict[str, ArrayInfo] = {}
         self._tables: dict[str, Table] = {}
@@ -88,7 +103,7 @@ class _Planner:
         self._results: list[ArrayInfo] = []
         self._measures = [Measure.parse(text) for text in settings.all_measures]
         self._measured: dict[str, Signal] = {}  # the measures of the input, which are taken before a kernel changes it
-        self._notices = [_NARROWED] * self._narrows
+        self._program.notices += notices + [_NARROWED] * self._narrows
 
     def plan(self, table_shapes: Mapping[str, GivenShape]) -> Plan:
         spec, scope, code = self._spec, self._scope, self._workload.code
@@ -96,6 +111,7 @@ class _Planner:
         self._declare(table_shapes)
         steps = self._steps()
         self._add_extras(steps)
+        steps = _numbered(steps)
         host_stages = plan_host_stages(self._workload.host_stages, self._results, scope)
         buffers, state = self._buffers | self._program.buffers, self._state | self._program.state
         if self._workload.version > 1:
@@ -103,7 +119,7 @@ class _Planner:
             buffers = {name: nbytes for name, nbytes in buffers.items() if name in used}
             state = {name: nbytes for name, nbytes in state.items() if name in used}
         steps = in_safe_order(steps, code, buffers, state)
-        notices = self._notices + [
+        notices = [*dict.fromkeys(self._program.notices)] + [
             f"The stage {stage!r} of {self._workload.path.name} reads {name} before any stage has written it. "
             "It will find zeros or an earlier record's data. To keep values from record to record, use [state]."
             for name, stage in read_before_written(steps, code, buffers).items()
@@ -183,19 +199,21 @@ class _Planner:
         own_steps = len(steps)
         for measure in self._measures:
             scalars.append(self._measured.get(str(measure)) or extras.measured(program, typed[measure.array], measure))
-            steps += _numbered(program.take_steps(), str(measure))
+            steps += program.take_steps()
         image = next((signal for signal in typed.values() if signal.info.is_image), None)
         if self._settings.region and image is None:
-            self._notices.append(f"{self._workload.path.stem} has no image among its results, so no region is summed.")
+            program.notices.append(f"{self._workload.path.stem} gives no image, so no region is summed.")
         elif self._settings.region and image:
-            taken = {INPUT, *typed, *self._signals, *self._spec.memory_names}
+            taken = {INPUT, NONFINITE, *typed, *self._signals, *self._spec.memory_names}
             scalars += extras.summed(program, image, dict(self._settings.region), taken)
-            steps += _numbered(program.take_steps(), "regions")
-        for scalar in scalars:
-            name = scalar.info.name
-            self._results.append(replace(scalar.info, is_extra=True))
-            nbytes = scalar.info.nbytes * self._settings.batch
-            steps.append(Step(f"download {name}", "download", name, (), nbytes, is_early=True))
+            steps += program.take_steps()
+        named = {scalar.info.name: scalar.info for scalar in scalars}
+        if program.nonfinite is not None and self._results:
+            named[NONFINITE] = program.nonfinite.info
+        for name, info in named.items():
+            self._results.append(replace(info, name=name, is_extra=True))
+            nbytes = info.nbytes * self._settings.batch
+            steps.append(Step(f"download {name}", "download", info.name, (), nbytes, is_early=True))
         extras.move_before_downloads(steps, own_steps)
 
     def _measure_input(self, name: str) -> list[Step]:
@@ -203,7 +221,7 @@ class _Planner:
             return []
         for measure in self._measures:
             if measure.array == INPUT:
-                samples = as_floats(self._program, self._program.array(input_array(name, self._source, self._frames)))
+                samples = Samples(self._program, input_array(name, self._source, self._frames)).values()
                 self._measured[str(measure)] = extras.measured(self._program, samples, measure)
         return self._program.take_steps()
 
@@ -255,7 +273,7 @@ class _Planner:
         for name, earlier in self._workload.after.items():
             after = tuple(sorted({index for one in earlier for index in last_steps[one]}))
             own = self._steps_of(by_name[name], name in fused) if name in by_name else []
-            for step in _numbered(own, name):
+            for step in own:
                 steps.append(replace(step, after=after))
                 after = (len(steps) - 1,)
             last_steps[name] = after
@@ -270,6 +288,7 @@ class _Planner:
         if stage.download:
             return [self._download(stage, stage.download)]
         if not stage.ready:
+            self._program.planar.clear()  # the kernel may change an upload
             return [self._kernel(stage)]
         try:
             self._ready(stage, is_fused)
@@ -291,8 +310,9 @@ class _Planner:
             return [Step(stage.name, "upload", name, (), self._input_bytes)]
         wide, values = f"{name} as float64", Axis("value", self._input_bytes // 4 // self._settings.batch)
         self._buffers[wide] = 2 * self._input_bytes
-        own, info = {"wide": ("global const uint2 *", wide)}, ArrayInfo(name, "float32", (values,))
-        self._program.store(self._program.launch("narrow", self._program.number(0), info, own=own), info)
+        self._program.store(
+            self._program.array(ArrayInfo(wide, "float64", (values,))), ArrayInfo(name, "float32", (values,))
+        )
         return [Step(stage.name, "upload", wide, (), 2 * self._input_bytes), *self._program.take_steps()]
 
     def _download(self, stage: StageSpec, name: str) -> Step:
@@ -301,6 +321,8 @@ class _Planner:
             raise ValueError(f"stage {stage.name!r} downloads {name} before any stage has written it. Move it later.")
         if self._spec.result == "spectrum":
             result = power_spectra(name, self._source, self._settings.fft_size)
+            if buffer in self._signals and self._signals[buffer].info.dtype == "float64":
+                result = replace(result, dtype="float64")
         elif buffer in self._signals:
             result = replace(self._signals[buffer].info, name=name)
         else:
@@ -308,38 +330,52 @@ class _Planner:
         self._results.append(replace(result, is_extra=stage.extra))
         return Step(stage.name, "download", buffer, (), buffers[buffer])
 
-    def _find(self, name: str) -> Signal | None:
+    def _find(self, name: str, with_residual: bool) -> Signal | None:
         """A table or an array, as an operand."""
-        if name in self._tables:
-            return self._program.array(self._tables[name].array, shared=True)
-        signal = self._signals.get(name := self._resolved(name))
-        return as_floats(self._program, signal) if signal and name in self._uploaded else signal
+        program = self._program
+        if name not in self._tables:
+            name = self._resolved(name)
+            return self._samples(name).values() if name in self._uploaded else self._signals.get(name)
+        table = program.array(self._tables[name].array, shared=True)
+        if not with_residual:
+            return table
+        residuals = program.constant(table.float_type, table.info.size, "residuals", name)
+        return replace(table, residual=program.array(replace(residuals, axes=table.info.axes), shared=True))
+
+    def _samples(self, name: str) -> Samples:
+        signal = self._signals[name]
+        return Samples(self._program, signal.info, signal.centre_frequency)
 
     def _ready(self, stage: StageSpec, is_fused: bool) -> None:
         name, output = self._resolved(str(stage.input)), str(stage.output)
-        if (kind := str(stage.ready)) not in READY:
-            raise ValueError(f"names an unknown ready stage {kind[:60]!r}. {suggest(kind, READY)}")
+        if (kind := str(stage.ready)) not in stages.READY:
+            raise ValueError(f"names an unknown ready stage {kind[:60]!r}. {suggest(kind, stages.READY)}")
         if name not in self._signals:
             raise ValueError(f"has no typed array {name!r} as its input. {suggest(name, self._signals)}")
         if name == output:
             raise ValueError("uses the same array as input and output. Give the output another name.")
         signal = self._signals[name]
-        if name in self._uploaded and kind != "convert":
-            signal = as_floats(self._program, signal)
+        samples = None
+        if name in self._uploaded or (kind == "convert" and Samples.could_be(signal)):
+            samples = self._samples(name)
+            signal = samples.values()
         known = [*self._tables, *self._signals]
         options = Options(
             stage.options, lambda formula: self._scope.evaluate(formula, set(known) - self._scope.names.keys()),
-            self._find, self._tables, self._source,
+            self._find, self._tables, self._source, samples,
         )  # fmt: skip
-        signal = READY[kind](self._program, signal, options)
+        signal = stages.apply(kind, self._program, signal, options)
         options.check_none_left()
+        if signal.scaling and not is_fused:
+            is_wide = not signal.is_complex and self._declared.get(output, ArrayInfo("", "float64")).dtype == "float64"
+            signal = (widened if is_wide else unscaled)(self._program, signal)
         info = self._declared.get(output) or replace(signal.info, name=output)
         if (info.size, info.dtype.startswith("complex")) != (signal.info.size, signal.is_complex):
             raise ValueError(
                 f"gives {shape_text(signal.info.shape)} of {signal.info.dtype}, and {output} is declared as "
                 f"{shape_text(info.shape)} of {info.dtype}. Make them agree."
             )
-        self._signals[output] = signal if is_fused else self._program.store(signal, info)
+        self._signals[output] = signal if is_fused else self._program.store(planar(self._program, signal), info)
 
     def _kernel(self, stage: StageSpec) -> Step:
         place, scope = f"stage {stage.name!r}", self._scope
@@ -391,5 +427,5 @@ class _Planner:
         if plan.own_results != plan.results[: len(plan.own_results)]:
             raise ValueError("a download with extra = true comes before one without. Move it to the end.")
         own = [step.nbytes for step in downloads[: len(plan.own_results)]]
-        if plan.gives_spectra and own != [4 * settings.batch * form.channels * bins]:
+        if plan.gives_spectra and (len(own) != 1 or own[0] != settings.batch * plan.results[0].nbytes):
             raise ValueError(f'result = "spectrum" needs one download of {bins} floats for each record and channel.')

@@ -27,6 +27,14 @@ def test_the_retina_lies_below_clear_vitreous(settings):
     assert profile[30:60].min() > 10 * profile[2:10].max() and 0 < spectra.min() < spectra.max() < 65535
 
 
+def test_the_pulses_have_a_peak_a_compton_edge_and_some_empty_shots(settings):
+    source = open_source(settings(source="sim:pulses", channels=2, source_options="polarity=negative"))
+    shots = source.period().view(np.int16).reshape(-1, source.info.record_frames, 2)[..., 0]
+    heights = shots[:, :16].mean(axis=1) - shots.min(axis=1)
+    empty, _, scattered, valley, peak = np.histogram(heights, [0, 100, 1600, 2100, 2750, 3250])[0] / len(heights)
+    assert 0.02 < empty < 0.08 and valley < scattered / 2 and peak > 0.35
+
+
 def test_the_radios_preset_is_tuned_to_its_strongest_station(settings):
     preset = find_preset("radio").settings(settings())
     source = open_source(preset)

@@ -2,12 +2,19 @@ import h5py
 import numpy as np
 import pytest
 
+from qmon.engine.opencl.devices import Device
 from tests.oclgrind import oclgrind
 
 
 def read_results(path, plan):
     """An output file of raw bytes, as an array for each result."""
-    return np.fromfile(path, [(one.name, one.dtype, one.shape) for one in plan.own_results])
+    types = [(one.name, "float32" if plan.gives_spectra else one.dtype, one.shape) for one in plan.own_results]
+    return np.fromfile(path, types)
+
+
+@pytest.fixture(scope="session")
+def device():
+    return Device(None)
 
 
 @pytest.fixture
@@ -46,7 +53,7 @@ def process(run, tmp_path):
 def saved(run, tmp_path):
     """Sends an array of records through a workload, and returns all the arrays of its HDF5 file."""
 
-    def saved(records, **options):
+    def saved(records, lists=(), **options):
         records.tofile(tmp_path / "in.bin")
         options = {"rate": "max", "record_size": records[0].nbytes} | options
         history = run(source=tmp_path / "in.bin", output=tmp_path / "out.h5", force=True, **options).history
@@ -54,7 +61,8 @@ def saved(run, tmp_path):
             raise history.finished.error
         with h5py.File(tmp_path / "out.h5") as file:
             first, *others = (result.name for result in history.setup.plan.results)
-            return {first: file["results"][()]} | {name: file["arrays"][name][()] for name in others}
+            arrays = {first: file["results"][()]} | {name: file["arrays"][name][()] for name in others}
+            return arrays | {f"/{name}": file[name][()] for name in lists}
 
     return saved
 

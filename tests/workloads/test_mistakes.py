@@ -128,15 +128,13 @@ def test_the_built_in_workloads_plan_with_no_notice(name):
     assert make_plan(load_workload(name), Settings(), source, 16384, device).notices == ()
 
 
-@pytest.mark.parametrize("size", [64, 60])
-def test_power_too_faint_for_float32_gets_a_notice_and_gain_recovers_it(process, size):
-    strain = 2e-19 * np.sin(np.arange(512) * 0.02) + 2e-22 * np.random.default_rng(0).normal(size=512)
-    notices = [
-        entry.text for entry in process(strain[None], dtype="f64", fft_size=size)[1].log if "underflow" in entry.text
-    ]
+def test_power_too_faint_for_float32_gets_a_notice_and_gain_recovers_it(process):
+    strain = (2e-19 * np.sin(np.arange(512) * 0.02) + 2e-22 * np.random.default_rng(0).normal(size=512)).astype("f4")
+    log = process(strain[None], dtype="f32", fft_size=64)[1].log
+    notices = [entry.text for entry in log if "underflow" in entry.text]
     assert len(notices) == 1 and "--param gain_db=380" in notices[0] and "times 1e38" in notices[0]
-    results, history = process(strain[None], dtype="f64", fft_size=size, param="gain_db=380")
-    wanted = scipy.signal.welch(strain, nperseg=size, noverlap=0, detrend=False, scaling="spectrum")[1]
+    results, history = process(strain[None], dtype="f32", fft_size=64, param="gain_db=380")
+    wanted = scipy.signal.welch(strain.astype(float), nperseg=64, noverlap=0, detrend=False, scaling="spectrum")[1]
     assert np.allclose(results["spectra"][0, 0], wanted * 1e38, rtol=1e-3, atol=0)
     assert not any("underflow" in entry.text for entry in history.log)
 

@@ -99,7 +99,7 @@ def test_ffts_of_each_radix_of_two_passes_and_of_a_prime(checked, tmp_path):
         assert_close(got[str(size)], np.fft.rfft(record[0, :size].astype(float)), 2e-6)
 
 
-def test_real_segments_of_a_prime_length_go_through_in_pairs(checked, tmp_path):
+def test_real_segments_of_a_prime_length(checked, tmp_path):
     stages = '{ name = "cut", ready = "split", size = 17 }', '{ name = "bins", ready = "fft" }'
     records = np.random.default_rng(2).normal(size=(2, 51, 2)).astype(np.float32)
     got = checked(
@@ -145,7 +145,7 @@ def test_oct(process, tables, points):
     bins = np.fft.fft(rows * scipy.signal.get_window("hann", rows.shape[-1]) * np.exp(1j * phase))
     got, history = process(frames, workload="oct", dtype="u16", shape="4x100", **given)
     assert_close(10 ** (got["image"] / 20), np.abs(bins[..., : rows.shape[-1] // 2]))
-    assert [step.name for step in history.setup.plan.steps] == ["upload", "fft", "dB", "download"]
+    assert [step.name for step in history.setup.plan.steps] == ["upload", "fft", "download"]
 
 
 def test_radio(process):

@@ -1,4 +1,2 @@
-// Map: the first KEPT values of an inverse transform, which are those of the forward one in reverse.
-float2 NAME(PARAMETERS, size_t record, uint at) {
-    return INPUT(record, at / KEPT * LENGTH + (LENGTH - at % KEPT) % LENGTH);
-}
+// Map: the first values of an inverse transform, which are those of the forward one in reverse.
+MAP(float2) { return INPUT(record, row, column ? LENGTH - column : 0); }

@@ -1,54 +1,45 @@
-// One step of Stockham's FFT on LINES lines of POINTS points in local memory.
-// It joins RADIX transforms of DONE points each into one. A work-item keeps its butterflies in registers meanwhile.
-void NAME(local float2 *points, global const float2 *twiddles) {
-    const uint each = POINTS / RADIX;
-    float2 held[TURNS][RADIX];
-#if ITEMS > 1
+// One step of a line's transform on a GPU. The work-items of its team exchange the results of the step before, whose
+// radix was BEFORE, through local memory. Each then joins RADIX transforms of JOINED points, in registers.
+// If memory is short, the real and the imaginary parts go through it one after the other.
+INLINE void NAME(float2 *v, local PIECE *from, uint giver, local PIECE *to, uint taker, global const float2 *twiddles) {
+    float2 taken[TURNS_OF(RADIX) * RADIX];
 #pragma unroll
-#endif
-    for (uint turn = 0; turn < TURNS; turn++) {
-        const uint butterfly = turn * ITEMS + get_local_id(0), j = butterfly % each;
-        if (butterfly < LINES * each) {
-            float2 v[RADIX];
+    for (uint piece = 0; piece < PIECES; piece++) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll
+        for (uint turn = 0; turn < TURNS_OF(BEFORE); turn++) {
+            const uint j = giver + turn * TEAM, done = JOINED / BEFORE;
+            local PIECE *place = from + PADDED(j / done * JOINED + j % done);
+            if (HAS_BUTTERFLY(giver, turn, BEFORE)) {
+#pragma unroll
+                for (uint k = 0; k < BEFORE; k++) {
+                    const float2 value = v[turn * BEFORE + k];
+                    place[k * PADDED(done)] = PIECE_OF(value, piece);
+                }
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll
+        for (uint turn = 0; turn < TURNS_OF(RADIX); turn++) {
+            local const PIECE *place = to + PADDED(BUTTERFLY_OF(taker, turn, RADIX));
 #pragma unroll
             for (uint r = 0; r < RADIX; r++) {
-                v[r] = points[butterfly / each * PITCH + PADDED(j + r * each)];
-                if (DONE > 1 && r > 0)
-                    v[r] = times(v[r], twiddles[r * DONE + j % DONE]);
-            }
-#if RADIX % 2 == 0
-            TRANSFORM(v);
-#pragma unroll
-            for (uint k = 0; k < RADIX; k++)
-                held[turn][k] = v[k];
-#else
-            // Points r and RADIX - r have conjugate factors, and so do bins k and RADIX - k.
-            const float cosines[RADIX] = {COSINES}, sines[RADIX] = {SINES};
-#pragma unroll
-            for (uint k = 0; k <= RADIX / 2; k++) {
-                float2 even = v[0], odd = 0.0f;
-#pragma unroll
-                for (uint r = 1; r <= RADIX / 2; r++) {
-                    even = mad(v[r] + v[RADIX - r], (float2)(cosines[r * k % RADIX]), even);
-                    odd = mad(v[r] - v[RADIX - r], (float2)(sines[r * k % RADIX]), odd);
-                }
-                held[turn][(RADIX - k) % RADIX] = even - times_minus_i(odd);
-                held[turn][k] = even + times_minus_i(odd);
-            }
+                if (piece == 0)
+                    taken[turn * RADIX + r] = place[r * PADDED(POINTS / RADIX)];
+#if PIECES > 1
+                else
+                    taken[turn * RADIX + r].y = place[r * PADDED(POINTS / RADIX)];
 #endif
+            }
         }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
-#if ITEMS > 1
 #pragma unroll
-#endif
-    for (uint turn = 0; turn < TURNS; turn++) {
-        const uint butterfly = turn * ITEMS + get_local_id(0), j = butterfly % each;
-        if (butterfly < LINES * each) {
+    for (uint turn = 0; turn < TURNS_OF(RADIX); turn++) {
+        global const float2 *factors = twiddles + BUTTERFLY_OF(taker, turn, RADIX) % JOINED;
+        v[turn * RADIX] = taken[turn * RADIX];
 #pragma unroll
-            for (uint k = 0; k < RADIX; k++)
-                points[butterfly / each * PITCH + PADDED(j / DONE * DONE * RADIX + j % DONE + k * DONE)] = held[turn][k];
-        }
+        for (uint r = 1; r < RADIX; r++)
+            v[turn * RADIX + r] = times(taken[turn * RADIX + r], factors[r * JOINED]);
+        BUTTERFLY(v + turn * RADIX);
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
 }

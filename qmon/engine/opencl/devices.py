@@ -108,12 +108,13 @@ class Device:
 
     @property
     def names(self) -> dict[str, int]:
-        """The device's properties that a workload's formulas can use."""
+        """The device's properties that kernels are sized from."""
         units, wide = self.info.compute_units, self.info.kind != "CPU"
         return {
             "compute_units": units,
             "group_size": min(256, self.cl.max_work_group_size) if wide else 1,
             "device_groups": units * 8 if wide else units,
+            "local_bytes": self.cl.local_mem_size,
         }
 
     @property
@@ -147,8 +148,8 @@ class Device:
         return self._cached(plan.name, plan.code, options)
 
     def own_program(self, name: str, code: str, *options: str) -> cl._cl._Program:
-        """Builds one of qmon's own programs, which have no #include."""
-        return self._cached(name, code, ("-cl-kernel-arg-info", *options))
+        """Builds one of qmon's own programs, which have no #include. PoCL would print warnings on standard error."""
+        return self._cached(name, code, ("-cl-kernel-arg-info", "-w", *options))
 
     def _cached(self, name: str, code: str, options: tuple[str, ...]) -> cl._cl._Program:
         if (key := (code, options)) not in self._programs:

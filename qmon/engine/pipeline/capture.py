@@ -20,6 +20,8 @@ from qmon.workloads.ready.program import c_type
 
 _WANTED_ITEMS = 1 << 16
 _GROUP = 256  # so that the driver finds a good work-group size
+_SOURCES = ("stages/common", "stages/wide", "stages/totals", "capture")
+_TOTAL = np.dtype([("sum", "<f4"), ("residual", "<f4"), ("values", "<u8")])
 _DEAD = 0.01  # of the median response
 
 
@@ -45,10 +47,12 @@ class Capture:
         self._size = table.array.nbytes // 4
         self._parts = max(1, min(self._rows, _WANTED_ITEMS // self._size))
         self._items = -(-self._size * self._parts // _GROUP) * _GROUP
-        value = c_type(np.zeros(0, table.captures.dtype).real.dtype.name)
-        program = device.own_program("capture", read_text(KERNELS / "capture.cl"), f"-DVALUE={value}")
+        value = np.zeros(0, table.captures.dtype).real.dtype.name
+        split = {"float32": "split_float", "float64": "split_bits"}.get(value, "split_long")
+        code = "".join(read_text(KERNELS / f"{name}.cl") for name in _SOURCES)
+        program = device.own_program("capture", code, f"-DVALUE={c_type(value)}", f"-DSPLIT={split}")
         self._kernel, self._queue = cl.Kernel(program, "capture"), device.queue(profiling=False)
-        self._sums = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 8 * self._size * self._parts)
+        self._sums = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, _TOTAL.itemsize * self._size * self._parts)
         cl.enqueue_fill_buffer(self._queue, self._sums, np.zeros(1, np.float32), 0, self._sums.size)
         self._add(cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 8), 0).wait()  # a first launch compiles
         self._event: cl.Event | None = None
@@ -71,16 +75,19 @@ class Capture:
     def result(self, shared: SharedArrays) -> GivenTable:
         records = counted(self.records, "record")
         if not self.table.is_flat_field:
-            return GivenTable(self._mean(), f"the mean of {records}")
+            return GivenTable(np.nan_to_num(self._mean()), f"the mean of {records}")
         dark = shared.table(self.table.dark) if self.table.dark else 0
-        return GivenTable(flat_field_gain(self._mean().astype(np.float64) - dark), f"the flat field of {records}")
+        return GivenTable(flat_field_gain(self._mean() - dark), f"the flat field of {records}")
 
     def _mean(self) -> NDArray[Any]:
-        sums = np.empty((self._parts, self._size, 2), np.float32)
-        cl.enqueue_copy(self._queue, sums, self._sums)
-        total = sums[..., 0].sum(axis=0, dtype=np.float64) - sums[..., 1].sum(axis=0, dtype=np.float64)
-        mean: NDArray[Any] = (total / (self.records * self._rows)).astype(np.float32)
-        return mean.view(self.table.array.dtype).reshape(self.table.array.shape)
+        """In double precision, and NaN where no value was finite."""
+        totals = np.empty((self._parts, self._size), _TOTAL)
+        cl.enqueue_copy(self._queue, totals, self._sums)
+        total = totals["sum"].sum(axis=0, dtype=np.float64) + totals["residual"].sum(axis=0, dtype=np.float64)
+        with np.errstate(invalid="ignore"):
+            mean: NDArray[Any] = total / totals["values"].sum(axis=0)
+        is_complex = self.table.array.dtype == "complex64"
+        return (mean.view(np.complex128) if is_complex else mean).reshape(self.table.array.shape)
 
     def _add(self, values: cl.Buffer, records: int, after: list[cl.Event] | None = None) -> cl.Event:
         rows, size, parts = np.uint64(records * self._rows), np.uint32(self._size), np.uint32(self._parts)

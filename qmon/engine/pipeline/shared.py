@@ -12,7 +12,7 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.pipeline.stages import DeviceMemory
 from qmon.engine.pipeline.tables import GivenTables, in_use, table_values
 from qmon.model.plan import Plan
-from qmon.workloads.ready.constants import PHASORS, make_constant
+from qmon.workloads.ready.constants import make_constant, table_of
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +40,7 @@ class SharedArrays:
         known = before._constants if before else {}
         keys: dict[str, object] = {name: (table, self.given.get(name)) for name, table in self.tables.items()}
         for name, recipe in plan.constants.items():
-            keys[name] = (recipe, keys[str(recipe.inputs[0])]) if recipe.maker == PHASORS else recipe
+            keys[name] = (recipe, keys.get(table_of(recipe) or ""))
         for name, key in keys.items():
             if key not in self._constants:
                 self._constants[key] = known[key] if key in known else self._filled(self._values(plan, name))

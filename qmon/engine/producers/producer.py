@@ -16,6 +16,9 @@ from qmon.model.errors import BadInput
 from qmon.model.messages import Setup, Totals
 from qmon.model.settings import DEFAULT_RECORD_SIZE, Settings
 from qmon.sources.interface.source import Source
+from qmon.workloads.file import whole_frames
+
+MAX_CHOSEN_BYTES = 64 << 20  # of a record that is rounded up to whole FFTs
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,8 @@ class Producer(ABC):
         self.source = source
         record_size = settings.record_size or DEFAULT_RECORD_SIZE
         self.frames = source.info.record_frames or record_size // frame_bytes
+        if not (settings.record_size or source.info.record_frames):
+            self.frames = whole_frames(settings, self.frames, MAX_CHOSEN_BYTES // frame_bytes)
         self.record_bytes = self.frames * frame_bytes
         self.doorbell = Doorbell()  # for its threads to wake the scheduler
         if not self.frames:

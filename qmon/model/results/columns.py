@@ -25,6 +25,7 @@ class Column:
 
     array: ArrayInfo
     parts: tuple[int, ...]  # the downloads that fill it; none if it is no longer measured, and then it holds NaN
+    is_narrowed: bool = False  # its download has float64 spectra, which raw output holds as float32
 
     @property
     def is_input(self) -> bool:
@@ -114,6 +115,17 @@ def _named(setup: Setup, names: list[str]) -> Columns:
     return tuple(dict.fromkeys(chosen))
 
 
+def _as_written(columns: Columns, setup: Setup, form: Format) -> Columns:
+    if form is not Format.RAW or not setup.plan.gives_spectra:
+        return columns
+    return tuple(
+        Column(replace(one.array, dtype="float32"), one.parts, True)
+        if one.array.is_power and one.array.dtype == "float64"
+        else one
+        for one in columns
+    )
+
+
 def _by_default(setup: Setup, form: Format) -> Columns:
     every = result_columns(setup)
     own = tuple(column for column in every if not column.array.is_extra)
@@ -154,14 +166,14 @@ def choose_columns(setup: Setup, form: Format, arrays: str | None) -> Columns:
             "Add a download stage, or save the input with --arrays input."
         )
     _check(columns, form)
-    return columns
+    return _as_written(columns, setup, form)
 
 
 def follow_columns(before: Columns, setup: Setup, form: Format, arrays: str | None) -> Columns:
     """The columns after a change of settings. Measures and regions that come and go do not change a file's arrays."""
     if arrays:
         return choose_columns(setup, form, arrays)
-    now = _by_default(setup, form)
+    now = _as_written(_by_default(setup, form), setup, form)
     own = [column for column in now if not column.array.is_extra]
     if sizes_of(now) != sizes_of(before):
         return choose_columns(setup, form, arrays)

@@ -20,7 +20,7 @@ def gap_lines(
     """The lines for the gaps and notes among the rows of these records, in order."""
     entries = [(first, "lost", count) for first, count in gaps.tolist()]
     for kind in Mark if notes else ():
-        shown = {Mark.RESTARTED: 0, Mark.PADDED: 1}.get(kind)
+        shown = {Mark.RESTARTED: 0, Mark.PADDED: 1, Mark.OUT_OF_RANGE: 1}.get(kind)
         entries += [
             (first, kind.name.lower(), count if shown is None else shown) for first, count in notes.ranges(kind)
         ]

@@ -16,7 +16,7 @@ from qmon.results.formats.growing import GrowingFile
 from qmon.results.formats.hdf5_layout import CHANGE, EmptyFile
 from qmon.results.formats.rows import Change, Integers, Mark, Notes, Rows, gaps_before
 
-_RANGES = (Mark.UNWRITTEN, Mark.LEFT_OUT, Mark.PADDED)  # the other marks are lists of single records
+_RANGES = (Mark.UNWRITTEN, Mark.LEFT_OUT, Mark.PADDED, Mark.OUT_OF_RANGE)  # the others list single records
 _EVENT_COUNT_AT = 8  # in a row of `events`
 
 

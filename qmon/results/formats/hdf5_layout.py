@@ -35,6 +35,7 @@ _LISTS: _Lists = {  # these grow in the same write as the rows
 }
 _NOTES: _Lists = {
     "nonfinite": ("<i8", ()),
+    "out_of_range": ("<i8", (2,)),
     "padded": ("<i8", (2,)),
     "restarted": ("<i8", ()),
     "changes": (CHANGE, ()),

@@ -23,6 +23,7 @@ class Mark(IntEnum):
     NONFINITE = 3
     PADDED = 4  # its count is of bytes
     RESTARTED = 5
+    OUT_OF_RANGE = 6  # its count is a channel
 
 
 ABSENT = (Mark.UNWRITTEN, Mark.LEFT_OUT)  # these explain gaps

@@ -5,6 +5,7 @@ from concurrent.futures import wait
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.arrays import narrowed_power
 from qmon.model.results.columns import Column, Columns
 from qmon.model.samples import Bytes
 from qmon.model.stamps import stamps_by_record
@@ -28,6 +29,8 @@ def _buffers(piece: Piece, column: Column) -> list[Bytes]:
         return [as_bytes(np.full(piece.kept * column.array.size, np.nan if dtype.kind in "fc" else 0, dtype))]
     if piece.chosen is not None:
         parts = [part[piece.chosen] for part in parts]
+    if column.is_narrowed:
+        return [as_bytes(narrowed_power(parts[0].view(np.float64).reshape(-1, *column.array.shape)))]
     return parts if len(parts) == 1 or len(parts[0]) == 1 else [np.concatenate(parts, axis=1)]
 
 
@@ -47,10 +50,12 @@ def _flags(pieces: list[Piece], records: Integers) -> list[Integers]:
     holed = {record for piece in pieces for record in piece.block.holed}
     nonfinite = {record for piece in pieces for record in piece.nonfinite}
     padded = {(one.record + one.count - 1, one.padded_bytes) for piece in pieces if (one := piece.block).padded_bytes}
-    if not (holed or nonfinite or padded):
+    out_of_range = sorted({place for piece in pieces for place in piece.out_of_range})
+    if not (holed or nonfinite or padded or out_of_range):
         return []
     marks = [marks_of(Mark.HOLED, list(holed)), marks_of(Mark.NONFINITE, list(nonfinite))]
     marks += [marks_of(Mark.PADDED, record, nbytes) for record, nbytes in padded]
+    marks.append(marks_of(Mark.OUT_OF_RANGE, *np.reshape(out_of_range, (-1, 2)).T))
     return [some[np.isin(some[:, 1], records)] for some in marks]
 
 

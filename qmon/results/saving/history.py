@@ -37,7 +37,9 @@ class RunHistory:
                 columns = result_columns(origin.setup)
             self.memory.use(origin.setup, columns)
         block = result.block
-        whole = Piece(block, block.record, block.count, origin, nonfinite=result.nonfinite)
+        whole = Piece(
+            block, block.record, block.count, origin, nonfinite=result.nonfinite, out_of_range=result.out_of_range
+        )
         for piece in self.memory.copy(result, whole):
             self.past.add(piece)
         self.past.expire()

@@ -38,6 +38,7 @@ class Piece:
     nonfinite: Sequence[int] = ()  # among the block's records
     chosen: NDArray[np.bool_] | None = None  # which of its records are kept, unless all are
     triggers: NDArray[np.int64] | int | None = None  # of each record's event
+    out_of_range: Sequence[tuple[int, int]] = ()  # among the block's records, each with a channel
 
     @property
     def end(self) -> int:

@@ -167,7 +167,17 @@ class Save:
             elif self._due:
                 self._missing += block.record - self._due
             self._due = block.record + count
-            whole = Piece(block, block.record, count, origin, result.parts, result, (), result.nonfinite)
+            whole = Piece(
+                block,
+                block.record,
+                count,
+                origin,
+                result.parts,
+                result,
+                (),
+                result.nonfinite,
+                out_of_range=result.out_of_range,
+            )
             if self._keeper:
                 self._put_if_chosen(result, whole, self._keeper)
             elif self._keeps_last:

@@ -1,5 +1,6 @@
 """Constant arrays for the ready stages, computed on the host in double precision before acquisition starts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,34 @@ def _chirp_response(points: int, padded: int) -> Values:
     return np.fft.fft(np.concatenate([half, np.zeros(padded - 2 * points + 1), half[:0:-1]])) / padded
 
 
+def _order(*radices: int) -> Values:
+    """Where each input of an FFT must lie for its steps to work in place."""
+    return np.arange(math.prod(radices)).reshape(radices[::-1]).T.ravel()
+
+
+def _residuals(values: Values) -> Values:
+    """What rounding to float32 leaves out."""
+    exact = values.astype(np.complex128 if np.iscomplexobj(values) else np.float64)
+    residuals: Values = exact - exact.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
+    return residuals
+
+
+def _edges(low: float, high: float, bins: int, is_wide: int) -> Values:
+    """Each edge with its residual. The last lies just above `high`, which belongs to the last bin."""
+    exact = np.linspace(low, high, bins + 1)
+    edges = np.stack([exact, _residuals(exact)], axis=-1).astype(np.float32)
+    last = edges[-1, is_wide]
+    edges[-1, is_wide] = np.nextafter(last, np.float32(np.inf)) if last else np.finfo(np.float32).tiny
+    return edges
+
+
+def _places(positions: Values, length: int) -> Values:
+    """For each position, the sample below it and the bits of the fraction beyond that."""
+    inside = np.clip(positions.astype(np.float64), 0, length - 1)
+    below = np.minimum(inside, max(0, length - 2)).astype(np.uint32)
+    return np.stack([below, (inside - below).astype(np.float32).view(np.uint32)], axis=-1)
+
+
 _MAKERS: dict[str, Callable[..., Values]] = {
     "window": _window,
     "low_pass": _low_pass,
@@ -61,13 +90,24 @@ _MAKERS: dict[str, Callable[..., Values]] = {
     "step_twiddles": _step_twiddles,
     "chirp": _chirp,
     "chirp_response": _chirp_response,
-    "edges": lambda low, high, bins: np.linspace(low, high, bins + 1),
+    "order": _order,
+    "edges": _edges,
     "listed": lambda *values: np.array(values),
 }
-PHASORS = "phasors"  # the one recipe that is made from a table, which is its input
+# These are made from a table, whose name is their first input.
+_FROM_TABLES: dict[str, Callable[..., Values]] = {
+    "phasors": lambda phase: np.exp(1j * phase.astype(np.float64)),
+    "places": _places,
+    "residuals": _residuals,
+}
+
+
+def table_of(recipe: Recipe) -> str | None:
+    """The table that the constant is made from, if any."""
+    return str(recipe.inputs[0]) if recipe.maker in _FROM_TABLES else None
 
 
 def make_constant(recipe: Recipe, table: Callable[[str], Values]) -> Values:
-    if recipe.maker == PHASORS:
-        return _phasors(table(str(recipe.inputs[0])).astype(np.float64) / -(2 * np.pi)).astype(recipe.dtype)
+    if name := table_of(recipe):
+        return _FROM_TABLES[recipe.maker](table(name), *recipe.inputs[1:]).astype(recipe.dtype, order="C")
     return _MAKERS[recipe.maker](*recipe.inputs).astype(recipe.dtype)

@@ -1,134 +1,120 @@
-"""An FFT of any length along the last axis, planned as passes of Stockham's algorithm."""
+"""An FFT of any length along the last axis, fused with the maps before it, the maps after it, and a mean."""
 
 import math
-from dataclasses import replace
-from functools import cache
-from itertools import count
+from dataclasses import dataclass, replace
 
-from qmon.model.arrays import ArrayInfo
-from qmon.workloads.ready.program import Program, Signal
+from qmon.model.arrays import ArrayInfo, Axis
+from qmon.workloads.ready import fft_passes, pointwise, reductions
+from qmon.workloads.ready.fft_passes import Ending
+from qmon.workloads.ready.fft_shapes import factors, passes
+from qmon.workloads.ready.options import Options
+from qmon.workloads.ready.program import Program, Use
+from qmon.workloads.ready.signal import Argument, Signal
 
 MAX_POINTS = 1 << 24
-_PRIMES = (13, 11, 7, 5, 3, 2)  # a length with any other factor goes through Bluestein's convolution
-_GROUP_POINTS = 2048  # with their padding they fit in the 32 KiB of local memory that every device has
-_PASS_POINTS = 256  # where there are several passes, so that a group reads at least eight neighbouring lines
-_POINTS_PER_ITEM = 8
-_WARP = 32
-_TWIDDLES = "global const float2 *"
 
 
-def transform(program: Program, signal: Signal) -> Signal:
-    """As `numpy.fft.fft`, or as `rfft` for real values."""
-    points = signal.length
-    if not 2 <= points <= MAX_POINTS:
-        raise ValueError(f"would transform {points:,} points. Keep that from 2 to {MAX_POINTS:,}.")
-    if signal.is_complex:
-        return _complex(program, signal)
-    if points % 2 and _factors(points) is None and len(axes := signal.info.axes) > 1 and axes[-2].name == "segment":
-        return _in_pairs(program, signal)
-    if points % 2:
-        return crop(program, _complex(program, signal), 0, points // 2 + 1)
-    halved = _complex(program, program.map("fft/pack", signal, _as_complex(signal.resized(points // 2))))
-    roots = program.constant("complex64", points // 2 + 1, "roots", points)
-    return program.map("fft/unpack", halved, halved.resized(points // 2 + 1), own={"roots": (_TWIDDLES, roots.name)})
+@dataclass(frozen=True, slots=True)
+class Transform:
+    """An FFT whose kernels wait until a stage needs its result. Until then, maps read each bin from `bin`."""
 
+    program: Program
+    stage_name: str
+    source: Signal
+    bin: Argument
+    bins: str  # the expression of the bare result
+    power: str = ""  # and that of its power, once there is one
+    last_doubled: int = 0
 
-def crop(program: Program, signal: Signal, start: int, size: int) -> Signal:
-    """Values past the end are zero."""
-    if (start, size) == (0, signal.length):
-        return signal
-    info = replace(signal.resized(size), dtype=signal.float_type)
-    return program.map("crop", signal, info, {"START": start, "KEPT": size})
+    @property
+    def is_direct(self) -> bool:
+        """Whether the last kernel has the bins in registers. Long real rows go faster at half their length."""
+        points = self.source.length
+        if factors(points) is None:
+            return False
+        return self.source.is_complex or points % 2 == 1 or len(passes(points, self.program.limits)) == 1
 
+    def settle(self, signal: Signal) -> Signal:
+        after = replace(signal, pending=None)
+        with self.program.named(self.stage_name):
+            if self.is_direct:
+                return fft_passes.transform(self.program, self.source, Ending(after, self.bin)).inheriting(signal)
+            bins = _indirect(self.program, self.source)
+        use = Use("fft/feed", after, after.info, operand=bins, binds=self.bin)
+        return replace(self.program.map(use), interleaving=None)
 
-def multiply(program: Program, signal: Signal, operand: Signal) -> Signal:
-    info = replace(signal.info, dtype="complex64" if operand.is_complex else signal.float_type)
-    return program.map("combine", signal, info, {"SUBTRACTS": 0}, operand=operand)
+    def mean(self, signal: Signal) -> Signal:
+        """The mean over the second-to-last axis."""
+        segments = signal.info.shape[-2]
+        after = replace(signal, pending=None)
+        is_power = signal.expression == self.power
+        if is_power and not self.source.is_complex and segments > 1:
+            return self._mean_of_pairs(after)
+        if signal.is_complex or not self.is_direct or segments == 1:
+            return reductions.sum_rows(self.program, signal, signal.float_type, segments)
+        ending = Ending(after, self.bin, segments, segments, is_power and not self.last_doubled)
+        return self._total(self._parts(self.source, ending), segments).inheriting(signal)
 
+    def _mean_of_pairs(self, after: Signal) -> Signal:
+        """Two real rows share each transform, and so their rounding errors and NaNs. Their sum would do so anyway."""
+        program = self.program
+        rows, columns = self.source.info.axes[-2:]
+        halved = replace(rows, size=(rows.size + 1) // 2)
+        info = _as_complex(self.source.shaped(halved, columns, dropped=2))
+        pairs = program.map(Use("fft/pair", self.source, info, {"ROWS": rows.size}))
+        power = pointwise.squared(program, _pending(program, pairs, self.stage_name))
+        inner = power.pending
+        assert isinstance(inner, Transform)
+        ending = Ending(replace(power, pending=None), inner.bin, halved.size, rows.size, is_plain_power=True)
+        if not inner.is_direct:
+            return reductions.sum_rows(program, self._folded(power, after), "float32", rows.size)
+        if len(passes(columns.size, program.limits)) > 1:
+            return self._total(self._folded(self._parts(pairs, ending), after), rows.size)
+        parts = self._parts(pairs, replace(ending, folded_bins=after.length, last_doubled=self.last_doubled))
+        info = after.shaped(parts.info.axes[-2], after.last_axis, dropped=2)
+        return self._total(replace(parts, info=info).inheriting(after), rows.size)
 
-def _in_pairs(program: Program, signal: Signal) -> Signal:
-    """Two real rows per complex FFT. Only for one signal's segments: a pair shares rounding errors and NaNs."""
-    rows, bins = signal.info.axes[-2], signal.length // 2 + 1
-    paired = signal.with_axes(replace(rows, size=(rows.size + 1) // 2), signal.last_axis, dropped=2)
-    pairs = _complex(program, program.map("fft/pair", signal, _as_complex(paired.info), {"ROWS": rows.size}))
-    return program.map("fft/unpair", pairs, _as_complex(signal.resized(bins)), {"ROWS": rows.size, "BINS": bins})
+    def _folded(self, power: Signal, after: Signal) -> Signal:
+        info = after.shaped(power.info.axes[-2], after.last_axis, dropped=2)
+        return self.program.map(Use("fft/fold", power, info, {"LAST_DOUBLED": self.last_doubled})).inheriting(after)
+
+    def _parts(self, source: Signal, ending: Ending) -> Signal:
+        with self.program.named(self.stage_name):
+            return fft_passes.transform(self.program, source, ending)
+
+    def _total(self, parts: Signal, segments: int) -> Signal:
+        """A kernel that gave only one part has divided it already."""
+        *planes, part, bins = parts.info.axes
+        if part.size == 1:
+            return self.program.reshaped(parts, [*planes, bins])
+        return reductions.sum_rows(self.program, parts, "float32", segments)
 
 
 def _as_complex(info: ArrayInfo) -> ArrayInfo:
     return replace(info, dtype="complex64")
 
 
-def _factors(number: int) -> list[int] | None:
-    """The prime factors, largest first. None if one of them has no butterfly."""
-    factors = []
-    for prime in _PRIMES:
-        while number % prime == 0:
-            factors.append(prime)
-            number //= prime
-    return factors if number == 1 else None
+def _pending(program: Program, source: Signal, stage_name: str) -> Signal:
+    """As `numpy.fft.fft`, or as `rfft` for real values."""
+    source = source.settled()
+    bins = source.length if source.is_complex else source.length // 2 + 1
+    one = program.argument("float2", "bin", 0)
+    transform = Transform(program, stage_name, source, one, one.name)
+    return Signal(_as_complex(source.resized(bins)), one.name, (one,), pending=transform).inheriting(source)
 
 
-def _complex(program: Program, signal: Signal) -> Signal:
-    if (factors := _factors(signal.length)) is None:
-        return _bluestein(program, signal)
-    done = 1
-    for points in _passes(factors):
-        signal = _pass(program, signal, points, done)
-        done *= points
-    return signal
+def _indirect(program: Program, source: Signal) -> Signal:
+    """The bins as a map over a transform of another length."""
+    points = source.length
+    if source.is_complex or points % 2:
+        return _bluestein(program, source)
+    packed = program.map(Use("fft/pack", source, _as_complex(source.resized(points // 2))))
+    halved = _pending(program, packed, program.stage_name)
+    roots = program.constant("complex64", points // 2 + 1, "roots", points)
+    own = {"roots": ("global const float2 *", roots.name)}
+    return program.map(Use("fft/unpack", halved, halved.resized(points // 2 + 1), own=own))
 
 
-def _passes(factors: list[int]) -> list[int]:
-    """The points of each pass: as few passes as possible, and as even as the factors allow."""
-    if math.prod(factors) <= _GROUP_POINTS:
-        return [math.prod(factors)] if factors else []
-    for number in count(2):
-        passes = [1] * number
-        for factor in factors:
-            passes[passes.index(min(passes))] *= factor
-        if max(passes) <= _PASS_POINTS:
-            break
-    return sorted(passes, key=lambda points: -(points & -points))  # powers of two first keep later passes aligned
-
-
-def _radices(points: int) -> list[int]:
-    factors = _factors(points) or []
-    eights, rest = divmod(factors.count(2), 3)
-    return [8] * eights + [1 << rest] * bool(rest) + [factor for factor in factors if factor != 2]
-
-
-def _pass(program: Program, signal: Signal, points: int, done: int) -> Signal:
-    all_lines, lines = signal.info.size // points, _GROUP_POINTS // points
-    lines = min(all_lines, lines if points == signal.length else 1 << lines.bit_length() - 1)
-    items = min(program.group_size, _WARP * math.ceil(lines * points / (_POINTS_PER_ITEM * _WARP)))
-    shared = {"POINTS": points, "LINES": lines, "ITEMS": items, "PITCH": (points + points // 16) | 1}
-    program.include("common")
-    program.include("fft/butterflies")
-    radices, calls, joined, twiddles = _radices(points), [], 1, 0
-    for radix in radices:
-        turns = math.ceil(lines * points / radix / items)
-        step = program.function("fft/step", shared | _butterfly(radix) | {"DONE": joined, "TURNS": turns})
-        calls.append(f"{step}(points, twiddles + {twiddles})")
-        joined *= radix
-        twiddles += joined
-    own = {"step_twiddles": (_TWIDDLES, program.constant("complex64", twiddles, "step_twiddles", *radices).name)}
-    if done > 1:
-        own["pass_twiddles"] = (_TWIDDLES, program.constant("complex64", points * done, "twiddles", points, done).name)
-    defines = {"DONE": done, "TURNS": math.ceil(lines * points / items), "STEPS(points, twiddles)": "; ".join(calls)}
-    groups = math.ceil(all_lines / lines), items
-    return program.launch("fft/pass", signal, _as_complex(signal.info), shared | defines, own, groups=groups)
-
-
-def _butterfly(radix: int) -> dict[str, object]:
-    if radix % 2 == 0:
-        return {"RADIX": radix, "TRANSFORM": f"transform_{radix}"}
-    angles = [math.tau * index / radix for index in range(radix)]
-    cosines = ", ".join(f"{math.cos(angle):.9e}f" for angle in angles)
-    sines = ", ".join(f"{math.sin(angle):.9e}f" for angle in angles)
-    return {"RADIX": radix, "COSINES": cosines, "SINES": sines}
-
-
-@cache
 def _fast_length(least: int) -> int:
     """The next length that is a power of two times a small odd factor."""
     return min(odd << (math.ceil(least / odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9, 15))
@@ -136,9 +122,31 @@ def _fast_length(least: int) -> int:
 
 def _bluestein(program: Program, signal: Signal) -> Signal:
     """The transform as a convolution with a chirp, which two FFTs of a longer, easier length carry out."""
-    points, padded = signal.length, _fast_length(2 * signal.length - 1)
+    points = signal.length
+    padded = _fast_length(2 * points - 1)
     chirp = program.array(program.constant("complex64", points, "chirp", points), shared=True)
     response = program.array(program.constant("complex64", padded, "chirp_response", points, padded), shared=True)
-    signal = _complex(program, crop(program, multiply(program, signal, chirp), 0, padded))
-    signal = _complex(program, multiply(program, signal, response))
-    return multiply(program, program.map("fft/reverse", signal, signal.resized(points), {"KEPT": points}), chirp)
+    signal = pointwise.cropped(program, pointwise.product(program, signal, chirp), 0, padded)
+    signal = pointwise.product(program, _pending(program, signal, program.stage_name), response)
+    signal = _pending(program, signal, program.stage_name)
+    return pointwise.product(program, program.map(Use("fft/reverse", signal, signal.resized(points))), chirp)
+
+
+def fft(program: Program, signal: Signal, options: Options) -> Signal:
+    axis = signal.last_axis
+    if not 2 <= axis.size <= MAX_POINTS:
+        raise ValueError(f"would transform {axis.size:,} points. Keep that from 2 to {MAX_POINTS:,}.")
+    result = _pending(program, signal, program.stage_name)
+    unit = "Hz" if axis.unit == "s" else f"cycles a {axis.unit or 'sample'}"
+    centre = signal.centre_frequency if signal.is_complex and unit == "Hz" else 0.0
+    frequency = Axis("frequency", result.length, unit, centre, 1 / (axis.size * axis.step), signal.is_complex)
+    return replace(result.along(frequency), real_points=0 if signal.is_complex else axis.size)
+
+
+def power(program: Program, signal: Signal, options: Options) -> Signal:
+    last_doubled = max(0, signal.real_points - 1) // 2 if options.flag("one_sided") else 0
+    result = pointwise.squared(program, signal, last_doubled)
+    transform = signal.pending
+    if isinstance(transform, Transform) and signal.expression == transform.bins:
+        return replace(result, pending=replace(transform, power=result.expression, last_doubled=last_doubled))
+    return result

@@ -6,19 +6,34 @@ from typing import Any
 from qmon.model.errors import suggest
 from qmon.model.source_kinds import SourceInfo
 from qmon.workloads.formula import Formula
-from qmon.workloads.ready.program import Signal
+from qmon.workloads.ready.samples import Samples
+from qmon.workloads.ready.signal import Signal
 
 
 class Options:
     """Each method raises ValueError with the rest of a sentence that begins with the stage's name."""
 
     def __init__(
-        self, given: Mapping[str, Any], evaluate: Callable[[Formula], float], find: Callable[[str], Signal | None],
-        tables: Collection[str], source: SourceInfo,
-    ) -> None:  # fmt: skip
-        self._given, self._evaluate, self._find, self._tables = given, evaluate, find, tables
+        self,
+        given: Mapping[str, Any],
+        evaluate: Callable[[Formula], float],
+        find: Callable[[str, bool], Signal | None],
+        tables: Collection[str],
+        source: SourceInfo,
+        samples: Samples | None,
+    ) -> None:
+        """`samples` is the stage's input, if that is an upload."""
+        self._given = given
+        self._evaluate = evaluate
+        self._find = find
+        self._tables = tables
         self.source = source
+        self.samples = samples
         self._asked: dict[str, None] = {}
+
+    def has(self, key: str) -> bool:
+        self._asked[key] = None
+        return key in self._given
 
     def value(self, key: str, default: Any = None) -> Any:
         self._asked[key] = None
@@ -51,13 +66,13 @@ class Options:
             raise ValueError(f"has {key} = {name[:60]!r}. {suggest(name, names)}")
         return name
 
-    def array(self, key: str) -> Signal | None:
+    def array(self, key: str, with_residual: bool = False) -> Signal | None:
         """The table or the array that the key names, if it does name one."""
-        return self._find(name) if isinstance(name := self.value(key), str) else None
+        return self._find(name, with_residual) if isinstance(name := self.value(key), str) else None
 
     def table(self, key: str) -> Signal:
         name = str(self.value(key))
-        if name not in self._tables or (table := self._find(name)) is None:
+        if name not in self._tables or (table := self._find(name, False)) is None:
             raise ValueError(f"has {key} = {name[:60]!r}, which is not a table. {suggest(name, self._tables)}")
         if table.is_complex:
             raise ValueError(f"needs real values in the table {name}. Change its dtype.")
