@@ -36,18 +36,18 @@ class Wall(QWidget):
         self.strip = WallStatus()
         self.plots = TrendPlots(theme)
         self.advice = yielding(label(bold=True))
-        self._clock = label(faint=True)
+        self._clock = label(faint=True)  # shows from afar that the display has not hung
         self._clock.setAlignment(Qt.AlignmentFlag.AlignRight)
         hint = label("F11 or Esc brings back the controls", faint=True)
         foot = row((self.advice, 1), hint, self._clock, spacing=24)
         self.setLayout(column(self.strip, (self.plots, 1), foot, margin=16, spacing=10))
         self.layout().setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)  # type: ignore[union-attr]
 
-    def show_run(self, frame: TrendFrame, assessment: Assessment, theme: Theme) -> None:
+    def show_run(self, frame: TrendFrame, assessment: Assessment, name: str, theme: Theme) -> None:
         self.plots.theme = theme
         self.plots.show_frame(frame)
         self.advice.setText("".join(f"Advice: {one.action}" for one in assessment.advice[:1]))
-        self._clock.setText(f"{datetime.now():%H:%M:%S}")  # shows from afar that the display has not hung
+        self._clock.setText(f"{name}   {datetime.now():%H:%M:%S}")
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         scale = min(self.width() / _BASE_SIZE[0], self.height() / _BASE_SIZE[1])

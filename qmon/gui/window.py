@@ -234,8 +234,8 @@ class Window(QMainWindow):
         self._show_advice()
         self.tuning.show_batch_in_use(history)
         if self.wall:
-            self.wall.strip.show_status(status, history, self.theme, path, shown_name)
-            self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, self.theme)
+            self.wall.strip.show_status(status, history, self.theme, path)
+            self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, shown_name, self.theme)
         self.setWindowTitle(
             " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
         )

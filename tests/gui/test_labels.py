@@ -35,6 +35,8 @@ def test_file_names_and_commands_stay_as_they_are(message):
         (Difference("table", "no file", "rate → 2.npy", "dark"), "Table dark loaded from rate → 2.npy"),
         (Difference("table", "lid.npy", "no file", "dark"), "Table dark no longer uses lid.npy"),
         (Difference("param", "average=4", "average=4,tune_khz=300"), "tune_khz default → 300"),
+        (Difference("region", "a=1,2,3x4,b=0,0,1x1", "a=2,2,3x4,b=0,0,1x1"), "a moved"),
+        (Difference("region", "a=1,2,3x4", "spot=1,2,3x4"), "a renamed spot"),
         (Difference("ring", "16", "64 buffers"), "Ring 16 → 64 buffers"),
     ],
 )

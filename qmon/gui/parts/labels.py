@@ -62,6 +62,10 @@ def _difference_text(change: Difference) -> str:
 def _entries_text(option: Option, change: Difference) -> str:
     """Of a list such as the parameters, only the entries that changed."""
     before, after = (dict(option.kind.parse(text)) if "=" in text else {} for text in (change.before, change.after))
+    gone = sorted(before.keys() - after.keys())
+    added = sorted(after.keys() - before.keys())
+    if option.name == "region" and len(gone) == len(added) == 1 and before[gone[0]] == after[added[0]]:
+        return f"{gone[0]} renamed {added[0]}"
     words = []
     for name in sorted(before.keys() | after.keys()):
         old = before.get(name)

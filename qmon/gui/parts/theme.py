@@ -74,7 +74,10 @@ class Theme:
         """The colour of each stage, which no stage of another name has. Those from `first` on choose first."""
         unused = {kind: list(colours) for kind, colours in self.stages.items()}
         by_name: dict[str, str] = {}
-        for stage in sorted((*stages[first:], *stages[:first]), key=lambda one: one.kind == "other"):
+        in_turn = [*stages[first:], *stages[:first]]
+        # Plain "download" keeps its colour when others are added. Another program's calls on the host choose last.
+        in_turn.sort(key=lambda stage: (stage.kind == "other", stage.name != stage.kind))
+        for stage in in_turn:
             if stage.name not in by_name:
                 pool = unused.get(stage.kind) or unused["kernel"]
                 by_name[stage.name] = pool.pop(0) if pool else _spare_colour(len(by_name))

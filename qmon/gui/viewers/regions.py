@@ -187,6 +187,7 @@ class SumsPlot(Plot):
         recent = {name: _since(points, end_ns) for name, points in trends.items()}
         known = np.concatenate([np.empty(0), *(sums[np.isfinite(sums)] for _, sums in recent.values())])
         low, high = rounded(known.min(), known.max()) if len(known) else (0.0, 1.0)
+        low -= (high - low) / 12
         high += (high - low) / 3  # room for the readings
         power = min(3, int(np.log10(max(1, abs(low), abs(high))) // 3))
         self.up.set_scale(Scale("Sum", _MULTIPLES[power], low / 1000**power, (high - low) / 1000**power))
