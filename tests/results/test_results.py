@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from qmon.acquisition.buffers import Block
 from qmon.engine.pipeline.tables import GivenTable
 from qmon.model.arrays import ArrayInfo, Axis, Table
 from qmon.model.errors import BadInput, Failure
@@ -20,7 +21,7 @@ from qmon.model.results.file_names import about_path, gaps_path
 from qmon.model.stamps import Stamps
 from qmon.model.trace import Activity
 from qmon.results.saving import flusher
-from qmon.results.sink import Provenance
+from qmon.results.sink import Provenance, ResultBlock
 from tests.results.bench import FORMATS, IMAGE, Bench, checked_records, eventually, make_setup
 from tests.results.pipes import named_pipe
 from tests.systems import WINDOWS, posix_only
@@ -76,14 +77,46 @@ def test_a_tiff_stack_has_a_page_for_each_record(tmp_path, dtype):
         np.testing.assert_array_equal([page.asarray() for page in file.pages], images, strict=True)
 
 
-def test_a_waveform_is_a_sigmf_recording_with_its_channels_interleaved(run, tmp_path):
-    options = {"source": "sim", "dtype": "ci16", "channels": 2, "sample_rate": "2M", "workload": "radio"}
-    for name in ("b.sigmf-meta", "b.h5"):
-        run(output=tmp_path / name, records=3, rate="max", **options)
+def test_a_waveform_is_a_sigmf_recording_with_its_channels_interleaved(tmp_path):
+    waveform = ArrayInfo("baseband", "complex64", (Axis("channel", 2), Axis("time", 3, "s", step=4e-6)))
+    bench = Bench(results=(IMAGE, waveform), output=tmp_path / "b.sigmf-meta")
+    samples = np.arange(24, dtype=np.complex64).reshape(4, 2, 3)
+    parts = [np.zeros((4, 24), np.uint8), samples.view(np.uint8).reshape(4, -1)]
+    bench.sink.put(ResultBlock(Block(0, 4, 0, 4), parts))
+    bench.close()
     about = json.loads((tmp_path / "b.sigmf-meta").read_text())["global"]
     assert [about[f"core:{key}"] for key in ("datatype", "num_channels", "sample_rate")] == ["cf32_le", 2, 250e3]
-    with h5py.File(tmp_path / "b.h5") as file:
-        assert (tmp_path / "b.sigmf-data").read_bytes() == file["arrays/baseband"][:].transpose(0, 2, 1).tobytes()
+    assert (tmp_path / "b.sigmf-data").read_bytes() == samples.transpose(0, 2, 1).tobytes()
+
+
+@pytest.mark.skipif(not hasattr(os, "O_DIRECT"), reason="only Linux writes directly")
+@pytest.mark.parametrize("refuses", [None, "open", "pwritev"])
+def test_large_rows_bypass_the_cache_unless_the_file_system_refuses(tmp_path, monkeypatch, refuses):
+    import fcntl
+
+    direct_calls = []
+
+    def watch(name, is_direct):
+        call = getattr(os, name)
+
+        def watched(*arguments, **more):
+            if is_direct(*arguments):
+                direct_calls.append(name)
+                if name == refuses:
+                    raise OSError(errno.EINVAL, "Invalid argument")
+            return call(*arguments, **more)
+
+        monkeypatch.setattr(os, name, watched)
+
+    watch("open", lambda _, flags, *more: flags & os.O_DIRECT)
+    watch("pwritev", lambda descriptor, *_: fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DIRECT)
+    bench = Bench(record_bytes=1 << 20, output=(path := tmp_path / "o.h5"), arrays="input")
+    for record in range(3):
+        bench.put(record)
+        bench.settle()
+    bench.close()
+    assert checked_records(path, 1 << 18) == [0, 1, 2]
+    assert "open" in direct_calls and (not refuses or direct_calls.count("pwritev") <= (refuses == "pwritev"))
 
 
 def test_a_file_holds_its_workload_its_tables_and_each_change(tmp_path):

@@ -15,7 +15,7 @@ from qmon.model.units import counted, format_bytes, format_rate
 
 _IDLE = "Save data…"
 _HELP = "Save results and the input: all, some, around events, or as one snapshot (Ctrl+D)."
-_WIDEST = "● Skipping 88,888 of 88,888_"
+_WIDEST = "● Saving 8,888 records_"
 
 
 def _count(records: int) -> str:

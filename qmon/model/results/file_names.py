@@ -80,6 +80,10 @@ def about_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.about.h5")
 
 
+def is_about(path: Path) -> bool:
+    return path.name.endswith(".about.h5")
+
+
 def sigmf_paths(path: Path) -> tuple[Path, Path]:
     """The samples and the metadata."""
     return path.with_suffix(".sigmf-data"), path.with_suffix(".sigmf-meta")

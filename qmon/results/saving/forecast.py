@@ -12,7 +12,7 @@ LOW_S = 1800  # the alarm comes this long before the disk is full
 
 _RATE_NS = 10_000_000_000
 _FIRST_RATE_NS = 500_000_000
-_MIN_EVENTS_S = 60  # a condition's first event says little about its rate
+_MIN_EVENTS_S = 10  # a condition's first event says little about its rate
 
 
 def forecast(name: str, free_bytes: int, bytes_per_s: float, planned_s: float | None, was_low: bool) -> Disk:

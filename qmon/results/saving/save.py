@@ -73,7 +73,7 @@ class Save:
         self.memory = Memory(self.budget, past, copier, never_skips=to.is_output)
         self._keeper = Keeper(past, span_in_run(options.keep_after, setup)) if self._condition else None
         has_input = self.has_input = any(column.is_input for column in self._columns)
-        self.copies = not to.is_output or has_input or bool(past.span)
+        self.copies = not to.is_output or has_input or bool(past.span) or options.keep_memory is not None
         self._warm_bytes = None if has_input or past.span.unit == "s" or past.span.amount > 1 else _WARM_BYTES
         self.memory.use(setup, self._columns)
         self._totals = totals
@@ -119,12 +119,8 @@ class Save:
             self.first_record = earlier[0].record
             self.writer.has_results = True
         for piece in earlier:
-            if self._keeper:
-                piece.hold()
-                self.memory.past.add(piece)
-            else:
-                self.limit.extend(piece.count if piece.parts else 0)
-                self.keep(piece)
+            self.limit.extend(piece.count if piece.parts else 0)
+            self.keep(piece)
 
     def _usable(self, pieces: list[Piece]) -> list[Piece]:
         usable: list[Piece] = []

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from qmon.model.results.columns import Columns, row_bytes
-from qmon.model.results.file_names import format_of, numbered
+from qmon.model.results.file_names import format_of, is_about, numbered
 from qmon.model.results.saving import SaveOptions
 from qmon.model.results.spans import Span
 from qmon.results.formats.disk import Unsynced, Vanished, sync_folder
@@ -86,7 +86,8 @@ class Series:
             self._locks.callback(self._flusher.close)
             try:
                 self.space = None if is_stream(to.path) else Space(to.path)
-                if not (self._replaced or any(one.is_file() and one.stat().st_size for one in paths[:1])):
+                holds_data = any(one.is_file() and one.stat().st_size for one in paths if not is_about(one))
+                if self.space is None or not (self._replaced or holds_data):
                     self.begin()
             except OSError as error:
                 raise write_refusal(to.path, error) from None

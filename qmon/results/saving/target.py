@@ -7,7 +7,7 @@ from pathlib import Path
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
 from qmon.model.results.columns import Columns, input_goes_beside
-from qmon.model.results.file_names import Format, about_path, files_of, format_of, numbered, series_of
+from qmon.model.results.file_names import Format, about_path, files_of, format_of, is_about, numbered, series_of
 from qmon.model.results.saving import SaveOptions
 from qmon.model.results.spans import Span
 from qmon.model.settings import Settings
@@ -42,7 +42,7 @@ def earlier_series(path: Path, with_sigmf: bool) -> list[Path]:
 def claim_all(paths: Sequence[Path], force: bool, own_lock: bool = False) -> None:
     """Raises BadInput unless all may be written. The HDF5 file beside another format goes with that file."""
     for path in paths:
-        claim(str(path), force or path.name.endswith(".about.h5"), own_lock)
+        claim(str(path), force or is_about(path), own_lock)
 
 
 @contextmanager

@@ -179,7 +179,9 @@ def _saved_array(path: Path, form: FileFormat, saved: "Saved", settings: Setting
         return own.open_scalars(path, saved, settings)
     if form in (NPY, TIFF) and len(saved.columns) == 1:
         array: StoredArray = form.reader().open_array(path, settings)
-        return own.describe_array(array, saved.columns[0]) if saved.holds(array.shape[0]) else array
+        if saved.holds(array.shape[0]):
+            return own.describe_array(array, saved.columns[0])
+        array.close()
     return None
 
 
@@ -198,7 +200,7 @@ def _open_format(path: Path, form: FileFormat, settings: Settings) -> tuple[Repl
         source = play(array or form.reader().open_array(path, settings), settings)
     else:
         source = form.reader().open_replay(path, settings)
-    if saved:
+    if saved and (array or form in (HDF5, SIGMF) or saved.holds(path.stat().st_size / saved.row_bytes)):
         source.files = tuple(dict.fromkeys((*source.files, saved.path)))
         source.gaps = saved.gaps(source.info.frames or 0)
     return source, array is not None

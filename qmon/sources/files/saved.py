@@ -41,6 +41,10 @@ class Saved:
     left_out: int
     columns: tuple[Column, ...]  # those in the other file
 
+    @property
+    def row_bytes(self) -> int:
+        return max(1, sum(column.array.nbytes for column in self.columns))
+
     def holds(self, rows: float) -> bool:
         """Whether a file of this many rows can be the one described, and has not been replaced since."""
         return rows == self.rows or not self.is_closed
@@ -118,7 +122,7 @@ def open_raw(path: Path, saved: Saved, settings: Settings) -> StoredArray | None
     sizes = [column.array.nbytes for column in saved.columns]
     options = dict(settings.source_options)
     is_given = settings.dtype or settings.channels or settings.shape or options.keys() & {"format", "offset"}
-    if is_given or not sum(sizes) or saved.columns[0].array.is_raw or not saved.holds(path.stat().st_size / sum(sizes)):
+    if is_given or not sizes or saved.columns[0].array.is_raw or not saved.holds(path.stat().st_size / saved.row_bytes):
         return None
     names = [column.array.name for column in saved.columns]
     at = names.index(choose(path.name, dict.fromkeys(names, 2), options.get("dataset", names[0]), "result")[0])
