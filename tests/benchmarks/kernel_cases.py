@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,13 @@ class Case:
         form = SampleFormat(self.options.get("dtype", "i16"), self.options.get("channels", 1))
         return self.records[0].nbytes // form.frame_bytes
 
+    @cached_property
+    def wanted(self):
+        return self.expected()
+
     def error(self, found):
         """As a share of the largest value. Levels in dB are compared as amplitudes."""
-        wanted = self.expected()
+        wanted = self.wanted
         if "dB" in self.words or self.options["workload"] == "oct":
             found = 10 ** (found.astype(float) / 20)
         return np.abs(found.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max()
