@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QEvent, QSettings, Qt, Signal
-from PySide6.QtGui import QCloseEvent, QIcon, QKeyEvent, QResizeEvent
+from PySide6.QtGui import QCloseEvent, QIcon, QResizeEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from qmon.analysis.advice.advice import Assessment
@@ -37,7 +37,7 @@ from qmon.gui.side_by_side import SideBySide
 from qmon.gui.stations.overview import Overview
 from qmon.gui.timeline.past import camera_as_set, past_explanation, past_status, settings_time_ns
 from qmon.gui.toolbar import PAGES, Toolbar
-from qmon.gui.wall import Wall
+from qmon.gui.wall import WallSwitch
 from qmon.model.files import RESOURCES
 from qmon.model.processing import CameraChanged
 from qmon.model.settings import OPTIONS, Settings
@@ -68,7 +68,6 @@ class Window(QMainWindow):
         self.pages: dict[str, ExperimentPage] = {}
         self.pair: SideBySide | None = None
         self._overview: Overview | None = None
-        self.wall: Wall | None = None  # while the monitor is in full screen
         self.closes_unasked = False
         self._status_s = self._beep_s = 0.0
         self._losses = 0
@@ -81,6 +80,8 @@ class Window(QMainWindow):
         self.menus = Menus(self, self.controller, self.files, self.toolbar, self.monitor)
         self.beep = self.menus.beep
         self.view_only = self.menus.view_only
+        chrome = [self.menuBar(), self.toolbar, self.strip, self._foot]
+        self.full_screen = WallSwitch(self.stack, self.monitor, self.controller, chrome)
         self._connect()
         self.resize(*FIRST_SIZE)
         self._recall()
@@ -133,7 +134,9 @@ class Window(QMainWindow):
         self.menus.note_wanted.connect(self.begin_note)
         self.menus.other_theme_wanted.connect(lambda: self.set_theme(THEMES[1 - THEMES.index(self.theme_name)]))
         self.files.pair_chosen.connect(lambda left, right: self.files.guarded(lambda: self.show_pair(left, right)))
-        self._connect_strip(self.strip)
+        self.strip.acknowledged.connect(controller.acknowledge)
+        self.strip.acknowledged.connect(self._show_status)
+        self.strip.restarted.connect(controller.start)
         self.tuning.edited.connect(controller.edit)
         self.tuning.reloaded.connect(controller.reload_workload)
         self.experiments.edited.connect(controller.edit)
@@ -158,11 +161,6 @@ class Window(QMainWindow):
             if controller.ask("Retuning changes the frequency axis, which ends the save in progress.", "Retune"):
                 controller.edit("param", parameter)
             self._show_settings()
-
-    def _connect_strip(self, strip: StatusStrip) -> None:
-        strip.acknowledged.connect(self.controller.acknowledge)
-        strip.acknowledged.connect(self._show_status)
-        strip.restarted.connect(self.controller.start)
 
     def _show_watched(self) -> None:
         controller = self.controller
@@ -233,9 +231,6 @@ class Window(QMainWindow):
         self.strip.show_status(status, history, self.theme, path, shown_name)
         self._show_advice()
         self.tuning.show_batch_in_use(history)
-        if self.wall:
-            self.wall.strip.show_status(status, history, self.theme, path)
-            self.wall.show_run(self.monitor.trend_frame(), controller.watched.assessment, shown_name, self.theme)
         self.setWindowTitle(
             " – ".join(filter(None, [status.state, path.name if path else history.title, name, "qmon"]))
         )
@@ -270,39 +265,6 @@ class Window(QMainWindow):
             yield
         finally:
             self._show_settings()
-
-    def changeEvent(self, event: QEvent) -> None:
-        super().changeEvent(event)
-        if event.type() == QEvent.Type.WindowStateChange and self.isFullScreen() != (self.wall is not None):
-            self._show_wall(self.isFullScreen() and self.stack.currentWidget() is self.monitor)
-
-    def _show_wall(self, wanted: bool) -> None:
-        """Another program's trace has no trends, so it keeps the monitor in full screen."""
-        if wanted and self.wall is None and self.controller.watched.history.observed is None:
-            self.wall = Wall(self.theme)
-            self._connect_strip(self.wall.strip)
-            self.wall.plots.picked.connect(self._leave_full_screen)
-            self.wall.plots.picked.connect(self.monitor.panel.jump)
-            self.stack.setCurrentIndex(self.stack.addWidget(self.wall))
-        elif not wanted and self.wall:
-            self.stack.setCurrentWidget(self.monitor)
-            self.stack.removeWidget(self.wall)
-            self.wall.deleteLater()
-            self.wall = None
-        else:
-            return
-        for part in (self.menuBar(), self.toolbar, self.strip, self._foot):
-            part.setVisible(self.wall is None)
-        self._show_status()
-
-    def _leave_full_screen(self) -> None:
-        self.setWindowState(self.windowState() & ~Qt.WindowState.WindowFullScreen)
-        self._show_wall(False)
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() == Qt.Key.Key_Escape:
-            self._leave_full_screen()
-        super().keyPressEvent(event)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         """On a large screen the status and the trends grow with the window, to stay readable across a room."""
@@ -346,18 +308,19 @@ class Window(QMainWindow):
 
     def _show_page(self, index: int) -> None:
         name = list(PAGES)[index]
-        self._show_wall(False)
+        self.full_screen.hide_wall()
         page = self.monitor if index <= 0 else self.overview() if name == "Stations" else self.page(name)
         self.stack.setCurrentWidget(page)
         self.strip.setVisible(name != "Stations")
         self.monitor.refresh(everything=index == 0)
-        self._show_wall(self.isFullScreen() and page is self.monitor)
+        self.full_screen.follow_window()
 
     def show_pair(self, left: Path, right: Path) -> None:
         with ExitStack() as opened:
             runs = opened.enter_context(closing(open_trace(left))), opened.enter_context(closing(open_trace(right)))
             opened.pop_all()
         self._close_pair()
+        self.full_screen.hide_wall()
         self.pair = SideBySide((left.name, right.name), runs, self.theme)
         self.pair.setContentsMargins(8, 8, 8, 8)
         self.stack.setCurrentIndex(self.stack.addWidget(self.pair))

@@ -89,7 +89,7 @@ def test_full_screen_is_a_wall_display_and_escape_leaves_it(window, qapp, qtbot)
     window.resize(1920, 1080)
     for _ in range(3):  # each turn lays out one more level of widgets
         qapp.processEvents()
-    wall = window.wall
+    wall = window.full_screen.wall
     assert wall.isVisible() and not (window.toolbar.isVisible() or window.monitor.isVisible())
     assert wall.strip.values["records lost"].text() == "1,000" and wall.strip.state.text() == window.strip.state.text()
     assert (
@@ -100,7 +100,7 @@ def test_full_screen_is_a_wall_display_and_escape_leaves_it(window, qapp, qtbot)
     qtbot.keyClick(window, Qt.Key.Key_Escape)
     window.resize(size)
     qapp.processEvents()
-    assert window.wall is None and window.monitor.isVisible() and window.toolbar.isVisible()
+    assert window.full_screen.wall is None and window.monitor.isVisible() and window.toolbar.isVisible()
 
 
 def test_chains_that_would_be_hairlines_are_drawn_wide_by_shortening_idle_time(open_window, qapp):

@@ -54,7 +54,7 @@ class TrendLayout:
 
 class TrendPainting:
     def __init__(self, painter: QPainter, layout: TrendLayout, theme: Theme, pointed_ns: int | None = None) -> None:
-        """The titles give the values at `pointed_ns`, or at a frozen timeline's time, or else the latest ones."""
+        """The titles give the values at `pointed_ns`, or else the latest. For an ended run, those on the timeline."""
         self._painter = painter
         self._layout = layout
         self._frame = layout.frame
@@ -138,9 +138,11 @@ class TrendPainting:
         known = np.isfinite(curve.values)
         if not known.any():
             return ""
-        time_ns = self._pointed_ns
-        if time_ns is None:
-            time_ns = sum(self._frame.viewed_ns) // 2 if self._frame.viewed_ns else self._frame.end_ns
+        time_ns = self._frame.end_ns
+        if self._pointed_ns is not None:
+            time_ns = self._pointed_ns
+        elif self._frame.viewed_ns and self._frame.history.finished:
+            time_ns = sum(self._frame.viewed_ns) // 2
         at = min(int(np.searchsorted(self._frame.times_ns[known], time_ns)), int(known.sum()) - 1)
         return trend.show_value(float(curve.values[known][at]))
 

@@ -5,8 +5,10 @@ import pytest
 from PySide6.QtCore import QPointF, Qt
 
 from qmon.analysis.history.clipping import ClipFinder
+from qmon.analysis.saving import current_saving
 from qmon.gui.viewers.band import frequency_in
 from qmon.gui.viewers.levels import SATURATED
+from tests.gui.test_save_data import answer
 from tests.gui.viewers.test_viewers import drawn, point
 
 LEFT = Qt.MouseButton.LeftButton
@@ -103,7 +105,7 @@ def test_only_a_pile_at_full_scale_gives_a_bit_depth(images, depth):
     assert finder.bit_depth == depth
 
 
-def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qtbot):
+def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qtbot, questions, tmp_path):
     window = open_window(source="sim:radio", workload="radio", record_size="64KiB", buffers=256)
     band, history = drawn(window, wait, -1), window.controller.watched.history
     tuned = window.monitor.data.viewers[0]
@@ -129,6 +131,16 @@ def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qt
     wait(lambda: is_tuned_to(99.8))
     band.frequency.edited.emit("88 MHz")
     assert "reaches from 98.976 MHz to 101.024 MHz" in window.notice.words.toPlainText()
+
+    answer(lambda dialog: (dialog.file.setText(str(tmp_path / "a.h5")), dialog.start.click()))
+    window.toolbar.save.ask()
+    wait(lambda: current_saving(history))
+    shown = band.frequency.edit.text()
+    band.frequency.edited.emit("100.8")
+    assert "ends the save" in questions[0] and band.frequency.edit.text() == shown
+    questions.agree = True
+    band.frequency.edited.emit("100.8")
+    wait(lambda: window.strip.state.text() == "NOT SAVING")
 
 
 @pytest.mark.parametrize("text", ["100.3", "100.3 MHz", "100.3mhz", "100300", "100300 kHz", "100.3e6", "0.1003 GHz"])
