@@ -153,14 +153,11 @@ class Window(QMainWindow):
         data.copied.connect(lambda viewer: self.files.copy_plot(viewer))
 
     def _retune(self, parameter: str) -> None:
-        """A stray click on the band must not end a save. During a drag, the question waits for its end."""
-        controller = self.controller
-        if controller.session is None or not current_saving(controller.session.history):
-            controller.edit("param", parameter)
-        elif QApplication.mouseButtons() == Qt.MouseButton.NoButton:
-            if controller.ask("Retuning changes the frequency axis, which ends the save in progress.", "Retune"):
-                controller.edit("param", parameter)
-            self._show_settings()
+        """A save goes on in a new file after each retune, so during one a drag takes effect only when it ends."""
+        session = self.controller.session
+        is_saving = session is not None and current_saving(session.history)
+        if not is_saving or QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+            self.controller.edit("param", parameter)
 
     def _show_watched(self) -> None:
         controller = self.controller

@@ -114,7 +114,7 @@ class Scene:
         silences_ns = np.array(history.silences.spans_ns if history.silences else (), np.int64).reshape(-1, 2)
         self.silent = touched(silences_ns[:, 0], silences_ns[:, 1], self.edges_ns)
         kept_ns = np.array([(one.start_ns, one.end_ns) for one in saves_of(history).events], np.int64).reshape(-1, 2)
-        self.kept = touched(*np.sort(kept_ns, axis=0).T, self.edges_ns)
+        self.kept = touched(np.sort(kept_ns[:, 0]), np.sort(kept_ns[:, 1]), self.edges_ns)
         self.missing = touched(detail.missing.starts, detail.missing.ends, self.edges_ns)
 
     def _has_few_rows(self) -> bool:

@@ -18,12 +18,12 @@ def place(viewer, x, y):
     return viewer.canvas.mapFromScene(viewer.plot.vb.mapViewToScene(QPointF(x, y)))
 
 
-def drag(qtbot, viewer, start, end):
+def drag(qtbot, viewer, start, end, step_ms=15):
     viewer.canvas.grab()  # the plots are laid out when they are painted
     viewport, first, last = viewer.canvas.viewport(), place(viewer, *start), place(viewer, *end)
     qtbot.mousePress(viewport, LEFT, pos=first)
     for step in ((first + last) / 2, last):
-        qtbot.wait(15)  # pyqtgraph ignores moves that come faster
+        qtbot.wait(step_ms)  # pyqtgraph ignores moves that come within 10 ms
         qtbot.mouseMove(viewport, step)
     qtbot.mouseRelease(viewport, LEFT, pos=last)
 
@@ -105,7 +105,7 @@ def test_only_a_pile_at_full_scale_gives_a_bit_depth(images, depth):
     assert finder.bit_depth == depth
 
 
-def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qtbot, questions, tmp_path):
+def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qtbot, tmp_path):
     window = open_window(source="sim:radio", workload="radio", record_size="64KiB", buffers=256)
     band, history = drawn(window, wait, -1), window.controller.watched.history
     tuned = window.monitor.data.viewers[0]
@@ -135,12 +135,10 @@ def test_a_radio_is_tuned_by_a_click_a_drag_or_a_frequency(open_window, wait, qt
     answer(lambda dialog: (dialog.file.setText(str(tmp_path / "a.h5")), dialog.start.click()))
     window.toolbar.save.ask()
     wait(lambda: current_saving(history))
-    shown = band.frequency.edit.text()
-    band.frequency.edited.emit("100.8")
-    assert "ends the save" in questions[0] and band.frequency.edit.text() == shown
-    questions.agree = True
-    band.frequency.edited.emit("100.8")
-    wait(lambda: window.strip.state.text() == "NOT SAVING")
+    changes = len(history.setups)
+    drag(qtbot, band, (index(99.8), 0.5), (index(100.8), 0.5), step_ms=200)
+    wait(lambda: is_tuned_to(100.8))
+    assert len(history.setups) == changes + 1 and current_saving(history)
 
 
 @pytest.mark.parametrize("text", ["100.3", "100.3 MHz", "100.3mhz", "100300", "100300 kHz", "100.3e6", "0.1003 GHz"])
