@@ -26,7 +26,7 @@ def current_rates(history: History, program: Program) -> tuple[float | None, flo
     return per_s, per_s * pace.uploaded_bytes / pace.records if per_s is not None and pace.uploaded_bytes else None
 
 
-def _loop_summary(loop: ProgramLoop, device_ns: int) -> LoopSummary:
+def loop_summary(loop: ProgramLoop, device_ns: int) -> LoopSummary:
     return LoopSummary(
         name=loop.name,
         threads=list(loop.threads),
@@ -45,7 +45,7 @@ def add_program_figures(summary: Summary, program: Program, times: StageTimes) -
     summary["bytes_per_s"] = pace.per_s(pace.uploaded_bytes)
     summary["download_bytes_per_s"] = pace.per_s(pace.downloaded_bytes)
     summary["cycle_commands"] = round(pace.commands / pace.records) if pace.records else None
-    summary["loops"] = [_loop_summary(loop, sum(times.totals_ns)) for loop in program.loops]
+    summary["loops"] = [loop_summary(loop, sum(times.totals_ns)) for loop in program.loops]
     summary["timed_commands"] = (summary["commands"] or 0) - sum(times.estimated)
     summary["estimated"] = ["top", "overlap"] if any(times.estimated) else []
     if program.is_sampled(times):
@@ -55,7 +55,7 @@ def add_program_figures(summary: Summary, program: Program, times: StageTimes) -
     summary["period_s"] = program.acquisition.period_ns / 1e9 if program.acquisition else None
 
 
-def _loop_words(loop: LoopSummary, names_threads: bool) -> str:
+def loop_words(loop: LoopSummary, names_threads: bool) -> str:
     text = f"{loop['records']:,} passes through {loop['name']}"
     if names_threads:
         text += f" on thread{'s' * (len(loop['threads']) > 1)} {', '.join(map(str, loop['threads'][:8]))}"
@@ -66,7 +66,7 @@ def _loop_words(loop: LoopSummary, names_threads: bool) -> str:
 def _loop_rows(loops: list[LoopSummary]) -> Iterator[tuple[str, str]]:
     names_threads = len({thread for loop in loops for thread in loop["threads"]}) > 1
     for rank, loop in enumerate(loops[:_SHOWN_LOOPS]):
-        text = _loop_words(loop, names_threads)
+        text = loop_words(loop, names_threads)
         if rank == 0 and len(loops) > 1:
             text += " Records, rates and advice are about this loop; --cycle NAME chooses another."
         yield "Other loop" if rank else "Loop", text

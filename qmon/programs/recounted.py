@@ -9,6 +9,7 @@ from qmon.analysis.history.intervals import Track
 from qmon.analysis.run_view import RunView
 from qmon.model.errors import BadInput
 from qmon.model.messages import Message, Report
+from qmon.model.program.info import Acquisition
 from qmon.model.trace import NEVER, NONE, join
 from qmon.programs.cycles.found import OPEN_STEPS
 from qmon.programs.cycles.steps import called_ns
@@ -24,19 +25,21 @@ def _longest_with_detail(missing: Track, end_ns: int) -> tuple[int, int]:
 
 
 class Recounted(ProgramView):
-    """A copy of the trace so far, in which each launch of the kernel `cycle` is one record.
+    """A copy of the trace so far, in which each launch of the kernel `cycle` is one record. None searches afresh.
 
     Records cannot be counted across a gap in the detail, so it has only the longest stretch without one.
     """
 
-    def __init__(self, source: RunView, cycle: str) -> None:
+    def __init__(self, source: RunView, cycle: str | None, acquisition: Acquisition | None = None) -> None:
         earlier = source.history
         if earlier.observed is None:
             raise BadInput("This is one of qmon's own runs, which knows its records. Leave out --cycle.")
-        if problem := why_no_cycle(cycle, earlier.stages):
+        if cycle is not None and (problem := why_no_cycle(cycle, earlier.stages)):
             raise BadInput(problem)
         self.history = History()
-        self._info = earlier.observed
+        program = earlier.observed.program
+        program = replace(program, acquisition=acquisition or program.acquisition)
+        self._info = replace(earlier.observed, program=program)
         self._totals = earlier.totals
         self._reports = ProgramReports(self._info.program.acquisition, patient=False, cycle=cycle)
         start_ns, end_ns = _longest_with_detail(source.missing(0, earlier.now_ns), earlier.now_ns)

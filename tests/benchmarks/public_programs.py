@@ -2,7 +2,7 @@
 
 python tests/benchmarks/public_programs.py FOLDER [NAME...] [--python PYTHON]
 
-PYTHON must have the packages that the programs import, and ffmpeg and the driver, PoCL, must be installed.
+PYTHON must have the packages that the programs import, and ffmpeg, UFO and the driver, PoCL, must be installed.
 The recordings go into FOLDER. Each program runs on a small generated input.
 """
 
@@ -75,11 +75,36 @@ def silx():
         plan.keypoints(image)
 
 
+def gputools():
+    import gputools
+    import numpy as np
+
+    for image in np.random.default_rng(0).random((FRAMES, 96, 96), np.float32):
+        denoised = gputools.denoise.nlm2(gputools.max_filter(image, 3), 0.1, size_filter=2, size_search=2)
+        gputools.transforms.scale(denoised[None], 2)
+
+
+def tinygrad():
+    os.environ["DEV"] = "CL"
+    import numpy as np
+    from tinygrad import Tensor
+
+    random = np.random.default_rng(0)
+    first, second = (Tensor(random.random(shape, np.float32)).realize() for shape in ((256, 64), (64, 10)))
+    for batch in random.random((FRAMES, 32, 256), np.float32):
+        (Tensor(batch).dot(first).relu().dot(second)).softmax().numpy()
+
+
+UFO = (
+    f"env UFO_DEVICE_TYPE=cpu ufo-launch -q dummy-data width=128 height=128 number={FRAMES} init=1 "
+    "! fft ! filter ! ifft ! null"
+)
 FFMPEG = (
     "ffmpeg -v error -init_hw_device opencl=cl:0.0 -filter_hw_device cl -f lavfi -i testsrc=size=160x120 "
     f"-vf format=yuv420p,hwupload,avgblur_opencl=3,unsharp_opencl,hwdownload,format=yuv420p -frames {FRAMES} -f null -"
 )
-IN_PYTHON = {one.__name__: one for one in (pyfai, opencv, openmm, clesperanto, silx)}
+IN_PYTHON = {one.__name__: one for one in (pyfai, opencv, openmm, clesperanto, silx, gputools, tinygrad)}
+COMMANDS = {"ffmpeg": FFMPEG, "ufo": UFO}
 
 
 def watch(name, folder, python):
@@ -90,7 +115,7 @@ def watch(name, folder, python):
     trace = folder / f"{name}.pocl"
     trace.unlink(missing_ok=True)
     os.environ.update(POCL_TRACING="text", POCL_TRACING_OPT=str(trace))
-    command = FFMPEG.split() if name == "ffmpeg" else [python, __file__, "--run", name]
+    command = COMMANDS[name].split() if name in COMMANDS else [python, __file__, "--run", name]
     with closing(Watcher(command, folder / f"{name}.qmon", 1 << 30, print, times_all=True)) as watcher:
         watcher.start()
         watcher.follow()
@@ -105,7 +130,7 @@ def watch(name, folder, python):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=[*IN_PYTHON, "ffmpeg"])
+    parser.add_argument("names", nargs="*", default=[*IN_PYTHON, *COMMANDS])
     parser.add_argument("--python", default=sys.executable)
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)

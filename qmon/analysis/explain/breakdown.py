@@ -1,6 +1,7 @@
 """A breakdown of a time window by stage and by cause of waiting. Long windows are sampled, to bound the cost."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from qmon.analysis.explain.load import measure_load
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.history import History
+from qmon.analysis.history.intervals import Track
+from qmon.analysis.history.table import Table
 
 _MAX_COMMANDS = 8000
-_SAMPLES = 6
+_SAMPLES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,49 +26,69 @@ class Breakdown:
     sampled: bool
 
 
+def why_no_detail(history: History, start_ns: int, end_ns: int) -> str:
+    if history.detail.is_too_much(start_ns, end_ns):
+        return "Too many commands to draw: choose a shorter range"
+    if any(history.totals.stage_times.estimated):
+        return "Counted, not timed"
+    return "No detail for this range"
+
+
+def _with_detail(history: History, start_ns: int, end_ns: int) -> Track:
+    missing = history.detail.missing
+    starts_ns = np.append(start_ns, missing.ends).clip(start_ns, end_ns)
+    ends_ns = np.append(missing.starts, end_ns).clip(start_ns, end_ns)
+    return Track(starts_ns[starts_ns < ends_ns], ends_ns[starts_ns < ends_ns])
+
+
+def _samples(table: Table, known: Track) -> Iterator[tuple[int, int]]:
+    """Windows that each stand for an equal part of the time, however unevenly the commands are spread."""
+    lengths_ns = known.ends - known.starts
+    part_ns = max(1, int(lengths_ns.sum()) // _SAMPLES)
+    before_ns = np.cumsum(lengths_ns) - lengths_ns
+    for offset_ns in range(0, _SAMPLES * part_ns, part_ns):
+        at = np.searchsorted(before_ns, offset_ns, "right") - 1
+        first_ns = int(known.starts[at] + offset_ns - before_ns[at])
+        full_ns = table.rows["start"][table.index(first_ns) + _MAX_COMMANDS // _SAMPLES :][:1]
+        yield first_ns, int(full_ns.min(initial=min(first_ns + part_ns, known.ends[at])))
+
+
 def break_down(history: History, start_ns: int, end_ns: int) -> Breakdown | None:
     """None if the window has no commands. Time without detail rows is left out."""
-    table, missing = history.detail.commands, history.detail.missing
+    table = history.detail.commands
     end_ns = min(end_ns, history.report.settled_ns)
     if end_ns <= start_ns or not len(table.near(start_ns, end_ns)):
         return None
-    count, lengths_ns = table.index(end_ns) - table.index(start_ns), np.zeros(2)
-    known = zip([start_ns, *missing.ends.tolist()], [*missing.starts.tolist(), end_ns], strict=True)
-    windows = [(max(first, start_ns), min(last, end_ns)) for first, last in known if first < end_ns and last > start_ns]
-    if sampled := count > _MAX_COMMANDS or len(windows) > _SAMPLES:
-        step_ns, width_ns = (
-            (end_ns - start_ns) // _SAMPLES,
-            (end_ns - start_ns) * _MAX_COMMANDS // max(count, _MAX_COMMANDS) // _SAMPLES,
-        )
-        firsts = [
-            int(table.rows["start"][at]) for at in table.index(start_ns) + np.arange(_SAMPLES) * count // _SAMPLES
-        ]
-        ends = [
-            int(table.rows["start"][min(len(table) - 1, table.index(first) + _MAX_COMMANDS // _SAMPLES)])
-            for first in firsts
-        ]
-        windows = [
-            (first, min(last, end_ns, first + min(step_ns, 4 * width_ns)))
-            for first, last in zip(firsts, ends, strict=True)
-        ]
-        windows = [one for one in windows if not missing.covered(*one)]
-    idle_ns, waited_ns, stages_ns = np.zeros(len(Cause)), np.zeros(len(Cause)), Counter[int]()
+    known = _with_detail(history, start_ns, end_ns)
+    if not len(known.starts):
+        return None
+    sampled = table.index(end_ns) - table.index(start_ns) > _MAX_COMMANDS or len(known.starts) > _SAMPLES
+    windows = _samples(table, known) if sampled else zip(known.starts.tolist(), known.ends.tolist(), strict=True)
+    idle = np.zeros(len(Cause))
+    waited = np.zeros(len(Cause))
+    stages: defaultdict[int, float] = defaultdict(float)
+    total = overlapped = 0.0
     for first_ns, last_ns in (one for one in windows if one[0] < one[1]):
         piece = history.slice(first_ns, last_ns)
-        waits, load, length_ns = explain(piece), measure_load(piece), last_ns - first_ns
-        idle_ns += waits.idle_ns()
-        waited_ns += waits.waited_ns(first_ns, last_ns)
-        stages_ns.update({stage: round(share * length_ns) for stage, share in load.stages.items()})
-        lengths_ns += length_ns, (load.overlap or 0) * load.busy * length_ns
-    total_ns, overlapped_ns = lengths_ns
-    if not total_ns:
+        waits = explain(piece)
+        load = measure_load(piece)
+        weight = 1 if sampled else last_ns - first_ns
+        idle += waits.idle_ns() * (weight / (last_ns - first_ns))
+        waited += waits.waited_ns(first_ns, last_ns) * (weight / (last_ns - first_ns))
+        for stage, share in load.stages.items():
+            stages[stage] += weight * share
+        total += weight
+        overlapped += weight * (load.overlap or 0) * load.busy
+    if not total:
         return None
-    busy_ns = total_ns - idle_ns.sum()
+    # The busy time is known exactly, and the samples only divide it and the idle time up.
+    busy = float(table.track().covered(known.starts, known.ends).sum() / (known.ends - known.starts).sum())
+    sampled_busy = total - idle.sum()
     return Breakdown(
-        busy_ns / total_ns,
-        overlapped_ns / busy_ns if busy_ns else None,
-        {cause: idle_ns[cause] / total_ns for cause in Cause if idle_ns[cause]},
-        {cause: waited_ns[cause] / waited_ns.sum() for cause in Cause if waited_ns[cause]},
-        {stage: length_ns / total_ns for stage, length_ns in sorted(stages_ns.items()) if length_ns},
+        busy,
+        overlapped / sampled_busy if sampled_busy > 0 else None,
+        {cause: (1 - busy) * idle[cause] / idle.sum() for cause in Cause if idle[cause]},
+        {cause: waited[cause] / waited.sum() for cause in Cause if waited[cause]},
+        {stage: busy * share / sampled_busy for stage, share in sorted(stages.items()) if share and sampled_busy > 0},
         sampled,
     )

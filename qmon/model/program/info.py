@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from qmon.model.timing.stage_times import StageTimes
 from qmon.model.trace import NONE
 
+MAX_THREADS = 32  # further ones share the next number
 LATE = 1.02  # of the period
 
 

@@ -13,6 +13,7 @@ from qmon.programs.advice.replay import Change
 
 DOMINANT = 0.7  # of the cycle
 _CLEARLY_BETTER = 1.1
+_BEYOND_ANY_NOISE = 2
 _SPARE = 0.2  # of the cycle
 _RING_MARGIN = 1.25
 _NO_CURE = f"No change that qmon can model would gain {WORTHWHILE - 1:.0%} or more."
@@ -109,12 +110,10 @@ def assess(loop: Loop, is_sampled: bool, latency_ns: float) -> Assessment:
     case = Case(loop, is_sampled)
     if ring := _ring(case, latency_ns):
         return Assessment(ring.bottleneck, (ring,))
-    if case.irregular_ns > DOMINANT * case.real_ns:
-        if limit := _device_limit(case):
-            return Assessment(limit.bottleneck, (limit,))
-        delays = f"irregular delays take {case.irregular_ns / case.real_ns:.0%} of the time"
-        return Assessment(outlook=f"The timings are too noisy: {delays}. The machine may be busy with other work.")
     findings = _ranked(case, [finding for find in FINDERS for finding in find(case) if case.helps(finding.change)])
+    is_noisy = case.irregular_ns > DOMINANT * case.real_ns
+    if is_noisy:
+        findings = [one for one in findings if case.present_ns > _BEYOND_ANY_NOISE * case.period_ns(one.change)]
     if findings and not any(finding.cause == "allocation" for finding in findings):
         findings += _allocation_after(case, findings[0].change)
     advice = [_advise(case, finding) for finding in findings]
@@ -122,4 +121,7 @@ def assess(loop: Loop, is_sampled: bool, latency_ns: float) -> Assessment:
         advice.append(limit)
     if advice:
         return Assessment(advice[0].bottleneck, tuple(advice))
+    if is_noisy:
+        delays = f"irregular delays take {case.irregular_ns / case.real_ns:.0%} of the time"
+        return Assessment(outlook=f"The timings are too noisy: {delays}. The machine may be busy with other work.")
     return _host_limit(case)

@@ -55,8 +55,8 @@ class Case:
             self.real_ns = min(self.real_ns, 1e9 / per_s)
         # A change must beat both the program and its model, or model error would be reported as a gain.
         self.present_ns = min(self.real_ns, self.period_ns(Change()))
-        # The replays leave out outliers, which no change would cure.
-        self.irregular_ns = 0.0 if loop.keeps_pace else min(loop.irregular_ns, self.real_ns - self.present_ns)
+        # The replays leave out outliers and delays that nothing explains, and no change would cure those.
+        self.irregular_ns = 0.0 if loop.keeps_pace else self.real_ns - self.present_ns
 
     def _replay(self, change: Change) -> Periods:
         if change not in self._periods_ns:

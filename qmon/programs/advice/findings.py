@@ -1,5 +1,6 @@
 """The changes that may make another program faster. Each finder says what it saw, and what to replay."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -92,6 +93,18 @@ def allocation(case: Case) -> Iterator[Finding]:
     yield Finding("allocation", "allocation", evidence, action, cure, Change(reuses_memory=True))
 
 
+def _compilation(case: Case) -> Iterator[Finding]:
+    calls = [call for call in case.loop.calls if call.kind == "build"]
+    if 2 * len({bisect(case.loop.begins_ns, call.called_ns) for call in calls}) <= case.loop.records:
+        return
+    name, longest = most(calls, lambda call: call.call_ns, lambda call: call.name)
+    share = case.share(sum(call.call_ns for call in calls))
+    evidence = f"The loop compiles {case.each_cycle(len(calls))} times per cycle, in {name}, for {share} of the cycle."
+    action = "If the kernels' source does not change, build them once, before the loop"
+    change = Change(builds_once=True)
+    yield Finding("compilation", "host", evidence + case.place_words(longest), action, "With one build", change)
+
+
 def _batch(case: Case) -> Iterator[Finding]:
     loop = case.loop
     if small := [call for group in small_transfers(loop) for call in group]:
@@ -147,4 +160,4 @@ def _sharing(case: Case) -> Iterator[Finding]:
 
 
 # Of two changes with about the same gain, the earlier here comes first, so that noise does not decide.
-FINDERS = (_sharing, _pageable, _blocking, allocation, _batch, _queues)
+FINDERS = (_sharing, _compilation, _pageable, _blocking, allocation, _batch, _queues)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.messages import ExternalTraceInfo
-from qmon.model.program.calls import CALLS, is_wait
+from qmon.model.program.calls import CALLS, activity_of
 from qmon.model.program.info import QueueTraits, StageTraits
 from qmon.model.trace import NONE, Activity, Rows
 from qmon.programs.cycles.steps import called_ns
@@ -22,6 +22,7 @@ _WAKING_NS = 300_000  # a call this soon after a command's end is taken to have 
 _USUAL_GROUP = 256  # work items, where the program left that to a GPU's driver
 _OUTLIER = 3  # times the median of the same call in other cycles
 _LEAST_PEERS = 6
+_CALL_KINDS = {Activity.ALLOCATE: "allocate", Activity.WAIT: "wait", Activity.BUILD: "build"}
 _PARTS = 3  # a gain must show in each of this many parts of the sample
 _LEAST_IN_PART = 8  # records
 
@@ -31,7 +32,7 @@ Periods = NDArray[np.float64]  # the mean time per record in the whole sample, a
 @dataclass(slots=True, eq=False)
 class Call:
     name: str  # of the command, or else of the function
-    kind: str  # that of a stage for a command; otherwise "wait", "allocate" or "call"
+    kind: str  # that of a stage for a command; otherwise "wait", "allocate", "build" or "call"
     traits: StageTraits
     queue: int
     called_ns: int
@@ -132,7 +133,8 @@ class Loop:
         self.info, self.program = info, info.program
         self.commands = sorted(self._commands(commands), key=lambda call: call.called_ns)
         self.calls = sorted([*self.commands, *self._host_calls(spans)], key=lambda call: call.called_ns)
-        self.records = len({call.record for call in self.commands})
+        self.begins_ns = sorted({call.record: call.called_ns for call in reversed(self.commands)}.values())
+        self.records = len(self.begins_ns)
         self.period_ns = float(periods_ns((call.record, call.end_ns) for call in self.commands)[0])
         self.keeps_pace = self.program.keeps_pace
         self.times_calls = bool((commands["call_start"] != NONE).any())
@@ -146,7 +148,7 @@ class Loop:
         self._find_awaited()
         self._pair_records()
         self._measure_pauses(spans[spans["activity"] == Activity.SLEEP])
-        self.irregular_ns = self._leave_out_outliers() / self.records
+        self._leave_out_outliers()
         self._measure_delays()
 
     def _commands(self, rows: Rows) -> Iterable[Call]:
@@ -174,9 +176,9 @@ class Loop:
 
     def _host_calls(self, spans: Rows) -> Iterable[Call]:
         spans = spans[np.isin(spans["activity"], CALLS) & (spans["stage"] != NONE)]
-        for _, _, queue, number, activity, start_ns, end_ns in spans[spans["stage"] < len(self.info.stages)].tolist():
+        for _, _, queue, number, _, start_ns, end_ns in spans[spans["stage"] < len(self.info.stages)].tolist():
             name = self.info.stages[number].name
-            kind = "allocate" if activity == Activity.ALLOCATE else "wait" if is_wait(name) else "call"
+            kind = _CALL_KINDS.get(activity_of(name), "call")
             yield Call(name, kind, self.program.stage(number), queue, start_ns, end_ns, number)
 
     def _link(self, links: Rows) -> None:
@@ -251,25 +253,22 @@ class Loop:
             call.asleep_ns = min(call.think_ns, asleep_ns.get(call.called_ns, 0))
             returned_ns[call.traits.thread] = call.returned_ns
 
-    def _leave_out_outliers(self) -> float:
-        """A busy machine interrupts calls and commands at random. Returns the time that this takes from the sample."""
+    def _leave_out_outliers(self) -> None:
+        """A busy machine interrupts calls and commands at random."""
         peers = defaultdict(list)
         previous: dict[int, int] = {}
         for call in self.calls:
             call.cost_ns = call.call_ns
             peers[call.stage, call.nbytes.bit_length(), previous.get(call.traits.thread)].append(call)
             previous[call.traits.thread] = call.stage
-        removed_ns = 0.0
         for calls in peers.values():
             for name in ("think_ns", "cost_ns", "alone_ns") if len(calls) >= _LEAST_PEERS else ():
                 typical_ns = float(np.quantile([getattr(call, name) for call in calls], 0.6))
                 for call in calls:
                     if getattr(call, name) > _OUTLIER * typical_ns + _CLOCK_ERROR_NS:
-                        removed_ns += getattr(call, name) - typical_ns
                         setattr(call, name, typical_ns)
             for call in calls:
                 call.asleep_ns = min(call.asleep_ns, call.think_ns)
-        return removed_ns
 
     def place_of(self, calls: Iterable[Call]) -> str | None:
         """Where the program spent the most time in these calls, of the places that it used during its loop."""

@@ -23,6 +23,7 @@ class Change:
     copies: int = 1  # of each queue; records go to the copies in turn
     reorders: bool = False  # out-of-order queues keep only the order of their wait lists
     reuses_memory: bool = False
+    builds_once: bool = False
     merges: bool = False  # a record's small transfers of one kind become one
     batch: int = 1  # records that share the costs of each call
     keeps_gl_objects: bool = False
@@ -89,6 +90,8 @@ class _Replay:
         for call in loop.calls:
             if change.merges and call.kind == "wait" and call.awaited and self._dropped.issuperset(call.awaited):
                 self._dropped.add(call)  # pyopencl waits for each transfer's event
+            if change.builds_once and call.kind == "build":
+                self._dropped.add(call)
             if (change.reuses_memory and call.kind == "allocate") or (
                 change.keeps_gl_objects and call.name in GL_CALLS
             ):

@@ -10,23 +10,30 @@ from qmon.programs.cycles.steps import STEP, Alphabet, Flags, ends_ns
 from qmon.programs.cycles.tally import RECORD, Tally
 
 OPEN_STEPS = 1 << 15
+_KEPT_STEPS = 4096  # once a loop is known
 _MAX_LOOPS = 16
-_MINOR = 0.01  # of the main loop's device time
 _FEW_RECORDS = 8
 
 
-def _records(steps: Rows, frames: Frames, first: int) -> Rows:
+def _records(steps: Rows, frames: Frames) -> Rows:
+    """A row for each frame, with the place of its last step in `record`."""
     records = np.empty(len(frames.begins), RECORD)
-    records["record"] = first + np.arange(len(records))
     records["called"] = steps["called"][frames.begins]
-    last_ns = np.zeros(len(records) + 1, np.int64)
-    np.maximum.at(last_ns, frames.of_step, ends_ns(steps))
-    records["end"] = last_ns[:-1]
+    for name, values in (("record", np.arange(len(steps))), ("end", ends_ns(steps))):
+        greatest = np.zeros(len(records) + 1, np.int64)
+        np.maximum.at(greatest, frames.of_step, values)
+        records[name] = greatest[:-1]
     records["commands"] = frames.sums()
     records["untimed"] = frames.sums(steps["end"] == NONE)
     for name in ("uploaded", "downloaded", "length"):
         records[name] = frames.sums(steps[name])
     return records
+
+
+def _count(tally: Tally, records: Rows, wanted: Flags) -> Rows:
+    counted = records.compress(wanted)
+    counted["record"] = tally.records + np.arange(len(counted))
+    return tally.add(counted)
 
 
 def _runs_beside(one: Tally, other: Tally) -> bool:
@@ -47,9 +54,11 @@ class FoundRecords:
         self._search = Search(alphabet, acquisition.period_ns if acquisition else 0, name)
         self._steps = np.empty(0, STEP)
         self._frames: dict[Loop, Frames] = {}
+        self._records: dict[Loop, Rows] = {}  # one for each of those frames
         self._closed: dict[Loop, Tally] = {}
         self._tallies: dict[Loop, Tally] = {}  # with the open frames, and the main loop first
         self._next_record = 0
+        self._device_ns = 0
 
     @property
     def tally(self) -> Tally:
@@ -74,15 +83,19 @@ class FoundRecords:
 
     def add(self, steps: Rows, wanted: int, has_ended: bool) -> tuple[Times, Flags, Rows]:
         """For the last `wanted` steps: their records, and whether they are in any loop. Also the new FILL rows."""
-        if len(self._steps) > max(OPEN_STEPS, wanted - len(steps)):
-            self._close(len(self._steps) - max(OPEN_STEPS // 2, wanted - len(steps)))
+        held = wanted - len(steps)
+        if len(self._steps) > max(OPEN_STEPS, held):
+            self._close(len(self._steps) - max(_KEPT_STEPS if self._closed else OPEN_STEPS // 2, held))
+        self._device_ns += int(steps["length"].sum())
         steps = self._steps = join([self._steps, steps])
         self._frames = self._search.loops(steps, list(self._closed), has_ended)
+        self._records = {loop: _records(steps, frames) for loop, frames in self._frames.items()}
         tallies = dict(self._closed)
-        counted = {}
+        whole_fills = {}
         for loop, frames in self._frames.items():
             tallies[loop] = tallies.get(loop, Tally(self._acquisition)).copy()
-            counted[loop] = self._count(tallies[loop], frames.only(frames.is_whole))
+            tallies[loop].threads |= self._threads(frames)
+            whole_fills[loop] = _count(tallies[loop], self._records[loop], frames.is_whole)
         self._rank(tallies)
 
         numbers = np.full(len(steps), NONE)
@@ -94,24 +107,21 @@ class FoundRecords:
             is_in_loop |= is_own
             if self._is_shown(loop):
                 numbers[is_own] = self._number(frames)[frames.of_step[is_own]]
-                fills.append(self._new_fills(frames, *counted[loop]))
+                fills.append(self._new_fills(loop, whole_fills[loop]))
         first = len(steps) - wanted
         return numbers[first:], is_in_loop[first:], join(fills)
 
-    def _count(self, tally: Tally, frames: Frames) -> tuple[Rows, Flags]:
-        """Returns the frames' FILL rows, and which of them are timed."""
-        records = _records(self._steps, frames, tally.records)
-        tally.threads |= set(np.flatnonzero(np.bincount(self._steps["thread"][frames.of_step != NONE])).tolist())
-        return tally.add(records), records["untimed"] == 0
+    def _threads(self, frames: Frames) -> set[int]:
+        return set(np.flatnonzero(np.bincount(self._steps["thread"][frames.of_step != NONE])).tolist())
 
     def _rank(self, tallies: dict[Loop, Tally]) -> None:
-        """A few repeated commands of the set-up are not worth naming beside a real loop."""
+        """A few repetitions make a loop only if they are most of the program. Any set-up repeats some commands."""
         loops = [loop for loop in tallies if tallies[loop].records]
         loops.sort(key=lambda loop: (not loop.is_chosen, -tallies[loop].device_ns))
         self._tallies = {}
         for loop in loops:
             tally = tallies[loop]
-            if tally.records >= _FEW_RECORDS or tally.device_ns >= _MINOR * self.tally.device_ns:
+            if loop.is_chosen or tally.records >= _FEW_RECORDS or 2 * tally.device_ns > self._device_ns:
                 self._tallies[loop] = tally
 
     def _is_shown(self, loop: Loop) -> bool:
@@ -131,25 +141,25 @@ class FoundRecords:
         numbers: Times = began[frames.begins]
         return numbers
 
-    def _new_fills(self, frames: Frames, fills: Rows, is_timed: Flags) -> Rows:
-        begins = frames.begins[frames.is_whole]
+    def _new_fills(self, loop: Loop, fills: Rows) -> Rows:
+        """Of the FILL rows of the loop's whole and timed frames, those that have not been reported yet."""
+        frames = self._frames[loop]
+        begins = frames.begins[frames.is_whole & (self._records[loop]["untimed"] == 0)]
         fills["record"] = self._steps["began"][begins]
-        is_new = is_timed & (self._steps["has_fill"][begins] == 0)
+        is_new = self._steps["has_fill"][begins] == 0
         self._steps["has_fill"][begins] = True
         return fills.compress(is_new)
 
     def _close(self, count: int) -> None:
-        """Forgets the first steps, and tallies for good the frames that begin among them."""
+        """Forgets the first steps, and tallies for good the frames that lie among them."""
         kept = np.arange(len(self._steps)) >= count
         for loop, frames in self._frames.items():
-            is_early = frames.begins < count
-            ends = np.zeros(len(is_early) + 1, np.int64)
-            np.maximum.at(ends, frames.of_step, np.arange(len(kept)))
-            is_over = is_early & (ends[:-1] < count)
-            closed = frames.only(is_over & frames.is_whole)
-            if len(closed.begins):
-                self._count(self._closed.setdefault(loop, Tally(self._acquisition)), closed)
-            kept |= frames.only(is_early & ~is_over).of_step != NONE
+            is_over = self._records[loop]["record"] < count
+            if (is_over & frames.is_whole).any():
+                tally = self._closed.setdefault(loop, Tally(self._acquisition))
+                tally.threads |= self._threads(frames)
+                _count(tally, self._records[loop], is_over & frames.is_whole)
+            kept |= ~np.append(is_over, True)[frames.of_step]
         self._steps = self._steps.compress(kept)
         heaviest = sorted(self._closed, key=lambda loop: (not loop.is_chosen, -self._closed[loop].device_ns))
         self._closed = {loop: self._closed[loop] for loop in heaviest[:_MAX_LOOPS]}

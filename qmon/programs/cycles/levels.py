@@ -69,8 +69,9 @@ def _is_regular(one: _Symbol, level: list[_Symbol]) -> bool:
 
 
 def _is_single(one: _Symbol, level: list[_Symbol]) -> bool:
-    """Whether it occurs just once in each pass through its level."""
-    return len(one.places) <= 1.1 * len(one.visits) or _has_partner(one, level)
+    """Whether it occurs just once in each pass through its level. A pass may skip the inner loop altogether."""
+    is_rarest = len(one.places) <= 1.1 * min(len(other.places) for other in level)
+    return len(one.places) <= 1.1 * len(one.visits) or (is_rarest and _has_partner(one, level))
 
 
 def _levels(outer: list[_Symbol]) -> Iterator[list[_Symbol]]:

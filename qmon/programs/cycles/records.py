@@ -12,7 +12,7 @@ from qmon.programs.cycles.estimates import Estimates
 from qmon.programs.cycles.found import OPEN_STEPS, FoundRecords
 from qmon.programs.cycles.given import GivenRecords
 from qmon.programs.cycles.steps import STEP, Alphabet, called_ns, ends_ns
-from qmon.programs.cycles.tally import RECORD, Tally, advanced
+from qmon.programs.cycles.tally import RECORD, Tally
 
 _PATIENCE_NS = 1_000_000_000  # how long a command may wait for its loop to show
 _READING_NS = 300_000_000  # between two readings of a running program's commands
@@ -73,26 +73,37 @@ class Records:
         A command that was only counted has NONE for its start and end. With `only`, just those of the supplied
         numbers count as records. Returns the commands that are ready, and FILL rows.
         """
-        commands = commands.take(np.argsort(called_ns(commands), kind="stable"))
+        times_ns = called_ns(commands)
+        if (np.diff(times_ns) < 0).any():
+            commands = commands.take(np.argsort(times_ns, kind="stable"))
         steps = self._alphabet.steps(commands, info)
-        parts = np.empty(0, RECORD)
         if len(commands):
             self._estimates.fill_in(steps)
             self._stage_times = self._stage_times.including(commands, steps["length"])
-            parts = _parts(commands, steps)
-            self._overall = advanced(self._overall or Pace(int(steps["called"][0])), parts, 0)
+            self._add_to_overall(steps)
             self._unread.append((commands, steps))
-        if only is not None:
-            parts = parts[np.isin(parts["record"], only)]
         if not self._given and (only is not None or (commands["record"] != NONE).any()):
             self._given = GivenRecords(self._acquisition)
         if self._given:
+            parts = _parts(commands, steps)
+            if only is not None:
+                parts = parts[np.isin(parts["record"], only)]
             return self._take_unread()[0], self._given.add(parts, until_ns)
         is_due = until_ns >= self._next_reading_ns and (self._unread or len(self._held))
         if not (is_due or until_ns == NEVER):
             return commands[:0], np.empty(0, FILL)
         self._next_reading_ns = until_ns + _READING_NS if self._patient else 0
         return self._read(until_ns)
+
+    def _add_to_overall(self, steps: Rows) -> None:
+        pace = self._overall or Pace(int(steps["called"][0]))
+        self._overall = replace(
+            pace,
+            until_ns=max(pace.until_ns, int(ends_ns(steps).max())),
+            commands=pace.commands + len(steps),
+            uploaded_bytes=pace.uploaded_bytes + int(steps["uploaded"].sum()),
+            downloaded_bytes=pace.downloaded_bytes + int(steps["downloaded"].sum()),
+        )
 
     def _take_unread(self) -> tuple[Rows, Rows]:
         unread = [(np.empty(0, COMMAND), np.empty(0, STEP)), *self._unread]

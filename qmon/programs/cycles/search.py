@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,23 +51,35 @@ def _usual_symbols(heavy: int, steps: Rows) -> frozenset[int]:
 
 
 def _helpers(anchor: Anchor, own: Rows, others: Rows, alphabet: Alphabet) -> frozenset[int]:
-    """Threads that keep step with the frames, and that have no whole chain of their own beside the loop's."""
+    """Threads that keep step with the frames, and that use the loop's queues or do what it lacks."""
     times_ns = own["called"][anchor.places(own)]
-    others = others.compress((others["called"] >= times_ns.min()) & (others["called"] <= times_ns.max()))
+    period_ns = np.ptp(times_ns) // max(1, len(times_ns) - 1)
+    others = others.compress(
+        (others["called"] >= times_ns.min() - period_ns) & (others["called"] <= times_ns.max() + period_ns)
+    )
     own_kinds = {alphabet.kind(symbol) for symbol in places_by_symbol(own["symbol"])}
+    slack = min(3, len(times_ns) // 3) + len(times_ns) // 50
     found = set()
-    for thread in np.unique(others["thread"]).tolist() if len(times_ns) >= 8 else ():
-        places = places_by_symbol(others["symbol"][others["thread"] == thread])
-        in_step = {symbol for symbol, its in places.items() if abs(len(its) - len(times_ns)) <= 3 + len(times_ns) // 50}
-        if set(map(alphabet.kind, in_step)) - own_kinds:
+    for thread in np.unique(others["thread"]).tolist():
+        its_steps = others.compress(others["thread"] == thread)
+        places = places_by_symbol(its_steps["symbol"])
+        in_step = {symbol for symbol, its in places.items() if abs(len(its) - len(times_ns)) <= slack}
+        shares_a_queue = np.isin(its_steps["queue"], own["queue"]).any()
+        if in_step and (shares_a_queue or set(map(alphabet.kind, in_step)) - own_kinds):
             found.add(thread)
     return frozenset(found)
 
 
 def _lanes(symbol: int, steps: Rows, by_thread: bool) -> Lanes:
-    """Queues are lanes if the frames take turns on them, and hardly use any other."""
-    queues = np.unique(steps["queue"][steps["symbol"] == symbol])
-    return Lanes(by_thread, len(queues) > 1 and bool(np.isin(steps["queue"], queues).mean() >= 0.9))
+    """Queues are lanes if the frames take turns on them, each running all of its frame's commands."""
+    turns = np.bincount(steps["queue"][steps["symbol"] == symbol])
+    queues = np.flatnonzero(4 * turns >= turns.max())
+    if len(queues) < 2:
+        return Lanes(by_thread)
+    for places in places_by_symbol(steps["symbol"]).values():
+        if len(places) >= 0.8 * turns[queues].min() and not np.isin(queues, steps["queue"][places]).all():
+            return Lanes(by_thread)
+    return Lanes(by_thread, by_queue=True)
 
 
 def _opening(passes: list[Rows], before: Times, alphabet: Alphabet) -> int:
@@ -96,11 +109,22 @@ def _opening(passes: list[Rows], before: Times, alphabet: Alphabet) -> int:
 
 
 def _is_orderly(passes: list[Rows]) -> bool:
-    """False if most commands come at random: as often as the anchor, but in only some of its passes."""
+    """False if most commands come at random: about as often as the anchor, but now in one pass and now not."""
     counts = Counter(symbol for one in passes for symbol in one["symbol"][1:].tolist())
-    present = Counter(symbol for one in passes for symbol in set(one["symbol"][1:].tolist()))
-    erratic = [symbol for symbol in counts if 0.2 < present[symbol] / len(passes) < 0.75]
-    return 2 * sum(counts[symbol] for symbol in erratic if 2 * counts[symbol] > len(passes)) <= counts.total()
+    symbols = [set(one["symbol"][1:].tolist()) for one in passes]
+    changes = Counter(symbol for one, other in pairwise(symbols) for symbol in one ^ other)
+    erratic = [one for one in counts if 2 * counts[one] > len(passes) and changes[one] > max(2, 0.3 * len(passes))]
+    return 2 * sum(counts[one] for one in erratic) <= counts.total()
+
+
+def _usual(passes: list[Rows]) -> Times:
+    """The symbols of a typical pass. A kernel's trial launches before a short loop may outnumber its frames."""
+    lengths = Counter(map(len, passes))
+    common = [length for length, count in lengths.items() if count >= max(2, len(passes) / 4)]
+    length = max(common, key=lambda one: one * lengths[one], default=sorted(map(len, passes))[len(passes) // 2])
+    alike = [one for one in passes if len(one) == length]
+    symbols: Times = alike[len(alike) // 2]["symbol"]
+    return symbols
 
 
 def _shape(anchor: Anchor, lanes: Lanes, steps: Rows, alphabet: Alphabet, is_chosen: bool) -> Cycle | None:
@@ -113,8 +137,8 @@ def _shape(anchor: Anchor, lanes: Lanes, steps: Rows, alphabet: Alphabet, is_cho
     if not len(firsts):  # each frame has a thread or a queue of its own
         firsts = np.arange(len(places) - 1)
     firsts = firsts[np.unique(np.linspace(0, len(firsts) - 1, _EXAMINED_FRAMES).astype(int))]
-    passes = sorted((steps[places[at] : places[at + 1] + 1] for at in firsts), key=len)
-    usual = passes[len(passes) // 2]["symbol"]
+    passes = [steps[places[at] : places[at + 1] + 1] for at in firsts]
+    usual = _usual(passes)
     passes = [one for one in passes if len(one) <= 4 * len(usual) + 8]
     if not (is_chosen or _is_orderly(passes)):
         return None
@@ -127,7 +151,7 @@ def _shape(anchor: Anchor, lanes: Lanes, steps: Rows, alphabet: Alphabet, is_cho
         if np.mean(leads == lead) < 0.8:
             lead = int(leads.max())
     closers = int(np.count_nonzero(usual[1:] == closer))
-    return Cycle(anchor, lanes, opener, lead, closer, closers, len(passes[-1]) - 1)
+    return Cycle(anchor, lanes, opener, lead, closer, closers, max(map(len, passes)) - 1)
 
 
 def _with_signature(cycle: Cycle, steps: Rows, has_ended: bool) -> Cycle:
@@ -174,7 +198,9 @@ class Search:
             new = self._around(heavy, steps.compress(free), has_ended)
             if not (new and claim(new, MIN_REPEATS)):
                 untried &= steps["symbol"] != heavy
-        self._earlier = {loop.cycle.anchor for loop in found}
+        self._earlier = {
+            loop.cycle.anchor for loop in found if self._alphabet.kind(loop.cycle.anchor.symbol) == "kernel"
+        }
         return found
 
     def _heaviest(self, steps: Rows) -> int | None:

@@ -61,7 +61,8 @@ class Alphabet:
     def steps(self, commands: Rows, info: ExternalTraceInfo) -> Rows:
         self._learn(info)
         by_stage = np.array(self._stages, np.int64).reshape(-1, 5).T
-        symbols, threads, work_items, is_upload, is_download = by_stage[:, commands["stage"]]
+        stages = commands["stage"].astype(np.intp)
+        symbols, threads, work_items, is_upload, is_download = (column.take(stages) for column in by_stage)
         nbytes = np.maximum(commands["bytes"], 0)
         steps = np.empty(len(commands), STEP)
         steps["symbol"] = symbols + (is_upload | is_download) * (nbytes >= _BULK_BYTES)

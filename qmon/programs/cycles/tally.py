@@ -17,11 +17,11 @@ _MAX_WARM_UP = 8  # records
 _LONG_PAUSE = 50  # times the usual time between two records
 
 
-def advanced(pace: Pace, records: Rows, count: int) -> Pace:
+def _advanced(pace: Pace, records: Rows) -> Pace:
     return Pace(
         pace.since_ns,
         int(records["end"].max(initial=pace.until_ns)),
-        pace.records + count,
+        pace.records + len(records),
         pace.commands + int(records["commands"].sum()),
         pace.uploaded_bytes + int(records["uploaded"].sum()),
         pace.downloaded_bytes + int(records["downloaded"].sum()),
@@ -71,7 +71,7 @@ class Tally:
         )
 
     def add(self, records: Rows) -> Rows:
-        """Returns a FILL row for each record. Only one whose commands were all timed has a true end."""
+        """Returns a FILL row for each record whose commands were all timed."""
         if not len(records):
             return np.empty(0, FILL)
         steady = records
@@ -79,13 +79,16 @@ class Tally:
             last = _last_of_warm_up(records)
             self.pace = Pace(int(records["end"][last]), int(records["end"][last]))
             steady = records[last + 1 :]
-        self.pace = advanced(self.pace, steady, len(steady))
+        self.pace = _advanced(self.pace, steady)
         self.records += len(records)
         self.device_ns += int(records["length"].sum())
         self.start_ns = min(self.start_ns, int(records["called"].min()))
         self.is_sampled |= bool(records["untimed"].any())
-        fills = self._fills(records)
-        latencies_ns = (fills["end"] - fills["complete"])[records["untimed"] == 0]
+        is_timed = records["untimed"] == 0
+        fills = (
+            self._fills(records).compress(is_timed) if self._acquisition else self._fills(records.compress(is_timed))
+        )
+        latencies_ns = fills["end"] - fills["complete"]
         _count(self._latency_ns, latencies_ns)
         if self._acquisition:
             _count(self._deadline_used, latencies_ns / self._acquisition.deadline_ns)

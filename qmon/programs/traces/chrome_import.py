@@ -16,8 +16,8 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.messages import ExternalTraceInfo, Report
 from qmon.model.program.calls import activity_of, kind_of
-from qmon.model.program.info import Program, QueueTraits, StageTraits
-from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, StageKind, to_rows
+from qmon.model.program.info import MAX_THREADS, Program, QueueTraits, StageTraits
+from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Rows, Stage, StageKind, Times, to_rows
 from qmon.model.units import counted
 from qmon.programs.traces.chrome_file import TraceFile
 from qmon.storage.traces.exported import ACTIVITIES, OUTCOMES, VERSION, About
@@ -103,12 +103,13 @@ class ChromeTrace:
     def __init__(self, path: Path) -> None:
         self._file, self._name = TraceFile(path), path.name
         self.about: About | None = None  # of qmon's own export
-        self._stages: dict[tuple[str, StageKind], int] = {}
+        self._stages: dict[tuple[str, StageKind, int], int] = {}  # by name, kind and thread
+        self._threads: dict[str, int] = {}
         self._known_names: dict[str, tuple[int, int]] = {}  # cliloader's, with stage and bytes
         self._queues: dict[Hashable, int] = {}
         self._queue_names: list[str] = []
         self._queue_traits: list[QueueTraits] = []
-        self._call_names: dict[str, int] = {}
+        self._call_names: dict[tuple[str, int], int] = {}  # by function and thread
         self._functions: dict[int, str] = {}  # by stage, the call that enqueued it
         self._devices: dict[str, None] = {}
         self._values = {dtype: array("q") for dtype in _OWN.values()}
@@ -188,15 +189,20 @@ class ChromeTrace:
         date_s = (min(_LATEST_NS, max(0, self._file.document.base_time_nanoseconds)) + (self._origin_ns or 0)) / 1e9
         traits = (
             StageTraits(
-                self._functions.get(number, ""), pageable="Pageable" in name or (False if "Pinned" in name else None)
+                self._functions.get(number, ""),
+                thread,
+                pageable="Pageable" in name or (False if "Pinned" in name else None),
             )
-            for (name, _), number in self._stages.items()
+            for (name, _, thread), number in self._stages.items()
         )
         return ExternalTraceInfo(
-            self._name, tuple(Stage(name[:_MAX_NAME], kind) for name, kind in self._stages), tuple(self._queue_names),
-            ", ".join(self._devices) or None, date_s if self._torch and date_s > 1e9 else None,
+            self._name,
+            tuple(Stage(name[:_MAX_NAME], kind) for name, kind, _ in self._stages),
+            tuple(self._queue_names),
+            ", ".join(self._devices) or None,
+            date_s if self._torch and date_s > 1e9 else None,
             program=Program(tuple(traits), tuple(self._queue_traits)),
-        )  # fmt: skip
+        )
 
     def _add(self, event: _Event) -> None:
         if event.ph == "M":
@@ -231,20 +237,27 @@ class ChromeTrace:
             self._queue_traits.append(QueueTraits(device))  # treated as in-order, since the trace has no wait lists
         return self._queues[name]
 
-    def _stage(self, name: str, kind: StageKind) -> int:
-        if (name, kind) not in self._stages and len(self._stages) >= MAX_STAGES:
+    def _stage(self, name: str, kind: StageKind, thread: int = 0) -> int:
+        if (name, kind, thread) not in self._stages and len(self._stages) >= MAX_STAGES:
             self._notices.setdefault(f"Commands past the first {MAX_STAGES:,} different names share a name.", False)
             name = f"another {kind} command"
-        return self._stages.setdefault((name, kind), len(self._stages))
+            thread = 0
+        return self._stages.setdefault((name, kind, thread), len(self._stages))
 
     def _add_command(self, number: int, queue: int, stage: int, nbytes: int, *times_ns: int) -> None:
         self._values[COMMAND].extend((NONE, NONE, queue, stage, nbytes, NONE, NONE, *times_ns))
         self._command_ids.append(number)
 
-    def _add_call(self, number: int, name: str, start_ns: int, end_ns: int) -> None:
+    def _add_call(self, number: int, event: _Event, start_ns: int, end_ns: int) -> None:
         """Until `_match` runs, the span's stage is an index into `_call_names`."""
-        function = re.split(r"[ (]", name, maxsplit=1)[0] if len(self._call_names) < MAX_STAGES else "another call"
-        place = self._call_names.setdefault(function, len(self._call_names))
+        function = (
+            re.split(r"[ (]", event.name, maxsplit=1)[0] if len(self._call_names) < MAX_STAGES else "another call"
+        )
+        tid = _thread(bytes(event.tid))
+        if len(self._threads) < MAX_THREADS:
+            self._threads.setdefault(tid, len(self._threads))
+        thread = self._threads.get(tid, MAX_THREADS)
+        place = self._call_names.setdefault((function, thread), len(self._call_names))
         self._values[SPAN].extend((NONE, NONE, NONE, place, activity_of(function), start_ns, end_ns))
         self._span_ids.append(number)
 
@@ -253,7 +266,7 @@ class ChromeTrace:
         thread, name, number = _thread(bytes(event.tid)), event.name, _arguments(event.args).id
         if thread.isdigit():
             if not name.startswith("("):  # cliloader's own overhead
-                self._add_call(number, name, start_ns, end_ns)
+                self._add_call(number, event, start_ns, end_ns)
             return
         earlier_ns = [NONE, NONE]
         if (step := _STEPS.get(suffix := name[name.rfind(" (") :])) is not None:
@@ -282,7 +295,7 @@ class ChromeTrace:
             raise ValueError
         arguments, self._torch = _arguments(event.args), True
         if (category := event.cat.lower()) not in _TORCH_COMMANDS:
-            self._add_call(arguments.correlation, event.name, start_ns, end_ns)
+            self._add_call(arguments.correlation, event, start_ns, end_ns)
             return
         stream = arguments.sycl_queue if arguments.stream is None else arguments.stream
         if stream is None:  # the profiler draws each stream as a thread
@@ -327,6 +340,18 @@ class ChromeTrace:
                 times[:] = np.where(times == NONE, NONE, np.maximum(0, times - origin_ns))
         return Report(commands=commands, fills=fills, spans=spans, losses=losses)
 
+    def _called_stages(self, stages: Times, calls: Times) -> Times:
+        """The stages of these commands, now that the function and the thread that enqueued each are known."""
+        pairs, alike = np.unique(stages.astype(np.int64) << 32 | calls, return_inverse=True)
+        keys, names = list(self._stages), list(self._call_names)
+        called = []
+        for pair in pairs.tolist():
+            name, kind, _ = keys[pair >> 32]
+            function, thread = names[pair & 0xFFFFFFFF]
+            called.append(self._stage(name, kind, thread))
+            self._functions[called[-1]] = function
+        return np.array(called, np.int64)[alike]
+
     def _match(self, commands: Rows, spans: Rows) -> Rows:
         """Matches each command to the call with the same id. Returns the calls that enqueued none of these commands."""
         wanted, offered = np.array(self._command_ids, np.int64), np.array(self._span_ids, np.int64)
@@ -339,10 +364,9 @@ class ChromeTrace:
             found = ordered[np.searchsorted(ordered[:, 0], wanted, "right") - 1]
             matched = found[:, 0] == wanted
             commands["call_start"][matched], commands["call_end"][matched] = found[matched, 1], found[matched, 2]
-            stages, firsts = np.unique(commands["stage"][matched], return_index=True)
-            self._functions |= zip(stages.tolist(), (names[at] for at in found[matched, 3][firsts]), strict=True)
+            commands["stage"][matched] = self._called_stages(commands["stage"][matched], found[matched, 3])
             spans = spans[~(np.isin(offered, wanted[matched]) & np.isin(spans["start"], found[matched, 1]))]
         self._calls = calls[~np.isin(calls[:, 0], wanted)][-_REMEMBERED_CALLS:]
         places, alike = np.unique(spans["stage"], return_inverse=True)
-        spans["stage"] = np.array([self._stage(names[at], "other") for at in places], np.int64)[alike]
+        spans["stage"] = np.array([self._stage(names[at][0], "other", names[at][1]) for at in places], np.int64)[alike]
         return spans

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import replace
 
 from qmon.model.messages import ExternalTraceInfo
-from qmon.model.program.info import QueueTraits, StageTraits
+from qmon.model.program.info import MAX_THREADS, QueueTraits, StageTraits
 from qmon.model.trace import NONE, Stage, StageKind
 from qmon.programs.watch.sites import Sites
 
 MAX_STAGES, MAX_QUEUES = 4000, 1000
-_MAX_THREADS = 32
 _MAX_LAUNCH_SIZES = 16  # of one kernel; further launches share a stage with no size
 
 
@@ -26,9 +25,9 @@ class Catalogue:
         self.unseen: dict[str, None] = {}  # the functions, in order
 
     def thread(self, process: int, thread: int) -> int:
-        if len(self._threads) < _MAX_THREADS:
+        if len(self._threads) < MAX_THREADS:
             self._threads.setdefault((process, thread), len(self._threads))
-        return self._threads.get((process, thread), _MAX_THREADS)
+        return self._threads.get((process, thread), MAX_THREADS)
 
     def stage(self, kernel: str, kind: StageKind, traits: StageTraits) -> int:
         stage = Stage(kernel or traits.call, kind)

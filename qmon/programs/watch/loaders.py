@@ -142,7 +142,7 @@ def why_nothing_was_seen(
         )
     if status and not (loaders or notes):
         return "The program failed before it used OpenCL, or it found no OpenCL driver. See its own messages."
-    opening = "The program does not seem to use OpenCL"
+    opening = f"The program {'has not loaded' if status is None else 'does not seem to use'} OpenCL"
     if loaders or notes:
         opening = "The program loaded OpenCL but made no command queue"
     return (

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from qmon.model.program.calls import activity_of
 from qmon.model.program.info import QueueTraits, StageTraits
-from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Activity, Rows, StageKind, Times, join
+from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Activity, Rows, StageKind, Times, join, to_rows
 from qmon.programs.watch.catalogue import Catalogue
 from qmon.programs.watch.channel import (
     ENTRY,
@@ -103,9 +103,10 @@ class Process:
         """The commands and the spans of the calls that began before `until_ns`. A counted command has no times."""
         openings = self._kept.compress(self._kept["flags"] & OPENS_GATE != 0)
         due = self._kept["call_start"] < until_ns
-        entries, self._kept = self._kept.compress(due), self._kept.compress(~due)
-        is_link = entries["flags"] & IS_LINK != 0
-        waits, entries = entries.compress(is_link), entries.compress(~is_link)
+        is_link = self._kept["flags"] & IS_LINK != 0
+        waits = self._kept.compress(due & is_link)
+        entries = self._kept.compress(due & ~is_link)
+        self._kept = self._kept.compress(~due)
 
         queues, stages = np.array([*self.queues, NONE])[entries["lane"]], self._stages(entries)
         self._add_sites(entries, stages)
@@ -123,12 +124,12 @@ class Process:
         is_between = entries["flags"] & IS_BETWEEN != 0
         self._find_gaps(commands, is_between[has_row], until_ns)
 
-        origins = np.empty(len(entries), ORIGIN)
-        origins["event"], origins["call_start"] = entries["event"], entries["call_start"]
-        origins["queue"], origins["stage"] = np.where(has_row, queues, NONE), stages
-        origins["end"] = np.where(entries["flags"] & MAKES_GATE, NONE, entries["call_end"])
-        origins["end"][has_row] = commands["end"]
-        links = self._links.spans(origins.compress(entries["event"] != 0), waits, openings, until_ns)
+        has_event = entries["event"] != 0
+        ends_ns = np.where(entries["flags"] & MAKES_GATE, NONE, entries["call_end"])
+        ends_ns[has_row] = commands["end"]
+        columns = entries["event"], entries["call_start"], np.where(has_row, queues, NONE), stages, ends_ns
+        origins = to_rows(np.column_stack([column[has_event] for column in columns]), ORIGIN)
+        links = self._links.spans(origins, waits, openings, until_ns)
         is_span = ~has_row & ~is_between
         spans = self._spans(entries.compress(is_span), queues[is_span], stages[is_span])
         return commands, join([spans, links, _sleeps(entries, stages)])

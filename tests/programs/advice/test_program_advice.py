@@ -136,6 +136,16 @@ def branches(cured):
     return script
 
 
+def compiling(cured):
+    script = Script()
+    for _ in range(40):
+        if not cured:
+            script.call("clBuildProgram", 5000)
+        script.enqueue("filter", 0, 1000, groups=800)
+        script.enqueue(READ, 0, 5, 64, blocking=True)
+    return script
+
+
 def tiny_transfers(cured):
     script = Script()
     for _ in range(12):
@@ -153,6 +163,7 @@ def tiny_transfers(cured):
         (pageable, "pageable", WRITE),
         (double_buffer, "blocking", "clWaitForEvents"),
         (chains, "allocation", "clCreateBuffer"),
+        (compiling, "compilation", "clBuildProgram"),
         (branches, "queues", "out-of-order"),
         (tiny_transfers, "batch", WRITE),
     ],

@@ -10,6 +10,7 @@ from qmon.client.export.rows import export_rows
 from qmon.client.views.opening import open_trace
 from qmon.model.errors import BadInput
 from qmon.model.program.info import Acquisition
+from qmon.programs.recounted import Recounted
 
 
 @pytest.mark.parametrize(
@@ -75,3 +76,10 @@ def test_an_export_with_impossible_figures_is_refused(exported, tmp_path, damage
     path.write_text(path.read_text().replace('"missed":0,', "").replace('"acquisition":null', damage))
     with pytest.raises(BadInput, match="out of range"):
         open_trace(path)
+
+
+@pytest.mark.parametrize(("name", "printed_per_s"), [("branches-cured", 884), ("overlap-cured", 985)])
+def test_a_record_that_spans_several_queues_is_one_record(name, printed_per_s):
+    with closing(open_trace(Path(__file__).parent / "h200" / f"{name}.qmon")) as recording:
+        summary = Recounted(recording, None).summary()
+    assert (summary["records_per_s"], summary["bottleneck"]) == (pytest.approx(printed_per_s, rel=0.02), "kernel")

@@ -210,3 +210,16 @@ def test_commands_that_were_only_counted_give_exact_counts_and_estimated_times()
     assert (seen.count, seen.per_s) == (20_000, pytest.approx(25_000, rel=0.001))
     assert seen.totals.stage_times.counts == whole.counts and len(seen.fills) == 2000
     assert seen.totals.stage_times.totals_ns == pytest.approx(whole.totals_ns, rel=0.02)
+
+
+def test_branches_on_queues_of_their_own_make_one_record():
+    rows = commands("abababc" * 100)
+    rows["queue"] = np.tile([0, 0, 1, 1, 2, 2, 0], 100)
+    assert through(rows).count == 100
+
+
+@pytest.mark.parametrize(("frame", "count"), [("WaR", 200), ("w" * 500 + "ar", 5)], ids=["long", "short"])
+def test_trial_launches_on_the_upload_queue_do_not_split_the_loop(frame, count):
+    rows = commands("a" * 6 + frame * count)
+    rows["queue"][6:] = np.isin(rows["stage"][6:], list(map(LETTERS.index, "aRr")))
+    assert through(rows).loops[0] == ("a", count) and through(rows).pace.uploaded_bytes > 0

@@ -102,13 +102,14 @@ static void find_python(void)
     dlerror(); /* the program must not find an error of the layer's there */
 }
 
-/* Waiting for the interpreter's lock could deadlock a library that holds a lock of its own. pyopencl holds none. */
+/* Waiting for the interpreter's lock could deadlock a library that holds a lock of its own. Bindings hold none. */
 static void *python_thread(struct caller caller)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_python);
     void *thread = has_python && Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
-    if (!thread || PyGILState_Check() || strstr(caller.path, "/pyopencl/"))
+    bool is_binding = strstr(caller.path, "/pyopencl/") || strstr(caller.path, "/libffi"); /* as under ctypes */
+    if (!thread || is_binding || PyGILState_Check())
         return thread;
     bool is_first = PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(thread)) == thread;
     return is_first && !PyThreadState_Next(thread) ? thread : NULL;

@@ -103,7 +103,9 @@ void begin_call(struct entry *call)
 
 void end_call(struct entry *call)
 {
-    call->call_end = now_ns();
+    /* Reading the clock is a third of what a counted command costs, and only a blocking one's end tells anything. */
+    bool is_brief = (call->flags & (IS_COUNTED | IS_BLOCKING)) == IS_COUNTED;
+    call->call_end = is_brief ? call->call_start : now_ns();
     if (call->place)
         call->place = find_place();
     note_return(call->flags & IS_BETWEEN ? 0 : call->call_end);

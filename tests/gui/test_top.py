@@ -1,0 +1,110 @@
+"""Another program in the window: its Top table, its threads' lanes and its cycle."""
+
+import numpy as np
+import pytest
+from PySide6.QtCore import Qt
+
+from qmon.client.views.opening import open_trace
+from qmon.gui.app import draw_picture
+from qmon.gui.panels.waits import WaitsPanel
+from qmon.model.messages import ExternalTraceInfo, Report
+from qmon.model.program.info import Program, StageTraits
+from qmon.model.trace import COMMAND, NEVER, NONE, Stage
+from qmon.programs.writer import ProgramWriter
+from qmon.storage.recording.writer import RecordingWriter
+
+MS = 1_000_000
+STAGES = (Stage("copy", "upload"), Stage("<b>blur", "kernel"), Stage("preview", "kernel"))
+
+
+@pytest.fixture
+def recording(tmp_path):
+    """3,000 frames on one thread, and 300 previews on another. The device is busy for 71% of the time."""
+    program = Program((StageTraits(), StageTraits(), StageTraits(thread=1)), missed=0)
+    info = ExternalTraceInfo("camera", STAGES, ("Queue 0", "Unused", "Queue 2"), program=program)
+    writer = ProgramWriter(RecordingWriter(tmp_path / "a.qmon", 1 << 30), info, patient=False)
+    for first in range(0, 3000, 1000):
+        frames = np.arange(first, first + 1000) * MS
+        rows = np.full(2100, NONE, COMMAND)
+        rows["stage"] = np.repeat([0, 1, 2], [1000, 1000, 100])
+        rows["queue"] = 2 * (rows["stage"] == 2)
+        rows["start"] = rows["call_start"] = np.concatenate([frames, frames + MS // 5, frames[::10] + MS * 4 // 5])
+        rows["call_end"] = rows["call_start"] + 1000
+        rows["end"] = rows["start"] + np.array([MS // 5, MS // 2, MS // 10])[rows["stage"]]
+        end_ns = (first + 1000) * MS
+        writer.add(Report(commands=rows), end_ns, NEVER if first == 2000 else end_ns)
+    writer.finish("done")
+    return tmp_path / "a.qmon"
+
+
+@pytest.fixture
+def window(open_window, recording):
+    window = open_window(running=False)
+    window.controller.watch(open_trace(recording), recording)
+    window.monitor.docks["top"].bring_forward()
+    window.monitor.refresh(everything=True)
+    return window
+
+
+def column(window, at):
+    table = window.monitor.top.table
+    return [table.topLevelItem(row).text(at) for row in range(table.topLevelItemCount())]
+
+
+def click(window, qtbot, name):
+    table = window.monitor.top.table
+    item = table.topLevelItem(column(window, 0).index(name))
+    qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=table.visualItemRect(item).center())
+    window.monitor.refresh(everything=True)
+
+
+def test_the_table_follows_the_visible_range_and_sorts_by_value(window):
+    assert (column(window, 0), column(window, 2)) == (["<b>blur", "copy", "preview"], ["3,000", "3,000", "300"])
+    window.monitor.top.table.sortByColumn(4, Qt.SortOrder.AscendingOrder)
+    window.monitor.panel.view.show(100 * MS, 120 * MS)
+    window.monitor.refresh(everything=True)
+    assert (column(window, 0), column(window, 2)) == (["preview", "copy", "<b>blur"], ["2", "20", "20"])
+
+
+def test_a_click_marks_the_commands_and_another_clears_them(window, qtbot):
+    timeline = window.monitor.panel.timeline
+    timeline.view.show(100 * MS, 120 * MS)
+
+    def colours():
+        return {bar.label: bar.colour for bar in timeline.make_scene(900, 400, 1).bars if bar.kind == "command"}
+
+    before = colours()
+    click(window, qtbot, "preview")
+    assert [name for name, colour in colours().items() if colour == before[name]] == ["preview"]
+    timeline.grab()
+    click(window, qtbot, "preview")
+    assert colours() == before
+
+
+def test_each_thread_has_a_lane_and_an_unused_queue_has_none(window):
+    timeline = window.monitor.panel.timeline
+    scene = timeline.make_scene(900, 400, 1)
+    lanes = {lane.label: lane for lane in scene.lanes.values()}
+    assert list(lanes) == ["Queue 0", "Queue 2", "Device idle", "Thread 0", "Thread 1"]
+    first, second = (scene.layers[lanes[name]][0].shares.sum() for name in ("Thread 0", "Thread 1"))
+    assert first == pytest.approx(20 * second, rel=0.01)
+    timeline.view.show(100 * MS, 120 * MS)
+    scene = timeline.make_scene(900, 400, 1)
+    calls = [scene.lane_at(bar.rect.center().y()).label for bar in scene.bars if bar.kind == "call"]
+    assert calls.count("Thread 1") == 2
+
+
+def test_a_marked_kernel_can_become_the_cycle(window, qtbot):
+    assert "3,000 passes through <b>blur on thread 0" in window.monitor.top.loop.text()
+    click(window, qtbot, "preview")
+    window.monitor.top.cycle.click()
+    summary = window.controller.watched.summary()
+    assert (summary["records"]["processed"], summary["records_per_s"]) == (300, pytest.approx(100))
+
+
+@pytest.mark.parametrize("window_ns", [None, (1000 * MS, 1100 * MS)])
+def test_an_exported_window_has_the_figures_of_its_range(recording, tmp_path, monkeypatch, window_ns):
+    shown = []
+    monkeypatch.setattr(WaitsPanel, "setHtml", lambda panel, markup: shown.append(markup))
+    draw_picture(recording, tmp_path / "a.png", "window", window_ns)
+    assert "Device busy 71." in shown[-1] or "Device busy 70.9" in shown[-1]
