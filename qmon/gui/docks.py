@@ -15,13 +15,14 @@ _TITLES = {"tuning": "Controls", "tables": "Calibration", BAND: "Whole band"}
 # The groups of tabs in the default layout. The first tab of each is in front.
 _SETTINGS = ("tuning", "tables", "experiments")
 _TIMELINE = ("timeline",)
-_BELOW_TIMELINE = ("trends", "events", "waits")
+_BELOW_TIMELINE = ("trends", "events", "waits", "top")
 _BELOW_DATA = ("advice",)  # it comes and goes, and must not move a slider or a plot that is being watched
 _CLOSED_AT_FIRST = {"experiments"}
 _MOST_DATA_PANELS = 66  # a result for each stage of a workload, the input and its FFT
 _SIDEBAR_CHARACTERS = 47
 _SIDEBAR_SHARE = 0.2  # of a wide window
 _DATA_SHARE = 0.43  # of the width beside the sidebar
+_ADVICE_SHARE = 0.25  # of the same, where there are no plots
 _BAND_SHARE = 0.56  # of the height
 _TIMELINE_SHARE = 0.58  # of the height
 
@@ -248,7 +249,8 @@ class DockArea(QMainWindow):
         usual_px = self.fontMetrics().horizontalAdvance("x" * _SIDEBAR_CHARACTERS)
         sidebar = old.get("page", [0])[0] or max(usual_px, round(_SIDEBAR_SHARE * self.width()))
         rest = self.width() - sidebar * settings.is_available
-        plots = round(rest * max(_DATA_SHARE, 1 - _first_share(old.get("top"), 1)))
+        share = _DATA_SHARE if data.is_available else _ADVICE_SHARE
+        plots = round(rest * max(share, 1 - _first_share(old.get("top"), 1)))
         gap_px = self.style().pixelMetric(QStyle.PixelMetric.PM_DockWidgetSeparatorExtent)
         plots = min(plots, rest - timeline.minimumSizeHint().width() * timeline.is_wanted - 2 * gap_px)
         left = self.width() - plots - gap_px
@@ -305,6 +307,8 @@ class DockArea(QMainWindow):
         elif not (is_old and is_default_of_version_2(state)) and self.restoreState(state, _STATE_VERSION):
             self._needs_sizes = False
             self._unplaced = {dock for name, dock in self.docks.items() if not names_panel(state, name)}
+            for dock in [one for one in self._unplaced if one.is_available]:
+                self._place_new(dock)
             self._has_default_sizes = memory.value("default_sizes") in (True, "true")
         else:
             self._closed |= _CLOSED_AT_FIRST

@@ -104,6 +104,13 @@ class FileActions(QObject):
         if session:
             self._controller.noticed.emit(f"{session.address} is still running.")
 
+    def use_cycle(self, kernel: str) -> None:
+        """Opens the trace again, as far as it goes, with each launch of this kernel as one record."""
+        if path := self._controller.path:
+            observed = self._controller.watched.history.observed
+            stated = observed.program.acquisition if observed else None
+            self.guarded(lambda: self._controller.watch(open_trace(path, stated, cycle=kernel), path))
+
     def open_two(self) -> None:
         first = QFileDialog.getOpenFileName(self._window, "Open the first file (left)", "", _TRACES)[0]
         if (

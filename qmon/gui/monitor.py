@@ -8,6 +8,7 @@ from qmon.analysis.run_view import RunView
 from qmon.client.station import StationClient
 from qmon.gui.docks import DockArea
 from qmon.gui.panels.events import EventsPanel
+from qmon.gui.panels.top import TopPanel
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.gui.parts.theme import Theme, tab_style
 from qmon.gui.timeline.panel import TimelinePanel
@@ -30,11 +31,13 @@ class Monitor(DockArea):
         self.trends = TrendsPanel(theme)
         self.events = EventsPanel(theme)
         self.waits = WaitsPanel()
+        self.top = TopPanel()
         for name, widget in (
             ("timeline", self.panel),
             ("trends", self.trends),
             ("events", self.events),
             ("waits", self.waits),
+            ("top", self.top),
         ):
             self.add_panel(name, widget)
         self.data = DataPanels(self, theme)
@@ -48,6 +51,8 @@ class Monitor(DockArea):
         self.panel.timeline.moved.connect(lambda: None if self._settle.isActive() else self._settle.start())
         self.panel.timeline.moved.connect(self._refresh_data)
         self.docks["waits"].shown.connect(self._refresh_waits)
+        self.docks["top"].shown.connect(self._refresh_waits)
+        self.top.marked.connect(self._mark)
         self.docks["trends"].shown.connect(self._refresh_trends)
         self.trends.range_changed.connect(self._refresh_trends)
         self.trends.picked.connect(self.panel.jump)
@@ -125,7 +130,15 @@ class Monitor(DockArea):
     def _refresh_events(self) -> None:
         self.events.refresh(self.watched.history)
 
+    def _mark(self, stages: frozenset[int]) -> None:
+        self.panel.view.marked = stages
+        self.panel.timeline.changed()
+
     def _refresh_waits(self) -> None:
+        view = self.panel.view
+        self.watched.need(view.start_ns, view.end_ns)  # the timeline may not have been painted yet
+        if self.docks["top"].is_on_screen:
+            self.top.refresh(self.watched.history, view)
         if self.docks["waits"].is_on_screen:
             self.waits.refresh(self.watched.history, self.panel.view, self.theme)
 

@@ -142,6 +142,7 @@ class Window(QMainWindow):
         self.experiments.edited.connect(controller.edit)
         self.advice.applied.connect(controller.take_advice)
         self.experiments.dismissed.connect(self.monitor.docks["experiments"].close)
+        self.monitor.top.cycle_chosen.connect(lambda kernel: self.files.use_cycle(kernel))
         self.monitor.events.noted.connect(self._add_note)
         data = self.monitor.data
         data.viewport_changed.connect(controller.show_previews)

@@ -41,6 +41,7 @@ class Detail:
     def __init__(self, max_rows: int = MAX_ROWS) -> None:
         self.commands, self.fills, self.spans, self.losses = Table(COMMAND), Table(FILL), Table(SPAN), Table(LOSS)
         self.missing = Track()  # the time ranges whose rows were discarded or never received
+        self.too_full_ns: tuple[int, int] | None = None  # a range for which a recording has too many rows to load
         self.lanes: set[tuple[int, int]] = set()  # the pairs of queue and stage that have occurred
         self.activities: set[int] = set()
         self._max_rows = max_rows
@@ -56,6 +57,9 @@ class Detail:
         self.activities.update(np.unique(report.spans["activity"]).tolist())
         if not report.detailed:
             self.mark_missing(report.since_ns, report.time_ns)
+
+    def is_too_much(self, start_ns: int, end_ns: int) -> bool:
+        return self.too_full_ns is not None and start_ns <= self.too_full_ns[0] and self.too_full_ns[1] <= end_ns
 
     def mark_missing(self, start_ns: int, end_ns: int) -> None:
         self.missing.add(np.array([start_ns]), np.array([end_ns]))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from qmon.analysis.history.intervals import Track
 from qmon.model.trace import NEVER, Rows, Times, join
 
-Where = tuple[tuple[str, int], ...]
+Where = tuple[tuple[str, int | tuple[int, ...]], ...]  # each column's value, or its possible values
 _MAX_TRACKS = 512
 # A large table gets room for a full history at once: unused pages cost nothing, and copying it would pause the window.
 _SMALL_ROWS, _LARGE_ROWS = 50_000, 1_200_000
@@ -89,7 +89,7 @@ class Table:
             rows = self.rows[self.index(self._stale_ns[key]) :]
             wanted = rows[end] > rows[start]
             for name, value in where:
-                wanted &= rows[name] == value
+                wanted &= np.isin(rows[name], value) if isinstance(value, tuple) else rows[name] == value
             self._tracks[key].add(rows[start][wanted], rows[end][wanted])
             self._stale_ns[key] = NEVER
         return self._tracks[key]

@@ -26,8 +26,8 @@ def open_trace(
 ) -> RunView:
     """A recording, or another program's Chrome trace. Without `waits`, a large trace loads during `pump`."""
     if cycle is not None:
-        with closing(open_trace(path, acquisition)) as source:
-            return Recounted(source, cycle)
+        with closing(open_trace(path)) as source:
+            return Recounted(source, cycle, acquisition)
     path = path.expanduser()
     try:
         if path.exists() and not path.is_file():

@@ -253,7 +253,7 @@ class Playback(RunView):
             if len(chunks) <= _MAX_CHUNKS and sum(chunk.row_count for chunk in chunks) <= MAX_WINDOW_ROWS:
                 break
         else:
-            self._refused = start_ns, end_ns
+            self._refused = self.history.detail.too_full_ns = start_ns, end_ns
             return
         together = {number: chunk for number, (chunk, _) in self._loaded.items()} | {one.id: one for one in chunks}
         if sum(chunk.row_count for chunk in together.values()) > MAX_WINDOW_ROWS * 1.25:

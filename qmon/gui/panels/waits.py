@@ -4,7 +4,7 @@ import html
 
 from PySide6.QtWidgets import QFrame, QTextBrowser
 
-from qmon.analysis.explain.breakdown import Breakdown, break_down
+from qmon.analysis.explain.breakdown import Breakdown, break_down, why_no_detail
 from qmon.analysis.explain.path import critical_path
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.history import History
@@ -79,6 +79,8 @@ def _markup(history: History, view: View, theme: Theme) -> str:
     path = "" if view.record == NONE else _path(history, view, theme)
     if parts := break_down(history, view.start_ns, view.end_ns):
         return path + _breakdown(history, view, parts, theme)
+    if history.detail.missing.covered(view.start_ns, view.end_ns):
+        return path + why_no_detail(history, view.start_ns, view.end_ns)
     return f"{path}There are no commands in the timeline's visible range."
 
 

@@ -133,7 +133,7 @@ def _span(scene: Scene, bar: Bar) -> str:
         stage = scene.host_stages[row["stage"]]
         took = format_ns(row["end"] - row["start"])
         return f"{stage.title}\nWorker {row['queue']} took {took}, from record {row['record']:,} on."
-    if function := scene.function_of(row["stage"]):
+    if activity != Activity.SLEEP and (function := scene.function_of(row["stage"])):
         return f"The host was in {function} for {format_ns(row['end'] - row['start'])}."
     subject = {Activity.GATE: "A pre-armed chain", Activity.HELD: "The full ring"}.get(activity, "The host")
     record = "" if row["record"] == NONE else f" (record {row['record']:,})"

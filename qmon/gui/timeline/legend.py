@@ -27,6 +27,12 @@ _HOST = {
     "work": ("host work", "the host is working or allocating memory"),
     "files": ("waiting", "the host is waiting, as for the input or the output file"),
 }
+_PROGRAM_HOST = _HOST | {
+    "collect": ("asleep", "the thread is asleep, or waiting for something other than the device"),
+    "stall": ("compile", "the thread is compiling kernels"),
+    "work": ("allocate", "the thread is allocating or freeing memory"),
+    "files": ("waiting", "the thread is waiting for the device"),
+}
 _IDLE = {
     "no_record": ("no record", "the next record had not arrived"),
     "ring": ("ring full", "the ring had no free buffer"),
@@ -61,7 +67,8 @@ def legend_of(history: History, view: View, theme: Theme, stages_in_view: set[in
     seen = history.detail.activities
     groups = {"enqueue", "collect", "stall"} if setup else {"enqueue"}
     groups |= {activity_group(one) for one in seen if one not in (Activity.GATE, Activity.HELD, Activity.LINK)}
-    host = [Key(name, theme.activities[group], meaning) for group, (name, meaning) in _HOST.items() if group in groups]
+    words = _PROGRAM_HOST if history.observed else _HOST
+    host = [Key(name, theme.activities[group], meaning) for group, (name, meaning) in words.items() if group in groups]
     records = _record_keys(history, view, theme)
     if setup and not setup.timed:
         return {"Records": records, "Host": host}

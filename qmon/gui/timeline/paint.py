@@ -9,10 +9,12 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QFont, QFontMetricsF, QImage, QPainter, QPen, QPolygonF
 
 from qmon.analysis.caption import time_of_day
+from qmon.analysis.explain.breakdown import why_no_detail
 from qmon.analysis.explain.waits import Cause
 from qmon.analysis.history.history import History
 from qmon.gui.parts.theme import colour
 from qmon.gui.timeline.legend import ROW_PX, SWATCH_PX
+from qmon.gui.timeline.marked import marked_pixels
 from qmon.gui.timeline.marks import camera_marks, marks_between
 from qmon.gui.timeline.scene import Bar, Lane, Layer, Scene
 from qmon.gui.timeline.words import KEPT, SILENT, UNTIMED, activity_label, printable
@@ -81,6 +83,7 @@ class Painting:
         for bar in sorted(scene.bars, key=lambda bar: -bar.rect.width()):  # so that none hides a narrower one
             self._bar(bar)
         self._selection()
+        self._marked()
         self._missing()
         self._silences()
         self._kept_events()
@@ -240,6 +243,15 @@ class Painting:
                 pen = self._theme.text if dimmed or bar.hatched else self._theme.text_on(bar.colour)
                 self._text(visible.adjusted(1, -3, -1, 3), text, pen, _MIDDLE)
 
+    def _marked(self) -> None:
+        scene = self._scene
+        for lane in scene.lanes.values():
+            if lane.kind == "queue" and scene.view.marked:
+                for run in runs_of(marked_pixels(scene.history, scene.view.marked, lane.index, scene.edges_ns)):
+                    across = self._across(*run)
+                    rect = QRectF(across.left(), lane.top + 1, max(1.0, across.width()), _MARK_PX)
+                    self._painter.fillRect(rect, colour(self._theme.text))
+
     def _selection(self) -> None:
         record, painter = self._scene.view.record, self._painter
         mine = [bar for bar in self._scene.bars if bar.record == record != NONE]
@@ -270,7 +282,7 @@ class Painting:
             self._painter.fillRect(rect, QColor(self._theme.base))
             self._painter.fillRect(rect, QBrush(QColor(self._theme.line), Qt.BrushStyle.BDiagPattern))
             if rect.width() > 150:
-                self._text(rect, "No detail for this range", self._theme.text, _MIDDLE)
+                self._text(rect, why_no_detail(scene.history, scene.start_ns, scene.end_ns), self._theme.text, _MIDDLE)
         settled, now = scene.x(scene.history.report.settled_ns), scene.x(scene.history.now_ns)
         if scene.history.finished is None and now - settled > 2:
             rect = QRectF(settled, self._lanes.top(), now - settled, self._lanes.height()).intersected(self._lanes)

@@ -15,8 +15,10 @@ from qmon.analysis.history.intervals import Track, touched
 from qmon.analysis.saving import saves_of
 from qmon.gui.parts.theme import Theme
 from qmon.gui.timeline.legend import LegendEntry, legend_of, stage_colours
+from qmon.gui.timeline.marked import dimmed_unless_marked
 from qmon.gui.timeline.ring import MAX_BUFFER_LANES, ring_size, share_in_use
 from qmon.gui.timeline.scale import TimeScale, find_folds
+from qmon.gui.timeline.threads import HostLanes
 from qmon.gui.timeline.view import View
 from qmon.gui.timeline.words import activity_label
 from qmon.model.trace import HOST_LANE, NONE, Activity, Outcome, Rows, Times
@@ -94,7 +96,8 @@ class Scene:
         self.x = self.scale.x
         self.time_ns = self.scale.time_ns
         self.edges_ns = self.scale.edges_ns(round(self.area.width() * pixel_ratio))
-        self.colours = stage_colours(history, view, theme)
+        self.colours = dimmed_unless_marked(stage_colours(history, view, theme), view.marked, theme.base)
+        self._hosts = HostLanes(history)
         self._stages_in_view: set[int] = set()
         self.bars: list[Bar] = []
         self.layers: dict[Lane, list[Layer]] = {}
@@ -145,18 +148,17 @@ class Scene:
         ]
         queues = max((setup.queues for setup in shown if setup), default=0)
         buffers = self.ring_size = max([ring_size(history, self.end_ns), *(one.buffers for one in shown if one)])
-        if history.observed:
-            queues = len(history.observed.queues)
-        elif history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten
+        if history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten
             queues = max(queues, *(queue + 1 for queue, _ in history.detail.lanes))
         if not history.observed or history.observed.reports_overruns or history.observed.program.acquisition:
             wanted.append(("instrument", 0, "Instrument"))
         if not self.is_timed:  # with no commands, the device would look idle all the time
             wanted.append(("untimed", 0, "Device"))
         else:
-            wanted += [("queue", queue, history.queue_name(queue)) for queue in range(queues)]
+            used = sorted({queue for queue, _ in history.detail.lanes}) if history.observed else range(queues)
+            wanted += [("queue", queue, history.queue_name(queue)) for queue in used]
             wanted.append(("idle", 0, "Device idle"))
-        wanted.append(("host", 0, "Host"))
+        wanted += [("host", thread, name) for thread, name in self._hosts.labels.items()]
         self.host_stages = max((setup.plan.host_stages for setup in reversed(shown) if setup), key=len, default=())
         wanted += [("host stage", index, stage.name) for index, stage in enumerate(self.host_stages)]
         if self.view.shows_buffers and buffers > MAX_BUFFER_LANES:
@@ -263,8 +265,9 @@ class Scene:
                 self._add_host_call(span)
                 continue
             gate, held, (name, fill) = activity == Activity.GATE, activity == Activity.HELD, looks[activity]
-            function = self.function_of(stage)
-            key, count = ("queue", queue) if gate else ("instrument" if held else "host", 0), len(self.bars)
+            function = "" if activity == Activity.SLEEP else self.function_of(stage)
+            key = ("queue", queue) if gate else ("instrument", 0) if held else ("host", self._hosts.of(stage))
+            count = len(self.bars)
             self._bar(
                 key, start_ns, end_ns, (3, 4) if gate else (0, 1), colour=fill, label=name, kind="span", row=span,
                 record=record, hatched=gate or held, longer=(function,) if function else (),
@@ -325,7 +328,7 @@ class Scene:
             if call_start_ns != NONE:
                 longer = (self.function_of(stage) or CALL_LABEL,)
                 self._bar(
-                    ("host", 0),
+                    ("host", self._hosts.of(stage)),
                     call_start_ns,
                     call_end_ns,
                     colour=call_colour,
@@ -367,6 +370,7 @@ class Scene:
             return [Layer("in use", theme.in_use, covered_ns / np.maximum(np.diff(edges_ns), 1))]
         if lane.kind == "buffer":
             return [Layer("in use", theme.in_use, detail.fills.occupancy(edges_ns, (("buffer", lane.index),)))]
+        where = self._hosts.rows_of(lane.index) if lane.kind == "host" else ()
         if lane.kind == "instrument":
             layers = [Layer("writing", theme.record, detail.fills.occupancy(edges_ns, (), "start", "complete"))]
             activities = detail.activities & {Activity.HELD}
@@ -375,12 +379,14 @@ class Scene:
                 Layer(
                     CALL_LABEL,
                     theme.activity(Activity.CALL),
-                    detail.commands.occupancy(edges_ns, (), "call_start", "call_end"),
+                    detail.commands.occupancy(edges_ns, where, "call_start", "call_end"),
                 )
             ]
             activities = {one for one in detail.activities if one in HOST_LANE}
         return layers + [
-            Layer(activity_label(one), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one),)))
+            Layer(
+                activity_label(one), theme.activity(one), detail.spans.occupancy(edges_ns, (("activity", one), *where))
+            )
             for one in sorted(activities)
         ]
 

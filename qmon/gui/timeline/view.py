@@ -28,6 +28,7 @@ class View:
     whole: bool = False  # the span grows with the run
     cursors_ns: list[int] = field(default_factory=list)
     record: int = NONE
+    marked: frozenset[int] = frozenset()  # stages
     shows_buffers: bool = False
     scroll_px: int = 0
     _swept_ns: int = -_SWEEP_NS
