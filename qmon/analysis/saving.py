@@ -24,9 +24,7 @@ def current_output(history: History) -> SavingStatus | None:
 
 
 def fullest_disk(history: History) -> Disk | None:
-    """The disk that the saves in progress will fill first."""
-    disks = [one.disk for one in open_saves(history) if one.disk and one.disk.full_in_s is not None]
-    return min(disks, key=lambda disk: (not disk.is_low, disk.full_in_s), default=None)
+    return None if history.finished else saves_of(history).fullest_disk
 
 
 def low_disk_warning(history: History) -> str:

@@ -17,6 +17,7 @@ from qmon.model.errors import BadInput
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.messages import Changed, Finished, Message, Notice, Report, Setup, Started, Totals
 from qmon.model.notices import NoticeKind, Subsystem
+from qmon.model.results.saving import Disk, Saves
 from qmon.model.source_kinds import kind_named
 from qmon.model.text import as_valid
 
@@ -36,6 +37,7 @@ class _State:
     earlier: tuple[int, Totals] | None = None
     heard_s: float = 0.0
     finished: Finished | None = None
+    disk: Disk | None = None
     failures: tuple[str, ...] = ()  # the subsystem of each
 
 
@@ -89,6 +91,8 @@ class Metrics(Collector):
             self._state = replace(state, finished=message)
         elif isinstance(message, Notice) and message.kind == NoticeKind.FAILED:
             self._state = replace(state, failures=(*state.failures, str(message.data["subsystem"])))
+        elif isinstance(message, Saves):
+            self._state = replace(state, disk=message.fullest_disk)
         elif isinstance(message, Report):
             report = message.without_detail()
             self._state = replace(state, report=report, earlier=self._recent[0], heard_s=self._clock())
@@ -113,6 +117,9 @@ class Metrics(Collector):
             "failed": ("1 once the run has ended in an error.", bool(finished and finished.error)),
             "records_in_flight": ("Records in the ring.", ledger.in_flight),
         }
+        if state.disk and not finished:
+            gauges["disk_full_in_seconds"] = "Time until the saves fill their disk.", state.disk.full_in_s
+            gauges["disk_low"] = "1 while that is under half an hour, and they will not end before.", state.disk.is_low
         if setup:
             about = {"version": __version__, "device": setup.device.name, "workload": as_valid(setup.plan.name)}
             # Not the source's name, which may be a command line with a password in it.

@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is running, and has processed nothing for minutes."
 
+      - alert: QmonDiskLow
+        expr: qmon_disk_low == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} will soon fill the disk that it saves to."
+
       - alert: QmonDown
         expr: up{job="qmon"} == 0 or qmon_running == 0
         for: 1m

@@ -16,6 +16,7 @@ from qmon.model.errors import BadInput
 from qmon.model.messages import Notice
 from qmon.results.saving.forecast import LOW_S, forecast
 from qmon.station.alarms import Alarms
+from qmon.station.metrics import Metrics
 from qmon.station.session import Session
 from tests.results.bench import Bench, lists_of
 
@@ -98,15 +99,19 @@ def test_a_night_on_a_small_disk_raises_the_alarm_and_its_report_names_the_disk(
     small_disk(1_500_000)
     options = {"workload": "copy", "record_size": 4096, "rate": 300, "buffers": 4096, "duration": "12h"}
     session = Session(settings(engine="thread", output=tmp_path / "o.h5", record=tmp_path / "n.qmon", **options))
+    session.add_tap((metrics := Metrics("127.0.0.1", 0)).update)
     alarms = Alarms(heard := Heard(), "night", session.history)
     states = set()
+    lows = set()
     while session.running:
         session.pump(0.05)
         alarms.update()
+        lows.update(one.samples[0].value for one in metrics.collect() if one.name == "qmon_disk_low")
         states.add(status(session.history).state)
     session.wait()
     session.close()
-    assert heard[0][0] == "disk" and "will be full in" in heard[0][1] and State.AT_RISK in states
+    metrics.close()
+    assert heard[0][0] == "disk" and "will be full in" in heard[0][1] and State.AT_RISK in states and 1 in lows
     rows = len(lists_of(tmp_path / "o.h5")["record"])
     report(tmp_path / "n.qmon")
     text = " ".join(capsys.readouterr().out.split())

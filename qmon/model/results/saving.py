@@ -150,6 +150,13 @@ class Saves(RunEvent):
     forgotten: int = 0  # how many earlier ones are no longer listed
     events: tuple[KeptEvent, ...] = ()  # the latest
 
+    @property
+    def fullest_disk(self) -> Disk | None:
+        """The disk that the saves in progress will fill first."""
+        disks = [one.disk for one in self.statuses if one.state != "closed" and one.disk]
+        filling = [disk for disk in disks if disk.full_in_s is not None]
+        return min(filling, key=lambda disk: (not disk.is_low, disk.full_in_s), default=None)
+
     def find(self, key: str) -> SavingStatus | None:
         return next((status for status in self.statuses if status.key == key), None)
 
