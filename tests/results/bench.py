@@ -15,6 +15,7 @@ from qmon.acquisition.buffers import Block
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.counts import Ledger
 from qmon.model.messages import Done, Report, Totals
+from qmon.model.plan import Step
 from qmon.model.results.file_names import about_path, gaps_path
 from qmon.model.results.saving import Saves, save_request
 from qmon.results.saving.closing import Closing
@@ -48,12 +49,13 @@ def make_setup(results=(IMAGE,), record_bytes=24, source=None, tables=(), **opti
     """A run at 100 records a second, with these results and these options."""
     setup = _real_setup()
     settings = replace(setup.settings, records=None).with_options({name: str(one) for name, one in options.items()})
+    steps = tuple(Step(array.name, "download", array.name, (), array.nbytes) for array in results)
     return replace(
         setup,
         settings=settings,
         record_bytes=record_bytes,
         source=replace(setup.source, **source or {}),
-        plan=replace(setup.plan, results=tuple(results), tables=tables),
+        plan=replace(setup.plan, results=tuple(results), tables=tables, steps=steps),
     )
 
 

@@ -92,7 +92,9 @@ def test_a_series_with_events_is_valid_after_every_write(tmp_path, after_each_wr
     def check():
         for member in series_of(path)[-1:]:
             records = checked_records(member)
-            assert lists_of(member)["record"][: len(records)] == records[: len(lists_of(member)["record"])]
+            if name == "o.npy":  # the file beside it is the same for every format
+                described = lists_of(member)["record"]
+                assert described[: len(records)] == records[: len(described)]
             seen.append(member)
 
     after_each_write(check)
