@@ -76,10 +76,12 @@ class StationClient(RunView):
         self.link = Link(connect, poll, reconnects=reconnects and launch is None)
 
     @classmethod
-    def launch_for(cls, settings: Settings, launch: Launch | None = None) -> "StationClient":
+    def launch_for(
+        cls, settings: Settings, launch: Launch | None = None, wanted: Wanted = "history"
+    ) -> "StationClient":
         """Starts a station of its own."""
         launch = launch or Launch(settings)
-        return cls(Address(launch.name), launch=launch)
+        return cls(Address(launch.name), wanted, launch)
 
     @classmethod
     def connect(cls, address: Address, wanted: Wanted = "state") -> "StationClient":

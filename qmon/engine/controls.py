@@ -179,7 +179,10 @@ class WorkloadControls:
         return tables[name]
 
     def _read(self, read: Read) -> None:
-        self._do_next(read.id, self._readings.begin(read, self._read), answers=False)
+        if read.reset and self._scheduler.build.shared.state:
+            self._do_next(read.id, self._readings.begin_with_reset(read, self._read), answers=False)
+        else:
+            self._readings.begin(read)
 
     def _play(self) -> Steps[None]:
         self._producer.play()

@@ -34,12 +34,13 @@ class Readings:
         self._epoch_ns = epoch_ns
         self.waiting: list[tuple[Read, int]] = []  # with the time at which each asked
 
-    def begin(self, read: Read, again: Callable[[Read], None]) -> Steps[None]:
-        """A job for the reconfigurer, so that it follows earlier requests. `again` queues the request once more."""
-        if read.reset and self._scheduler.build.shared.state:
-            yield from self._reconfigurer.edit(Edit(reset=True, is_quiet=True), self._await_fresh_chain(read, again))
-        else:
-            self.waiting.append((read, self._now_ns()))
+    def begin(self, read: Read) -> None:
+        """At once, so that a slow change from another client costs the reading no record."""
+        self.waiting.append((read, self._now_ns()))
+
+    def begin_with_reset(self, read: Read, again: Callable[[Read], None]) -> Steps[None]:
+        """A job for the reconfigurer. `again` queues the request once more."""
+        yield from self._reconfigurer.edit(Edit(reset=True, is_quiet=True), self._await_fresh_chain(read, again))
 
     def poll(self) -> None:
         for read, asked_ns in list(self.waiting):

@@ -29,7 +29,7 @@ _EXIT_S = 10
 class Launch(LocalFrames):
     """A new station, and the first connection to it. With `engine=thread` it lives in this process, and is unlisted."""
 
-    def __init__(self, settings: Settings, waits_to_play: bool = False) -> None:
+    def __init__(self, settings: Settings, is_scripted: bool = False) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         if settings.engine == "thread":
             discard_spare()
@@ -43,7 +43,7 @@ class Launch(LocalFrames):
             self.name, self._process = station.name, station.process
             super().__init__(station.pipe)
             with suppress(OSError):  # if the station has died, `why_broken` reports it
-                Channel(self).send((Start(settings, waits_to_play), self.name))
+                Channel(self).send((Start(settings, is_scripted), self.name))
             self._life = Thread(target=self._process.wait, name="qmon station", daemon=True)
         self._life.start()
 

@@ -65,7 +65,7 @@ class Station:
     """
 
     def __init__(
-        self, settings: Settings, name: str, single_run: bool, engine: Engine | None = None, waits_to_play: bool = False
+        self, settings: Settings, name: str, single_run: bool, engine: Engine | None = None, is_scripted: bool = False
     ) -> None:
         """Raises BadInput for invalid settings. With `single_run`, the station ends when its first run ends."""
         self.name = name
@@ -79,7 +79,7 @@ class Station:
         self._devices: tuple[DeviceInfo, ...] = ()
         self._is_ending = False
         self._is_kept = False
-        self._waits_to_play = waits_to_play
+        self._is_scripted = is_scripted
         self._next_run: _NextRun | None = None
         self._awaiting_end: list[Reply] = []
         try:
@@ -95,7 +95,7 @@ class Station:
             self._engine = start_engine(settings.engine)
         if not self._devices:
             self._engine.send(ListDevices())
-        session = Session(settings, self._engine, waits_to_play=self._waits_to_play, follows=self.run_number > 0)
+        session = Session(settings, self._engine, waits_to_play=self._is_scripted, follows=self.run_number > 0)
         self.session = session
         self._witness = Witness(session.history, session.tell, self._engine.pid)
         self._alarm_command = AlarmCommand(settings.on_alarm or "", session.tell)
@@ -105,7 +105,7 @@ class Station:
 
     @property
     def outlives_windows(self) -> bool:
-        is_lasting = self.single_run or self._is_live or self._is_kept
+        is_lasting = self.single_run or self._is_kept or (self._is_live and not self._is_scripted)
         is_running = self.session.running or self._next_run is not None
         return is_running and is_lasting and self._engine.kind != "thread"
 

@@ -5,14 +5,16 @@ from contextlib import suppress
 from qmon.client.script.reader import Reader
 from qmon.client.script.results import Collection, Incomplete, Results, SourceEnded, Timeout
 from qmon.model.errors import QmonError
+from qmon.model.results.reading import Play
 from qmon.model.units import counted
 
 
 def collect(reader: Reader, n: int, reset: bool, deadline_s: float | None) -> Results:
     collection = Collection(n)
     try:
-        reader.begin(n, reset, deadline_s)
-        for part in reader.parts(deadline_s):
+        reader.begin(n, reset)
+        reader.client.ask(Play())
+        while (part := reader.next_part(deadline_s)) is not None:
             if not collection.takes(part):
                 raise Incomplete("The settings changed, and the results' form with them.", collection.results())
             collection.add(part)

@@ -6,8 +6,9 @@ from threading import Event, Lock, Thread
 
 from qmon.client.link import Address
 from qmon.client.script.reader import Reader
+from qmon.client.script.results import SourceEnded
 from qmon.client.station import StationClient
-from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.errors import BadInput, QmonError
 
 _MAX_IDLE = 4
 _FOLLOW_S = 0.1
@@ -26,18 +27,22 @@ class Links:
         self._idle: list[Reader] = []
         self._lock = Lock()
         self._is_closed = Event()
+        self._has_ended = Event()
         self._follower = Thread(target=self._follow, name="qmon keeper", daemon=True)
         self._follower.start()
 
     def _follow(self) -> None:
-        while not (self._is_closed.is_set() or self.keeper.ended):
+        while not self._is_closed.is_set():
             self.keeper.pump(_FOLLOW_S)
+            if self.keeper.ended:
+                self._has_ended.set()
+                return
 
-    def has_ended(self, wait: bool = False) -> bool:
-        """Whether the station has ended. From then on, `keeper` has its last word, and any thread may read it."""
-        if wait:
-            self._follower.join(_FINAL_S)
-        return self.keeper.ended and not self._follower.is_alive()
+    def await_end(self) -> bool:
+        """Whether the station has ended, or does so at once. Any thread may then read its last word from `keeper`."""
+        self._close_idle()  # or the station would wait for them to hear of it
+        self.keeper.link.want()
+        return self._has_ended.wait(0 if self._is_closed.is_set() else _FINAL_S)
 
     @contextmanager
     def lend(self) -> Iterator[Reader]:
@@ -59,9 +64,9 @@ class Links:
                 reader.client.close()
 
     def _take(self) -> Reader:
-        if self.has_ended():
+        if self._has_ended.is_set():
             state = self.keeper.state
-            raise Failure(f"The run of {self.address} has ended. {(state and state.error) or ''}".strip())
+            raise SourceEnded(f"The run of {self.address} has ended. {(state and state.error) or ''}".strip())
         if self._is_closed.is_set():
             raise BadInput(f"This script has left {self.address}. Attach to it again.")
         while True:
@@ -74,12 +79,15 @@ class Links:
             reader.client.close()
         return Reader(StationClient.connect(self.address))
 
-    def close(self) -> None:
+    def _close_idle(self) -> None:
         with self._lock:
-            self._is_closed.set()
             idle = self._idle
             self._idle = []
         for reader in idle:
             reader.client.close()
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._close_idle()
         self._follower.join()
         self.keeper.close()

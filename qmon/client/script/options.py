@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qmon.model.errors import BadInput
 from qmon.model.settings import OPTIONS, Settings, find_option
@@ -26,10 +28,8 @@ def as_text(name: str, value: Any) -> str:
             return ("x" if name == "shape" else ",").join(as_text(name, one) for one in value)
         case os.PathLike():
             return os.fsdecode(value)
-        case np.ndarray() if value.ndim:
-            raise BadInput(
-                f"{name} cannot be an array here. Give a table its values with run.set, once it has started."
-            )
+        case np.ndarray():
+            return as_text(name, value.tolist())
         case np.generic():
             return str(value.item())
     return str(value)
@@ -40,7 +40,29 @@ def as_texts(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: as_text(name, value) for name, value in zip(names, options.values(), strict=True)}
 
 
+def take_arrays(options: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    """Removes the tables that are given as values, which no text can hold, and returns them."""
+    tables = options.get("table")
+    if not isinstance(tables, Mapping):
+        return {}
+    files = {name: one for name, one in tables.items() if isinstance(one, str | os.PathLike | None)}
+    options["table"] = files
+    if not files:
+        del options["table"]
+    return {name: _table_values(name, one) for name, one in tables.items() if name not in files}
+
+
+def _table_values(name: str, values: Any) -> NDArray[Any]:
+    with suppress(ValueError):
+        array = np.asarray(values)
+        if array.dtype.kind in "biufc":
+            return array
+    raise BadInput(f"The table {name} needs an array of numbers, or a file's name.")
+
+
 def settings_from(config: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> Settings:
+    if not isinstance(config, str | os.PathLike | None):
+        raise BadInput("config is the name of a settings file. Give options by name, as in start(**options).")
     texts = as_texts(options)
     settings = load_settings(Path(config)) if config else Settings()
     for name, text in texts.items():

@@ -1,12 +1,13 @@
 """A script's end of a reader: it turns the engine's deliveries into `Results`, and gives their memory back."""
 
+import math
 import mmap
 import secrets
 import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,18 @@ import numpy as np
 from qmon.client.script.results import Results, joined, no_results
 from qmon.client.station import StationClient
 from qmon.model.arrays import ArrayInfo
+from qmon.model.errors import Failure, QmonError
 from qmon.model.results.reading import (
     Delivery,
     Opened,
     OpenReader,
-    Play,
     Read,
     Release,
     delivery_arrays,
     delivery_sizes,
 )
 from qmon.model.samples import Bytes
-from qmon.station.link.protocol import Answer
+from qmon.station.link.protocol import Answer, Ping
 
 _CAN_SHARE = sys.platform == "linux"
 _SMALL_BYTES = 1 << 20  # deliveries up to this size are copied, and those that wait together are joined
@@ -55,31 +56,50 @@ class Reader:
         self._is_unread = True  # nothing has come for that request yet
         self._answers: list[Answer] = []
 
-    def _open(self) -> None:
-        self._name = secrets.token_hex(8)
-        self._lent = {}
-        self._returned = deque()
-        self.client.private.clear()
-        self.client.call(OpenReader(self._name, _CAN_SHARE and not self.client.address.host))
-        self._run_number = self.client.await_state().run
-        opened = self.client.private.popleft()
-        assert isinstance(opened, Opened)
-        self._memory = None
-        if opened.memory:
-            with Path(opened.memory).open("r+b") as file:
-                self._memory = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
-
-    def begin(self, records: int | None, reset: bool, deadline_s: float | None) -> None:
-        """Asks for a reading. Raises TimeoutError if the run has still not started at the deadline."""
-        if self._run_number != self.client.await_state().run:
-            self._wait(lambda: self.client.await_state().has_started or not self.client.running, deadline_s, polls=True)
+    def begin(self, records: int | None, reset: bool) -> None:
+        """Asks for a reading. Once the run has started, it counts from before this returns."""
+        state = self.client.await_state()
+        if self._run_number != state.run:
             self._open()
         self._release()
         self._is_unread = True
         self._request = Read(self._name, records, reset)
         self._answers = []
         self.client.ask(self._request, self._answers.append)
-        self.client.ask(Play())
+
+    def confirm(self) -> None:
+        """Waits until the engine has the reading, unless the run is still waiting for its source."""
+        if self.client.await_state().has_started:
+            with suppress(QmonError):  # the reading's own answer has it too
+                self.client.call(Release(self._name, ()))
+
+    def _open(self) -> None:
+        self.client.call(Ping())
+        state = self.client.await_state()
+        self._name = secrets.token_hex(8)
+        self._lent = {}
+        self._returned = deque()
+        self.client.private.clear()
+        request = OpenReader(self._name, _CAN_SHARE and not self.client.address.host)
+        if state.has_started or not state.running:
+            self.client.call(request)  # so that its memory is ready before a fast stream needs it
+            opened = self.client.private.popleft()
+            assert isinstance(opened, Opened)
+            self._map(opened)
+        else:
+            self.client.ask(request)
+        self._run_number = state.run
+
+    def _map(self, opened: Opened) -> None:
+        self._memory = None
+        if opened.memory:
+            try:
+                if self._name not in str(Path(opened.memory).readlink()):
+                    raise FileNotFoundError  # the descriptor is another file's by now
+                with Path(opened.memory).open("r+b") as file:
+                    self._memory = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+            except OSError:
+                raise Failure("The results are gone: their station has ended, or has started another run.") from None
 
     @property
     def is_idle(self) -> bool:
@@ -92,24 +112,23 @@ class Reader:
         """Why a reading that is over did not end as it should."""
         return self._answers[0].error if self._answers else None
 
-    def parts(self, deadline_s: float | None = None) -> Iterator[Results]:
-        """The reading's results, until it is over. Raises TimeoutError at the deadline."""
+    def next_part(self, deadline_s: float | None) -> Results | None:
+        """None once the reading is over. Raises TimeoutError at the deadline."""
         private = self.client.private
         while True:
             self._release()
-            self._wait(lambda: private or self._answers, deadline_s)
-            if private:
-                yield self._take()
-            elif self.error and self._run_number != self.client.await_state().run and self._is_unread:
-                self.begin(self._request.records, self._request.reset, deadline_s)  # a window has started another run
+            self.client.wait_until(lambda: private or self._answers or time.monotonic() > (deadline_s or math.inf))
+            if private and isinstance(private[0], Opened):
+                self._map(private[0])
+                private.popleft()
+            elif private:
+                return self._take()
+            elif not self._answers:
+                raise TimeoutError
+            elif self.error and self._is_unread and self._run_number != self.client.await_state().run:
+                self.begin(self._request.records, self._request.reset)  # a window has started another run
             else:
-                return
-
-    def _wait(self, condition: Callable[[], object], deadline_s: float | None, polls: bool = False) -> None:
-        wait = self.client.poll_until if polls else self.client.wait_until
-        wait(lambda: condition() or (deadline_s is not None and time.monotonic() > deadline_s))
-        if not condition():
-            raise TimeoutError
+                return None
 
     def _take(self) -> Results:
         private = self.client.private

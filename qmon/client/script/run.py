@@ -2,28 +2,27 @@
 
 import os
 import time
-from collections.abc import Generator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from qmon.analysis.status import Status
 from qmon.client.link import Address
 from qmon.client.script.acquiring import collect, describe_loss
+from qmon.client.script.following import Following
 from qmon.client.script.links import Links
-from qmon.client.script.options import as_text, as_texts, settings_from
-from qmon.client.script.results import DataLost, Results, Timeout
+from qmon.client.script.options import as_text, as_texts, settings_from, take_arrays
+from qmon.client.script.results import DataLost, Results, SourceEnded, Timeout
 from qmon.client.station import StationClient
 from qmon.ipc import pictures
 from qmon.model.changes import OptionChanges
-from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.errors import Failure, QmonError
 from qmon.model.processing import CAPTURED_RECORDS, CaptureTable, FetchTable, ReplaceTable, ResetState
 from qmon.model.results.reading import Play
-from qmon.model.results.saving import StopSaving, save_request
+from qmon.model.results.saving import StartSaving, StopSaving, save_request
 from qmon.model.settings import FLAG, Kind, count, parse_as, seconds
 from qmon.model.summary import SaveSummary, Summary
 from qmon.model.units import counted
@@ -45,8 +44,9 @@ def start(config: FileName | None = None, **options: Any) -> "Run":
 
     Returns once the run is acquiring, or is waiting for its source. A file waits for the first call that needs it.
     """
+    arrays = take_arrays(options)
     settings = settings_from(config, options)
-    keeper = StationClient.launch_for(settings, Launch(settings, waits_to_play=True))
+    keeper = StationClient.launch_for(settings, Launch(settings, is_scripted=True), "state")
     try:
         keeper.await_state(_LAUNCH_S)
         _await_ready(keeper)
@@ -55,12 +55,18 @@ def start(config: FileName | None = None, **options: Any) -> "Run":
         assert keeper.launch
         keeper.launch.wait()
         raise
-    return Run(keeper)
+    run = Run(keeper)
+    try:
+        run.set(table=arrays)
+    except BaseException:
+        run.close()
+        raise
+    return run
 
 
 def attach(name: str) -> "Run":
     """Joins a run that `qmon list` shows, or `HOST:NAME` on another computer."""
-    return Run(StationClient.connect(Address.parse(name)))
+    return Run(StationClient.connect(Address.parse(str(name))))
 
 
 def _await_ready(client: StationClient) -> None:
@@ -124,7 +130,12 @@ class Run:
         with self._links.lend() as reader:
             reader.client.ask(command, answers.append)
             reader.client.ask(Play())
-            return reader.client.await_answer(answers)
+            try:
+                return reader.client.await_answer(answers)
+            except QmonError as error:
+                if reader.client.running and not reader.client.stopping:
+                    raise
+                raise SourceEnded(str(error)) from None
 
     def _first_record(self, command: Command) -> int:
         return self._call(command).first_record or 0
@@ -146,21 +157,12 @@ class Run:
             raise DataLost(describe_loss(results), results)
         return results
 
-    def results(self) -> Generator[Results, None, None]:
-        """Every record from now on, in pieces, until the run ends. What a slow loop misses is in their `gaps`."""
-        pieces = self._follow()
-        next(pieces)
-        return pieces  # type: ignore[return-value]
+    def results(self, timeout_s: float | None = None) -> Following:
+        """Every record from now on, in pieces, until the run ends. What a slow loop misses is in their `gaps`.
 
-    def _follow(self) -> Generator[Results | None, None, None]:
-        """Yields None once the request is on its way, so that the records count from the call."""
-        with self._links.lend() as reader:
-            reader.begin(None, False, None)
-            reader.client.call(protocol.Ping())
-            yield None
-            yield from (part for part in reader.parts() if part.span)
-            if error := reader.client.await_state().error:
-                raise error
+        Waiting longer than `timeout_s` for a piece raises Timeout, after which the iterator can go on.
+        """
+        return Following(self._links, None if timeout_s is None else _checked(_TIMEOUT, "timeout_s", timeout_s))
 
     def save(
         self, file: FileName, records: int | None = None, duration: float | str | None = None, **options: Any
@@ -169,7 +171,7 @@ class Run:
         given = {"records": records, "duration": duration, **options}
         texts = {name: as_text(name, value) for name, value in given.items() if value is not None}
         request = save_request(os.fspath(file), texts, is_local=not self._links.address.host)
-        return Save(self, request.key, self._call_and_play(request).first_record)
+        return Save(self, request, self._call_and_play(request).first_record)
 
     # Settings, state and tables
 
@@ -178,15 +180,8 @@ class Run:
 
         A table may be given as an array, and None brings back an option's or a table's default.
         """
-        tables = options.get("table")
-        arrays = {}
-        if isinstance(tables, Mapping):
-            arrays = {name: one for name, one in tables.items() if not isinstance(one, str | os.PathLike | None)}
-            options["table"] = {name: one for name, one in tables.items() if name not in arrays}
-            if not options["table"]:
-                del options["table"]
+        requests = [ReplaceTable(name, None, values) for name, values in take_arrays(options).items()]
         texts = as_texts(options)
-        requests = [ReplaceTable(name, None, _table_values(name, values)) for name, values in arrays.items()]
         first_record = 0
         if texts:
             with self._links.lend() as reader:
@@ -238,13 +233,13 @@ class Run:
                 reader.client.fetch(wanted)
                 return reader.client
         except QmonError:
-            if self._links.has_ended(wait=True):
+            if self._links.await_end():
                 return self._links.keeper
             raise
 
     def note(self, text: str) -> None:
         """Adds a note to the run's events and its recording."""
-        self._call(protocol.note(text))
+        self._call(protocol.note(str(text)))
 
     def acknowledge(self) -> None:
         """Clears the warning of a loss or a failure, so that a new one shows. The counts are kept."""
@@ -280,7 +275,7 @@ class Run:
         """Ends the run as `qmon stop` does, whoever started it. Returns its final summary."""
         with suppress(QmonError):  # it has ended already, or the summary tells why it cannot be reached
             self._call(protocol.EndStation())
-        self._links.has_ended(wait=True)
+        self._links.await_end()
         if launch := self._links.keeper.launch:
             launch.wait()
         return self.summary()
@@ -289,10 +284,11 @@ class Run:
 class Save:
     """A save that `Run.save` has started. It goes on without the script."""
 
-    def __init__(self, run: Run, key: str, first_record: int | None) -> None:
+    def __init__(self, run: Run, request: StartSaving, first_record: int | None) -> None:
         self.first_record = first_record
         self._run = run
-        self._key = key
+        self._key = request.key
+        self._wanted = request.options.records or 0
 
     def status(self) -> SaveSummary:
         """Its entry of the summary's `saves`."""
@@ -315,20 +311,15 @@ class Save:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
         if save["error"]:
             raise Failure(save["error"])
+        if save["records"] + save["skipped"] + save["missing"] < self._wanted:
+            raise SourceEnded(f"{save['place']} has only {save['records']:,} of the {counted(self._wanted, 'record')}.")
         if (lacking := save["skipped"] + save["missing"]) and not gaps:
             raise DataLost(f"{save['place']} lacks {counted(lacking, 'record')}. {save['why_skipped'] or ''}".strip())
         return save
 
     def stop(self, gaps: bool = False) -> SaveSummary:
         """Ends the save now, and waits for it."""
+        self._wanted = 0
         with suppress(QmonError):  # it has ended already, or `wait` says why it cannot
             self._run._call(StopSaving(self._key))
         return self.wait(gaps=gaps)
-
-
-def _table_values(name: str, values: Any) -> NDArray[Any]:
-    with suppress(ValueError):
-        array = np.asarray(values)
-        if array.dtype.kind in "biufc":
-            return array
-    raise BadInput(f"The table {name} needs an array of numbers, or a file's name.")

@@ -12,6 +12,7 @@ from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.results.saving import AbandonResults
 from qmon.model.steps import Steps
 from qmon.results.host.late_sink import saving_sink
+from qmon.results.live.reader import Reader
 from qmon.results.live.sink import LiveSink
 from qmon.results.previews import PreviewSink
 from qmon.results.saving.closing import Closing
@@ -28,6 +29,8 @@ def serve(
     send: Callable[[Message], None],
     publish: Callable[[Report], Steps[None]] | None = None,
 ) -> None:
+    ended_readers: list[Reader] = []
+
     def send_at_once(report: Report) -> Steps[None]:
         send(report)
         yield
@@ -42,7 +45,7 @@ def serve(
     def open_sinks(setup: Setup, source: Source, provenance: Provenance) -> list[Sink]:
         closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
         open_saving = partial(SavingSink, source_files=source.files, send=send, closing=closing)
-        return [PreviewSink(setup), LiveSink(setup, send), saving_sink(setup, provenance, open_saving)]
+        return [PreviewSink(setup), LiveSink(setup, send, ended_readers), saving_sink(setup, provenance, open_saving)]
 
     Worker(
         Wiring(

@@ -70,6 +70,7 @@ class Reader:
 
     def __init__(self, request: OpenReader, block_bytes: int, warm_bytes: int, send: Callable[[Message], None]) -> None:
         """`warm_bytes` of the memory get their pages at once, since a fast stream cannot wait for page faults."""
+        self.keeps_file = False  # after it has closed, for a client that has yet to map it
         self._name = request.reader
         self._send = send
         self._nbytes = max(SHARED_BYTES if request.is_shared else LINKED_BYTES, 4 * block_bytes)
@@ -126,14 +127,19 @@ class Reader:
                 break
         self._copiers.shutdown()
         self._memory = None  # the client's own mapping stays valid
+        if not self.keeps_file:
+            self.close_file()
+
+    def close_file(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
+            self._descriptor = None
 
     def _map(self, warm_bytes: int) -> str:
         """The memory has no name, so nothing is left behind whoever is killed, and no small /dev/shm limits it."""
         if sys.platform != "linux":
             raise OSError(0, "only Linux can share it")
-        self._descriptor = os.memfd_create("qmon results")
+        self._descriptor = os.memfd_create(f"qmon-{self._name}")
         os.ftruncate(self._descriptor, self._nbytes)
         memory = np.frombuffer(mmap.mmap(self._descriptor, self._nbytes), np.uint8)
         pieces = (memory[at : at + _PIECE_BYTES] for at in range(0, min(warm_bytes, self._nbytes), _PIECE_BYTES))

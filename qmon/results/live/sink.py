@@ -27,7 +27,11 @@ class _Reading:
 class LiveSink(Sink, Listener):
     """Offers each result to the readers that want it. A reader that has no room misses it, and is told."""
 
-    def __init__(self, setup: Setup, send: Callable[[Message], None]) -> None:
+    def __init__(self, setup: Setup, send: Callable[[Message], None], kept: list[Reader]) -> None:
+        """`kept` holds the last run's readers, whose scripts may come for their results until the next run starts."""
+        while kept:
+            kept.pop().close_file()
+        self._kept = kept
         self._send = send
         self._readers: dict[str, Reader] = {}
         self._closing: list[Reader] = []
@@ -58,7 +62,7 @@ class LiveSink(Sink, Listener):
             case CloseReader(name) if name in self._readers:
                 if name in self._readings:
                     self._finish(name, 0)
-                self._closing = [one for one in self._closing if one.is_alive]
+                self._closing = [one for one in self._closing if one.is_alive or one.keeps_file]
                 self._closing.append(self._readers.pop(name))
                 self._closing[-1].add(None)
 
@@ -105,7 +109,9 @@ class LiveSink(Sink, Listener):
     def close(self, totals: Totals) -> None:
         for name in list(self._readings):
             self._finish(name, totals.ledger.produced)
-        for name in list(self._readers):
+        for name, reader in list(self._readers.items()):
+            reader.keeps_file = True
             self.hear(CloseReader(name))
         for reader in self._closing:
             reader.join()
+        self._kept += self._closing

@@ -40,6 +40,7 @@ _FIRST_ROWS = (100_000, 10_000)
 _EXCERPT_ROWS = (1_000_000, 100_000)
 _REFRESH_S = 1
 _CLOSE_S = 2
+_IDLE_S = 2
 
 
 def _is_poll(poll: Any) -> bool:
@@ -89,6 +90,11 @@ class Connection:
                         break
         finally:
             self._arrived(self, None)
+
+    @property
+    def is_listening(self) -> bool:
+        """False for a link that a script keeps ready, which polls only during a call."""
+        return self.poll.wanted != "state" or time.monotonic() - self.heard_s < _IDLE_S
 
     def answer(self, number: int, answer: Answer) -> None:
         self.answers.append((number, answer))
@@ -259,7 +265,7 @@ class Server:
     def linger(self, longest_s: float) -> None:
         """Keeps serving for up to `longest_s` after the station has ended, so that clients get the final update."""
         end_s = time.monotonic() + longest_s
-        while self._clients and time.monotonic() < end_s:
+        while any(one.is_listening for one in self._clients) and time.monotonic() < end_s:
             self.step()
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import qmon
+from qmon import ring
 from qmon.station.link import local
 from tests.stations import eventually, has_gone
 
@@ -25,8 +26,8 @@ import os, sys, qmon
 theirs = qmon.attach("bench")
 pieces = theirs.results()
 next(pieces)
-ours = qmon.start(workload="copy", name="mine")
-print(ours.acquire(1).missing, flush=True)
+ours = qmon.start(source=f"shm:never-{os.getpid()}", workload="copy", name="mine")
+print(0, flush=True)
 sys.stdin.read()
 """
 
@@ -35,11 +36,19 @@ def test_a_file_waits_for_the_script_and_is_given_whole(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frames = np.arange(40 * 16, dtype=np.uint16).reshape(40, 4, 4)
     np.save("frames.npy", frames)
-    with qmon.start(source=tmp_path / "frames.npy", workload="camera", rate=400, buffers=64, duration=5) as run:
-        assert run.set(table={"dark": np.full((4, 4), 2)}) == 0
+    with qmon.start(
+        source=tmp_path / "frames.npy",
+        workload="camera",
+        rate=400,
+        buffers=64,
+        duration=5,
+        table={"dark": np.full((4, 4), 2)},
+    ) as run:
         time.sleep(0.2)
         assert run.summary()["records"]["produced"] == 0
-        pieces = list(run.results())
+        following = run.results()
+        assert run.save("whole.npy").wait()["records"] == 40
+        pieces = list(following)
         assert np.array_equal(np.concatenate([piece["image"] for piece in pieces]), frames - 2.0)
         assert list(pieces[0].axes["image"]) == ["row", "column"]
         assert run.wait()["ended"] == "end of source"
@@ -54,6 +63,26 @@ def test_a_file_waits_for_the_script_and_is_given_whole(tmp_path, monkeypatch):
         run.reset()
 
 
+def test_a_reading_can_begin_before_its_source_and_outlasts_a_timeout():
+    name = f"late-{os.getpid()}"
+    with qmon.start(source=f"shm:{name}", workload="copy") as run:
+        pieces = run.results(timeout_s=0.1)
+        with pytest.raises(qmon.Timeout):
+            next(pieces)
+        with ring.Writer(name, 64, 16) as writer:
+            assert writer.wait_for_reader(60)
+            eventually(lambda: run.status().records_per_s is not None)
+            for number in range(5):
+                writer.claim()[:] = number
+                writer.publish()
+        run.wait()
+        assert [row.flat[0] for piece in pieces for array in piece.values() for row in array.view(np.uint8)] == [
+            *range(5)
+        ]
+        with pytest.raises(qmon.SourceEnded):
+            run.capture("dark")
+
+
 def test_a_save_holds_the_records_that_were_asked_for(serve, tmp_path):
     serve(source="sim:camera", shape="4x4", workload="camera")
     with qmon.attach("bench") as run:
@@ -66,6 +95,10 @@ def test_a_save_holds_the_records_that_were_asked_for(serve, tmp_path):
             endless.wait(0.05)
         shots = run.acquire(3)
         assert endless.stop()["closed"]
+        short = run.save(tmp_path / "c.npy", records=10**6)
+        run.stop()
+        with pytest.raises(qmon.SourceEnded, match="of the 1,000,000 records"):
+            short.wait()
     with h5py.File(tmp_path / "b.h5") as file:
         assert file["record"][0] == endless.first_record
         assert np.array_equal(file["results"][:][shots.record - endless.first_record], shots["image"])
@@ -106,6 +139,8 @@ def test_tables_settings_and_notes_take_effect_at_the_record_that_they_name(serv
         assert "in use from record" in qmon_command("capture", "bench", "dark", "--records", "2").stderr
     eventually(lambda: any(entry.text == "lid open" for entry in window.history.log), window)
     assert window.running
+    with pytest.raises(qmon.BadInput, match="has left bench"):
+        run.acquire(1)
 
 
 def test_bad_arguments_raise_at_once_in_the_words_of_the_command_line(serve, tmp_path):
