@@ -39,7 +39,7 @@ class Wall(QWidget):
         self.advice = yielding(label(bold=True))
         self._clock = label(faint=True)  # shows from afar that the display has not hung
         self._clock.setAlignment(Qt.AlignmentFlag.AlignRight)
-        hint = label("F11 or Esc brings back the controls", faint=True)
+        hint = label("Esc: controls", faint=True)
         foot = row((self.advice, 1), hint, self._clock, spacing=24)
         self.setLayout(column(self.strip, (self.plots, 1), foot, margin=16, spacing=10))
         self.layout().setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)  # type: ignore[union-attr]
@@ -58,7 +58,7 @@ class Wall(QWidget):
         self.strip.set_scale(_FIGURES_SCALE * scale, _TEXT_SCALE * scale)
         for part in (self.plots, self._clock, self.strip.acknowledge, self.strip.restart):
             part.setFont(sized(self.font(), _TEXT_SCALE * scale))
-        self.advice.setFont(sized(self.font(), _TEXT_SCALE * scale, bold=True))
+        self.advice.setFont(sized(self.font(), 0.85 * _TEXT_SCALE * scale, bold=True))
 
 
 class WallSwitch(QObject):
