@@ -97,7 +97,8 @@ def _losses(summary: Summary) -> Iterator[str]:
     if episodes := summary["episodes"]:
         worst = max(episodes, key=lambda episode: episode["records"])
         which = "The overrun" if len(episodes) == 1 else f"The largest of {len(episodes):,} overruns"
-        yield f"{which} began at {_moment(summary, worst['start_s'])}. {worst['explanation']}".strip()
+        first_sentence = "".join(worst["explanation"].partition(". ")[:2])  # the details give the rest
+        yield f"{which} began at {_moment(summary, worst['start_s'])}. {first_sentence}".strip()
     yield from dict.fromkeys(save["why_skipped"] for save in summary["saves"] if save["why_skipped"])
 
 
