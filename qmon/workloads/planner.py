@@ -8,13 +8,12 @@ from itertools import pairwise
 
 from qmon.model.arrays import ArrayInfo, Axis, Table, power_spectra, raw_bytes, shape_text
 from qmon.model.errors import BadInput, suggest
-from qmon.model.measures import INPUT, NONFINITE, Measure
 from qmon.model.plan import C_TYPES, PROGRESS, RECORDS, RECORDS_BEFORE, SPIN, Parameter, Plan, Step, Tuner
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
-from qmon.workloads import extras
 from qmon.workloads.access import accesses, in_safe_order, read_before_written
 from qmon.workloads.arrays import GivenShape, capturing, declared_array, declared_table, input_array
+from qmon.workloads.extras import Extras
 from qmon.workloads.file import StageSpec, Workload, listed
 from qmon.workloads.host_stages import plan_host_stages
 from qmon.workloads.ready import stages
@@ -101,8 +100,7 @@ class _Planner:
         self._uploaded: set[str] = set()
         self._aliases: dict[str, str] = {}  # maps a disabled ready stage's output to its input
         self._results: list[ArrayInfo] = []
-        self._measures = [Measure.parse(text) for text in settings.all_measures]
-        self._measured: dict[str, Signal] = {}  # the measures of the input, which are taken before a kernel changes it
+        self._extras = Extras(self._program, settings, workload)
         self._program.notices += notices + [_NARROWED] * self._narrows
 
     def plan(self, table_shapes: Mapping[str, GivenShape]) -> Plan:
@@ -110,7 +108,7 @@ class _Planner:
         parameters = self._resolve_names()
         self._declare(table_shapes)
         steps = self._steps()
-        self._add_extras(steps)
+        self._results += self._extras.add(steps, self._results, self._signals)
         steps = _numbered(steps)
         host_stages = plan_host_stages(self._workload.host_stages, self._results, scope)
         buffers, state = self._buffers | self._program.buffers, self._state | self._program.state
@@ -185,46 +183,6 @@ class _Planner:
         width_hz = self._scope.number(spec.width_hz, "the tuner")
         return Tuner(spec.result, spec.parameter, spec.unit_hz, band.axes[-1].start, width_hz)
 
-    def _add_extras(self, steps: list[Step]) -> None:
-        """Adds the steps and results of the measures and regions. Their buffers alone order them."""
-        program = self._program
-        targets = [step.target for step in steps if step.kind == "download"]
-        typed = {
-            result.name: program.array(replace(result, name=target))
-            for result, target in zip(self._results, targets, strict=True)
-            if not result.is_raw
-        }
-        extras.check_measures(self._measures, [*typed, *[INPUT] * any(step.kind == "upload" for step in steps)])
-        scalars = []
-        own_steps = len(steps)
-        for measure in self._measures:
-            scalars.append(self._measured.get(str(measure)) or extras.measured(program, typed[measure.array], measure))
-            steps += program.take_steps()
-        image = next((signal for signal in typed.values() if signal.info.is_image), None)
-        if self._settings.region and image is None:
-            program.notices.append(f"{self._workload.path.stem} gives no image, so no region is summed.")
-        elif self._settings.region and image:
-            taken = {INPUT, NONFINITE, *typed, *self._signals, *self._spec.memory_names}
-            scalars += extras.summed(program, image, dict(self._settings.region), taken)
-            steps += program.take_steps()
-        named = {scalar.info.name: scalar.info for scalar in scalars}
-        if program.nonfinite is not None and self._results:
-            named[NONFINITE] = program.nonfinite.info
-        for name, info in named.items():
-            self._results.append(replace(info, name=name, is_extra=True))
-            nbytes = info.nbytes * self._settings.batch
-            steps.append(Step(f"download {name}", "download", info.name, (), nbytes, is_early=True))
-        extras.move_before_downloads(steps, own_steps)
-
-    def _measure_input(self, name: str) -> list[Step]:
-        if self._measured or any(stage.download == INPUT for stage in self._spec.stages):
-            return []
-        for measure in self._measures:
-            if measure.array == INPUT:
-                samples = Samples(self._program, input_array(name, self._source, self._frames)).values()
-                self._measured[str(measure)] = extras.measured(self._program, samples, measure)
-        return self._program.take_steps()
-
     def _build_options(self) -> tuple[str, ...]:
         form = self._source.format
         defines: dict[str, object] = {
@@ -278,7 +236,7 @@ class _Planner:
                 after = (len(steps) - 1,)
             last_steps[name] = after
             if own and own[0].kind == "upload":
-                steps += self._measure_input(str(by_name[name].upload))
+                steps += self._extras.of_input(input_array(str(by_name[name].upload), self._source, self._frames))
         return steps
 
     def _steps_of(self, stage: StageSpec, is_fused: bool) -> list[Step]:

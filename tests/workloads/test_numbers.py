@@ -123,5 +123,8 @@ def test_pulses(device, limits, batches):
 def test_the_position_of_a_maximum_is_the_first_and_leaves_out_nan(checked, tmp_path):
     records = np.random.default_rng(1).integers(50, size=(2, 5000)).astype(np.float32)
     records[0, 100] = np.nan
-    path = write_workload(tmp_path, '{ name = "at", ready = "argmax", start = 100 }', downloads=["at"])
-    assert np.array_equal(checked(records, workload=path, dtype="f32")["at"], 100 + np.nanargmax(records[:, 100:], 1))
+    late = '{ name = "late", ready = "compare", low = 130 }'
+    path = write_workload(tmp_path, '{ name = "at", ready = "argmax", start = 100 }', late, downloads=["at", "late"])
+    got = checked(records, workload=path, dtype="f32")
+    assert np.array_equal(got["at"], 100 + np.nanargmax(records[:, 100:], axis=1))
+    assert np.array_equal(got["late"], got["at"] >= 130)

@@ -240,10 +240,10 @@ def _inward(limit: float, towards: float) -> float:
 
 
 def compared(program: Program, signal: Signal, options: Options) -> Signal:
-    low = _inward(options.number("low"), 1) if options.has("low") else -math.inf
-    high = _inward(options.number("high"), -1) if options.has("high") else math.inf
-    if not (options.has("low") or options.has("high")):
+    sides = {key: towards for key, towards in (("low", 1), ("high", -1)) if options.has(key)}
+    if not sides:
         raise ValueError("needs the key low, high or both. Add one.")
-    own = {"low": ("float", low), "high": ("float", high)}
+    own = {key: ("float", _inward(options.number(key), towards)) for key, towards in sides.items()}
+    unlimited = {key: limit for key, limit in (("low", "-INFINITY"), ("high", "INFINITY")) if key not in sides}
     info = replace(real(signal).floats, unit="", is_power=False)
-    return replace(program.map(Use("compare", signal, info, own=own), Reach.VALUE), is_finite=True)
+    return replace(program.map(Use("compare", signal, info, unlimited, own), Reach.VALUE), is_finite=True)
