@@ -25,6 +25,7 @@ Latency: the time from a record's completion until its result is collected.
 
 On the timeline, scroll to zoom and drag to pan. Click a command to trace its record, or double-click to zoom in. \
 On a data plot, scroll to zoom, drag to pan, and double-click to show everything. \
+Drag on an image to draw a region, click a radio's band to tune, and click the trends to see that moment. \
 Hover over any bar or control for an explanation."""
 
 
