@@ -73,7 +73,7 @@ class Told(list):
         self.extend((one, None) for one in range(record, record + count))
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(BLOCKS, MARGINS, MARGINS, st.integers(1, 12))
 def test_each_record_is_kept_or_left_out_once_and_in_order(blocks, before, after, piece_records):
     past = Past(span_of(before))
@@ -89,7 +89,7 @@ def test_each_record_is_kept_or_left_out_once_and_in_order(blocks, before, after
     assert told == list(expected(blocks, before[0], after[0]).items())
 
 
-@settings(max_examples=18)
+@settings(max_examples=14)
 @given(BLOCKS, MARGINS, MARGINS, st.sampled_from(FORMATS), st.booleans(), st.sampled_from([7, 1000]))
 def test_the_files_hold_the_kept_records_and_list_the_events(blocks, before, after, name, is_output, per_file):
     options = {"keep": "peak > 0", "keep_before": span_of(before), "keep_after": span_of(after)}

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Thread
 
 import psutil
+from msgspec.structs import replace
 
+from qmon.acquisition.buffers import Block
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
 from qmon.model.results.columns import INPUT_PART, Columns
@@ -86,6 +88,20 @@ def _can_afford(result: ResultBlock, nbytes: int) -> bool:
     if nbytes <= SMALL_BYTES or block.deadline_ns == NONE or cost_ns <= block.deadline_ns / 50:
         return True
     return result.taken_ns - block.complete_ns + cost_ns <= block.deadline_ns / 2
+
+
+def _without_data(block: Block) -> Block:
+    """What a file says of a block. The block itself would keep the input's memory alive after a change of settings."""
+    return Block(
+        block.record,
+        block.count,
+        block.begin_ns,
+        block.complete_ns,
+        holed=block.holed,
+        stamps=block.stamps,
+        padded_bytes=block.padded_bytes,
+        arrived=block.arrived,
+    )
 
 
 class Memory:
@@ -170,7 +186,7 @@ class Memory:
         input_bytes = whole.count * whole.origin.setup.record_bytes * (INPUT_PART in self._parts)
         result_bytes = whole.count * sum(store.row_bytes) - input_bytes
         copies_later = result_bytes > SMALL_BYTES and self._may_hold(result_bytes)
-        whole = replace(whole, block=replace(whole.block, data=None), parts=(), memory=None)
+        whole = replace(whole, block=_without_data(whole.block), parts=(), memory=None)
         if not (self._never_skips or _can_afford(result, input_bytes + (0 if copies_later else result_bytes))):
             self.why_skipped = NO_HEADROOM
             return [whole]
@@ -215,7 +231,8 @@ class Memory:
         piece.parts = parts
         piece.memory = slab
         piece.copies = later
-        self._hold_until_copied(later, (result, slab), piece.count * sum(room.shape[1] for room in slab.parts))
+        if later:
+            self._hold_until_copied(later, (result, slab), piece.count * sum(room.shape[1] for room in slab.parts))
         return awaited
 
     def _hold_until_copied(self, copies: list[Future[None]], held: Sequence[ResultBlock | Slab], nbytes: int) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from qmon.acquisition.buffers import Block
@@ -24,8 +25,7 @@ class Lent(Protocol):
     def release(self) -> None: ...
 
 
-@dataclass(slots=True, eq=False)
-class Piece:
+class Piece(Struct, eq=False):  # copied for every block, which takes a dataclass several microseconds
     """Some or all of a block's records. Whoever keeps a piece calls `hold`, and later `release`."""
 
     block: Block

@@ -1,11 +1,11 @@
 """One save, from its request until its files are closed."""
 
 from collections import deque
-from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from qmon.model.errors import BadInput
 from qmon.model.losses import count_losses
