@@ -127,9 +127,10 @@ class Run:
         )
         first = build(device, producer, spec)
         clock = DeviceClock(device, settings.hang_timeout)
-        sinks = [NumbersWatch(first.setup, wiring.send), *wiring.open_sinks(first.setup, source, provenance_of(first))]
+        opened = wiring.open_sinks(first.setup, source, provenance_of(first))
+        sinks = [NumbersWatch(first.setup, wiring.send), *opened]
         if_start_fails = stack.enter_context(ExitStack())
-        for sink in sinks:
+        for sink in opened:
             if_start_fails.callback(sink.close, Totals())
         self._epoch_ns = producer.start(first)
         if_start_fails.callback(producer.close)  # which stops a card
@@ -162,7 +163,7 @@ class Run:
         # These run from the last to the first. Closing a sink can take long, so a report goes before it and after it.
         stack.callback(setattr, instrument, "error", None)  # its traceback would form a reference cycle
         stack.callback(reporter.publish_again)
-        for sink in sinks:
+        for sink in opened:
             stack.callback(lambda sink=sink: sink.close(reporter.final_totals()))  # type: ignore[misc]
         stack.callback(reporter.publish_the_rest)
         stack.callback(self._controls.close)
