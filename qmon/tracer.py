@@ -95,10 +95,16 @@ class Tracer:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, force: bool = False, max_pending: int = 65_536,
-        limit_bytes: int = 4 << 30, reports_overruns: bool = False, period_s: float | None = None,
+        self,
+        path: str | os.PathLike[str],
+        *,
+        force: bool = False,
+        max_pending: int = 65_536,
+        limit_bytes: int = 4 << 30,
+        reports_overruns: bool = False,
+        period_s: float | None = None,
         buffers: int | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.error: str | None = None
         self.refused = 0  # events that were left out because the tracer was full
         self._added: deque[_AddedEvent] = deque()

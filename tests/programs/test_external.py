@@ -334,3 +334,17 @@ def test_a_large_trace_is_read_by_a_child_process_in_parts(tmp_path):
         while not trace.history.finished:
             trace.pump(1)
         assert "unfinished" in str(trace.history.finished.error)
+
+
+def test_the_threads_of_a_trace_are_kept_and_share_a_loop_if_they_share_its_stream(tmp_path):
+    """As PyTorch's backward pass, which has a thread of its own."""
+    events = []
+    for number in range(40):
+        name, tid = ("backward", 12) if number % 2 else ("forward", 11)
+        common = {"ph": "X", "pid": 0, "ts": 1000 + 100 * number, "args": {"correlation": number, "stream": 7}}
+        events.append(common | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "tid": tid, "dur": 5})
+        events.append(common | {"cat": "kernel", "name": name, "tid": 7, "dur": 90})
+    (tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}))
+    summary = open_trace(tmp_path / "a.json").summary()
+    assert [(loop["records"], loop["threads"]) for loop in summary["loops"]] == [(20, [0, 1])]
+    assert summary["cycle_commands"] == 2

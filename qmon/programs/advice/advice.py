@@ -12,8 +12,8 @@ from qmon.programs.advice.loop import Loop
 from qmon.programs.advice.replay import Change
 
 DOMINANT = 0.7  # of the cycle
-_CLEARLY_BETTER = 1.1
-_BEYOND_ANY_NOISE = 2
+_CLEARLY_BETTER = 1.25
+_BEYOND_ANY_NOISE = 1.25  # as a gain
 _SPARE = 0.2  # of the cycle
 _RING_MARGIN = 1.25
 _NO_CURE = f"No change that qmon can model would gain {WORTHWHILE - 1:.0%} or more."

@@ -105,9 +105,8 @@ def _compilation(case: Case) -> Iterator[Finding]:
     yield Finding("compilation", "host", evidence + case.place_words(longest), action, "With one build", change)
 
 
-def _batch(case: Case) -> Iterator[Finding]:
-    loop = case.loop
-    if small := [call for group in small_transfers(loop) for call in group]:
+def _merging(case: Case) -> Iterator[Finding]:
+    if small := [call for group in small_transfers(case.loop) for call in group]:
         name, calls = most(small, lambda call: 1, lambda call: call.function)
         size = format_bytes(median(call.nbytes for call in small))
         evidence = f"Each cycle makes {case.each_cycle(len(small))} transfers of about {size}, most with {name}."
@@ -116,7 +115,12 @@ def _batch(case: Case) -> Iterator[Finding]:
             action += ", if no command in between depends on what they read"
         cure = "With one combined transfer"
         yield Finding("batch", "host", evidence + case.place_words(calls), action, cure, Change(merges=True))
-    elif (mean_ns := sum(call.alone_ns for call in loop.commands) / len(loop.commands)) < _SHORT_COMMAND_NS:
+
+
+def _batch(case: Case) -> Iterator[Finding]:
+    loop = case.loop
+    mean_ns = sum(call.alone_ns for call in loop.commands) / len(loop.commands)
+    if mean_ns < _SHORT_COMMAND_NS and not small_transfers(loop):
         _, calls = most(loop.commands, lambda call: call.cost_ns, lambda call: call.name)
         evidence = f"A command runs for {format_ns(mean_ns)} on average. {case.busy_words()}"
         evidence += case.place_words(calls, "The costliest calls come from")
@@ -160,4 +164,4 @@ def _sharing(case: Case) -> Iterator[Finding]:
 
 
 # Of two changes with about the same gain, the earlier here comes first, so that noise does not decide.
-FINDERS = (_sharing, _compilation, _pageable, _blocking, allocation, _batch, _queues)
+FINDERS = (_sharing, _compilation, _merging, _pageable, _blocking, allocation, _batch, _queues)

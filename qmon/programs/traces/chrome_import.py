@@ -93,6 +93,8 @@ def _check_program(program: Program) -> None:
         counts += loop.records, loop.device_ns, loop.start_ns, *astuple(loop.pace)
     if not all(0 <= count <= _LATEST_NS for count in counts):
         raise ValueError("a count is out of range")
+    if not all(0 <= stage.thread <= MAX_THREADS for stage in program.stages):
+        raise ValueError("a thread is out of range")
     if (stated := program.acquisition) and not (stated.period_ns > 0 and 0 < stated.deadline_ns <= _LATEST_NS):
         raise ValueError("the deadline is out of range")
 
@@ -182,9 +184,14 @@ class ChromeTrace:
     def _observed(self) -> ExternalTraceInfo:
         if about := self.about:
             return ExternalTraceInfo(
-                self._name, about.stages, about.queues, about.device, about.wall_time_s, about.reports_overruns,
+                self._name,
+                about.stages,
+                about.queues,
+                about.device,
+                about.wall_time_s,
+                about.reports_overruns,
                 about.program or Program(),
-            )  # fmt: skip
+            )
         # Only PyTorch's timestamps are dates, and not all its versions state their base time.
         date_s = (min(_LATEST_NS, max(0, self._file.document.base_time_nanoseconds)) + (self._origin_ns or 0)) / 1e9
         traits = (

@@ -76,9 +76,15 @@ def _parts(report: Report) -> Iterator[Report]:
         )
         time_ns = report.time_ns if until_ns is None else max(since_ns, until_ns)
         yield replace(
-            report, since_ns=since_ns, time_ns=time_ns, settled_ns=time_ns, commands=commands, fills=fills,
-            spans=spans, losses=losses,
-        )  # fmt: skip
+            report,
+            since_ns=since_ns,
+            time_ns=time_ns,
+            settled_ns=time_ns,
+            commands=commands,
+            fills=fills,
+            spans=spans,
+            losses=losses,
+        )
         since_ns, firsts = time_ns, ends
 
 

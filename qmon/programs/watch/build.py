@@ -58,9 +58,12 @@ def _shim_options(loader: Path, scratch: Path) -> list[str | Path]:
     _compile(empty, f"-Wl,-soname,{loader}", "-o", stub := scratch / "libstub.so")
     (versions := scratch / "versions").write_text("".join(f"OPENCL_{one} {{}};\n" for one in _VERSIONS))
     return [
-        f'-DLOADER="{loader}"', f"-Wl,-soname,{LOADER_NAME}", f"-Wl,--version-script={versions}", "-Wl,--no-as-needed",
+        f'-DLOADER="{loader}"',
+        f"-Wl,-soname,{LOADER_NAME}",
+        f"-Wl,--version-script={versions}",
+        "-Wl,--no-as-needed",
         stub,
-    ]  # fmt: skip
+    ]
 
 
 def unversioned_folder(shim: Path) -> Path:

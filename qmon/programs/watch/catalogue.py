@@ -65,6 +65,9 @@ class Catalogue:
             names.append(f"Queue {number} ({', '.join(remarks)})" if remarks else f"Queue {number}")
         program = replace(info.program, stages=tuple(traits for _, traits in self._stages), queues=tuple(self._queues))
         return replace(
-            info, stages=tuple(stage for stage, _ in self._stages), queues=tuple(names),
-            device=", ".join(devices) or None, program=program,
-        )  # fmt: skip
+            info,
+            stages=tuple(stage for stage, _ in self._stages),
+            queues=tuple(names),
+            device=", ".join(devices) or None,
+            program=program,
+        )

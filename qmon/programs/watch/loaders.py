@@ -57,9 +57,11 @@ def _loader_of(file: str | Path, environment: dict[str, str]) -> Path | None:
 def _default_loader(environment: dict[str, str], name: str = LOADER_NAME) -> Path | None:
     """The loader that a program gets if it opens OpenCL by name at run time."""
     probe = subprocess.run(
-        ["/bin/sh", "-c", "cat /proc/$$/maps; :"], env=environment | {"LD_PRELOAD": name},
-        stdin=subprocess.DEVNULL, capture_output=True,
-    )  # fmt: skip
+        ["/bin/sh", "-c", "cat /proc/$$/maps; :"],
+        env=environment | {"LD_PRELOAD": name},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
     found = re.search(r" (/.*/libOpenCL\.so[.\d]*)$", os.fsdecode(probe.stdout), re.MULTILINE)
     return Path(found[1]) if found else None
 

@@ -165,9 +165,13 @@ class Process:
         for at in np.argsort(entries["call_start"][firsts]):
             call, kernel, flags, thread, items, groups = columns[:, firsts[at]].tolist()
             traits = StageTraits(
-                self.channel.name(call), self._catalogue.thread(self.id, thread), bool(flags & IS_BLOCKING),
-                bool(flags & IS_PAGEABLE), items, groups,
-            )  # fmt: skip
+                self.channel.name(call),
+                self._catalogue.thread(self.id, thread),
+                bool(flags & IS_BLOCKING),
+                bool(flags & IS_PAGEABLE),
+                items,
+                groups,
+            )
             kind = _KINDS.get(flags & (IS_KERNEL | IS_UPLOAD | IS_DOWNLOAD), "other")
             stages[at] = self._catalogue.stage(self.channel.name(kernel), kind, traits)
             if flags & IS_UNSEEN:

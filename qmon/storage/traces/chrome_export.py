@@ -84,10 +84,15 @@ def _events(reports: Iterable[Report], about: About) -> Iterator[dict[str, Any]]
         for start, end, process, lane, category, name, arguments in sorted(slices, key=lambda one: one[0]):
             start = max(0, start)  # Perfetto drops negative times, and a device timestamp can be just before 0
             yield {
-                "ph": "X", "cat": category, "name": name, "pid": process,
+                "ph": "X",
+                "cat": category,
+                "name": name,
+                "pid": process,
                 "tid": tracks.place(process, lane, start, end),
-                "ts": _microseconds(start), "dur": _microseconds(max(0, end - start)), "args": arguments,
-            }  # fmt: skip
+                "ts": _microseconds(start),
+                "dur": _microseconds(max(0, end - start)),
+                "args": arguments,
+            }
 
     yield from placed((start, end, _DEVICE, "No detail", "qmon.missing", MISSING, {}) for start, end in about.missing)
     for time_ns, kind, text in about.log:
