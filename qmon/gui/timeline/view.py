@@ -135,7 +135,8 @@ def opening_span_ns(history: History, at_ns: int | None = None) -> int:
     if setup and history.period_ns:
         return max(_SHORTEST_NS, round(_OPENING_BUFFERS * history.period_ns))
     table, pace = history.detail.commands, history.observed.program.pace if history.observed else None
-    if pace and 0 < pace.commands <= _OPENING_COMMANDS // 3 * pace.records:
-        return max(_SHORTEST_NS, round(_OPENING_BUFFERS * history.period_ns))
+    if pace and pace.records:  # fewer records where each has many commands, but at least one
+        records = np.clip(3 * _OPENING_COMMANDS * pace.records / max(1, pace.commands), 1.2, _OPENING_BUFFERS)
+        return max(_SHORTEST_NS, round(float(records) * history.period_ns))
     rows = table.rows[: len(table) if at_ns is None else table.index(at_ns)][-_OPENING_COMMANDS:]
     return max(_SHORTEST_NS, int(1.02 * (rows["end"].max() - rows["start"][0]))) if len(rows) else 0
