@@ -68,7 +68,7 @@ KERNEL(PARAMETERS, global OUT *output) {
         OUT sum = 0.0f;
         UNROLL
         for (uint other = 0; other < PHASES; other++)
-            sum += tile[at * PHASES + (other ^ at % PHASES)];  // in an order that spreads over the banks
+            sum += tile[at * PHASES + (PHASES & (PHASES - 1) ? other : other ^ at % PHASES)];  // spread over the banks
         output[record * SIZE + row * OUT_LENGTH + first + at] = sum;
     }
 }

@@ -55,9 +55,9 @@ def _pass(program: Program, source: Signal, points: int, done: int, ending: Endi
         channels = source.channels
     neighbours = each * channels
     shape = shape_of(points, limits, lines * segments, neighbours)
-    if is_wasteful(program, source, min(channels, shape.lines)):
+    width = shape.width_among(neighbours)
+    if is_wasteful(program, source, min(channels, width)):
         return _pass(program, planar(program, source), points, done, ending)
-    width = max(size for size in range(1, min(neighbours, shape.lines) + 1) if shape.lines % size == 0)
     shared = max(size for size in range(1, segments + 1) if size <= shape.lines and shape.lines // width % size == 0)
     groups = math.ceil(lines / (shape.lines // shared))
     turns, parts = _turns_and_parts(program, math.ceil(segments / shared), groups, shape.lines * points)

@@ -34,6 +34,12 @@ class Shape:
     pieces: int = 1  # 2 if real and imaginary parts take turns in local memory
     pitch: int = 0  # of the lines there
 
+    def width_among(self, neighbours: int) -> int:
+        """How many of its lines are neighbours in memory."""
+        if neighbours <= _WIDTH:
+            return math.gcd(neighbours, self.lines)
+        return max(size for size in range(1, min(neighbours, self.lines) + 1) if self.lines % size == 0)
+
 
 def factors(number: int) -> list[int] | None:
     """The prime factors, largest first. None if one of them has no butterfly."""
@@ -73,10 +79,12 @@ def shape_of(points: int, limits: Limits, lines: int, neighbours: int) -> Shape:
         eights, rest = divmod(primes.count(2), 3)
         radices = [8] * eights + [1 << rest] * bool(rest) + [prime for prime in primes if prime != 2]
         return Shape(tuple(radices) or (1,), 1, min(lines, CPU_LANES))
-    width = min(_WIDTH, neighbours)
-    while (shape := _gpu_shape(points, limits, width, max(width, lines), width)) is None:
-        width = 1 << (width - 1).bit_length() - 1
-    return shape
+    # Among a few neighbours, a width that does not divide their number would leave many lines empty.
+    widths = [width for width in range(_WIDTH, 0, -1) if neighbours % width == 0]
+    if neighbours > _WIDTH:
+        widths = [_WIDTH >> halvings for halvings in range(_WIDTH.bit_length())]
+    shapes = (_gpu_shape(points, limits, width, max(width, lines), width) for width in widths)
+    return next(shape for shape in shapes if shape)
 
 
 def _factorings(points: int, largest: int, steps: int) -> Iterator[tuple[int, ...]]:

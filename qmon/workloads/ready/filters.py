@@ -14,7 +14,7 @@ MAX_TAPS = 65536
 _GPU_HELD = 7  # odd, so that neighbouring runs begin in different banks of local memory
 _CPU_HELD = 128
 _MOST_PHASES = 32
-_LONGEST_SLICE = 24
+_LONGEST_SLICE = 26  # for complex values, as is _GPU_HELD
 
 
 def tune(program: Program, signal: Signal, options: Options) -> Signal:
@@ -39,12 +39,14 @@ def _taps(program: Program, signal: Signal, options: Options, decimation: int) -
     return program.array(program.constant("float32", count, "low_pass", count, cutoff * step), shared=True)
 
 
-def _tiling(limits: Limits, taps: int, decimation: int, outputs: int) -> tuple[Defines, int, int]:
+def _tiling(limits: Limits, taps: int, decimation: int, outputs: int, is_complex: bool) -> tuple[Defines, int, int]:
     """The defines of fir.cl, and the work-items and the outputs of a work-group."""
     depth = math.ceil(taps / decimation)
-    slices = math.ceil(depth / _LONGEST_SLICE)
-    held = min(outputs, _CPU_HELD if limits.is_cpu else _GPU_HELD)
-    phases = min(_MOST_PHASES, limits.items, 1 << (min(decimation, taps) - 1).bit_length())
+    slices = math.ceil(depth / (_LONGEST_SLICE if is_complex else 2 * _LONGEST_SLICE))
+    held = _GPU_HELD if is_complex else 2 * _GPU_HELD + 1
+    held = min(outputs, _CPU_HELD if limits.is_cpu else held)
+    all_phases = min(decimation, taps)
+    phases = math.ceil(all_phases / math.ceil(all_phases / min(_MOST_PHASES, limits.items)))
     runs = min(limits.items // phases, math.ceil(outputs / held))
     defines = {
         "HELD": held,
@@ -74,7 +76,7 @@ def fir(program: Program, signal: Signal, options: Options) -> Signal:
         "after_gap": ("uint", AFTER_GAP),
     }
     kept = replace(axis, size=axis.size // decimation, step=axis.step * decimation)
-    defines, items, outputs = _tiling(program.limits, taps.info.size, decimation, kept.size)
+    defines, items, outputs = _tiling(program.limits, taps.info.size, decimation, kept.size, signal.is_complex)
     defines = {**defines, "TAPS": taps.info.size, "DECIMATION": decimation}
     groups = signal.rows * math.ceil(kept.size / outputs)
     filtered = program.launch(Use("fir", signal, signal.shaped(kept), defines, own, taps), groups, items)

@@ -10,10 +10,11 @@ from qmon.workloads.ready.program import Defines, Program, Use
 from qmon.workloads.ready.signal import Signal
 
 SUMMED_ROWS = 128  # by one work-item, at most, which bounds the rounding error
+_LEAST_ROWS = 8
 _BUSY_ITEMS = 1024  # for each compute unit of a GPU
-_HELD = 8  # independent partial results in each work-item, so that its loads overlap
+_HELD = 4  # independent partial results in each work-item, so that its loads overlap
 _GPU_TURNS = 4  # of a work-item's loop, at least
-_CPU_TURNS = 128
+_CPU_TURNS = 256
 _GROUPS_PER_UNIT = 8
 _FEW = 32  # values that a map reduces by itself
 _FINISHED = {
@@ -39,7 +40,7 @@ def sum_rows(program: Program, signal: Signal, dtype: str, divisor: int = 1) -> 
     lanes = 1
     parts = math.ceil(rows.size / SUMMED_ROWS)
     if not limits.is_cpu:
-        spread = max(parts, min(rows.size // _HELD, limits.compute_units * _BUSY_ITEMS // sums))
+        spread = max(parts, min(rows.size // _LEAST_ROWS, limits.compute_units * _BUSY_ITEMS // sums))
         lanes = min(_power_of_two(spread), items // min(8, _power_of_two(columns.size)))
         parts = 1 if rows.size <= lanes * SUMMED_ROWS // 2 else math.ceil(spread / lanes)
     info = replace(signal.shaped(replace(rows, size=parts), columns, dropped=2), dtype=dtype)
@@ -105,7 +106,7 @@ def _launch(program: Program, use: Use, count: int, names: Sequence[str]) -> Sig
     else:
         turns = count / (limits.items * _HELD)
         busy = min(turns / _GPU_TURNS, max(2 * limits.compute_units, limits.compute_units * _GROUPS_PER_UNIT // rows))
-        parts = 1 if turns <= 4 * _GPU_TURNS else math.ceil(max(busy, turns / SUMMED_ROWS))
+        parts = 1 if turns <= 8 * _GPU_TURNS else math.ceil(max(busy, turns / SUMMED_ROWS))
     if parts > 1:
         partials = ArrayInfo("", "complex64", (Axis("row", rows), Axis("part", parts)))
         store = {"STORE(record, team, total)": "output[record * SIZE + team] = total"}
@@ -120,7 +121,7 @@ def _launch(program: Program, use: Use, count: int, names: Sequence[str]) -> Sig
 
 def _launch_teams(program: Program, use: Use, count: int, parts: int, store: Defines, names: Sequence[str]) -> Signal:
     teams = use.info.size
-    team = min(program.limits.items, _power_of_two(count / (2 * _HELD)))
+    team = min(program.limits.items, _power_of_two(count / (4 * _HELD)))
     items = min(program.limits.items, team * _power_of_two(teams))
     outputs = [f"global float *output_{at}" for at in range(len(names))] or ["global OUT *output"]
     shape = {"ROWS": teams // parts, "PARTS": parts, "TEAM": team, "HELD": _HELD, "OUTPUTS": ", ".join(outputs)}
