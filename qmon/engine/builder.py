@@ -19,7 +19,7 @@ from qmon.engine.pipeline.tables import NO_EDIT, Edit, GivenTables, ReadArray, f
 from qmon.engine.producers.producer import Producer, Terms
 from qmon.model.errors import BadInput, Failure
 from qmon.model.host_stages import HostStage
-from qmon.model.messages import Setup, default_buffers, default_queues
+from qmon.model.messages import Setup, default_buffers
 from qmon.model.plan import Plan, without_uploads
 from qmon.model.results.needs import check_output
 from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_BUFFERS, MAX_SLOTS, NOT_SET, Settings
@@ -133,10 +133,8 @@ def _best_shape(
     least = DEFAULT_BUFFERS if settings.buffers == NOT_SET and settings.max_memory is None else 0
     if settings.batch == NOT_SET and info.kind == "LIVE":
         with suppress(BadInput):
-            automatic = settings.with_counts(buffers, AUTO, default_queues(info, has_auto_batch=True))
-            return _shape(device, producer, automatic, needs, plan_for, before, least)
-    counted = settings.with_counts(buffers, queues=default_queues(info, settings.batch == AUTO))
-    return _shape(device, producer, counted, needs, plan_for, before, least)
+            return _shape(device, producer, settings.with_counts(buffers, AUTO), needs, plan_for, before, least)
+    return _shape(device, producer, settings.with_counts(buffers), needs, plan_for, before, least)
 
 
 def _shape(

@@ -116,7 +116,7 @@ class Collector:
         losses = to_rows(lost, LOSS)
         yield
         queues_used = before.queues_used
-        if not queues_used.issuperset(range(setup.queues)):
+        if not queues_used.issuperset(range(setup.settings.queues)):
             queues_used = queues_used.union(raw_commands[1][::3])
         self._totals = totals = Totals(
             ledger=ledger,

@@ -80,7 +80,7 @@ class Scheduler:
             self._threads = None
         self._collector.read_timestamps()  # unread events would keep the old pipeline's memory alive
         if self._threads is None and settings.threads == "per-queue":
-            self._threads = QueueThreads(setup.queues)
+            self._threads = QueueThreads(settings.queues)
         self.build = build
         self._pipeline = pipeline
         self._pre_armed = settings.submit == "pre-armed"

@@ -11,7 +11,7 @@ from qmon.analysis.status import headroom
 from qmon.experiments.job import Job
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.model.settings import AUTO, LIVE_QUEUES, MAX_RATE, NOT_SET, Settings
+from qmon.model.settings import AUTO, MAX_RATE, NOT_SET, Settings
 from qmon.model.source_kinds import kind_of
 from qmon.model.trace import Outcome
 from qmon.model.units import counted
@@ -144,17 +144,15 @@ class Bench:
         return measure(session.history)
 
     def with_default_counts(self, settings: Settings) -> Settings:
-        """The settings with the counts that a run of their own source would get, for the simulator."""
+        """The settings with the buffers and batch that a run of their own source would get, for the simulator."""
         kind = kind_of(settings.source)
         if not kind.is_live:
             return settings
         if settings.batch == NOT_SET and not kind.pauses_for_ring:
-            automatic = settings.with_counts(AUTO, AUTO, LIVE_QUEUES)
+            automatic = settings.with_counts(AUTO, AUTO)
             with suppress(BadInput):  # the workload may refuse it
                 self.run(replace(for_trials(automatic)[0], rate=MAX_RATE, records=1))
                 return automatic
-        if settings.batch == AUTO:
-            return settings.with_counts(AUTO, queues=LIVE_QUEUES)
         return settings.with_counts(AUTO)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from qmon.model.notices import WORDS, NoticeKind
 from qmon.model.plan import Plan, Step
 from qmon.model.program.info import Program
 from qmon.model.results.preview import Preview
-from qmon.model.settings import AUTO, DEFAULT_BUFFERS, DEFAULT_QUEUES, LIVE_QUEUES, MAX_RATE, NOT_SET, Settings
+from qmon.model.settings import AUTO, DEFAULT_BUFFERS, MAX_RATE, Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.timing.effort import Effort
 from qmon.model.timing.histogram import Histogram
@@ -59,10 +59,6 @@ def default_buffers(source: SourceInfo) -> int:
     return DEFAULT_BUFFERS
 
 
-def default_queues(source: SourceInfo, has_auto_batch: bool) -> int:
-    return LIVE_QUEUES if source.kind == "LIVE" and has_auto_batch else DEFAULT_QUEUES
-
-
 @dataclass(frozen=True, slots=True)
 class Setup:
     """Settings as the engine runs them."""
@@ -89,21 +85,15 @@ class Setup:
 
     @property
     def resolved(self) -> Settings:
-        """The settings that ran: with the counts and the record size filled in where the user set none."""
+        """The settings that ran: with buffers, batch and record size filled in where the user set none."""
         batch = AUTO if self.chain_records else 1
-        settings = self.settings.with_counts(default_buffers(self.source), batch, self.queues)
+        settings = self.settings.with_counts(default_buffers(self.source), batch)
         return replace(settings, record_size=settings.record_size or self.record_bytes)
 
     def with_sizes(self, settings: Settings) -> Settings:
-        """Other settings, with this run's counts and record size wherever they set none."""
-        settings = settings.with_counts(self.resolved.buffers, self.resolved.batch, self.queues)
+        """Other settings, with this run's buffers, batch and record size wherever they set none."""
+        settings = settings.with_counts(self.resolved.buffers, self.resolved.batch)
         return replace(settings, record_size=settings.record_size or self.record_bytes)
-
-    @property
-    def queues(self) -> int:
-        if self.settings.queues == NOT_SET:
-            return default_queues(self.source, bool(self.chain_records))
-        return self.settings.queues
 
     @property
     def buffers(self) -> int:
@@ -126,7 +116,7 @@ class Setup:
     @property
     def workspaces(self) -> int:
         """How many chains can be in flight."""
-        return max(2, self.queues) if self.chain_records else self.buffers
+        return max(2, self.settings.queues) if self.chain_records else self.buffers
 
     @property
     def paced(self) -> bool:
@@ -141,7 +131,7 @@ class Setup:
     def patience_s(self) -> float:
         """The timeout of one chain, after which the device counts as hung."""
         asked_s = sum(step.lasts_s or 0 for step in self.plan.steps)
-        return self.settings.hang_timeout + self.settings.host_time + 2 * self.queues * asked_s
+        return self.settings.hang_timeout + self.settings.host_time + 2 * self.settings.queues * asked_s
 
     def is_user_kernel(self, step: Step) -> bool:
         """False for transfers, and for the kernels of ready stages and built-in workloads."""

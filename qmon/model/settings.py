@@ -15,10 +15,8 @@ MAX_RATE = math.inf
 MAX_QUEUES, MAX_BUFFERS, MAX_BATCH = 16, 16384, 65536
 MAX_SLOTS = 1 << 20  # buffers under an automatic batch
 AUTO = 0  # for buffers and batch
-NOT_SET = -1  # for queues, buffers and batch, which then depend on the source: see `Setup.resolved`
+NOT_SET = -1  # for buffers and batch, which then depend on the source: see `Setup.resolved`
 DEFAULT_BUFFERS = 16
-DEFAULT_QUEUES = 2
-LIVE_QUEUES = 3  # under an automatic batch, so that an upload, a kernel and a download can all overlap
 DEFAULT_RECORD_SIZE = 65536
 DEFAULT_MEMORY_LIMIT = 1 << 30
 
@@ -49,21 +47,17 @@ def count(low: int, high: int) -> Kind:
     return _ranged(units.parse_count, str, "a whole number", "N", low, high)
 
 
-def _or_word(kind: Kind, value: int, word: str) -> Kind:
-    return replace(
-        kind,
-        parse=lambda text: value if text.strip().lower() == word else kind.parse(text),
-        show=lambda shown: word if shown == value else kind.show(shown),
-    )
-
-
-def count_or_default(high: int) -> Kind:
-    return _or_word(count(1, high), NOT_SET, "default")
-
-
 def count_or_auto(high: int) -> Kind:
-    kind = _or_word(count_or_default(high), AUTO, "auto")
-    return replace(kind, wanted=f"auto, or {kind.wanted}", placeholder="N|auto")
+    plain = count(1, high)
+    words = {AUTO: "auto", NOT_SET: "default"}
+
+    def parse(text: str) -> Any:
+        for value, word in words.items():
+            if text.strip().lower() == word:
+                return value
+        return plain.parse(text)
+
+    return Kind(parse, lambda value: words.get(value, str(value)), f"auto, or {plain.wanted}", "N|auto")
 
 
 def number(low: float, high: float) -> Kind:
@@ -234,9 +228,8 @@ class Settings:
         "Sum a rectangle of the image for every record, as a scalar result, such as spot=100,120,16x16.")
     measure: tuple[str, ...] = _option((), _MEASURES, "Pipeline",
         "Add scalar results: the max, min, mean or sum of a result or of the input, such as max(image),mean(input).")
-    queues: int = _option(NOT_SET, count_or_default(MAX_QUEUES), "Pipeline",
-        "Number of OpenCL command queues. Commands in different queues can overlap. "
-        "Default: 3 for a live source with batch auto, else 2.")
+    queues: int = _option(2, count(1, MAX_QUEUES), "Pipeline",
+        "Number of OpenCL command queues. Commands in different queues can overlap.")
     buffers: int = _option(NOT_SET, count_or_auto(MAX_SLOTS), "Pipeline",
         "Number of buffers in the ring. More buffers survive longer stalls: each adds one period to the deadline. "
         "auto sizes the ring from the measured stalls. Default: auto for a live source, else 16.")
@@ -335,13 +328,11 @@ class Settings:
     def memory_limit(self) -> int:
         return self.max_memory or DEFAULT_MEMORY_LIMIT
 
-    def with_counts(self, buffers: int = DEFAULT_BUFFERS, batch: int = 1, queues: int = DEFAULT_QUEUES) -> "Settings":
+    def with_counts(self, buffers: int = DEFAULT_BUFFERS, batch: int = 1) -> "Settings":
         """These settings with these counts wherever the user has set none."""
         settings = self
         if self.buffers == NOT_SET:
             settings = replace(settings, buffers=buffers)
-        if self.queues == NOT_SET:
-            settings = replace(settings, queues=queues)
         if self.batch == NOT_SET:
             settings = replace(settings, batch=batch)
         return settings

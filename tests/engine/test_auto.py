@@ -195,7 +195,6 @@ def test_a_live_source_is_automatic_wherever_that_is_allowed_and_not_set(run, tm
     assert session.history.totals.ledger.processed == 1
     assert (setup.resolved.buffers, setup.resolved.batch, setup.resolved.record_size) == (*sizes, 65536)
     assert setup.settings.record_size is None
-    assert session.summary()["settings"]["queues"] == setup.queues == (3 if sizes[1] == AUTO else 2)
     assert session.summary()["settings"]["batch"] == (sizes[1] or "auto")
 
 

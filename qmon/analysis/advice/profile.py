@@ -148,14 +148,14 @@ def _throughput(fills: Rows, queues: int, stalls: Track, working: Track) -> floa
 def _backlogged(fills: Rows, setup: Setup) -> bool:
     if setup.chain_records > 1:  # only a backlog makes chains about as long as they may be
         return float((fills["count"] > setup.chain_records // 2).mean()) > _BACKLOGGED_SHARE
-    ahead = 2 * setup.queues + 1
+    ahead = 2 * setup.settings.queues + 1
     waiting = fills["complete"][ahead:] < fills["end"][:-ahead]
     return len(waiting) > 0 and float(waiting.mean()) > _BACKLOGGED_SHARE
 
 
 def measure_profile(piece: Slice, waits: Waits, setup: Setup) -> Profile | None:
     """None if the slice holds no whole chain of this setup."""
-    commands, spans, queues = piece.commands, piece.spans, setup.queues
+    commands, spans, queues = piece.commands, piece.spans, setup.settings.queues
     fills, rows = _whole_chains(piece, setup)
     if not len(fills):
         return None

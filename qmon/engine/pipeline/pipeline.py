@@ -28,7 +28,7 @@ def _structure(setup: Setup) -> object:
     """All that a pipeline depends on, which is everything but the kernels' arguments."""
     steps = tuple(replace(step, args=(), lasts_s=None) for step in setup.plan.steps)
     plan = replace(setup.plan, steps=steps, results=(), tables=(), constants={}, tuner=None)
-    return plan, setup.buffers, setup.batch, setup.chain_records, [getattr(setup.resolved, one) for one in _STRUCTURE]
+    return plan, setup.buffers, setup.batch, setup.chain_records, [getattr(setup.settings, one) for one in _STRUCTURE]
 
 
 def _programs(device: Device, plan: Plan) -> dict[int, cl.Program]:
@@ -63,14 +63,14 @@ class Pipeline:
         self._idle_ns: dict[int, int] = {}
         self.per_record = settings.allocate == "per-record"
         typed = self._typed(plan, shared.for_warming_up())
-        self.queues = [device.queue(settings.layout == "out-of-order") for _ in range(setup.queues)]
+        self.queues = [device.queue(settings.layout == "out-of-order") for _ in range(settings.queues)]
         # On an out-of-order queue, allocations wait neither for each other nor for a core of a busy CPU device.
         unordered = bool(device.cl.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self._side_queue = device.queue(unordered)
         self.results = ResultPool(self._side_queue, setup)
         latest: Latest = {}
         self.workspaces = [Workspace(at, setup, self.queues, self._programs, latest) for at in range(setup.workspaces)]
-        warmed = self.workspaces[: setup.queues]
+        warmed = self.workspaces[: settings.queues]
         for workspace in warmed if self.per_record else self.workspaces:
             workspace.allocate(device.context)
         self._clear()

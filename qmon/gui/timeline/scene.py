@@ -146,7 +146,7 @@ class Scene:
             history.setup_at(self.start_ns),
             *(one for at, one in history.setups if self.start_ns <= at <= self.end_ns),
         ]
-        queues = max((setup.queues for setup in shown if setup), default=0)
+        queues = max((setup.settings.queues for setup in shown if setup), default=0)
         buffers = self.ring_size = max([ring_size(history, self.end_ns), *(one.buffers for one in shown if one)])
         if history.setups and self.start_ns < history.setups[0][0]:  # earlier settings have been forgotten
             queues = max(queues, *(queue + 1 for queue, _ in history.detail.lanes))

@@ -87,7 +87,9 @@ class View:
             end_ns = min(end_ns, int(commands.rows["end"][-1]))
         latest_ns = end_ns - self.span_ns
         recent, setup = fills.rows[: fills.index(latest_ns)][-16:], history.setup
-        starts_ns = recent["start"][recent["buffer"] % (setup.queues if setup and not setup.chain_records else 1) == 0]
+        starts_ns = recent["start"][
+            recent["buffer"] % (setup.settings.queues if setup and not setup.chain_records else 1) == 0
+        ]
         if len(starts_ns) and latest_ns - starts_ns[-1] < 2 * self.span_ns:
             # A folded view begins in the middle of a record, so that its edges cut no chain.
             lead_ns = self.span_ns // (2 * _FOLDED_BUFFERS) if self.folds else self.span_ns // 100
