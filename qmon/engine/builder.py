@@ -118,6 +118,20 @@ def specify(
     return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state, is_loaded)
 
 
+def with_new_state(running: Build) -> PipelineSpec:
+    """The running pipeline after a reset. It is not planned again, since a scan resets at every position."""
+    return PipelineSpec(
+        running.setup,
+        running.workload,
+        running.chain_sizes,
+        keeps_arena=True,
+        keeps_pipeline=True,
+        tables=running.shared.kept,
+        keeps_state=False,
+        keeps_workers=True,
+    )
+
+
 def _best_shape(
     device: Device,
     producer: Producer,

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import pyopencl as cl
 
-from qmon.engine.builder import PipelineSpec, build, specify
+from qmon.engine.builder import PipelineSpec, build, specify, with_new_state
 from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import Hung
@@ -149,7 +149,10 @@ class Reconfigurer:
     def _apply(self, settings: Settings, edit: Edit, gate: Iterable[None]) -> Steps[None]:
         if fixed := set(settings.differences(self._scheduler.build.setup.settings)) - LIVE_OPTIONS:
             raise BadInput(f"{OPTIONS[min(fixed)].key} cannot change during a run. Start a new one.")
-        spec = yield from self._specify(settings, edit)
+        if edit.is_only_reset:
+            spec = with_new_state(self._scheduler.build)
+        else:
+            spec = yield from self._specify(settings, edit)
         yield from self._rebuild(spec, edit, gate)
 
     def _as_a_change(self, settings: Settings, work: Steps[None]) -> Steps[None]:

@@ -55,8 +55,10 @@ def scan(options):
 def bytes_per_s(arrays, seconds):
     """The script under test, which reads every byte. Its first two seconds are not timed."""
     nbytes = 0
+    reading_s = 0
     start_s = time.perf_counter() + 2
     for array in arrays:
+        came_s = time.perf_counter()
         array.max()
         now_s = time.perf_counter()
         if nbytes == 0 and now_s > start_s:
@@ -64,7 +66,9 @@ def bytes_per_s(arrays, seconds):
             nbytes = 1
         elif nbytes:
             nbytes += array.nbytes
+            reading_s += now_s - came_s
             if now_s > start_s + seconds:
+                print(f"    reading for {reading_s / (now_s - start_s):.0%} of the time, and waiting for the rest")
                 return nbytes / (now_s - start_s)
 
 

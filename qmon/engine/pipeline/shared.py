@@ -1,7 +1,6 @@
 """The device memory that all chains share: tables, the ready stages' constants, and state."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ class SharedArrays:
         self, device: Device, plan: Plan, given: GivenTables, before: "SharedArrays | None", keeps_state: bool
     ) -> None:
         self._device = device
+        self._queue: cl.CommandQueue = before._queue if before else device.queue(profiling=False)  # slow to make
         self.kept = given  # with those that are set aside
         self.given = in_use(given)
         self.tables = {table.array.name: table for table in plan.tables}
@@ -49,10 +49,6 @@ class SharedArrays:
             old = before.state.get(name) if before and keeps_state else None
             self.state[name] = old if old and old.memory.size == nbytes else StateArray(self._zeros(nbytes))
             self.memory[name] = self.state[name].memory
-
-    @cached_property
-    def _queue(self) -> cl.CommandQueue:
-        return self._device.queue(profiling=False)
 
     def table(self, name: str) -> NDArray[Any]:
         return table_values(self.tables[name], self.given.get(name))

@@ -52,6 +52,10 @@ class Edit:
     is_awaited: bool = False  # a client waits for `Changed`, even if no setting differs
     is_quiet: bool = False  # no notice is given, as a scan would fill the log with them
 
+    @property
+    def is_only_reset(self) -> bool:
+        return self.reset and not (self.reload or self.tables)
+
     def in_words(self) -> list[str]:
         words = ["the workload was reloaded"] * self.reload + ["the state was reset"] * self.reset
         for name, new in self.tables.items():
