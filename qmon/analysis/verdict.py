@@ -8,6 +8,7 @@ from qmon.model.endings import Ending, ending_text
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.notices import Subsystem
 from qmon.model.results.condition import LAST
+from qmon.model.results.file_names import raw_remark
 from qmon.model.results.saving import OUTPUT, SavingStatus
 from qmon.model.summary import SaveSummary, Summary
 from qmon.model.timing.clock_time import format_moment, format_time
@@ -52,6 +53,7 @@ def save_text(save: SaveSummary, has_ended: bool) -> str:
     if not save["files"]:
         return f"Nothing{'' if has_ended else ' yet'} in {save['place']}. What was there is untouched."
     text = f"{counted(save['records'], 'record')} ({format_bytes(save['bytes'])}) in {save['place']}"
+    text += raw_remark(save["first_file"] or save["place"])
     if save["keep"] == LAST:
         text += ": only the last"
     elif save["keep"]:

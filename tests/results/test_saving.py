@@ -1,6 +1,7 @@
 """Saves that are started by hand, and what a slow disk does to them and to the output."""
 
 import json
+import re
 import threading
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import pytest
 from qmon.analysis.saving import saves_of
 from qmon.analysis.status import State, status
 from qmon.model.arrays import ArrayInfo, Axis
+from qmon.model.messages import Notice
 from qmon.model.processing import StateRestarted
 from qmon.model.results.saving import StopSaving, save_request
 from qmon.model.samples import SampleFormat
@@ -228,3 +230,56 @@ def test_a_failure_of_saving_raises_the_alarm_and_the_run_goes_on(start, until, 
     assert (status(history).state, session.running) == (State.NOT_SAVING, True)
     session.send(save_request(str(tmp_path / "again.h5"), {}))
     until(session, lambda: not history.account.new_faults)
+
+
+@pytest.mark.parametrize("block", [1, 7, 100])
+@pytest.mark.parametrize(
+    ("records", "saved"),
+    [(1, [*range(10, 21)]), (3, [*range(10, 23)]), (4, [*range(10, 23), *range(40, 51)])],
+)
+def test_the_history_of_an_event_comes_on_top_of_the_count(tmp_path, block, records, saved):
+    bench = Bench(results=(IMAGE, PEAK))
+    bench.save(path := tmp_path / "s.h5", keep="peak", keep_before="10records", keep_after="2records", records=records)
+    for first in range(0, 100, block):
+        bench.put(first, block, np.isin(np.arange(first, first + block), (20, 50, 80)))
+    bench.close()
+    assert (checked_records(path), bench.status().wanted) == (saved, len(saved))
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npy"])
+def test_a_single_file_replaces_an_old_series_only_with_consent_and_spares_other_files(tmp_path, suffix):
+    bench = Bench()
+
+    def save(stem, **options):
+        if not (error := bench.save(tmp_path / f"{stem}{suffix}", records=2, **options).error):
+            bench.put(bench.ledger.produced, 2)
+            eventually(lambda: bench.status().state == "closed")
+        return error
+
+    assert save("s", split="1records") is None and save("s-2026") is None
+    (tmp_path / f"s-2027{suffix}").write_text("mine")
+    assert f"s-0001{suffix} already exists" in str(save("s"))
+    assert save("s", force="true") is None
+    assert {one.name.partition(".")[0] for one in tmp_path.iterdir()} == {"s", "s-2026", "s-2027"}
+    bench.close()
+
+
+@pytest.mark.parametrize("name", ["s.h5", "s.tif", "s.npy", "s.bin"])
+def test_a_size_with_no_room_for_a_record_is_refused_and_the_advised_one_is_met(tmp_path, name):
+    bench = Bench(results=(LARGE,))
+    error = bench.save(tmp_path / name, split="100KiB").error
+    assert not list(tmp_path.iterdir())
+    least = int(re.search(r"Set split to (\d+)KiB", str(error))[1])
+    assert bench.save(tmp_path / name, split=f"{least}KiB").error is None
+    bench.put(0, 2)
+    bench.close()
+    assert MIB <= max(one.stat().st_size for one in tmp_path.iterdir()) <= least << 10
+
+
+@pytest.mark.parametrize(("name", "remark"), [("y.tff", " as raw bytes"), ("y.bin", ""), ("y.tif", "")])
+def test_raw_bytes_under_another_name_are_pointed_out(tmp_path, name, remark):
+    bench = Bench()
+    bench.save(path := tmp_path / name)
+    bench.put(0)
+    bench.close()
+    assert bench.last_sent(Notice).text == f"Saved 1 record to {path}{remark}."

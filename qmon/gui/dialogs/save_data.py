@@ -15,11 +15,12 @@ from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
 from qmon.model.results.columns import INPUT, input_array, result_columns
 from qmon.model.results.condition import ALL, LAST
-from qmon.model.results.file_names import Format, files_of, format_of, is_about, series_of
+from qmon.model.results.file_names import Format, files_of, format_of, is_about
 from qmon.model.results.needs import Needs, describe_needs, needs_of
 from qmon.model.results.saving import SaveOptions, StartSaving, save_request
 from qmon.model.settings import OPTIONS
 from qmon.model.units import format_bytes
+from qmon.storage.old_series import old_series
 
 _ABOUT = (
     "Acquisition continues without a gap. If the disk is too slow, qmon raises the alarm and lists the skipped records "
@@ -176,7 +177,7 @@ class SaveDataDialog(QDialog):
         try:
             if not path.parent.is_dir():
                 raise BadInput(f"The folder {path.parent} does not exist. Create it, or choose another folder.")
-            members = [path, *(series_of(path) if needs.is_split else ())]
+            members = [path, *old_series(path, needs.is_split)]
             paths = [one for member in members for one in files_of(member, needs.with_sigmf)]
             return [str(one) for one in paths if one.exists() and not is_about(one)]
         except OSError as error:

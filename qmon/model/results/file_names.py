@@ -24,6 +24,7 @@ SUFFIXES = {
     Format.SIGMF: (".sigmf-meta", ".sigmf-data"),
     Format.CSV: (".csv",),
 }
+_RAW_SUFFIXES = (".bin", ".raw", ".dat")
 
 # Formats that a user may expect from a file's name, and that qmon does not write.
 _OTHER_FORMATS = {
@@ -67,6 +68,14 @@ def format_of(file: str | Path) -> Format:
         if suffix in suffixes.split():
             raise BadInput(f"qmon does not write {title} files, as the name {Path(name).name} suggests. {_CHOICES}")
     return next((form for form, suffixes in SUFFIXES.items() if suffix in suffixes), Format.RAW)
+
+
+def raw_remark(file: str) -> str:
+    """Words to follow the name of a file that gets raw bytes although its name does not say so, as after a typo."""
+    suffix = Path(file).suffix.lower()
+    if file == os.devnull or any(suffix in suffixes for suffixes in (_RAW_SUFFIXES, *SUFFIXES.values())):
+        return ""
+    return " as raw bytes"
 
 
 def gaps_path(path: Path) -> Path:

@@ -27,7 +27,7 @@ class SaveOptions:
     keep_after: str | None = None
     keep_memory: int | None = None
     split: str | None = None
-    records: int | None = None  # that the save holds, not counting a past that it began with
+    records: int | None = None  # that the save holds, not counting any history
     duration: float | None = None
 
     @classmethod

@@ -80,6 +80,17 @@ class _Tail:
     nodes: tuple[int, ...] = ()  # the last node at each level of the index, from the leaves up
 
 
+def _growth(tails: dict[Dataset, _Tail], rows: int) -> int:
+    """The most bytes that this many more rows in each dataset add to the file."""
+    size = _NOTES_BYTES
+    for dataset, tail in tails.items():
+        chunks = -(-(rows - -tail.rows % dataset.chunk_rows) // dataset.chunk_rows)
+        if chunks > 0:
+            padding = PAGE_BYTES if dataset.chunk_bytes >= LARGE_BYTES else 8
+            size += chunks * (dataset.chunk_bytes + padding) + (chunks // 32 + 2) * dataset.node_bytes
+    return size
+
+
 class Layout:
     """The library's empty file, rearranged so that the lengths and index addresses of datasets share pages.
 
@@ -96,6 +107,9 @@ class Layout:
             raise BadInput("An HDF5 file cannot take this many results. Choose some with --arrays, or write raw bytes.")
         self.tails |= {one: self._tail(one) for one in others}
         self.image[_END_OF_FILE_AT : _END_OF_FILE_AT + 8] = _address(len(self.image))
+
+    def size_with_one_row(self, datasets: list[Dataset]) -> int:
+        return len(self.image) + _growth({one: self.tails[one] for one in datasets}, 1)
 
     def _tail(self, dataset: Dataset) -> _Tail:
         messages = {kind: (at, size) for kind, at, size in _messages(self.image, dataset.header_at)}
@@ -132,17 +146,8 @@ class GrowingFile:
 
     def rows_within(self, nbytes: int, datasets: list[Dataset]) -> int:
         """How many rows can be added to each of these datasets before the file outgrows this size."""
-
-        def size_with(rows: int) -> int:
-            size = self._end + _NOTES_BYTES
-            for dataset in datasets:
-                chunks = -(-(rows - -self._tails[dataset].rows % dataset.chunk_rows) // dataset.chunk_rows)
-                if chunks > 0:
-                    padding = PAGE_BYTES if dataset.chunk_bytes >= LARGE_BYTES else 8
-                    size += chunks * (dataset.chunk_bytes + padding) + (chunks // 32 + 2) * dataset.node_bytes
-            return size
-
-        return bisect_right(range(1, nbytes), nbytes, key=size_with)
+        tails = {one: self._tails[one] for one in datasets}
+        return bisect_right(range(1, nbytes), nbytes, key=lambda rows: self._end + _growth(tails, rows))
 
     def use_spare(self) -> None:
         """Allocate from the space reserved at the start, so that the last gap can be written even on a full disk."""

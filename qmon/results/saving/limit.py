@@ -51,17 +51,22 @@ class Limit:
         return min(count, self.wanted - self._counted) if counts_all and self.wanted else count
 
     def cut(self, piece: Piece) -> Piece | None:
-        """The piece, up to the last kept record that there is room for."""
+        """A piece of events, up to the last record that there is room for. Their histories come on top of the limit."""
         left = self.records_left
-        if left is None or piece.kept < left:
+        if left is None:
             return piece
         if not left:
             return None
-        count = left if piece.chosen is None else int(np.flatnonzero(piece.chosen)[left - 1]) + 1
-        part = piece.between(piece.record, piece.record + count)
-        if piece.chosen is not None:
-            part.chosen = piece.chosen[:count]
-            part.triggers = np.asarray(piece.triggers)[:count]
+        counted = piece.from_triggers()[:left]
+        part = piece
+        if len(counted) == left:
+            count = int(counted[-1]) + 1
+            part = piece.between(piece.record, piece.record + count)
+            if piece.chosen is not None:
+                part.chosen = piece.chosen[:count]
+                part.triggers = np.asarray(piece.triggers)[:count]
+        if part.parts:
+            self.extend(part.kept - len(counted))
         return part
 
     def seconds_left(self, now_ns: int) -> float | None:

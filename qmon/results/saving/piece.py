@@ -48,6 +48,12 @@ class Piece(Struct, eq=False):  # copied for every block, which takes a dataclas
     def kept(self) -> int:
         return self.count if self.chosen is None else int(np.count_nonzero(self.chosen))
 
+    def from_triggers(self) -> NDArray[np.intp]:
+        """The rows that are kept, without the history before each event's trigger."""
+        assert self.triggers is not None
+        rows = np.arange(self.record, self.end) >= self.triggers
+        return np.flatnonzero(rows if self.chosen is None else rows & self.chosen)
+
     def hold(self) -> None:
         if self.memory is not None:
             self.memory.hold()

@@ -238,15 +238,15 @@ class Save:
             past.add(Piece(whole.block, end, whole.end - end, whole.origin))
 
     def keep(self, piece: Piece) -> None:
+        if piece.parts and not self.is_output and self._is_queue_full():
+            piece = replace(piece, parts=(), memory=None)
+            self.memory.why_skipped = SLOW_DISK
         if self._keeper is not None:
             if (shortened := self.limit.cut(piece)) is None:
                 return
             piece = shortened
             self._note_events(piece)
         kept = piece.kept
-        if piece.parts and not self.is_output and self._is_queue_full():
-            piece = replace(piece, parts=(), memory=None)
-            self.memory.why_skipped = SLOW_DISK
         self._left_out += piece.count - kept
         if piece.parts:
             self._handed += kept

@@ -72,9 +72,10 @@ class Series:
         self._blank = self._new_blank(origin, columns)
         with_sigmf = self._blank.with_sigmf
         check_kind(to.path, bool(to.split))
+        self._blank.check_split(to.split)
         paths = paths_for(to.path, with_sigmf)
         locked = paths_for(to.path) if to.is_output else []
-        self._replaced = earlier_series(to.path, with_sigmf) if to.split else []
+        self._replaced = earlier_series(to.path, bool(to.split), with_sigmf)
         setup = origin.setup
         refuse_inputs([*paths, *self._replaced], files_read(setup.settings, to.source_files, setup.plan))
         with ExitStack() as on_failure:

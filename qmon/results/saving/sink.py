@@ -11,6 +11,7 @@ from qmon.model.messages import Done, Message, Notice, Report, RunEvent, RunRequ
 from qmon.model.notices import NoticeKind, Subsystem
 from qmon.model.processing import Listener, ResultsChanged, StateRestarted
 from qmon.model.results.columns import INPUT
+from qmon.model.results.file_names import raw_remark
 from qmon.model.results.needs import span_in_run
 from qmon.model.results.saving import (
     CUT_SHORT,
@@ -53,11 +54,12 @@ def _memory_text(before: object, budget: Budget) -> str:
 
 
 def _ending_text(status: SavingStatus) -> str:
+    place = status.place + raw_remark(status.file)
     if status.snapshot:
-        return f"Saved a snapshot to {status.place}."
+        return f"Saved a snapshot to {place}."
     events = f" in {counted(status.events, 'event')}" if status.events else ""
     skipped = f", and skipped {status.skipped:,}" if status.skipped else ""
-    return f"Saved {counted(status.saved, 'record')}{events} to {status.place}{skipped}."
+    return f"Saved {counted(status.saved, 'record')}{events} to {place}{skipped}."
 
 
 class SavingSink(Sink, Listener, Gate):
@@ -305,7 +307,7 @@ class SavingSink(Sink, Listener, Gate):
             self._has_failed = False
             self._news.append(Notice.of(NoticeKind.RESUMED, subsystem=Subsystem.SAVING.value, file=status.file))
         elif status.is_by_hand:
-            self._news.append(Notice(f"Saving data to {status.file}."))
+            self._news.append(Notice(f"Saving data to {status.file}{raw_remark(status.file)}."))
         return Done(request_id, first_record=self._next_record if save.first_record is None else save.first_record)
 
     def _end(self, save: Save, status: SavingStatus) -> None:

@@ -1,16 +1,18 @@
 """The names that a save may write, and opening one file of it in its format."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Setup
-from qmon.model.results.columns import Columns, input_goes_beside
-from qmon.model.results.file_names import Format, about_path, files_of, format_of, is_about, numbered, series_of
+from qmon.model.results.columns import Columns, input_goes_beside, row_bytes
+from qmon.model.results.file_names import Format, about_path, files_of, format_of, is_about, numbered
 from qmon.model.results.saving import SaveOptions
 from qmon.model.results.spans import Span
 from qmon.model.settings import Settings
+from qmon.model.units import format_bytes
 from qmon.results.formats.accompanied import Accompanied
 from qmon.results.formats.arrays import NpyData, RawData, TiffData
 from qmon.results.formats.file import ResultFile
@@ -22,8 +24,10 @@ from qmon.results.origin import Origin
 from qmon.storage.files import claim, is_device
 from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.locks import FileLock
+from qmon.storage.old_series import old_series
 
 _DATA = {Format.RAW: RawData, Format.NPY: NpyData, Format.TIFF: TiffData, Format.CSV: CsvData}
+_HEADER_BYTES = 5 << 10  # a TIFF stack has the largest
 
 
 def is_stream(path: Path) -> bool:
@@ -34,9 +38,14 @@ def paths_for(path: Path, with_sigmf: bool = False) -> list[Path]:
     return [path] if not path.name or is_device(path) else files_of(path, with_sigmf)
 
 
-def earlier_series(path: Path, with_sigmf: bool) -> list[Path]:
-    """What a new series of this name replaces. Left in place, these files would play as a part of it."""
-    return [one for member in (path, *series_of(path)) for one in paths_for(member, with_sigmf) if one.is_file()]
+def earlier_series(path: Path, is_split: bool, with_sigmf: bool = False) -> list[Path]:
+    """What a new save of this name deletes, so that the name plays all of the new data and nothing else."""
+    if is_stream(path):
+        return []
+    members = old_series(path, is_split)
+    if is_split:
+        members.insert(0, path)
+    return [one for member in members for one in paths_for(member, with_sigmf) if one.is_file()]
 
 
 def claim_all(paths: Sequence[Path], force: bool, own_lock: bool = False) -> None:
@@ -72,7 +81,8 @@ def reserve_outputs(settings: Settings) -> Iterator[None]:
     is_split = bool(Span.parse(settings.split or "0"))
     check_kind(path, is_split)
     paths = paths_for(path)
-    others = [*paths_for(numbered(path, 1)), *earlier_series(path, False)] if is_split and path.name else []
+    others = paths_for(numbered(path, 1)) if is_split and path.name else []
+    others += earlier_series(path, is_split)
     refuse_inputs([*paths, *others], files_read(settings))
     with reserved(paths, settings.force):
         claim_all([one for one in others if one not in paths], settings.force)
@@ -99,6 +109,20 @@ class Blank:
         self._wall_time_s = wall_time_s
         self._inside = len(columns) - self.with_sigmf if form is Format.HDF5 else 0
         self._empty = EmptyFile(origin, columns[: self._inside], options, wall_time_s, columns[self._inside :])
+
+    def _least_bytes(self) -> int:
+        beside = row_bytes(self.columns[self._inside :])
+        if self._inside:
+            return max(beside, self._empty.layout.size_with_one_row(self._empty.row_datasets))
+        return beside if self._form in (Format.RAW, Format.SIGMF) else beside + _HEADER_BYTES
+
+    def check_split(self, split: Span) -> None:
+        """Raises BadInput for a size that even a file of one record would exceed."""
+        if split and split.unit == "B" and split.amount < (least := self._least_bytes()):
+            raise BadInput(
+                f"A file with one of these records needs more than {format_bytes(int(split.amount))}. "
+                f"Set split to {math.ceil(least / 1024)}KiB or more, or to a number of records."
+            )
 
     def create(self, path: Path, first_record: int | None, rows_before: int) -> ResultFile:
         if is_device(path):
