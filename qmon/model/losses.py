@@ -15,7 +15,7 @@ Counts = Mapping[str, int]  # by the name of a kind
 
 
 class Place(StrEnum):
-    """Where data was lost. The values name the alarm that it raises."""
+    """Where data was lost. The values name the alarm that it raises, but aborted records raise `failure`."""
 
     RING = "overrun"
     UPSTREAM = "upstream"
@@ -38,11 +38,13 @@ class LossKind:
         return self.sentence.format(counted(count, self.unit or source_unit))
 
 
+ABORTED = LossKind("aborted", Place.RING, "record", "{} aborted.", own_count=lambda totals: totals.ledger.aborted)
+
 # Where several kinds count the same data, the most specific comes first.
 LOSS_KINDS = (
     LossKind("dropped", Place.RING, "record", "{} dropped.", own_count=lambda totals: totals.ledger.dropped),
     LossKind("overwritten", Place.RING, "record", "{} overwritten.", "", lambda totals: totals.ledger.overwritten),
-    LossKind("aborted", Place.RING, "record", "{} aborted.", own_count=lambda totals: totals.ledger.aborted),
+    ABORTED,
     LossKind(
         "socket_dropped",
         Place.UPSTREAM,

@@ -12,7 +12,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.saving import low_disk_warning
 from qmon.analysis.status import HELD_WARNING, describe_new_losses, lost_packets
 from qmon.model.endings import Ending
-from qmon.model.losses import Place, losses_since
+from qmon.model.losses import ABORTED, Place, losses_since
 from qmon.model.messages import FIRST_RECORD_NS
 from qmon.model.units import counted, format_ns
 from qmon.station.alarm_command import AlarmCommand
@@ -40,7 +40,8 @@ class Alarm:
 
 
 def _overrun(look: Look) -> str:
-    lost = sum(losses_since(look.history.account.losses, look.losses, [Place.RING]).values())
+    rises = losses_since(look.history.account.losses, look.losses, [Place.RING])
+    lost = sum(count for kind, count in rises.items() if kind is not ABORTED)
     return f"An overrun has begun, with {counted(lost, 'record')} lost so far." if lost else ""
 
 
@@ -77,8 +78,14 @@ def _ended_early(look: Look) -> str:
 
 
 def _run_failed(look: Look) -> str:
-    finished = look.history.finished
-    return str(finished.error) if finished and finished.error else ""
+    """Records are aborted by the way in which a run ends, so they belong here, and are no overrun."""
+    history = look.history
+    if not history.finished:
+        return ""
+    sentences = [str(history.finished.error)] if history.finished.error else []
+    if aborted := ABORTED.count(history.totals):
+        sentences.append(ABORTED.describe(aborted, history.loss_unit))
+    return " ".join(sentences)
 
 
 def _part_failed(look: Look) -> str:

@@ -134,7 +134,7 @@ def test_a_loss_reaches_every_surface(kind, engine, plant, settings, tmp_path):
             assert "lost_unwritten" in file.attrs
 
         event, message = (tmp_path / "alarms").read_text().split(" ", 1)
-        assert event == kind.place and f"{LOST} " in message
+        assert event == ("failure" if kind.name == "aborted" else kind.place) and f"{LOST} " in message
 
         samples = scrape(port)
         assert {one.labels["kind"]: one.value for one in samples if one.name == "qmon_losses_total"} == counts
