@@ -106,12 +106,12 @@ def through_zeromq(side):
 
 
 def large(options):
-    """`camera` results of 16 MiB, offered faster than the script can read them."""
+    """`camera` results of 16 MiB, offered as fast as the script reads them from its own memory."""
     side = options.side
     short_s = min(options.seconds, 2)
     memory = bytes_per_s(in_memory(side), short_s)
     zeromq = bytes_per_s(through_zeromq(side), short_s)
-    rate = round(1.2 * memory / (4 * side * side)) if options.rate > 1e4 else 20
+    rate = round(memory / (4 * side * side)) if options.rate > 1e4 else 20
     with ring_source(2 * side * side, 64, rate, side) as source, qmon.start(source=source, workload="camera") as run:
         run.acquire(8, gaps=True)
         ours = bytes_per_s((piece["image"] for piece in run.results() if len(piece)), options.seconds)

@@ -27,7 +27,7 @@ LINKED_BYTES = 64 << 20
 _MAX_DELIVERIES = 20_000  # that a reader has not released
 _DELIVERY_BYTES = 16 << 20
 _GATHER_S = 0.004  # small results wait so long for others, since each delivery has a cost
-_THREADS = 4
+_THREADS = min(8, os.cpu_count() or 1)
 _PIECE_BYTES = 2 << 20  # per copy task
 
 
