@@ -54,17 +54,20 @@ def test_a_settings_file_runs_no_command_unasked(qmon, tmp_path):
         ("--source kept.wav", {}, 2, "WAV file"),
         ("--record-size 1GiB --buffers 1024", {}, 2, "Lower"),
         ("--record-size 100", {}, 2, "shorter than one FFT"),
-        ("--output kept.wav", {}, 2, "already exists"),
+        ("--output kept.bin", {}, 2, "already exists"),
+        ("--output kept.wav", {}, 2, "does not write WAV files"),
         ("--queues 0", {}, 2, "from 1 to 16"),
         ("--quues 2", {}, 2, "--queues"),
     ],
 )
 def test_bad_input_gets_one_sentence_and_still_an_object(qmon, tmp_path, arguments, env, status, message):
-    (tmp_path / "kept.wav").write_text("precious")
+    kept = [tmp_path / "kept.wav", tmp_path / "kept.bin"]
+    for file in kept:
+        file.write_text("precious")
     done = qmon("run", *arguments.split(), "--json", env=env)
     assert (done.returncode, done.stderr.strip().splitlines()[-1]) == (status, done.json["error"])
     assert message in done.stderr and done.json.keys() >= PROMISED
-    assert (tmp_path / "kept.wav").read_text() == "precious"
+    assert [file.read_text() for file in kept] == ["precious"] * 2
 
 
 def test_devices_and_help(qmon):
@@ -106,7 +109,7 @@ def test_ctrl_c_drains_and_no_ending_leaves_a_process(tmp_path, command, ending)
     assert (tmp_path / "out.bin").stat().st_size % 65536 == 0
     if ending != "kill":
         summary = json.loads(output)
-        assert (process.returncode, summary["ended"]) == (0, "stopped")
+        assert (process.returncode, summary["ended"]) == (0, "stopped"), summary["error"]
         assert summary["records"]["produced"] * 65536 == (tmp_path / "out.bin").stat().st_size
 
 

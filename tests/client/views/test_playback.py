@@ -261,7 +261,7 @@ def five_seconds(path):
     ("table", "condition", "words", "lost"),
     [
         ("state", "name = 'totals'", "the totals",
-         {"commands", "queues_used", "holed_records", "padded_bytes", "held_s"}),
+         {"commands", "queues_used", "holed_records", "padded_bytes", "held_s", "top"}),
         ("state", "name = 'head'", "why the recording ended", {"ended"}),
         ("state", "name = 'findings'", "the advice", {"bottleneck"}),
         ("events", "kind = 'Note'", "part of the log", {"notes"}),
