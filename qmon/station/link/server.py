@@ -265,8 +265,12 @@ class Server:
     def linger(self, longest_s: float) -> None:
         """Keeps serving for up to `longest_s` after the station has ended, so that clients get the final update."""
         end_s = time.monotonic() + longest_s
-        while any(one.is_listening for one in self._clients) and time.monotonic() < end_s:
+        while any(map(self._awaits_the_end, self._clients)) and time.monotonic() < end_s:
             self.step()
+
+    def _awaits_the_end(self, client: Connection) -> bool:
+        """The launcher polls only once its window has opened, which can be after the end of a short run."""
+        return client.is_listening or (client is self._launcher and client.state is None)
 
     def close(self) -> None:
         if self._listener:
