@@ -1,6 +1,7 @@
 """Host stages: the lab's own Python functions, which run on downloaded results."""
 
 from dataclasses import dataclass, field
+from operator import add, sub
 from pathlib import PurePath
 
 from qmon.model.arrays import ArrayInfo
@@ -34,8 +35,17 @@ class HostStage:
 class HostWork:
     """What the workers of one stage have done so far, added together."""
 
-    records: int = 0
-    busy_ns: int = 0  # includes the calls that are under way
+    records: int = 0  # of the calls that returned or raised
+    busy_ns: int = 0  # the two times below, and that of the calls that are under way
+    answered_ns: int = 0  # in the calls that returned or raised
+    lost_ns: int = 0  # in the calls that crashed or hung, and in starting new processes
+
+    def plus(self, more: "HostWork") -> "HostWork":
+        return HostWork(*map(add, self._values, more._values))
 
     def since(self, earlier: "HostWork") -> "HostWork":
-        return HostWork(self.records - earlier.records, self.busy_ns - earlier.busy_ns)
+        return HostWork(*map(sub, self._values, earlier._values))
+
+    @property
+    def _values(self) -> tuple[int, ...]:
+        return self.records, self.busy_ns, self.answered_ns, self.lost_ns

@@ -132,8 +132,33 @@ def _as_array(value: Any) -> NDArray[Any]:
         value = value.numpy()
     elif hasattr(value, "__cuda_array_interface__"):  # CuPy
         value = value.get()
-    array = np.asarray(value)
+    array = np.asarray(_unmasked(value))
+    if _is_plain(value) and array.dtype.kind in "biufc" and not _has_long_integers(array):
+        array = array.astype(np.promote_types(array.dtype, np.float64))
     return np.asarray(array, _STORED_AS.get(array.dtype.name, array.dtype.newbyteorder("=")), order="C")
+
+
+def _unmasked(value: Any) -> Any:
+    """Masked values become NaN. Integers become floats even if none is masked, so that every call gives one type."""
+    if isinstance(value, list | tuple):
+        return [_unmasked(one) for one in value]
+    if not isinstance(value, np.ma.MaskedArray):
+        return value
+    if value.dtype.kind in "biu":
+        value = value.astype(np.float64)
+    return value.filled(np.nan)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it has only single numbers. The type that NumPy finds for those differs from call to call."""
+    if isinstance(value, list | tuple):
+        return all(_is_plain(one) for one in value)
+    return isinstance(value, int | float) or np.ndim(value) == 0
+
+
+def _has_long_integers(array: NDArray[Any]) -> bool:
+    """Such as times in nanoseconds, which float64 would round."""
+    return array.dtype.kind in "iu" and bool((np.abs(array.astype(np.float64)) >= 2**53).any())
 
 
 def serve_engine(handle: int) -> None:

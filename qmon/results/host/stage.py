@@ -47,7 +47,7 @@ class Stage:
     def work(self) -> HostWork:
         now_ns = perf_counter_ns()
         under_way_ns = sum((call.end_ns or now_ns) - call.start_ns for _, call in self._running if call.start_ns)
-        return HostWork(self._done.records, self._done.busy_ns + under_way_ns)
+        return replace(self._done, busy_ns=self._done.busy_ns + under_way_ns)
 
     def put(self, records: Records) -> None:
         self._waiting.append(records)
@@ -80,12 +80,12 @@ class Stage:
         """The calls that are over, in order. Where there is no failure, the records have this stage's result."""
         while self._running and (outcome := self._running[0][1].outcome) is not None:
             records, call = self._running.popleft()
-            took_ns = call.end_ns - call.start_ns
-            self._done = HostWork(self._done.records + records.count, self._done.busy_ns + took_ns)
+            work = _work_of(call, records.count)
+            self._done = self._done.plus(work)
             if isinstance(outcome, Failed):
                 yield records, call, outcome
             else:
-                self._recent_ns.append(took_ns / records.count)
+                self._recent_ns.append(work.answered_ns / records.count)
                 yield records, call, self._accept(records, outcome)
 
     def _accept(self, records: Records, values: NDArray[Any]) -> Failed | None:
@@ -101,7 +101,8 @@ class Stage:
         result = self._result
         if (values.shape[1:], values.dtype.name) != (result.shape, result.dtype):
             what = f"returned {shape_text(values.shape[1:])} {values.dtype.name} for each record"
-            return Failed(f"{what}, after {shape_text(result.shape)} {result.dtype}", self.workers.place, "shape")
+            kind = "new type" if values.shape[1:] == result.shape else "new shape"
+            return Failed(f"{what}, after {shape_text(result.shape)} {result.dtype}", self.workers.place, kind)
         records.add(result, values.reshape(records.count, -1).view(np.uint8))
         return None
 
@@ -110,6 +111,13 @@ class Stage:
             records.release()
         self._waiting.clear()
         self._running.clear()
+
+
+def _work_of(call: Call, records: int) -> HostWork:
+    took_ns = call.end_ns - call.start_ns
+    if isinstance(call.outcome, Failed) and call.outcome.kind in ("crash", "hang"):
+        return HostWork(busy_ns=took_ns, lost_ns=took_ns)
+    return HostWork(records, took_ns, answered_ns=took_ns - call.restart_ns, lost_ns=call.restart_ns)
 
 
 def _describe(stage: HostStage, values: NDArray[Any], records: Records) -> ArrayInfo:

@@ -229,4 +229,8 @@ def _afterwards(failure: Failed) -> str:
         return "Its worker starts again, without its state. If the function is only slow, raise hang-timeout."
     if failure.kind == "crash":
         return "Its worker starts again, without its state."
+    if failure.kind == "new type":
+        return "Make every call return one type, for example with numpy.asarray(result, float)."
+    if failure.kind == "new shape":
+        return "Make every record's result the same shape, for example by padding it with NaN."
     return "Further failures of this kind are counted, with no notice."

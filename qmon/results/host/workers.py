@@ -53,6 +53,7 @@ class Call:
     worker: int = 0
     start_ns: int = 0  # on the clock of `perf_counter_ns`
     end_ns: int = 0
+    restart_ns: int = 0  # how much of that time went on starting a new process
     outcome: NDArray[Any] | Failed | None = None
 
 
@@ -90,7 +91,9 @@ class Worker:
         if self._connection.closed or self._process.poll() is not None:
             self.close()
             self._start()
-            if isinstance(answer := self.load(), Failed):
+            answer = self.load()
+            call.restart_ns = perf_counter_ns() - call.start_ns
+            if isinstance(answer, Failed):
                 return answer
         try:
             self._send(call)

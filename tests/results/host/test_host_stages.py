@@ -13,6 +13,7 @@ from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change
 from qmon.model.trace import Activity
+from qmon.results.host.process import _as_array
 from qmon.station.permissions import check_change, code_in
 from qmon.station.session import Session
 from qmon.workloads.file import load_workload, python_files
@@ -105,14 +106,15 @@ def test_each_failure_names_its_line_and_is_a_counted_gap(run, lab, tmp_path):
         "    if first == 16: return np.zeros((2, 3))\n"
         "    if first == 20: return np.zeros(5)\n"
         "    if first == 24: return ['a', 'b']\n"
+        "    if first == 28: return np.ones(2, 'i4')\n"
         "    if first == 38: samples[:] = 0\n"
         "    return np.ones(2)\n"
     )
     session = run(**lab(code), batch=2, hang_timeout=1, output=tmp_path / "out.h5")
-    firsts = [0, 4, 8, 12, 16, 20, 24, 38]
+    firsts = [0, 4, 8, 12, 16, 20, 24, 28, 38]
     assert saved(tmp_path / "out.h5", "gaps")[0].tolist() == [[first, 2] for first in firsts]
     assert session.history.finished.error is None
-    assert {kind: count for kind, count in session.summary()["losses"].items() if count} == {"host_stage": 16}
+    assert {kind: count for kind, count in session.summary()["losses"].items() if count} == {"host_stage": 18}
     for words in (
         "raised ValueError: no peak (steps.py, line 4). That cost 2 records, from record 0 on",
         "(steps.py, line 5). That cost 2 records, from record 8 on. Its worker starts again",
@@ -120,11 +122,42 @@ def test_each_failure_names_its_line_and_is_a_counted_gap(run, lab, tmp_path):
         "returned 3 float64 for each record, after 1 float64 (steps.py, line 2)",
         "returned the shape (5,) for 2",
         "where qmon needs numbers",
-        "read-only (steps.py, line 10)",
-        "failed for 16 records",
+        "read-only (steps.py, line 11)",
+        "from record 28 on. Make every call return one type",
+        "failed for 18 records",
     ):
         assert words in log(session)
     assert log(session).count("no peak") == 1
+    [advice] = session.analyst.overall.advice
+    assert "crashes or hangs" in advice.action
+    [work] = session.history.totals.host_work
+    assert work.records == RECORDS - 4 and work.lost_ns > 1e9 and work.busy_ns == work.answered_ns + work.lost_ns
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"),
+    [
+        (np.ma.masked_equal(np.float32([1, 2]), 2), np.float32([1, np.nan])),
+        (np.ma.masked_equal([1, 2], 2), np.float64([1, np.nan])),
+        (np.ma.masked_equal([1, 2], 3), np.float64([1, 2])),
+        ([np.ma.masked_equal([1, 2], 2)], np.float64([[1, np.nan]])),
+        ([np.ma.masked, np.float32(1)], np.float64([np.nan, 1])),
+        ([(0, True)], np.float64([[0, 1]])),
+        ([np.float32(1)], np.float64([1])),
+        ([1j], np.complex128([1j])),
+        ([2**53 + 1], np.int64([2**53 + 1])),
+        ([np.uint16([1, 2])], np.uint16([[1, 2]])),
+    ],
+)
+def test_masks_become_nan_and_plain_numbers_have_one_type(value, wanted):
+    np.testing.assert_array_equal(_as_array(value), wanted, strict=True)
+
+
+def test_a_first_result_of_zero_loses_nothing_and_the_file_holds_the_python(run, lab, tmp_path):
+    code = "def peak(samples):\n    return [int(one.flat[0]) / 2 or 0 for one in samples]\n"
+    run(**lab(code), batch=1, output=tmp_path / "out.h5")
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert np.array_equal(file["arrays/peak"], np.arange(RECORDS) / 2)
 
 
 def test_reload_picks_up_an_edit_and_a_bad_one_changes_nothing(start, until, lab, tmp_path):
