@@ -7,7 +7,7 @@ import numpy as np
 
 from qmon.analysis.advice.advice import Assessment, Case, calm_times, overloaded
 from qmon.analysis.advice.cures import assess
-from qmon.analysis.advice.host_stages import assess_host_stages
+from qmon.analysis.advice.host_stages import RESTART_CAUSE, assess_host_stages
 from qmon.analysis.advice.packets import packet_advice
 from qmon.analysis.advice.predict import Predictor
 from qmon.analysis.advice.profile import measure_profile
@@ -109,6 +109,7 @@ class Analyst:
         self._explained: dict[int, tuple[str, Assessment]] = {}  # by episode start: holder text and assessment
         self._overloaded: Setup | None = None  # the previous, overloaded setup, until its backlog has drained
         self._drained = 0, Totals()  # the time and the totals when that backlog had drained
+        self._restart_seen_until_ns = 0  # until then, a host stage's restart distorts the window of the trace
         # Values, and not properties, so that reading them runs no analysis, and cannot fail.
         self.current = self._latest()
         self.overall = self._overall()
@@ -202,8 +203,11 @@ class Analyst:
         length_ns = history.now_ns - self._analysed_ns
         rate = MAX_RATE if setup.policy == "wait" else self._rate(setup, backlogged=False)
         if (assessment := assess_host_stages(setup, self._totals, history.totals, length_ns, rate)) is None:
-            return self._current.bottleneck == "host stage" and (lost > 0 or self._done)  # its backlog is draining
+            is_draining = lost > 0 or self._done or history.now_ns < self._restart_seen_until_ns
+            return self._current.bottleneck == "host stage" and is_draining
         self._current = assessment
+        if assessment.cause == RESTART_CAUSE:
+            self._restart_seen_until_ns = history.now_ns + _WINDOW_NS + _INTERVAL_NS
         if lost > 0:
             self._after_loss = True
             self._explain_episodes(assessment)
