@@ -1,6 +1,7 @@
 """What made a record's results."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ class Origin:
     setup: Setup
     provenance: Provenance
 
+    @property
+    def code(self) -> str:
+        """The text of the workload's own kernels, and then that of each host stage's file, under its name."""
+        plan = self.setup.plan
+        files = {stage.file: stage.code for stage in plan.host_stages}
+        return plan.code + "".join(f"# {PurePath(file).name}\n{text}\n" for file, text in files.items())
+
     def table_values(self, table: Table) -> NDArray[Any]:
         shape = table.array.shape
         if given := self.provenance.tables.get(table.array.name):
@@ -34,7 +42,7 @@ class Origin:
         return self.provenance.tables.get(name) is other.provenance.tables.get(name)
 
     def has_same_workload(self, other: "Origin") -> bool:
-        return (self.provenance.workload, self.setup.plan.code) == (other.provenance.workload, other.setup.plan.code)
+        return (self.provenance.workload, self.code) == (other.provenance.workload, other.code)
 
     def processes_like(self, other: "Origin") -> bool:
         """Whether the two differ only in how the work is scheduled."""

@@ -91,7 +91,7 @@ class H5File(ResultFile):
             details: dict[str, Any] = {"record": change.record, "reason": change.reason, "tables": origin.table_origins}
             details["settings"] = origin.setup.resolved.shareable().as_options()
             if not origin.has_same_workload(before):
-                details["workload"] = {"toml": origin.provenance.workload, "code": origin.setup.plan.code}
+                details["workload"] = {"toml": origin.provenance.workload, "code": origin.code}
             lines.append(f"{json.dumps(details)}\n".encode())
             before = origin
         self._add("changes", np.array(rows, CHANGE))

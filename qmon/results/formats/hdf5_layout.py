@@ -125,7 +125,7 @@ class EmptyFile:
     def _add_provenance(self) -> _Lists:
         """Stores the workload and the tables that have been given. Returns the lists that later tables need."""
         origin = self.origin
-        for name, text in (("toml", origin.provenance.workload), ("code", origin.setup.plan.code)):
+        for name, text in (("toml", origin.provenance.workload), ("code", origin.code)):
             self._file[f"workload/{name}"] = text.replace("\0", "").encode(errors="replace").decode()
         lists: _Lists = {}
         for table in origin.setup.plan.tables:

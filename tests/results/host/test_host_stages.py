@@ -158,6 +158,7 @@ def test_a_first_result_of_zero_loses_nothing_and_the_file_holds_the_python(run,
     run(**lab(code), batch=1, output=tmp_path / "out.h5")
     with h5py.File(tmp_path / "out.h5") as file:
         assert np.array_equal(file["arrays/peak"], np.arange(RECORDS) / 2)
+        assert file["workload/code"][()].decode() == f"# steps.py\n{code}\n"
 
 
 def test_reload_picks_up_an_edit_and_a_bad_one_changes_nothing(start, until, lab, tmp_path):
