@@ -31,7 +31,9 @@ class NumbersWatch(Sink):
         results = list(enumerate(setup.plan.results))
         self._counts = next((at for at, info in results if info.is_extra and info.name == NONFINITE), None)
         has_gain = dict(setup.settings.param).get(_GAIN, 0) != 0
-        may_leave_range = setup.source.format.component.kind == "f" or has_gain
+        is_float = setup.source.format.component.kind == "f"
+        self._float_powers = [(at, info) for at, info in results if is_float and info.is_power]
+        may_leave_range = is_float or has_gain
         self._powers = [
             (at, info) for at, info in results if may_leave_range and info.is_power and info.dtype == "float32"
         ]
@@ -47,9 +49,25 @@ class NumbersWatch(Sink):
                     f"Record {result.nonfinite[0]:,} has values that are NaN or infinite. Averages leave such values "
                     f"out, and the result {NONFINITE} counts them.",
                 )
+        elif self._float_powers:
+            self._mark_nan_powers(result)
         if self._powers:
             flagged = {place for at, info in self._powers for place in self._out_of_range(result, at, info)}
             result.out_of_range = sorted(flagged)
+
+    def _mark_nan_powers(self, result: ResultBlock) -> None:
+        """One sample that is not finite spreads through an FFT, so the result shows it without a look at the input."""
+        block = result.block
+        is_nan = np.zeros(block.count, bool)
+        for at, info in self._float_powers:
+            is_nan |= np.isnan(result.parts[at][: block.count].view(info.dtype).max(axis=1))
+        if is_nan.any():
+            result.nonfinite = (block.record + np.flatnonzero(is_nan)).tolist()
+            self._explain(
+                "NaN power",
+                f"The power of record {result.nonfinite[0]:,} is NaN. One sample that is NaN or infinite does that to "
+                f"its channel's whole spectrum. Results files list such records as {NONFINITE}.",
+            )
 
     def _out_of_range(self, result: ResultBlock, at: int, info: ArrayInfo) -> list[tuple[int, int]]:
         """Each record and channel whose power has left float32's range."""

@@ -27,7 +27,7 @@ class ResultBlock:
     taken_ns: int = 0  # when the host collected the result, on the same clock as the block's times
     # Shared with the pool: lower positions have been reused.
     reused_below: list[int] = field(default_factory=lambda: [0])
-    nonfinite: Sequence[int] = ()  # the records that have values which an average left out
+    nonfinite: Sequence[int] = ()  # the records that have values which an average left out, or a NaN power
     lacks_input: int = 0  # after a host stage: the bytes at the end of each input record that `data` leaves out
     out_of_range: Sequence[tuple[int, int]] = ()  # each record and channel whose power float32 cannot hold
 

@@ -87,6 +87,30 @@ def test_float32_power_out_of_range_is_flagged_for_each_record_and_channel(saved
     assert got["/out_of_range"].tolist() == [[1, 1], [2, 0], [3, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_spectrum_of_samples_that_are_not_finite_is_listed(saved, dtype):
+    records = np.random.default_rng(0).normal(size=(4, 512, 2)).astype(dtype.replace("f", "float"))
+    records[1, 70, 1] = np.nan
+    records[3, 9, 0] = np.inf
+    got = saved(records, dtype=dtype, channels=2, fft_size=64, batch=3, lists=["nonfinite"])
+    assert got["/nonfinite"].tolist() == [1, 3]
+
+
+def test_sums_leave_out_nan_as_sum_does(device, tmp_path):
+    stages = (
+        '{ name = "parts", ready = "sums", regions = [[0, 64], [5, 1]] }',
+        '{ name = "whole", ready = "sum", input = "in" }',
+        '{ name = "bins", ready = "fft", input = "in" }',
+        '{ name = "band", ready = "sums", regions = [[1, 4]] }',
+    )
+    records = np.random.default_rng(0).integers(50, size=(2, 64)).astype(np.float32)
+    records[0, 5] = np.nan
+    path = write_workload(tmp_path, *stages, downloads=["parts", "whole", "band"])
+    got = BarePlan(device, 64, workload=path, dtype="f32").process(records)
+    assert got["parts"][0].tolist() == [np.nansum(records[0]), 0] == [got["whole"][0], 0]
+    assert np.allclose(got["band"].ravel(), [0, np.fft.rfft(records[1])[1:5].sum()], rtol=1e-4)
+
+
 def test_a_segment_does_not_feel_its_neighbours(device, tmp_path):
     stages = '{ name = "cut", ready = "split", size = 17 }', '{ name = "bins", ready = "fft" }'
     segments = np.random.default_rng(2).normal(size=(1, 4, 17)).astype(np.float32)
