@@ -50,6 +50,8 @@ def add_program_figures(summary: Summary, program: Program, times: StageTimes) -
     summary["estimated"] = ["top", "overlap"] if any(times.estimated) else []
     if program.is_sampled(times):
         summary["estimated"] += ["latency_s", "headroom", "device_busy", "idle"]
+    if program.loops and program.loops[0].is_partial:
+        summary["estimated"] += ["records_per_s", "bytes_per_s", "download_bytes_per_s", "loops"]
     summary["missed_calls"] = program.missed
     summary["unseen_calls"] = list(program.unseen)
     summary["period_s"] = program.acquisition.period_ns / 1e9 if program.acquisition else None
@@ -79,7 +81,7 @@ def idle_words(summary: Summary) -> Iterator[tuple[str, str]]:
     shown = [one for one in summary["idle"] if one["share"] >= _LEAST_SHOWN_IDLE]
     if shown:
         text += ": " + ", ".join(f"{Cause[one['cause'].upper()].label} {one['share']:.0%}" for one in shown)
-    yield "Device idle", text + " (while commands were timed)" * ("idle" in summary["estimated"])
+    yield "Device idle", text + " (estimated)" * ("idle" in summary["estimated"])
 
 
 def program_words(summary: Summary) -> list[tuple[str, str]]:
@@ -97,9 +99,14 @@ def program_words(summary: Summary) -> list[tuple[str, str]]:
         if (period_s := summary["period_s"]) and 1 / per_s > LATE * period_s:
             offered = f"The instrument delivers a record every {format_ns(period_s * 1e9)}."
             rows.append(("Too slow", f"{offered} The program runs at {per_s * period_s:.0%} of that rate."))
+    is_partial = "loops" in summary["estimated"]
+    if is_partial:
+        partial = "Rates and the loop's times are of the longest stretch with full detail, and its share is estimated."
+        rows.append(("In part", f"{partial} For exact figures, give --cycle to qmon watch."))
     if "overlap" in summary["estimated"]:
+        exact = "Counts are exact." if is_partial else "Counts and rates are exact."
         timed = f"{summary['timed_commands']:,} of {counted(summary['commands'] or 0, 'command')} were timed."
-        rows.append(("Sampled", f"{timed} Counts and rates are exact. --time-all times every command."))
+        rows.append(("Sampled", f"{timed} {exact} --time-all times every command."))
     if summary["missed_calls"]:
         rows.append(("Missed", f"{counted(summary['missed_calls'], 'call')} could not be recorded."))
     return rows

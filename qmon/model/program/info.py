@@ -51,9 +51,23 @@ class Pace:
     commands: int = 0
     uploaded_bytes: int = 0
     downloaded_bytes: int = 0
+    away_ns: int = 0  # the part of that time which the program spent in other phases
+    stay_since_ns: int = 0
+    stay_until_ns: int = 0
+
+    @property
+    def length_ns(self) -> int:
+        return self.until_ns - self.since_ns - self.away_ns
+
+    @property
+    def longest_stay_ns(self) -> tuple[int, int]:
+        """The start and end of the longest stretch that no other phase interrupts."""
+        if self.away_ns:
+            return self.stay_since_ns, self.stay_until_ns
+        return self.since_ns, self.until_ns
 
     def per_s(self, count: int) -> float | None:
-        return count * 1e9 / (self.until_ns - self.since_ns) if count and self.until_ns > self.since_ns else None
+        return count * 1e9 / self.length_ns if count and self.length_ns > 0 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +80,7 @@ class ProgramLoop:
     pace: Pace
     is_chosen: bool = False  # by the user
     is_sampled: bool = False  # some of its commands were counted but not timed
+    is_partial: bool = False  # `start_ns` and `pace` are of one stretch, since the trace lacks the detail of the rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +115,27 @@ class Program:
     def is_sampled(self, times: StageTimes) -> bool:
         """Whether only a sample of the commands that `pace` is about was timed."""
         return self.loops[0].is_sampled if self.loops else any(times.estimated)
+
+    @property
+    def mean_command_ns(self) -> float | None:
+        """In the main loop, from the same times as `top`."""
+        if not (self.loops and self.loops[0].records and self.pace.commands):
+            return None
+        return self.loops[0].device_ns / self.loops[0].records * self.pace.records / self.pace.commands
+
+    def estimated_busy(self, running_ns: int, total_ns: int) -> float | None:
+        """The share of a sampled loop's time in which the device was busy, as `top` has it.
+
+        Some of its commands, which add up to `total_ns`, kept the device busy for `running_ns`.
+        """
+        per_s = self.pace.per_s(self.pace.commands)
+        if not (per_s and self.mean_command_ns and self.loops[0].is_sampled):
+            return None
+        return min(1.0, per_s * self.mean_command_ns / 1e9 * running_ns / max(1, total_ns))
+
+    @property
+    def blocking_stages(self) -> tuple[int, ...]:
+        return tuple(number for number, traits in enumerate(self.stages) if traits.blocking)
 
     def stage(self, number: int) -> StageTraits:
         return self.stages[number] if 0 <= number < len(self.stages) else StageTraits()

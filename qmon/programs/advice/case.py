@@ -82,7 +82,8 @@ class Case:
     def busy_words(self) -> str:
         running_ns, overlapped_ns = busy_ns(self.loop.commands)
         overlap = overlapped_ns / max(1, running_ns)
-        busy = self.share(running_ns)
+        estimate = self.loop.program.estimated_busy(running_ns, sum(call.run_ns for call in self.loop.commands))
+        busy = self.share(running_ns) if estimate is None else f"{estimate:.0%}"
         return f"The device is busy {busy} of the time, and commands overlap for {overlap:.0%} of the busy time."
 
     def place_words(self, calls: list[Call], opening: str = "It is called from") -> str:

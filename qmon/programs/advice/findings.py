@@ -122,7 +122,8 @@ def _batch(case: Case) -> Iterator[Finding]:
     mean_ns = sum(call.alone_ns for call in loop.commands) / len(loop.commands)
     if mean_ns < _SHORT_COMMAND_NS and not small_transfers(loop):
         _, calls = most(loop.commands, lambda call: call.cost_ns, lambda call: call.name)
-        evidence = f"A command runs for {format_ns(mean_ns)} on average. {case.busy_words()}"
+        shown_ns = loop.program.mean_command_ns or mean_ns
+        evidence = f"A command runs for {format_ns(shown_ns)} on average. {case.busy_words()}"
         evidence += case.place_words(calls, "The costliest calls come from")
         cure = f"With {_BATCH} records per command"
         yield Finding("batch", "host", evidence, BATCH_RECORDS, cure, Change(batch=_BATCH))

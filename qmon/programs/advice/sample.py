@@ -9,6 +9,7 @@ from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.history.detail import Slice
 from qmon.analysis.history.history import History
 from qmon.model.messages import ExternalTraceInfo, Report
+from qmon.model.timing.overlap import busy_and_overlapped_ns
 from qmon.model.trace import NEVER, NONE, Activity, Rows, join
 from qmon.programs.cycles.records import Records
 from qmon.programs.cycles.steps import called_ns
@@ -69,11 +70,12 @@ def take_sample(history: History, info: ExternalTraceInfo, detail: Detail) -> Sa
     length = max(1, round(pace.commands / pace.records))
     count = min(_MOST_RECORDS, max(_USUAL_RECORDS, USUAL_COMMANDS // length), _MOST_COMMANDS // length)
     period_ns = round(history.period_ns)
-    first_ns = pace.since_ns - period_ns // 8  # a record may begin before the one before it has ended
-    span_ns = min(pace.until_ns - first_ns, max((count + 2) * period_ns, _SAMPLING_NS * has_gaps))
+    since_ns, until_ns = pace.longest_stay_ns
+    first_ns = since_ns - period_ns // 8  # a record may begin before the one before it has ended
+    span_ns = min(until_ns - first_ns, max((count + 2) * period_ns, _SAMPLING_NS * has_gaps))
     shares = (0.3, 0.6, 0.9) if history.finished else (1.0,)
     stretches = []
-    for start_ns in sorted({first_ns + round(share * (pace.until_ns - first_ns - span_ns)) for share in shares}):
+    for start_ns in sorted({first_ns + round(share * (until_ns - first_ns - span_ns)) for share in shares}):
         window_ns = start_ns, start_ns + span_ns
         rows = _rows(detail, *window_ns)
         commands = _whole_records(rows, *window_ns, count, has_gaps)
@@ -101,7 +103,7 @@ def idle_shares(history: History, sample: Sample | None, detail: Detail) -> dict
     """Why the device stood idle in the main loop, or in the whole program if it has none. A long one is sampled."""
     assert history.observed
     program = history.observed.program
-    start_ns, end_ns = program.pace.since_ns, program.pace.until_ns
+    start_ns, end_ns = program.pace.longest_stay_ns
     if is_sampled(history) or program.pace.commands > _IDLE_COMMANDS:
         if sample:
             start_ns, end_ns = int(sample.commands["start"].min()), int(sample.commands["end"].max())
@@ -117,4 +119,9 @@ def idle_shares(history: History, sample: Sample | None, detail: Detail) -> dict
     start_ns = max(start_ns, int(commands["start"][0]))
     piece = Slice(start_ns, end_ns, history.stages, commands, fills, rows.spans, rows.losses, program=program)
     idle_ns = explain(piece).idle_ns()
-    return {cause: float(idle_ns[cause]) / max(1, end_ns - start_ns) for cause in Cause if idle_ns[cause]}
+    shares = idle_ns / max(1, end_ns - start_ns)
+    running_ns, _ = busy_and_overlapped_ns(commands["start"], commands["end"])
+    busy = program.estimated_busy(running_ns, int((commands["end"] - commands["start"]).sum()))
+    if busy is not None:  # the timed stretch only divides the idle time up
+        shares = (1 - busy) * idle_ns / max(1, idle_ns.sum())
+    return {cause: float(shares[cause]) for cause in Cause if shares[cause]}

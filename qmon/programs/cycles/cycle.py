@@ -8,7 +8,7 @@ from qmon.model.trace import NONE, Rows, Times
 from qmon.programs.cycles.steps import Flags
 
 MIN_REPEATS = 3
-_MIN_PHASE = 16  # frames with other commands than usual, from which on they are a loop of their own
+MIN_PHASE = 16  # repetitions of other commands than usual, from which on they are a loop of their own
 _MIXERS = np.random.default_rng(0).integers(1, 1 << 36, 1 << 14)
 
 
@@ -70,6 +70,12 @@ class Frames:
         return sums[1:].astype(np.int64), np.bincount(pairs >> 14, minlength=len(self.begins) + 1)[1:]
 
 
+def _has_a_phase(symbols: Times, size: int) -> bool:
+    """Whether what follows a frame of this size repeats a command that the frame lacks, and so is another loop."""
+    later = symbols[size:]
+    return bool(np.bincount(later[~np.isin(later, symbols[:size])]).max(initial=0) >= MIN_PHASE)
+
+
 @dataclass(frozen=True, slots=True)
 class Cycle:
     """How to recognise the frames of one loop. A frame may vary in length, and may have extra commands."""
@@ -126,13 +132,15 @@ class Cycle:
     def _close(self, steps: Rows, frames: Frames, has_ended: bool) -> None:
         """Cuts what follows the loop from the frames that no other follows closely."""
         sizes = frames.sums()
-        for frame in np.flatnonzero(~frames.is_whole | (sizes > self.reach)).tolist():
+        for frame in np.flatnonzero(~frames.is_whole | (sizes >= self.longest + MIN_PHASE)).tolist():
             own = np.flatnonzero(frames.of_step == frame)
             symbols = steps["symbol"][own[: self.longest]]
             closers = np.flatnonzero(symbols == self.closer)
             size = len(symbols)
             if len(closers) >= self.closers:
                 size = int(max(closers[self.closers - 1], np.argmax(symbols == self.anchor.symbol))) + 1
+            if frames.is_whole[frame] and len(own) <= self.reach and not _has_a_phase(steps["symbol"][own], size):
+                continue
             frames.of_step[own[size:]] = NONE
             frames.is_whole[frame] = has_ended or len(closers) >= self.closers or size < len(own)
 
@@ -162,7 +170,7 @@ class Cycle:
         kept[usual[0] : usual[-1] + 1] = True
         resembles = (2 * variety > variety[usual[0]]) & (steps["symbol"][frames.begins] == self.opener)
         resembles |= ~frames.is_whole
-        least_phase = max(_MIN_PHASE, 2 * np.diff(usual).max(initial=0))
+        least_phase = max(MIN_PHASE, 2 * np.diff(usual).max(initial=0))
         for edge in (slice(usual[0]), slice(usual[-1] + 1, None)):
             if len(kept[edge]) < least_phase:
                 kept[edge] = resembles[edge]

@@ -4,7 +4,7 @@ import numpy as np
 
 from qmon.model.program.info import Acquisition, ProgramLoop
 from qmon.model.trace import FILL, NONE, Rows, Times, join
-from qmon.programs.cycles.cycle import Frames
+from qmon.programs.cycles.cycle import MIN_PHASE, Frames
 from qmon.programs.cycles.search import Loop, Search
 from qmon.programs.cycles.steps import STEP, Alphabet, Flags, ends_ns
 from qmon.programs.cycles.tally import RECORD, Tally
@@ -15,6 +15,15 @@ _MAX_LOOPS = 16
 _FEW_RECORDS = 8
 
 
+def _resumes(steps: Rows, frames: Frames) -> Flags:
+    """For each frame, whether the loop's threads were in another phase just before it."""
+    is_own = frames.of_step != NONE
+    is_their_thread = np.bincount(steps["thread"], is_own)[steps["thread"]] > 0
+    others = np.cumsum(is_their_thread & ~is_own)[frames.begins]
+    resumes: Flags = (np.diff(others, prepend=0) >= MIN_PHASE) | (steps["resumes"][frames.begins] > 0)
+    return resumes
+
+
 def _records(steps: Rows, frames: Frames) -> Rows:
     """A row for each frame, with the place of its last step in `record`."""
     records = np.empty(len(frames.begins), RECORD)
@@ -23,6 +32,7 @@ def _records(steps: Rows, frames: Frames) -> Rows:
         greatest = np.zeros(len(records) + 1, np.int64)
         np.maximum.at(greatest, frames.of_step, values)
         records[name] = greatest[:-1]
+    records["resumes"] = _resumes(steps, frames)
     records["commands"] = frames.sums()
     records["untimed"] = frames.sums(steps["end"] == NONE)
     for name in ("uploaded", "downloaded", "length"):
@@ -154,6 +164,7 @@ class FoundRecords:
         """Forgets the first steps, and tallies for good the frames that lie among them."""
         kept = np.arange(len(self._steps)) >= count
         for loop, frames in self._frames.items():
+            self._steps["resumes"][frames.begins] = self._records[loop]["resumes"]
             is_over = self._records[loop]["record"] < count
             if (is_over & frames.is_whole).any():
                 tally = self._closed.setdefault(loop, Tally(self._acquisition))

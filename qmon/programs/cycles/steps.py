@@ -13,6 +13,7 @@ STEP = np.dtype(
     [(name, np.int64) for name in ("symbol", "thread", "queue", "size", "called", "returned", "end", "length")]
     + [(name, np.int64) for name in ("uploaded", "downloaded")]
     + [("began", np.int64), ("has_fill", np.int64)]  # the record that began here, and whether it has been reported
+    + [("resumes", np.int64)]  # whether that record follows another phase, whose steps may have been forgotten
 )
 _BULK_BYTES = 4096  # a smaller transfer is taken to carry a parameter or a flag, not a frame
 
@@ -77,4 +78,5 @@ class Alphabet:
         steps["downloaded"] = nbytes * is_download
         steps["began"] = NONE
         steps["has_fill"] = False
+        steps["resumes"] = False
         return steps

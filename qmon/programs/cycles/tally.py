@@ -11,20 +11,20 @@ from qmon.model.timing.histogram import Histogram
 from qmon.model.trace import FILL, NEVER, NONE, Outcome, Rows, Times
 
 SUMS = ("commands", "uploaded", "downloaded", "length", "untimed")
-RECORD = np.dtype([(name, np.int64) for name in ("record", "called", "end", *SUMS)])
+RECORD = np.dtype([(name, np.int64) for name in ("record", "called", "end", "resumes", *SUMS)])
 _DRIFT = 1.0002  # an instrument's clock may run this much slower than the host's
 _MAX_WARM_UP = 8  # records
 _LONG_PAUSE = 50  # times the usual time between two records
 
 
 def _advanced(pace: Pace, records: Rows) -> Pace:
-    return Pace(
-        pace.since_ns,
-        int(records["end"].max(initial=pace.until_ns)),
-        pace.records + len(records),
-        pace.commands + int(records["commands"].sum()),
-        pace.uploaded_bytes + int(records["uploaded"].sum()),
-        pace.downloaded_bytes + int(records["downloaded"].sum()),
+    return replace(
+        pace,
+        until_ns=int(records["end"].max(initial=pace.until_ns)),
+        records=pace.records + len(records),
+        commands=pace.commands + int(records["commands"].sum()),
+        uploaded_bytes=pace.uploaded_bytes + int(records["uploaded"].sum()),
+        downloaded_bytes=pace.downloaded_bytes + int(records["downloaded"].sum()),
     )
 
 
@@ -46,6 +46,7 @@ class Tally:
         self._arrival: tuple[int, float] | None = None  # the last record, and when it was complete
         self._latency_ns = Totals().latency_ns
         self._deadline_used = Totals().deadline_used
+        self._resumed_ns = 0  # when the loop last came back from another phase
         self.pace = Pace()
         self.records = 0
         self.device_ns = 0
@@ -74,12 +75,12 @@ class Tally:
         """Returns a FILL row for each record whose commands were all timed."""
         if not len(records):
             return np.empty(0, FILL)
-        steady = records
+        warm_up = 0
         if not self.records:
-            last = _last_of_warm_up(records)
-            self.pace = Pace(int(records["end"][last]), int(records["end"][last]))
-            steady = records[last + 1 :]
-        self.pace = _advanced(self.pace, steady)
+            warm_up = _last_of_warm_up(records) + 1
+            warm_ns = int(records["end"][warm_up - 1])
+            self.pace = Pace(warm_ns, warm_ns)
+        self._advance(records[warm_up:])
         self.records += len(records)
         self.device_ns += int(records["length"].sum())
         self.start_ns = min(self.start_ns, int(records["called"].min()))
@@ -88,11 +89,24 @@ class Tally:
         fills = (
             self._fills(records).compress(is_timed) if self._acquisition else self._fills(records.compress(is_timed))
         )
-        latencies_ns = fills["end"] - fills["complete"]
+        latencies_ns = (fills["end"] - fills["complete"])[np.count_nonzero(is_timed[:warm_up]) :]
         _count(self._latency_ns, latencies_ns)
         if self._acquisition:
             _count(self._deadline_used, latencies_ns / self._acquisition.deadline_ns)
         return fills
+
+    def _advance(self, records: Rows) -> None:
+        """The time that the program spent in other phases is not this loop's."""
+        for stay in np.split(records, np.flatnonzero(records["resumes"])):
+            pace = self.pace
+            if len(stay) and stay["resumes"][0] and stay["called"][0] > pace.until_ns:
+                self._resumed_ns = int(stay["called"][0])
+                pace = replace(pace, away_ns=pace.away_ns + self._resumed_ns - pace.until_ns)
+            pace = _advanced(pace, stay)
+            since_ns = max(pace.since_ns, self._resumed_ns)
+            if pace.until_ns - since_ns > pace.stay_until_ns - pace.stay_since_ns:
+                pace = replace(pace, stay_since_ns=since_ns, stay_until_ns=pace.until_ns)
+            self.pace = pace
 
     def _fills(self, records: Rows) -> Rows:
         fills = np.full(len(records), NONE, FILL)

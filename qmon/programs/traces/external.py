@@ -4,13 +4,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from qmon.analysis.history.detail import MAX_ROWS
 from qmon.analysis.history.history import History
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput
 from qmon.model.messages import ExternalTraceInfo, Finished, Message, Note, Notice, Report
 from qmon.model.program.info import Acquisition, Program
-from qmon.model.trace import NEVER, Times
+from qmon.model.trace import NEVER, Stage, Times
 from qmon.programs.reports import ProgramReports
 from qmon.programs.traces.chrome_import import ChromeTrace, Piece
 from qmon.programs.view import ProgramView
@@ -19,12 +21,15 @@ _POLL_S = 0.02
 _PUMP_S = 0.03
 
 
-def _counted_records(program: Program | None, rows: Report) -> Times:
+def _counted_records(program: Program | None, stages: tuple[Stage, ...], rows: Report) -> Times:
     """In one of qmon's exports, the complete records of another program's main loop."""
     fills = rows.fills if program else rows.fills[:0]
     if program and program.loops:
         main = program.loops[0]
         fills = fills[(fills["end"] >= main.start_ns) & (fills["end"] <= main.pace.until_ns)]
+        if main.pace.away_ns:  # other loops have records in that time too
+            anchors = [number for number, stage in enumerate(stages) if stage.name == main.name]
+            fills = fills[np.isin(fills["record"], rows.commands["record"][np.isin(rows.commands["stage"], anchors)])]
     return fills["record"]
 
 
@@ -61,7 +66,7 @@ class ForeignTrace(ProgramView):
         ends_ns = (int(table["end"].max(initial=0)) for table in rows.tables)
         now_ns = max(self.history.now_ns, about.end_ns if about else 0, *ends_ns)
         settled_ns = NEVER if about or self._trace.ended else now_ns
-        only = _counted_records(about.program, rows) if about else None
+        only = _counted_records(about.program, piece.observed.stages, rows) if about else None
         reports = self._reports.add(rows, piece.observed, now_ns, settled_ns, only)
         info = self._described(piece.observed)
         if info != self.history.observed:

@@ -51,7 +51,9 @@ def exported(tmp_path):
             window_ns = shares and tuple(round(pace.since_ns + one * (pace.until_ns - pace.since_ns)) for one in shares)
             export_rows(recording, tmp_path / "out.json", window_ns)
             with closing(open_trace(tmp_path / "out.json", acquisition)) as again:
-                return recording.summary(), again.summary()
+                # The latency that this recording stores includes its first record, so it is worked out from the rows.
+                latency_s = Recounted(recording, None).summary()["latency_s"]
+                return recording.summary() | {"latency_s": latency_s}, again.summary()
 
     return exported
 

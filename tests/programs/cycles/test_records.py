@@ -148,6 +148,23 @@ def test_the_main_loop_is_the_phase_with_the_most_device_time(text, loops, per_s
     assert (seen.loops[0], seen.per_s) == (loops[0], pytest.approx(per_s, rel=0.01))
 
 
+@pytest.mark.parametrize(("outer", "middle", "pieces"), [(40, 40, 1), (20, 200, 7), (40, 20, 30), (9000, 12_000, 9)])
+@pytest.mark.parametrize("heavy", "ab")
+def test_a_phase_that_returns_is_one_loop_without_the_time_between(outer, middle, pieces, heavy):
+    seen = through(commands("WaR" * outer + "WbR" * middle + "WaR" * outer, heavy=heavy), pieces)
+    assert sorted(seen.loops) == [("a", 2 * outer), ("b", middle)]
+    assert seen.per_s == pytest.approx(1000 / 3, rel=0.02) and seen.pace.commands == 3 * seen.pace.records
+    assert seen.totals.latency_ns.maximum < 3 * MS
+
+
+def test_latency_leaves_out_the_first_record():
+    rows = commands("WaR" * 50)
+    for name in ("call_start", "call_end", "start", "end"):
+        rows[name][2:] += 700 * MS
+    seen = through(rows)
+    assert seen.count == 50 and 2 * MS <= seen.totals.latency_ns.maximum < 3 * MS
+
+
 def test_a_slow_loop_is_counted_from_its_first_frame():
     seen = through(commands(frames(0, "Wc", "ab", "R", count=5), step_ns=200 * MS), pieces=40)
     assert seen.loops == [("c", 5)]
