@@ -93,7 +93,7 @@ class History:
         """A buffer's period: the scheduled one, else the measured one. 0 until either is known."""
         if self.observed:
             pace = self.observed.program.pace
-            return (pace.until_ns - pace.since_ns) / pace.records if pace.records else 0.0
+            return pace.length_ns / pace.records if pace.records else 0.0
         if (setup := self.setup) is None or setup.period_ns:
             return setup.period_ns if setup else 0.0
         since_ns, earlier = self.recent[0]
