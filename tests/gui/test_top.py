@@ -1,5 +1,7 @@
 """Another program in the window: its Top table, its threads' lanes and its cycle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PySide6.QtCore import Qt
@@ -9,7 +11,7 @@ from qmon.gui.app import draw_picture
 from qmon.gui.panels.waits import WaitsPanel
 from qmon.model.messages import ExternalTraceInfo, Report
 from qmon.model.program.info import Program, StageTraits
-from qmon.model.trace import COMMAND, NEVER, NONE, Stage
+from qmon.model.trace import COMMAND, NEVER, NONE, Activity, Stage
 from qmon.programs.writer import ProgramWriter
 from qmon.storage.recording.writer import RecordingWriter
 
@@ -92,6 +94,32 @@ def test_each_thread_has_a_lane_and_an_unused_queue_has_none(window):
     scene = timeline.make_scene(900, 400, 1)
     calls = [scene.lane_at(bar.rect.center().y()).label for bar in scene.bars if bar.kind == "call"]
     assert calls.count("Thread 1") == 2
+
+
+def test_a_blocking_call_is_drawn_as_waiting(window):
+    timeline = window.monitor.panel.timeline
+    history = window.controller.watched.history
+    traits = (StageTraits(blocking=True), *history.observed.program.stages[1:])
+    history.add(replace(history.observed, program=replace(history.observed.program, stages=traits)))
+    scene = timeline.make_scene(900, 400, 1)
+    waiting = scene.theme.activity(Activity.WAIT)
+    calls, waits = scene.layers[scene.lanes["host", 0]]
+    assert waits.colour == waiting and waits.shares.sum() == pytest.approx(calls.shares.sum(), rel=0.01)
+    assert "waiting" in [key.name for key in scene.legend["Host"]]
+    timeline.view.show(100 * MS, 120 * MS)
+    bars = timeline.make_scene(900, 400, 1).bars
+    assert {int(bar.row["stage"]) for bar in bars if bar.kind == "call" and bar.colour == waiting} == {0}
+
+
+def test_idle_time_never_takes_the_colour_of_a_cause_that_it_lacks(window):
+    timeline = window.monitor.panel.timeline
+    scene = timeline.make_scene(900, 400, 1)
+    assert scene.layers[scene.lanes["idle", 0]][0].colour not in scene.theme.causes.values()
+    timeline.view.show(1000 * MS, 2000 * MS)
+    scene = timeline.make_scene(900, 400, 1)
+    shares = {layer.name: layer.shares.mean() for layer in scene.layers[scene.lanes["idle", 0]]}
+    assert shares["not enqueued"] == pytest.approx(0.29, abs=0.01)
+    timeline.grab()
 
 
 def test_a_marked_kernel_can_become_the_cycle(window, qtbot):

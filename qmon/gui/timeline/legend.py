@@ -67,6 +67,8 @@ def legend_of(history: History, view: View, theme: Theme, stages_in_view: set[in
     seen = history.detail.activities
     groups = {"enqueue", "collect", "stall"} if setup else {"enqueue"}
     groups |= {activity_group(one) for one in seen if one not in (Activity.GATE, Activity.HELD, Activity.LINK)}
+    if history.observed and history.observed.program.blocking_stages:
+        groups.add(activity_group(Activity.WAIT))
     words = _PROGRAM_HOST if history.observed else _HOST
     host = [Key(name, theme.activities[group], meaning) for group, (name, meaning) in words.items() if group in groups]
     records = _record_keys(history, view, theme)

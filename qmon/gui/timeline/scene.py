@@ -26,6 +26,7 @@ from qmon.model.trace import HOST_LANE, NONE, Activity, Outcome, Rows, Times
 RULER_PX = 36
 CALL_LABEL = activity_label(Activity.CALL)
 _MAX_ROWS = 1000  # in view, for single bars
+_MAX_EXPLAINED = 4000  # another program's commands in view, for the causes of idle time
 _MAX_STAGE_TRACKS = 200
 _MIN_LANE_PX, _MAX_LANE_PX = 16, 400
 _NARROW_PX = 3
@@ -304,7 +305,6 @@ class Scene:
     def _add_commands(self, commands: Rows) -> None:
         """The slice holds whole chains, and so behind a long backlog thousands of commands that are out of view."""
         stages = self.history.stages
-        call_colour = self.theme.activity(Activity.CALL)
         ran = (commands["end"] >= self.start_ns) & (commands["start"] <= self.end_ns)
         called = (commands["call_end"] >= self.start_ns) & (commands["call_start"] <= self.end_ns)
         shown = np.flatnonzero(ran | called)
@@ -327,16 +327,29 @@ class Scene:
             )
             if call_start_ns != NONE:
                 longer = (self.function_of(stage) or CALL_LABEL,)
+                waits = stage in self._hosts.blocking
                 self._bar(
                     ("host", self._hosts.of(stage)),
                     call_start_ns,
                     call_end_ns,
-                    colour=call_colour,
-                    label="enqueue",
+                    colour=self.theme.activity(Activity.WAIT if waits else Activity.CALL),
+                    label=activity_label(Activity.WAIT) if waits else "enqueue",
                     longer=longer,
                     kind="call",
                     **same,
                 )
+
+    def _idle_by_cause(self) -> list[Layer]:
+        history = self.history
+        piece = history.slice(self.start_ns, max(self.start_ns, min(self.end_ns, history.report.settled_ns)))
+        idle = explain(piece).idle
+        idle = idle[history.detail.missing.covered(idle["start"], idle["end"]) == 0]
+        layers = []
+        for cause in map(Cause, np.unique(idle["cause"]).tolist()):
+            covered_ns = np.diff(Track.of(idle[idle["cause"] == cause]).covered_until(self.edges_ns))
+            shares = covered_ns / np.maximum(np.diff(self.edges_ns), 1)
+            layers.append(Layer(cause.label, self.theme.cause(cause), shares))
+        return layers
 
     def _occupancy(self, lane: Lane) -> list[Layer]:
         detail, edges_ns, theme = self.history.detail, self.edges_ns, self.theme
@@ -355,7 +368,10 @@ class Scene:
             return layers
         if lane.kind == "idle":
             settled = (edges_ns[1:] <= self.history.report.settled_ns) & (edges_ns[:-1] >= 0)
-            return [Layer("idle", theme.cause(Cause.NO_RECORD), (1 - detail.commands.occupancy(edges_ns)) * settled)]
+            if self.history.observed and len(detail.commands.near(self.start_ns, self.end_ns)) <= _MAX_EXPLAINED:
+                return self._idle_by_cause()
+            colour = theme.faint if self.history.observed else theme.cause(Cause.NO_RECORD)
+            return [Layer("idle", colour, (1 - detail.commands.occupancy(edges_ns)) * settled)]
         if lane.kind == "host stage":
             drawn = self.host_stages[lane.index]
             calls = (("activity", int(Activity.HOST_STAGE)), ("stage", lane.index))
@@ -375,13 +391,12 @@ class Scene:
             layers = [Layer("writing", theme.record, detail.fills.occupancy(edges_ns, (), "start", "complete"))]
             activities = detail.activities & {Activity.HELD}
         else:
-            layers = [
-                Layer(
-                    CALL_LABEL,
-                    theme.activity(Activity.CALL),
-                    detail.commands.occupancy(edges_ns, where, "call_start", "call_end"),
-                )
-            ]
+            calling = detail.commands.occupancy(edges_ns, where, "call_start", "call_end")
+            layers = [Layer(CALL_LABEL, theme.activity(Activity.CALL), calling)]
+            if blocking := self._hosts.blocking_in(lane.index):
+                waiting = detail.commands.occupancy(edges_ns, (("stage", blocking),), "call_start", "call_end")
+                calling -= waiting
+                layers.append(Layer("wait in a blocking call", theme.activity(Activity.WAIT), waiting))
             activities = {one for one in detail.activities if one in HOST_LANE}
         return layers + [
             Layer(
