@@ -47,6 +47,7 @@ class NumberedSenders:
         self.latest = b""
         self.has_changed = False  # with the latest packet
         self.kept: bytes | None = None  # while it has rivals
+        self.has_named_rival = False
         self._contradictions = 0
         self._heard: dict[bytes, tuple[float, int]] = {}  # when, and after how many contradictions; the first first
         self._strikes = 0  # how often in a row a sender has returned after a contradiction
@@ -93,6 +94,7 @@ class NumberedSenders:
             "While both send, its packets are discarded or the records flagged. Give each sender its own port.",
             "second sender",
         )
+        self.has_named_rival = True
         self._strikes += 1
         if self._strikes >= _STRIKES:
             self.kept = first

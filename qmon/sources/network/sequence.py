@@ -296,11 +296,11 @@ class Sequence:
     def _discard_conflict(self) -> None:
         """Either packet may be the right one, so the record is flagged."""
         self._stream.put_hole(0)
-        self._stream.discard(
+        reason = (
             f"Packets reach {self._name} with other samples under a number that has been seen. They are discarded, "
-            "and the records flagged. Check for a second sender.",
-            unplaced=True,
+            "and the records flagged. Check for a second sender."
         )
+        self._stream.discard(None if self.senders.has_named_rival else reason, unplaced=True)
 
     def _discard(self, packet: Packet) -> None:
         """A late packet counts both as unplaced and in `lost_upstream`. Its duplicates count as neither."""

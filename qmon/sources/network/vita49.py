@@ -45,7 +45,7 @@ class Vita49Header(Header):
         self._last: Prologue | None = None
         self._identity = np.empty(0, ">u4")  # of the last packet
         self._number = 1 + (stream.frame_bytes << 32)  # leaves room to go back; in a Sequence, number 1 starts a frame
-        self._flags_next = False  # a context packet has reported a fault
+        self._flags_next = False  # the sender has reported a fault, or the timestamps have jumped
         self._duplicates = 0  # in a row, which only their samples gave away
         self._forget_timing()
 
@@ -70,15 +70,19 @@ class Vita49Header(Header):
             self._duplicates += 1
             self._sequence.discard_duplicate()
             return None
-        flagged = self._flags_next or (prologue.has_trailer and bool(faults(int.from_bytes(packet[-4:]))))
-        if flagged:
-            self._stream.tell(f"The sender to {self._name} reports lost or invalid samples. Their records are flagged.")
+        if prologue.has_trailer and faults(int.from_bytes(packet[-4:])):
+            self._note_reported_fault()
+        flagged = self._flags_next
         self._flags_next = False
         self._last = prologue
         self.nbytes = prologue.nbytes
         self._identity = np.frombuffer(packet[: prologue.identity_bytes], ">u4")
         number, time_ns = self._stamp(prologue, prologue.counter, prologue.seconds, prologue.fraction & LARGEST)
         return Packet(self._number, samples, time_s, len(samples), flagged, (number, int(time_ns)))
+
+    def _note_reported_fault(self) -> None:
+        self._flags_next = True
+        self._stream.tell(f"The sender to {self._name} reports lost or invalid samples. Any record there is flagged.")
 
     def _own_data(self, packet: bytes) -> Prologue | None:
         """None, and the packet is discarded, unless it holds samples of the stream that is received."""
@@ -88,9 +92,11 @@ class Vita49Header(Header):
             stream.discard(f"Packets that are not one whole VITA 49 packet reach {name}, and are discarded.", 1, True)
             return None
         if not prologue.is_data or prologue.payload_bytes <= 0:
-            stream.discard(f"VITA 49 packets with no samples, such as context packets, reach {name} and are discarded.")
             if prologue.is_context and self._stream_id in (None, prologue.stream_id):
+                stream.discard(f"Context packets reach {name}. They are read, and count as discarded but not as lost.")
                 self._read_context(context_fields(packet[prologue.nbytes :]))
+            else:
+                stream.discard(f"VITA 49 packets with no samples reach {name}, and are discarded.")
             return None
         if self._last is None and not self._is_chosen:
             self._stream_id = prologue.stream_id
@@ -141,7 +147,9 @@ class Vita49Header(Header):
             return 1
         elif this.fraction_kind and clock.is_learning:
             if clock.learn(last, this, by_counter):
-                self._stream.tell(f"The timestamps at {self._name} jumped before their rate was known.")
+                self._stream.tell(
+                    f"The timestamps at {self._name} jumped before their rate was known. The record is flagged."
+                )
                 self._flags_next = True
             if not (clock.is_steady or clock.is_learning):
                 self._tell_counter_only()
@@ -219,7 +227,7 @@ class Vita49Header(Header):
     def _read_context(self, fields: dict[int, bytes]) -> None:
         self._compare_context(fields)
         if faults(int.from_bytes(fields.get(STATE, b""))):
-            self._flags_next = True
+            self._note_reported_fault()
             if self._last is not None:  # there may be no later packet to flag
                 self._stream.losses["sender_reported"] += 1
 

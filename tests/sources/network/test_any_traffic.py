@@ -111,6 +111,7 @@ def test_a_second_sender_is_named_and_shut_out_while_the_first_sends(each_batch,
     assert samples(first[70:]) in got.data and got.data.endswith(samples(second[150:]))
     assert got.packets.unplaced >= 130
     assert "A second sender, 127.0.0.1:" in got.news
+    assert "Check for a second" not in got.news.partition("A second sender")[2]
 
 
 @pytest.mark.parametrize("header", ["seq", "vita49", "vita49 untimed"])

@@ -112,6 +112,7 @@ def test_time_that_jumps_while_the_counter_runs_on_is_a_gap_of_that_length(vita,
 def test_any_other_jump_in_time_is_flagged(vita, at, frames):
     got = vita([packet(number, frame=FRAMES * number + frames * (number >= at)) for number in range(60)], group=20)
     assert (got.data, len(got.holes)) == (stream(range(60)), 1)
+    assert "reports lost" not in got.news
 
 
 @pytest.mark.parametrize("jump", [0, 6])
@@ -138,6 +139,7 @@ def test_a_context_packet_that_reports_lost_samples_is_a_loss(vita, indicators, 
     got = vita([*sent[:at], state(indicators), *sent[at:]], group=20)
     assert (got.data, got.losses["sender_reported"]) == (stream(range(50)), is_fault)
     assert got.holes == [(480, 480)] * (is_fault and at == 30)
+    assert ("reports lost" in got.news) == is_fault
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux joins packets")
