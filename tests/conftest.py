@@ -186,3 +186,10 @@ def attach():
             return view
 
         yield attach
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_runs():
+    """Tests share the names of stations."""
+    for path in Path(_CONFIG.name, "stations").glob("*.handover"):
+        path.unlink(missing_ok=True)

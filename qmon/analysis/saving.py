@@ -41,6 +41,15 @@ def time_to_full(history: History) -> str:
     return f"The disk has room for {format_ns(disk.full_in_s * 1e9)} of saving."
 
 
+def latest_skipping(history: History) -> SavingStatus | None:
+    return next((one for one in reversed(saves_of(history).statuses) if one.skipped), None)
+
+
 def why_unsaved(history: History) -> str:
-    latest = next((one for one in reversed(saves_of(history).statuses) if one.skipped), None)
-    return (latest.error or latest.why_skipped) if latest else ""
+    """Empty if a warning of a failed save already gives the reason."""
+    latest = latest_skipping(history)
+    if latest is None:
+        return ""
+    if latest.error and any(fault.text.endswith(latest.error) for fault in history.account.new_faults):
+        return ""
+    return latest.error or latest.why_skipped

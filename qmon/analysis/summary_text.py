@@ -217,7 +217,7 @@ def _note_rows(summary: Summary) -> Iterator[Row]:
 
 def _notice_rows(summary: Summary, rows: list[Row]) -> Iterator[Row]:
     """Without those that other rows already give, with clock times."""
-    given = {NoticeKind.FAILED}
+    given = {NoticeKind.FAILED, NoticeKind.KILLED_BEFORE, NoticeKind.CARRIED_OVER}
     if any(label == "Silence" for label, _ in rows):
         given |= {NoticeKind.QUIET, NoticeKind.BACK}
     notices = [

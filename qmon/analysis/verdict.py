@@ -6,7 +6,7 @@ from qmon.analysis.history.history import History
 from qmon.analysis.saving import saves_of
 from qmon.model.endings import Ending, ending_text
 from qmon.model.losses import LOSS_KINDS
-from qmon.model.notices import Subsystem
+from qmon.model.notices import NoticeKind, Subsystem
 from qmon.model.results.condition import LAST
 from qmon.model.results.file_names import raw_remark
 from qmon.model.results.saving import OUTPUT, SavingStatus
@@ -50,8 +50,12 @@ def save_summaries(history: History) -> list[SaveSummary]:
 
 
 def save_text(save: SaveSummary, has_ended: bool) -> str:
+    if not save["files"] and has_ended and not save["closed"]:
+        return f"Nothing in {save['place']} as of the last report."
     if not save["files"]:
         return f"Nothing{'' if has_ended else ' yet'} in {save['place']}. What was there is untouched."
+    if save["error"] and not save["records"]:
+        return f"Nothing: the save to {save['place']} failed."
     text = f"{counted(save['records'], 'record')} ({format_bytes(save['bytes'])}) in {save['place']}"
     text += raw_remark(save["first_file"] or save["place"])
     if save["keep"] == LAST:
@@ -61,7 +65,7 @@ def save_text(save: SaveSummary, has_ended: bool) -> str:
     if save["closed"]:
         return f"{text}."
     if has_ended:
-        return f"About {text}. This save is not known to have been closed."
+        return f"At least {text}. That is as of the last report, and this save is not known to have been closed."
     if save["disk_full_in_s"] is None:
         return f"{text}, so far."
     return f"{text}, so far. The disk at {save['disk']} will be full in {format_ns(save['disk_full_in_s'] * 1e9)}."
@@ -86,7 +90,7 @@ def _failures(summary: Summary) -> Iterator[str]:
     if summary["error"]:
         yield f"The run failed at {end}. {summary['error']}"
     if summary["ended"] == Ending.NEVER_CLOSED:
-        yield f"The recording was cut off at {end}, and nothing is known after that."
+        yield f"The recording was cut off at {end}, and nothing is known after that. All counts are as of then."
     for failure in summary["failures"]:
         if Subsystem(failure["subsystem"]).writes_a_file:
             yield f"At {_moment(summary, failure['time_s'])}: {failure['text']}"
@@ -102,6 +106,12 @@ def _losses(summary: Summary) -> Iterator[str]:
         first_sentence = "".join(worst["explanation"].partition(". ")[:2])  # the details give the rest
         yield f"{which} began at {_moment(summary, worst['start_s'])}. {first_sentence}".strip()
     yield from dict.fromkeys(save["why_skipped"] for save in summary["saves"] if save["why_skipped"])
+
+
+def _earlier_runs(summary: Summary) -> Iterator[str]:
+    for text, kind in zip(summary["notices"], summary["notice_kinds"], strict=True):
+        if kind in (NoticeKind.KILLED_BEFORE, NoticeKind.CARRIED_OVER):
+            yield text
 
 
 def _what_ran(summary: Summary) -> str:
@@ -126,16 +136,23 @@ def verdict_rows(summary: Summary) -> list[Row]:
         return []
     failures = " ".join(_failures(summary))
     losses = " ".join(_losses(summary))
+    earlier = " ".join(_earlier_runs(summary))
     if failures:
         verdict = failures
     elif losses:
         verdict = "Data was lost."
     elif not summary["records"]["processed"]:
         verdict = "No record arrived."
+    elif earlier:
+        verdict = "This run counted no loss."
     else:
         verdict = "Nothing was lost." if summary["ended"] else "Nothing has been lost so far."
     kept = list(_kept_rows(summary))
     if not kept and "output" in settings:  # recordings of version 1 do not list saves
         kept = [("Kept", f"The output was {settings['output']}.")]
-    rows = [("Verdict", verdict), ("Ran", _what_ran(summary)), *(kept or [("Kept", "No save is listed.")])]
+    rows = [
+        ("Verdict", f"{verdict} {earlier}".strip()),
+        ("Ran", _what_ran(summary)),
+        *(kept or [("Kept", "No save is listed.")]),
+    ]
     return [*rows, ("Lost", losses)] if losses else rows

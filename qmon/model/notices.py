@@ -33,6 +33,7 @@ class NoticeKind(StrEnum):
     RESUMED = "resumed"
     ACKNOWLEDGED = "acknowledged"
     CARRIED_OVER = "carried over"
+    KILLED_BEFORE = "killed before"
 
 
 _STOPPED = {
@@ -56,6 +57,13 @@ def _acknowledged(records: int) -> str:
     return "The warning was acknowledged."
 
 
+def _killed_before(started: str) -> str:
+    return (
+        f"The previous run of this station, begun at {started}, was killed or crashed. "
+        "Records since its last report may be lost, and are in no count."
+    )
+
+
 # Each takes the notice's data.
 WORDS: dict[NoticeKind, Callable[..., str]] = {
     NoticeKind.WAITING: lambda awaited: f"Waiting for {awaited}.",
@@ -66,4 +74,5 @@ WORDS: dict[NoticeKind, Callable[..., str]] = {
     NoticeKind.RESUMED: lambda subsystem, file: f"{subsystem.capitalize()} goes on in {file}.",
     NoticeKind.ACKNOWLEDGED: _acknowledged,
     NoticeKind.CARRIED_OVER: lambda losses, is_live: f"An earlier run lost data. {losses}",
+    NoticeKind.KILLED_BEFORE: _killed_before,
 }

@@ -30,15 +30,18 @@ exec /bin/sh -c "$1" 3<&-
 
 
 def _kill_with_children(pid: int) -> None:
+    """The shell goes first, or it would print that its child was killed."""
+    children = []
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        children = psutil.Process(pid).children(recursive=True)
     with suppress(psutil.Error, OSError):
         if sys.platform == "win32":
             psutil.Process(pid).kill()
         else:
             os.killpg(pid, signal.SIGKILL)
+    for child in children:
+        with suppress(psutil.Error):
+            child.kill()
 
 
 class AlarmCommand:

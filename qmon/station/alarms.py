@@ -9,11 +9,12 @@ from datetime import datetime
 
 from qmon.analysis.history.episodes import Episodes
 from qmon.analysis.history.history import History
-from qmon.analysis.saving import low_disk_warning
+from qmon.analysis.saving import latest_skipping, low_disk_warning, open_saves
 from qmon.analysis.status import HELD_WARNING, describe_new_losses, lost_packets
 from qmon.model.endings import Ending
 from qmon.model.losses import ABORTED, Place, losses_since
 from qmon.model.messages import FIRST_RECORD_NS
+from qmon.model.results.saving import OUTPUT
 from qmon.model.units import counted, format_ns
 from qmon.station.alarm_command import AlarmCommand
 
@@ -92,20 +93,34 @@ def _part_failed(look: Look) -> str:
     return " ".join(fault.text for fault in look.history.account.faults[look.faults :])
 
 
-def _lost_in(place: Place) -> Callable[[Look], str]:
-    return lambda look: describe_new_losses(look.history, look.losses, place)
+def _lost_upstream(look: Look) -> str:
+    return describe_new_losses(look.history, look.losses, Place.UPSTREAM)
+
+
+def _lost_results(look: Look) -> str:
+    """What a failed save leaves unsaved belongs to the alarm for that failure."""
+    history = look.history
+    since = look.losses
+    save = latest_skipping(history)
+    if save and save.error and save.key != OUTPUT and not _is_other_save_open(history, save.key):
+        since = since | {"unsaved": history.totals.unsaved}
+    return describe_new_losses(history, since, Place.RESULTS)
+
+
+def _is_other_save_open(history: History, key: str) -> bool:
+    return any(one.key != key and one.key != OUTPUT for one in open_saves(history))
 
 
 ALARMS = (
     Alarm(Place.RING.value, _overrun, needs_quiet=True),
-    Alarm(Place.UPSTREAM.value, _lost_in(Place.UPSTREAM), needs_quiet=True),
+    Alarm(Place.UPSTREAM.value, _lost_upstream, needs_quiet=True),
     Alarm("held", _held, needs_quiet=True),
     Alarm("silence", _silence),
     Alarm("disk", lambda look: low_disk_warning(look.history)),
     Alarm("ended", _ended_early),
     Alarm("failure", _run_failed),
     Alarm("failure", _part_failed, is_momentary=True),
-    Alarm(Place.RESULTS.value, _lost_in(Place.RESULTS), needs_quiet=True),
+    Alarm(Place.RESULTS.value, _lost_results, needs_quiet=True),
 )
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial, singledispatchmethod
 from pathlib import Path
 
-from qmon.analysis.history.history import History
 from qmon.analysis.status import status, unanswered
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
-from qmon.model.losses import Place, describe_losses
+from qmon.model.losses import Place
 from qmon.model.messages import (
     Change,
     DeviceInfo,
@@ -31,6 +30,7 @@ from qmon.model.source_kinds import kind_of
 from qmon.station.alarm_command import AlarmCommand
 from qmon.station.alarms import Alarms
 from qmon.station.engines import Engine, start_engine
+from qmon.station.handover import Handover, HandoverFile
 from qmon.station.link import protocol
 from qmon.station.link.protocol import Answer, Glance, Insights, StationState
 from qmon.station.machine.witness import Witness
@@ -88,6 +88,13 @@ class Station:
             self._engine.kill("The run did not start.")
             self._engine.close()
             raise
+        self._handover_file = HandoverFile(name) if settings.name and settings.engine != "thread" else None
+        if self._handover_file:
+            self._take_over(self._handover_file.read())
+
+    def _take_over(self, handover: Handover) -> None:
+        for notice in handover.notices():
+            self.session.tell(notice)
 
     def _start(self, settings: Settings) -> None:
         if not self._engine.alive:
@@ -123,6 +130,8 @@ class Station:
         for message in messages:
             if isinstance(message, Devices):
                 self._devices = message.devices
+        if self._handover_file:
+            self._handover_file.update(session.history, self._is_live)
         jobs: list[Job] = [(Subsystem.EVIDENCE, lambda: self._witness.update(self.window_pids))]
         if session.settings.on_alarm:
             jobs.append((Subsystem.ALARMS, self._alarms.update))
@@ -320,9 +329,7 @@ class Station:
             self._settle(next_run, Answer(error))
             return
         self._is_kept = False
-        if losses := _unacknowledged(last.history):
-            is_live = was_live or bool(last.history.account.carried_over)
-            self.session.tell(Notice.of(NoticeKind.CARRIED_OVER, losses=losses, is_live=int(is_live)))
+        self._take_over(Handover.of(last.history, was_live))
         if last.recorded and not next_run.settings.record:
             self.session.tell(Notice(f"This run is not being recorded: {last.recorded} ended with the last one."))
         self._settle(next_run, Answer())
@@ -389,11 +396,3 @@ class Station:
     def close(self) -> None:
         self._close_run()
         self._engine.close()
-
-
-def _unacknowledged(history: History) -> str:
-    """Words for the warnings that a restart must not hide."""
-    account = history.account
-    parts = [account.carried_over, describe_losses(account.new_losses, history.loss_unit)]
-    parts += (fault.text for fault in account.new_faults)
-    return " ".join(filter(None, parts))[-protocol.MAX_NOTE :]

@@ -227,6 +227,8 @@ def test_a_failure_of_saving_raises_the_alarm_and_the_run_goes_on(start, until, 
     path.write_bytes(b"") if WINDOWS else path.unlink()  # Windows deletes no open file
     until(session, lambda: history.account.new_faults and history.totals.unsaved)
     assert f"{path} was {'overwritten' if WINDOWS else 'deleted'}" in status(history).reason
+    assert status(history).reason.count(str(path)) == 1
+    assert [(one.saved, one.saved_bytes) for one in saves_of(history).statuses] == [(0, 0)]
     assert (status(history).state, session.running) == (State.NOT_SAVING, True)
     session.send(save_request(str(tmp_path / "again.h5"), {}))
     until(session, lambda: not history.account.new_faults)

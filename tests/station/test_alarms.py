@@ -94,12 +94,13 @@ def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
 
 
 @pytest.mark.parametrize(("command", "words"), [("exit 7", "exit status 7"), (f"{SLEEP} && exit 0", "timed out after")])
-def test_a_command_that_fails_or_hangs_is_reported(command, words):
+def test_a_command_that_fails_or_hangs_is_reported(command, words, capfd):
     told = []
     alarm = AlarmCommand(command, told.append, timeout_s=0.3 if "sleep" in command else 60)
     alarm.start("failure", {})
     alarm.wait()
     assert len(told) == 1 and words in told[0].text
+    assert "Killed" not in capfd.readouterr().err
 
 
 def test_the_run_does_not_wait_for_the_command(serve, tmp_path):

@@ -56,7 +56,8 @@ def test_the_report_of_a_dead_writer_balances_at_once(tmp_path):
     instrument.writer.commit()
     shutil.copy(tmp_path / "a.qmon", tmp_path / "dead.qmon")  # as a kill leaves it: never closed, and not locked
     with closing(open_trace(tmp_path / "a.qmon")) as growing, closing(open_trace(tmp_path / "dead.qmon")) as dead:
-        assert (dead.summary()["ended"], dead.summary()["records"]["aborted"]) == ("recording cut short", 1)
+        assert (dead.summary()["ended"], dead.summary()["records"]["in_flight"]) == ("recording cut short", 1)
+        assert dead.summary()["losses"] == growing.summary()["losses"]
         assert status(dead.history).state == State.FAILED and "Nothing is known after" in status(dead.history).reason
         for recording in (growing, dead):
             records = recording.summary()["records"]

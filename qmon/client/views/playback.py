@@ -45,7 +45,7 @@ from qmon.storage.recording.writer import append_note
 MAX_WINDOW_ROWS = 1_000_000
 _NEVER_CLOSED = (
     "The recording was never closed: its writer was killed, or lost its disk or power. "
-    "Nothing is known after its end. Records that were in flight then count as aborted."
+    "Nothing is known after its end. Records that were in flight then may have been processed and saved."
 )
 _MAX_CHUNKS = 2000
 _MAX_MARKS = 50_000
@@ -115,14 +115,12 @@ class Playback(RunView):
         self._new_messages += self._notice_end()
 
     def _notice_end(self) -> list[Message]:
-        """Detects the recording's end. A run may go on after a clean close, so then nothing counts as aborted."""
+        """Detects the recording's end. The run may have gone on or drained after it, so nothing counts as aborted."""
         history, silent = self.history, self._clock() - self._last_change_s > _SILENT_S
         writer_died = self._head.locked_on == platform.node() and not self._was_locked
         if history.finished or not (why := self._head.closed or ((silent or writer_died) and Ending.NEVER_CLOSED)):
             return []
         history.finished = Finished.named(why)
-        if why == Ending.NEVER_CLOSED:
-            history.close_totals()
         history.log.append(ending_entry(history.now_ns, history.finished))
         return [history.finished]
 

@@ -362,10 +362,13 @@ class Save:
         return self._handed - self._series.rows
 
     @property
+    def skipped(self) -> int:
+        return self._skipped if self.writer.is_open else 0
+
+    @property
     def unsaved(self) -> int:
-        if not self.writer.is_open:
-            return 0
-        return self._skipped + (self.unwritten if self.writer.error and not self.is_output else 0)
+        has_failed = self.writer.is_open and self.writer.error and not self.is_output
+        return self.skipped + (self.unwritten if has_failed else 0)
 
     def abandon(self) -> None:
         self._series.abandon()

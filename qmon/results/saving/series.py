@@ -138,8 +138,10 @@ class Series:
 
     def _forget(self, file: ResultFile, rows: int) -> None:
         """Only this many of the file's rows are known to be on the disk."""
-        self.rows -= file.rows - min(rows, file.rows)
-        file.rows = min(rows, file.rows)
+        forgotten = max(0, file.rows - rows)
+        file.rows -= forgotten
+        self.rows -= forgotten
+        self.saved_bytes -= forgotten * row_bytes(self._blank.columns)
 
     def _room(self, file: ResultFile, rows: Rows) -> int:
         """How many of the rows belong in the current file."""

@@ -254,11 +254,16 @@ class SavingSink(Sink, Listener, Gate):
         return report if totals is report.totals else replace(report, totals=totals)
 
     def _with_counts(self, totals: Totals) -> Totals:
-        if unsaved := self._ended_unsaved + sum(save.unsaved for save in self._saves):
+        if unsaved := self._ended_unsaved + sum(map(self._unsaved_by, self._saves)):
             totals = replace(totals, unsaved=unsaved)
         if output := self._output:
             totals = replace(totals, unwritten=output.unwritten, writing=output.writer.meter.total)
         return totals
+
+    def _unsaved_by(self, save: Save) -> int:
+        """What a failure cost is counted once the failure has been sent, so that the two raise one alarm."""
+        sent = self._sent.find(save.request.key)
+        return save.unsaved if sent and sent.error else save.skipped
 
     def _review(self, report: Report) -> None:
         """A request is answered only after the status that shows its effect has been sent."""

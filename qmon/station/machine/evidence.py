@@ -66,6 +66,8 @@ def _findings(sample: Sample, before: Sample | None) -> Iterator[tuple[str, floa
 
 def evidence(samples: Sequence[Sample], before: Sample | None = None) -> dict[str, str]:
     """Describes the strongest finding of each kind. `before` is the last sample that had no overrun."""
+    if any(sample.is_engine_suspended for sample in samples):  # then no load is to blame
+        return {"suspended": "the engine was suspended, as by SIGSTOP or a debugger"}
     strongest: dict[str, tuple[float, str]] = {}
     for sample in samples:
         for kind, strength, words in _findings(sample, before):

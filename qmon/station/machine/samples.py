@@ -59,6 +59,7 @@ class Sample:
     disk_wait_share: float | None = None  # in which some task waited for a disk
     memory_wait_share: float | None = None
     gpus: tuple[GpuReading, ...] = ()
+    is_engine_suspended: bool = False  # at the end of the interval
 
 
 def _pressure_s(resource: str) -> float | None:
@@ -71,6 +72,12 @@ def _core_wait_s(pid: int) -> float | None:
     with suppress(OSError, ValueError, IndexError):
         return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
     return None
+
+
+def _is_suspended(pid: int) -> bool:
+    with suppress(psutil.Error, OSError):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    return False
 
 
 def _swapped_bytes() -> float | None:
@@ -154,4 +161,5 @@ class Sampler:
             disk_wait_share=disk_wait,
             memory_wait_share=memory_wait,
             gpus=self.gpus.read() if self.gpus else (),
+            is_engine_suspended=_is_suspended(self._engine_pid),
         )

@@ -144,7 +144,7 @@ def test_a_growing_file_is_followed_and_no_row_comes_twice(path):
         assert missing_s(watched) == [] and watched.pump() == []
         clock[0] += 60
         assert watched.pump() == [Finished(Ending.NEVER_CLOSED)]
-        assert watched.summary()["records"]["aborted"] == 1 and "never closed" in watched.summary()["damage"][0]
+        assert watched.summary()["records"]["in_flight"] == 1 and "never closed" in watched.summary()["damage"][0]
         instrument.writer.add_event(Note(5, "back"))
         instrument.writer.commit()
         clock[0] += 1

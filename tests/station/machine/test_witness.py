@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from qmon.analysis.history.episodes import Episode
@@ -17,7 +18,7 @@ from qmon.station.machine.evidence import evidence
 from qmon.station.machine.nvidia import GpuReading, Nvidia
 from qmon.station.machine.samples import Busiest, Sample, Sampler, opens_a_window
 from tests.stations import eventually
-from tests.systems import WINDOWS, wine_limit
+from tests.systems import WINDOWS, posix_only, wine_limit
 
 HOG = "import time\nend = time.time() + 30\nwhile time.time() < end: pass"
 FLOOD = """
@@ -149,3 +150,15 @@ def test_a_window_that_is_still_starting_is_known_by_its_command():
         ["rsync", "/home/qmon"],
     ]
     assert all(map(opens_a_window, windows)) and not any(map(opens_a_window, others))
+
+
+@posix_only("suspends a process with a signal")
+def test_a_suspended_engine_clears_the_busy_programs():
+    with subprocess.Popen(["sleep", "60"]) as engine:
+        try:
+            sampler = Sampler(engine.pid)
+            assert not sampler.sample().is_engine_suspended
+            psutil.Process(engine.pid).suspend()
+            eventually(lambda: list(evidence([BUSY, sampler.sample()])) == ["suspended"])
+        finally:
+            engine.kill()
