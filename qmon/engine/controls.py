@@ -21,9 +21,9 @@ from qmon.model.processing import (
     MAX_CAPTURED_RECORDS,
     CaptureTable,
     FetchTable,
-    Listener,
     ReplaceTable,
     ResetState,
+    RunListener,
     StateRestarted,
     TableStatus,
     TableValues,
@@ -38,7 +38,7 @@ class Announcer:
     """Passes events to sinks at once. State restarts, which can number thousands, go to windows once per report."""
 
     def __init__(self, sinks: list[Sink], send: Callable[[Message], None]) -> None:
-        self._listeners = [sink for sink in sinks if isinstance(sink, Listener)]
+        self._listeners = [sink for sink in sinks if isinstance(sink, RunListener)]
         self._send = send
         self._restarted: list[int] = []
         self._has_explained = False

@@ -83,8 +83,8 @@ class StateRestarted(RunEvent):
     records: tuple[int, ...]
 
 
-class Listener(ABC):
-    """A sink that is also a Listener receives every `RunRequest`, and the engine's events about results."""
+class RunListener(ABC):
+    """A sink that is also a RunListener receives every `RunRequest`, and the engine's events about results."""
 
     @abstractmethod
     def hear(self, message: RunRequest | RunEvent) -> None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup, Totals
-from qmon.model.processing import Listener, ResultsChanged
-from qmon.model.results.preview import MAX_CROPS, WAVEFORM_FRAMES, WHOLE_BYTES, Preview, Summary, shot_frames
+from qmon.model.processing import ResultsChanged, RunListener
+from qmon.model.results.preview import MAX_CROPS, WAVEFORM_FRAMES, WHOLE_BYTES, Preview, ScalarStatistics, shot_frames
 from qmon.model.results.tiles import kind_of
 from qmon.model.results.viewports import Viewports
 from qmon.model.samples import Bytes
@@ -21,7 +21,7 @@ _MAX_INPUT_BYTES = 512 << 10
 _INPUT_BYTES_WITH_LARGE_RESULTS = 8 << 10  # smaller, since input is then copied from every block
 
 
-class PreviewSink(Sink, Listener):
+class PreviewSink(Sink, RunListener):
     """Takes up to 60 records per second, and every record's scalars.
 
     The scheduling thread only ever copies small arrays. Large results go to a `Reducer`.
@@ -42,7 +42,7 @@ class PreviewSink(Sink, Listener):
         if self._setup is None or self._setup.plan.results != results:
             scalars = (at for at, info in enumerate(results) if kind_of(info) == "scalars" and not info.is_raw)
             self._scalars: dict[int, list[Bytes]] = {at: [] for at in scalars}
-            self._summaries: dict[int, Summary] = {}
+            self._summaries: dict[int, ScalarStatistics] = {}
             self._skipped: ResultBlock | None = None  # the latest block, if it got no preview
             if self._setup is not None and self._setup.settings.param != setup.settings.param:
                 self._first_record = math.inf  # chains with the old values may be in flight, until `ResultsChanged`
@@ -127,7 +127,7 @@ class PreviewSink(Sink, Listener):
                 values = np.abs(values) if values.dtype.kind == "c" else values
                 with np.errstate(all="ignore"):
                     means = values.mean(0, float)
-                summary = Summary(at, len(values), means, values.min(0), values.max(0), self._ordinal)
+                summary = ScalarStatistics(at, len(values), means, values.min(0), values.max(0), self._ordinal)
                 self._summaries[at] = self._summaries[at].joined(summary) if at in self._summaries else summary
                 rows.clear()
 

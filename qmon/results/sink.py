@@ -43,7 +43,7 @@ class ResultBlock:
         self.users.pop()
 
 
-class TableValues(Protocol):
+class UsedTable(Protocol):
     @property
     def values(self) -> NDArray[Any]: ...
 
@@ -56,7 +56,7 @@ class Provenance:
     """What a results file must say about the processing, and a `Setup` does not hold."""
 
     workload: str = ""  # the text of its file
-    tables: Mapping[str, TableValues] = field(default_factory=dict)  # those that do not have their defaults
+    tables: Mapping[str, UsedTable] = field(default_factory=dict)  # those that do not have their defaults
 
 
 class Gate(ABC):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from qmon.analysis.history.subjects import Subject, subjects_of
 from qmon.model.messages import Setup
 from qmon.model.processing import CameraChanged
-from qmon.model.results.preview import Preview, Summary, without_images
+from qmon.model.results.preview import Preview, ScalarStatistics, without_images
 
 KEPT_PREVIEWS = 600
 _KEPT_BYTES = 32 << 20
@@ -16,7 +16,7 @@ _KEPT_REPEATS = 4
 _KEPT_CAMERA_CHANGES = 200
 _TREND_POINTS = 4096
 
-Point = tuple[int, Summary]  # with its time
+Point = tuple[int, ScalarStatistics]  # with its time
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +107,7 @@ class Signal:
         while len(self._previews) > max(1, most):
             self._previews.popleft()
 
-    def _add_point(self, time_ns: int, summary: Summary) -> None:
+    def _add_point(self, time_ns: int, summary: ScalarStatistics) -> None:
         points = self._trends.setdefault(summary.result, [])
         points.append((time_ns, summary))
         if len(points) >= _TREND_POINTS:  # halve the resolution of the older half

@@ -16,7 +16,7 @@ DeviceMemory = dict[str, cl.Buffer]  # by the workload's names
 Latest = dict[int, tuple[cl.Event, cl.CommandQueue]]  # the last command of each step with state
 
 
-class Stage(ABC):
+class DeviceStage(ABC):
     """One step of a plan, tied to its queue and to the device memory of one workspace."""
 
     def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool) -> None:
@@ -32,12 +32,12 @@ class Stage(ABC):
         """`data` holds the chain's records, and `results` has room for theirs."""
 
 
-class Upload(Stage):
+class Upload(DeviceStage):
     def enqueue(self, memory: DeviceMemory, data: Bytes, results: list[Bytes], after: Events) -> cl.Event:
         return _write(self.queue, memory[self._target], data, 0, after, self._blocking)
 
 
-class Download(Stage):
+class Download(DeviceStage):
     def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool, part: int) -> None:
         super().__init__(step, queue, blocking)
         self._part = part
@@ -46,7 +46,7 @@ class Download(Stage):
         return _read(self.queue, memory[self._target], results[self._part], 0, after, self._blocking)
 
 
-class Launch(Stage):
+class Launch(DeviceStage):
     def __init__(self, step: Step, queue: cl.CommandQueue, blocking: bool, kernel: cl.Kernel) -> None:
         super().__init__(step, queue, blocking)
         self.kernel = kernel

@@ -6,7 +6,7 @@ import pyopencl as cl
 
 from qmon.engine.pipeline.arguments import Argument
 from qmon.engine.pipeline.chain_sizes import ChainSizes
-from qmon.engine.pipeline.stages import DeviceMemory, Download, Latest, Launch, Stage, StateLaunch, Upload
+from qmon.engine.pipeline.stages import DeviceMemory, DeviceStage, Download, Latest, Launch, StateLaunch, Upload
 from qmon.model.messages import Setup
 from qmon.model.plan import AFTER_GAP, PROGRESS, RECORDS, RECORDS_BEFORE, assign_queues
 from qmon.model.samples import Bytes
@@ -34,14 +34,14 @@ class Workspace:
         self.records = 0  # the record count that the kernels are sized for, under an automatic batch
         self.queue_numbers = places = assign_queues([step.kind for step in steps], layout, len(queues), index)
         in_order = layout != "out-of-order"
-        self.stages: list[Stage] = []
+        self.stages: list[DeviceStage] = []
         self.launches: dict[int, Launch] = {}  # by step
         self._with_state: list[StateLaunch] = []
         self._progress: list[tuple[int, int, str, str]] = []  # the step, the argument, its name, and the step's state
         # The queue, the stage and the bytes for each record of each command, as the trace has them.
         self.trace_columns = array("q")
         for at, (step, place) in enumerate(zip(steps, places, strict=True)):
-            stage: Stage
+            stage: DeviceStage
             if step.kind == "kernel":
                 kernel = cl.Kernel(programs[at], step.target)
                 if state := next((str(arg) for arg in step.args if arg in setup.plan.state), ""):

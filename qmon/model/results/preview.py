@@ -20,7 +20,7 @@ def shot_frames(source: SourceInfo) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class ScalarStatistics:
     """Statistics of a scalar result over all the good records since the previous preview."""
 
     result: int
@@ -30,12 +30,12 @@ class Summary:
     highs: Array
     end_ordinal: int | None = None  # how many good records the run had by the last of these
 
-    def joined(self, other: "Summary") -> "Summary":
+    def joined(self, other: "ScalarStatistics") -> "ScalarStatistics":
         records = self.records + other.records
         with np.errstate(all="ignore"):
             means = (self.means * self.records + other.means * other.records) / records
         lows, highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
-        return Summary(self.result, records, means, lows, highs, other.end_ordinal)
+        return ScalarStatistics(self.result, records, means, lows, highs, other.end_ordinal)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Preview:
     data: Bytes
     whole: tuple[Array | None, ...] = ()  # for each of the plan's results
     overviews: tuple[Tile, ...] = ()  # low-resolution versions of the large results
-    summaries: tuple[Summary, ...] = ()
+    summaries: tuple[ScalarStatistics, ...] = ()
     time_ns: int | None = None  # when the record was complete
     ordinal: int | None = None  # how many good records came before it
     shapes: tuple[tuple[int, ...], ...] | None = None  # of the results; one report can span a change of workload

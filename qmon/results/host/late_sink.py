@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from qmon.model.messages import Report, RunEvent, RunRequest, Setup, Totals
-from qmon.model.processing import Listener
+from qmon.model.processing import RunListener
 from qmon.model.results.saving import AbandonResults, StartSaving, StopSaving
 from qmon.results.saving.sink import SavingSink
 from qmon.results.sink import Gate, Provenance, ResultBlock, Sink
@@ -20,7 +20,7 @@ def saving_sink(setup: Setup, provenance: Provenance, open_saving: OpenSaving) -
     return open_saving(setup, provenance)
 
 
-class LateSink(Sink, Listener, Gate):
+class LateSink(Sink, RunListener, Gate):
     """Files state their arrays first. So this opens the saving sink at the first result, and then catches it up.
 
     The opening runs on a thread, so that the ring does not wait for it.

@@ -22,7 +22,7 @@ _TIMED_CALLS = 5
 _AXIS_NAMES = {0: (), 1: ("index",), 2: ("row", "column")}
 
 
-class Stage:
+class RunningStage:
     """Runs on the scheduling thread, and never waits for a worker."""
 
     def __init__(self, index: int, workers: Workers, stage: HostStage, wake: Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ from qmon.model.trace import Activity
 from qmon.model.units import counted
 from qmon.results.host.protocol import Failed
 from qmon.results.host.records import Records
-from qmon.results.host.stage import Stage
+from qmon.results.host.stage import RunningStage
 from qmon.results.host.workers import Call, Workers
 from qmon.results.sink import ResultBlock, Sink
 
@@ -55,7 +55,7 @@ class HostStages:
         self._sinks = sinks
         self._wake = wake
         self._epoch_ns = epoch_ns
-        self._stages: list[Stage] = []
+        self._stages: list[RunningStage] = []
         self._dismissed: list[Workers] = []
         self._coming: deque[tuple[int, tuple[HostStage, ...]]] = deque()  # new arguments, each with its first record
         self._specs: tuple[HostStage, ...] = ()
@@ -97,7 +97,7 @@ class HostStages:
             if stage.workers not in workers:
                 stage.workers.dismiss()
                 self._dismissed.append(stage.workers)
-        self._stages = [Stage(index, workers[index], spec, self._wake) for index, spec in enumerate(specs)]
+        self._stages = [RunningStage(index, workers[index], spec, self._wake) for index, spec in enumerate(specs)]
         self._told.clear()
 
     def has_room(self) -> bool:

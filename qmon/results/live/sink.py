@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from qmon.model.errors import BadInput
 from qmon.model.messages import Done, Message, Report, RunEvent, RunRequest, Setup, Totals
-from qmon.model.processing import Listener
+from qmon.model.processing import RunListener
 from qmon.model.results.reading import MAX_READERS, CloseReader, OpenReader, ReadBegins, Release
 from qmon.model.trace import NEVER
 from qmon.results.live.reader import Begin, End, Reader, Rows, Skip
@@ -24,7 +24,7 @@ class _Reading:
     end: int
 
 
-class LiveSink(Sink, Listener):
+class LiveSink(Sink, RunListener):
     """Offers each result to the readers that want it. A reader that has no room misses it, and is told."""
 
     def __init__(self, setup: Setup, send: Callable[[Message], None], kept: list[Reader]) -> None:

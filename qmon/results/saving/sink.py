@@ -9,7 +9,7 @@ from pathlib import Path
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Done, Message, Notice, Report, RunEvent, RunRequest, Setup, Totals
 from qmon.model.notices import NoticeKind, Subsystem
-from qmon.model.processing import Listener, ResultsChanged, StateRestarted
+from qmon.model.processing import ResultsChanged, RunListener, StateRestarted
 from qmon.model.results.columns import INPUT
 from qmon.model.results.file_names import raw_remark
 from qmon.model.results.needs import span_in_run
@@ -62,7 +62,7 @@ def _ending_text(status: SavingStatus) -> str:
     return f"Saved {counted(status.saved, 'record')}{events} to {place}{skipped}."
 
 
-class SavingSink(Sink, Listener, Gate):
+class SavingSink(Sink, RunListener, Gate):
     """Every run has one. It has the output, one save by hand at a time, and snapshots.
 
     A failure of the output ends the run. That of another save does not.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.workloads.ready import fft_passes, pointwise, reductions
-from qmon.workloads.ready.fft_passes import Ending
+from qmon.workloads.ready.fft_passes import LastPass
 from qmon.workloads.ready.fft_shapes import factors, passes
 from qmon.workloads.ready.options import Options
 from qmon.workloads.ready.program import Program, Use
@@ -38,7 +38,7 @@ class Transform:
         after = replace(signal, pending=None)
         with self.program.named(self.stage_name):
             if self.is_direct:
-                return fft_passes.transform(self.program, self.source, Ending(after, self.bin)).inheriting(signal)
+                return fft_passes.transform(self.program, self.source, LastPass(after, self.bin)).inheriting(signal)
             bins = _indirect(self.program, self.source)
         use = Use("fft/feed", after, after.info, operand=bins, binds=self.bin)
         return replace(self.program.map(use), interleaving=None)
@@ -52,7 +52,7 @@ class Transform:
             return self._mean_of_pairs(after)
         if signal.is_complex or not self.is_direct or segments == 1:
             return reductions.sum_rows(self.program, signal, signal.float_type, segments)
-        ending = Ending(after, self.bin, segments, segments, is_power and not self.last_doubled)
+        ending = LastPass(after, self.bin, segments, segments, is_power and not self.last_doubled)
         return self._total(self._parts(self.source, ending), segments).inheriting(signal)
 
     def _mean_of_pairs(self, after: Signal) -> Signal:
@@ -65,7 +65,7 @@ class Transform:
         power = pointwise.squared(program, _pending(program, pairs, self.stage_name))
         inner = power.pending
         assert isinstance(inner, Transform)
-        ending = Ending(replace(power, pending=None), inner.bin, halved.size, rows.size, is_plain_power=True)
+        ending = LastPass(replace(power, pending=None), inner.bin, halved.size, rows.size, is_plain_power=True)
         if not inner.is_direct:
             return reductions.sum_rows(program, self._folded(power, after), "float32", rows.size)
         if len(passes(columns.size, program.limits)) > 1:
@@ -78,7 +78,7 @@ class Transform:
         info = after.shaped(power.info.axes[-2], after.last_axis, dropped=2)
         return self.program.map(Use("fft/fold", power, info, {"LAST_DOUBLED": self.last_doubled})).inheriting(after)
 
-    def _parts(self, source: Signal, ending: Ending) -> Signal:
+    def _parts(self, source: Signal, ending: LastPass) -> Signal:
         with self.program.named(self.stage_name):
             return fft_passes.transform(self.program, source, ending)
 

@@ -19,7 +19,7 @@ _LONE_CPU_POINTS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class LastPass:
     """What the last pass does with the bins: it applies the maps from `bin` to `after`, and stores or sums that."""
 
     after: Signal
@@ -31,7 +31,7 @@ class Ending:
     last_doubled: int = 0
 
 
-def transform(program: Program, source: Signal, ending: Ending) -> Signal:
+def transform(program: Program, source: Signal, ending: LastPass) -> Signal:
     """Returns the stored result. A sum keeps an axis of parts in place of the segments."""
     program.include("fft/points")
     program.include("fft/teams")
@@ -40,12 +40,12 @@ def transform(program: Program, source: Signal, ending: Ending) -> Signal:
     for points in earlier:
         one = program.argument("float2", "bin", 0)
         bins = Signal(replace(source.info, dtype="complex64"), one.name, (one,))
-        source = _pass(program, source, points, done, Ending(bins, one))
+        source = _pass(program, source, points, done, LastPass(bins, one))
         done *= points
     return _pass(program, source, last, done, ending)
 
 
-def _pass(program: Program, source: Signal, points: int, done: int, ending: Ending) -> Signal:
+def _pass(program: Program, source: Signal, points: int, done: int, ending: LastPass) -> Signal:
     limits = program.limits
     segments = ending.segments or 1
     each = source.length // points
