@@ -17,6 +17,7 @@ Range = tuple[int, int]
 
 MEASURED = ("Records", "Lost upstream", "Incomplete", "Throughput", "Latency", "Headroom")
 _MAX_CHANGES = 3
+_ROUNDING = 1.001
 _ALWAYS = ("queues", "buffers", "batch", "layout")
 _WHEN_CHANGED = (
     "exposure",
@@ -110,7 +111,20 @@ def _describe_totals(history: History) -> str:
     rows = dict(in_words(summarise(history, Assessment())))
     counts = [f"{label}: {rows[label].rstrip('.')}." for label in MEASURED if label in rows]
     settings = ", with all its settings" if len(history.setups) > 1 else ""
-    return " ".join([f"Whole run{settings}: {rows['Duration']}.", *counts])
+    return " ".join([f"Whole run{settings}: {rows['Duration']}.", *counts, *_describe_left_out(history)])
+
+
+def _describe_left_out(history: History) -> list[str]:
+    """Explains why the totals give a shorter latency than the plots, if they do."""
+    if history.setup is None or not history.setup.paced:
+        return []
+    longest_ns = figures_between(history, 0, history.now_ns).longest_latency_ns
+    if longest_ns is None or longest_ns <= _ROUNDING * history.totals.latency_ns.maximum:
+        return []
+    return [
+        "This latency and headroom leave out records that a change or a backlog delayed. "
+        f"The plots include them, with latency up to {format_ns(longest_ns)}."
+    ]
 
 
 def caption(history: History, start_ns: int, end_ns: int, note: str = "", trends_ns: Range | None = None) -> list[str]:

@@ -35,3 +35,11 @@ def test_the_legend_does_not_depend_on_what_is_in_view():
     ]
     assert legends[0] == legends[1] == legends[2]
     assert [key.name for key in legends[0]["Stages"]] == ["upload", "busy", "download"]
+
+
+@pytest.mark.parametrize("name", THEMES)
+def test_the_stages_of_a_radio_are_far_apart_in_colour(name):
+    kinds = ["upload"] + ["kernel"] * 6 + ["download"] * 3
+    colours = load_theme(name).stage_colours(tuple(Stage(f"stage {at}", kind) for at, kind in enumerate(kinds)))
+    assert distances(np.array([QColor(one).getRgbF()[:3] for one in colours]), "normal").min() > 0.05
+    assert set(colours) <= {one for kind in load_theme(name).stages.values() for one in kind}

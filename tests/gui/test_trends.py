@@ -152,3 +152,22 @@ def test_a_window_that_was_as_large_as_a_4k_screen_can_be_made_small_again(windo
         window.resize(*size)
         qapp.processEvents()
     assert window.size().toTuple() == (1366, 720)
+
+
+def test_labels_cover_no_plot(window):
+    canvas = window.monitor.trends.canvas
+    image, layout = canvas.grab().toImage(), canvas.lay_out()
+    assert not any(layout.flags.intersects(area) for area in layout.areas)
+    fills = [image.pixelColor(round(layout.x(at * SECOND_NS)) + 2, round(layout.flags.top()) + 1) for at in (4, 6)]
+    assert fills == [QColor(window.theme.overrun), QColor(window.theme.raised)]
+
+
+def test_a_caption_says_when_the_totals_leave_out_delayed_records():
+    steady = Steady()
+    history = steady.run(200)
+    assert "leave out" not in caption(history, 0, history.now_ns)[-1]
+    counted = history.totals.latency_ns
+    steady.run(200, latency=30)
+    history.report = replace(history.report, totals=replace(history.totals, latency_ns=counted))
+    totals = caption(history, 0, history.now_ns)[-1]
+    assert "max 450 µs" in totals and totals.endswith("The plots include them, with latency up to 30 ms.")

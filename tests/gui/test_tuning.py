@@ -47,3 +47,10 @@ def test_a_parameter_out_of_range_is_refused_with_the_range_for_this_source(open
     assert window.message.text() == "Applying the change: Parameters tune_khz=1090000…"
     wait(lambda: "cannot be 1090000. Give a number from -1024 to 1024. It is the wanted signal's offset" in banner())
     assert window.tuning.parameters["tune_khz"].entry.edit.text() == "0" and "Applying" not in window.message.text()
+
+
+def test_before_a_run_only_a_workload_that_uses_the_kernel_time_shows_it(open_window):
+    window = open_window(running=False)
+    for workload in ("busy", "spectrum", "chain", "camera"):
+        window.controller.edit("workload", workload)
+        assert window.tuning.sliders["kernel_time"].isHidden() == (workload in ("spectrum", "camera"))

@@ -42,7 +42,9 @@ class Snapshot:
         return f"{change.controls.in_words()} since record {change.certain:,}"
 
     def of(self, subject: Subject) -> "Snapshot":
-        """Without the previews from before that subject existed."""
+        """Without the previews from before that subject existed, and empty if it does not exist now."""
+        if subject not in self.subjects:
+            return Snapshot()
         first = bisect_left(self.previews, self.first_records.get(subject, 0), key=lambda preview: preview.record)
         return replace(self, previews=self.previews[first:]) if first else self
 

@@ -27,8 +27,8 @@ from qmon.workloads.file import BUILT_IN, Spec
 TEST_LOADS = ("copy", "busy", "chain", "mixed")  # these compute nothing of use
 _TEST_LOAD = "A test load…"
 _OWN_FILE = "Your own file…"
-_RUN_IDENTITY = SOURCE_OPTIONS - LIVE_OPTIONS | {"workload"}  # if these differ, the last setup does not apply
-_SIZING = {"buffers", "batch", "rate", "record_size", "fill"}
+_RUN_IDENTITY = SOURCE_OPTIONS - LIVE_OPTIONS  # if these differ, the last setup does not apply
+_SIZING = {"buffers", "batch", "rate", "record_size", "fill", "workload"}
 _SPACING_PX = 3
 _MAX_SPACING_PX = 24
 _TIGHT_HEIGHT_PX = 640
@@ -142,12 +142,11 @@ class TuningPanel(QWidget):
             field.show_text(settings.text(name))
         if setup is not None and _RUN_IDENTITY.intersection(settings.differences(setup.settings)):
             setup = None
+        plan = setup.plan if setup and setup.settings.workload == settings.workload else None
         rate = self.sliders["rate"]
         for field in self.sliders.values():
             field.entry.edit.setPlaceholderText("auto")
-        self.workload.setToolTip(
-            tip(f"{setup.plan.description if setup else ''} {explanation(OPTIONS['workload'])}".strip())
-        )
+        self.workload.setToolTip(tip(f"{plan.description if plan else ''} {explanation(OPTIONS['workload'])}".strip()))
         if setup and settings.on_overrun is None:
             self.fields["on_overrun"].show_text(setup.policy)
         camera = (camera or setup.source.camera) if setup else None
@@ -157,8 +156,9 @@ class TuningPanel(QWidget):
         if setup and setup.rate and setup.settings.rate is None and settings.rate is None:
             rate.show_chosen(setup.rate, "max" if setup.rate == MAX_RATE else format_rate(setup.rate))
         self._show_ring(settings, setup)
-        self.sliders["kernel_time"].setVisible(setup is None or "kernel_time" in setup.plan.uses)
-        declaring = setup.plan if setup else self._workload_spec()  # a parameter may be why the run did not start
+        declaring = plan or self._workload_spec()  # a parameter may be why the run did not start
+        # Until the workload is planned, a mention in its file stands for a use.
+        self.sliders["kernel_time"].setVisible("kernel_time" in (plan.uses if plan else repr(declaring)))
         self._show_parameters(settings, declaring.parameters if declaring else {})
         self.consequences.setText(_consequences(settings, setup))
 

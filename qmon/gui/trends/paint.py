@@ -24,6 +24,7 @@ _TITLE_HEIGHT = 1.75
 _AXIS_HEIGHT = 1.35
 _TICK_SPACING = 6.5
 _KEY_WIDTH = 1.2
+_FLAG_REACH = 2.5  # how far a label may lie from what it names
 
 
 class TrendLayout:
@@ -37,12 +38,17 @@ class TrendLayout:
         self.line_px = metrics.height()
         self.left = round(metrics.horizontalAdvance("888,888") + self.line_px / 2)
         self.width = max(1, round(size.width() - self.left - self.line_px * 0.7))
-        row_px = (size.height() - _AXIS_HEIGHT * self.line_px) // len(frame.trends)
+        has_flags = len(frame.loss_starts_ns) > 0 or any(mark.text for mark in frame.marks)
+        flags_px = round(self.line_px) * has_flags
+        row_px = (size.height() - _AXIS_HEIGHT * self.line_px - flags_px) // len(frame.trends)
         title_px = round(_TITLE_HEIGHT * self.line_px)
         self.areas = [
             QRectF(self.left, at * row_px + title_px, self.width, max(1, row_px - title_px))
             for at in range(len(frame.trends))
         ]
+        self.flags = QRectF(self.left, self.areas[0].bottom() + 2, self.width, flags_px)  # where they cover no curve
+        for area in self.areas[1:]:
+            area.translate(0, flags_px)
         self._px_per_ns = self.width / (frame.end_ns - frame.start_ns)
 
     def x(self, time_ns: float) -> float:
@@ -80,7 +86,7 @@ class TrendPainting:
             self._curves(trend, area)
             self._moments(area)
             painter.setClipping(False)
-        self._flags(self._layout.areas[0])
+        self._flags(self._layout.flags)
         painter.restore()
 
     def _text(self, rect: QRectF, text: str, pen: str, alignment: Qt.AlignmentFlag) -> None:
@@ -232,20 +238,18 @@ class TrendPainting:
             )
 
     def _flags(self, area: QRectF) -> None:
-        """Names the latest marks and losses for which there is room, in two rows at the foot of the plot."""
+        """Names the latest marks and losses for which there is room, in a row under the first plot."""
         theme = self._theme
         named = (mark for mark in self._frame.marks if mark.text)
         flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in named]
         for first, _ in self._bands(4 * self._line_px):
             flags.append((area.left() + first, "lost", theme.overrun, theme.on_colour))
-        free_until = [float("inf")] * 2
-        height = self._line_px + 2
+        free_until = area.right()
         for x, text, fill, pen in sorted(flags, reverse=True):
             width = self._metrics.horizontalAdvance(text) + self._line_px / 2
-            left = max(area.left(), min(x + 1, area.right() - width))
-            row = next((row for row, right in enumerate(free_until) if left + width < right), None)
-            if row is not None and (row + 1) * height < 0.7 * area.height():
-                free_until[row] = left
-                room = QRectF(left, area.bottom() - (row + 1) * (height + 1), width, height)
+            left = max(area.left(), min(x, free_until - width))  # it moves left to make way for a later one
+            if x - _FLAG_REACH * self._line_px <= left + width <= free_until + 1:
+                free_until = left - 3
+                room = QRectF(left, area.top(), width, area.height())
                 self._painter.fillRect(room, colour(fill))
                 self._text(room, text, pen, _MIDDLE)

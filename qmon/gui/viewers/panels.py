@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _REQUEST_MS = 30
 
 
-def _viewer_for(subject: Subject) -> "Viewer":
+def _viewer_for(subject: Subject, region_ranks: dict[str, int]) -> "Viewer":
     """The viewers are imported on first use, to keep startup fast."""
     from qmon.gui.viewers.band import BandViewer
     from qmon.gui.viewers.image import ImageViewer
@@ -36,7 +36,7 @@ def _viewer_for(subject: Subject) -> "Viewer":
     if (subject.role, subject.kind) == ("band", "lines"):
         return BandViewer(subject)
     if (subject.role, subject.kind) == ("regions", "image"):
-        return RegionImageViewer(subject)
+        return RegionImageViewer(subject, region_ranks)
     kinds: dict[str, Callable[[Subject], Viewer]] = {"image": ImageViewer, "lines": LineViewer, "scalars": ScalarViewer}
     return kinds[subject.kind](subject)
 
@@ -75,6 +75,7 @@ class DataPanels(QObject):
         self.viewers: list[Viewer] = []
         self._places: dict[Dock, Viewer] = {}
         self._shown_settings: tuple[Settings, Setup] | None = None
+        self._region_ranks: dict[str, int] = {}  # kept here, so that the regions' colours outlast a viewer
         self.viewport = Viewport()
         self._area, self._theme = area, theme
         self._docks: list[Dock] = []
@@ -147,9 +148,10 @@ class DataPanels(QObject):
             self._version, snapshot = signal.version, signal.snapshot()
             if frozen and self._snapshot.previews:
                 snapshot = replace(self._snapshot, repeats=snapshot.repeats)
-            if is_other or snapshot.subjects != self._snapshot.subjects:
+            needs_arranging = is_other or snapshot.subjects != self._snapshot.subjects
+            self._snapshot = snapshot  # first, since arranging shows panels, which draw it
+            if needs_arranging:
                 self._arrange(snapshot.subjects, history, is_other)
-            self._snapshot = snapshot
         if frozen != self._frozen:
             self._frozen = frozen
             self._request_soon()
@@ -185,7 +187,7 @@ class DataPanels(QObject):
         return viewer
 
     def _make(self, subject: Subject) -> "Viewer":
-        viewer = _viewer_for(subject)
+        viewer = _viewer_for(subject, self._region_ranks)
         viewer.set_theme(self._theme)
         viewer.set_editable(self._editable)
         viewer.crop_changed.connect(self._request_soon)

@@ -23,9 +23,9 @@ _HELP = (
 
 
 class RegionImageViewer(ImageViewer):
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, region_ranks: dict[str, int]) -> None:
         super().__init__(subject)
-        self.regions = RegionEditor(self, self.plot)
+        self.regions = RegionEditor(self, self.plot, region_ranks)
         self.regions.edited.connect(lambda text: self.edited.emit("region", text))
         self.regions.refused.connect(self.refused)
         self.add_region = tool("Add region", _HELP, self._add_in_middle)

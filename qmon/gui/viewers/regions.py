@@ -19,6 +19,7 @@ from qmon.gui.viewers.levels import rounded
 from qmon.model.measures import Box, checked_region
 
 _SHOWN_S = 30  # of the sums. Each region's own panel has the whole run.
+_MOST_COVERED = 0.75  # of the height of the plot of the sums, by its readings
 _MULTIPLES = ("", "thousands", "millions", "billions")
 _BAD_NAME = "{!r} cannot name a region. Use up to 40 letters, digits and underscores, and begin with a letter."
 
@@ -54,8 +55,10 @@ class RegionEditor(QObject):
     edited = Signal(str)  # as the option's text
     refused = Signal(str)
 
-    def __init__(self, owner: QWidget, plot: Plot) -> None:
+    def __init__(self, owner: QWidget, plot: Plot, ranks: dict[str, int]) -> None:
+        """`ranks` has each region's place among the theme's colours. The editor adds to it."""
         super().__init__(owner)
+        self._ranks = ranks
         self._owner = owner
         self._plot = plot
         self.outlines: dict[str, _Outline] = {}
@@ -84,9 +87,14 @@ class RegionEditor(QObject):
                 outline.setSize((rect.width(), rect.height()), finish=False)
 
     def _choose_colours(self, theme: Theme) -> None:
-        """In the order of their making, so that a new region does not recolour the others."""
-        names = [name for name in dict.fromkeys([*self.colours, *self.boxes]) if name in self.boxes]
-        self.colours = {name: theme.curves[at % len(theme.curves)] for at, name in enumerate(names)}
+        """A region keeps its colour, and a new one gets the first that is free."""
+        ranks = self._ranks
+        for name in self.boxes:
+            if name not in ranks:
+                for removed in ranks.keys() - self.boxes.keys():
+                    del ranks[removed]
+                ranks[name] = next(rank for rank in count() if rank not in ranks.values())
+        self.colours = {name: theme.curves[ranks[name] % len(theme.curves)] for name in self.boxes}
 
     def _add_outline(self, name: str) -> _Outline:
         outline = _Outline(name, self._owner.font())
@@ -146,7 +154,9 @@ class RegionEditor(QObject):
             self._ask_name(name)
 
     def _ask_name(self, name: str) -> None:
-        text, agreed = QInputDialog.getText(self._owner, "Rename the region", "The name of its result:", text=name)
+        text, agreed = QInputDialog.getText(
+            self._owner, "Rename", "The name of the region and of its result:", text=name
+        )
         if agreed:
             self.rename(name, text.strip())
 
@@ -161,7 +171,7 @@ class RegionEditor(QObject):
         if new_name in self.boxes:
             self.refused.emit(f"There is a region named {new_name} already.")
             return
-        self.colours = {new_name if one == name else one: pen for one, pen in self.colours.items()}
+        self._ranks[new_name] = self._ranks.pop(name)
         self.edited.emit(f"{name}=,{new_name}={self.boxes[name]}")
 
 
@@ -188,16 +198,21 @@ class SumsPlot(Plot):
         known = np.concatenate([np.empty(0), *(sums[np.isfinite(sums)] for _, sums in recent.values())])
         low, high = rounded(known.min(), known.max()) if len(known) else (0.0, 1.0)
         low -= (high - low) / 12
-        high += (high - low) / 3  # room for the readings
+        self._show_readings(trends, colours)
+        covered = min(_MOST_COVERED, self.readings.boundingRect().height() / max(1, self.vb.height()))
+        high = low + (high - low) / (1 - covered)  # the curves stay below the readings
         power = min(3, int(np.log10(max(1, abs(low), abs(high))) // 3))
         self.up.set_scale(Scale("Sum", _MULTIPLES[power], low / 1000**power, (high - low) / 1000**power))
-        readings = []
         for name, (times_s, sums) in recent.items():
             if name not in self.lines:
                 self.lines[name] = pg.PlotCurveItem(connect="finite")
                 self.addItem(self.lines[name])
             self.lines[name].setData(times_s, (sums - low) / (high - low), pen=colour(colours[name]))
-            latest = float(trends[name][-1][1].means[0])
+
+    def _show_readings(self, trends: dict[str, tuple[Point, ...]], colours: dict[str, str]) -> None:
+        readings = []
+        for name, points in trends.items():
+            latest = float(points[-1][1].means[0])
             text = f"{latest:,.0f}" if 1e5 <= abs(latest) < 1e15 else f"{latest:,.6g}"
             readings.append(f"<span style='color:{colours[name]}'>{name}&nbsp;{text}</span>")
         self.readings.setTextWidth(self.vb.width())

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -21,3 +23,9 @@ def test_a_tone_shows_at_its_frequency_and_level(tone, workload, scale):
     assert picture.frequencies[picture.spectrum_db.argmax()] == 999_000
     assert picture.spectrum_db.max() == pytest.approx(20 * np.log10(scale), abs=0.01)
     assert (len(signal.snapshot().previews), picture.from_device) == (4, workload == "spectrum")
+
+
+def test_a_subject_of_another_workload_gets_no_previews(tone):
+    snapshot = tone(1, "spectrum").snapshot()
+    subject = snapshot.subjects[0]
+    assert snapshot.of(subject).previews and not snapshot.of(replace(subject, fft_size=2)).previews

@@ -159,3 +159,23 @@ def test_channels_overlay_and_the_input_shows_a_whole_shot(play, wait):
     assert not viewer.overlay.curves
     window, _ = play(np.zeros((4, 3000), np.float32), channels=1)
     assert drawn(window, wait, -1).plot.vb.viewRange()[0] == [0, 2999]
+
+
+def test_regions_and_controls_come_through_a_change_of_workload_and_back(play, wait):
+    frames = np.random.default_rng(0).integers(0, 1000, (2, 32, 64), np.uint16)
+    window, viewer = play(frames, workload="camera", region="b=0,0,4x4,c=4,4,4x4,d=8,8,4x4")
+    data = window.monitor.data
+    colours = dict(viewer.regions.colours)
+    viewer.regions.rename("d", "a")
+    colours["a"] = colours.pop("d")
+    wait(lambda: "a" in viewer.sums.lines)
+    for workload, kind in (("spectrum", "lines"), ("camera", "image")):
+        window.controller.edit("workload", workload)
+        assert window.tuning.sliders["kernel_time"].isHidden()
+        assert window.tuning.fields["on_overrun"].box.currentText() == "drop"
+        wait(lambda kind=kind: data.viewers[0].subject.kind == kind and data.viewers[0].snapshot.previews)
+    sums = data.viewers[0].sums
+    assert data.viewers[0].regions.colours == colours
+    wait(lambda: len(sums.lines) == 3)
+    sums.vb.setMaximumWidth(40)  # each reading now takes a line
+    wait(lambda: max(line.yData.max() for line in sums.lines.values()) < 0.6)
