@@ -19,6 +19,7 @@ from qmon.model.units import counted, format_ns, format_rate
 
 _RATE_WINDOW_NS = 1_000_000_000
 _SILENT_NS = 1e9
+_SLOW_CHANGE_NS = 5e8
 _SHORTFALLS = ((0.95, 4e9), (0.8, 1.5e9))  # a share of the declared rate, and the time needed to confirm it
 _RATIOS = {0.25: "a quarter of", 0.5: "half", 2: "twice", 4: "four times"}
 _RATIO_TOLERANCE = 0.04
@@ -30,6 +31,7 @@ class State(StrEnum):
     STARTING = "STARTING"
     KEEPING_UP = "KEEPING UP"
     FLAT_OUT = "FULL SPEED"
+    CHANGING = "CHANGING"
     AT_RISK = "AT RISK"
     OVERRUN = "OVERRUN"
     DATA_LOST = "DATA LOST"
@@ -144,12 +146,20 @@ def _state(history: History) -> tuple[State, str]:
     if disk := low_disk_warning(history):
         return State.AT_RISK, f"{disk} {_silence(history)}".strip()
     if setup.rate == MAX_RATE:
-        return State.FLAT_OUT, "The rate is max, so there is no deadline."
+        return _slow_change(history) or (State.FLAT_OUT, "The rate is max, so there is no deadline.")
     if silence := _silence(history):
         return State.NO_DATA, silence
     if risk := _risk(history):
         return State.AT_RISK, risk
-    return State.KEEPING_UP, ""
+    return _slow_change(history) or (State.KEEPING_UP, "")
+
+
+def _slow_change(history: History) -> tuple[State, str] | None:
+    """Records may be waiting unprocessed, so the run cannot be said to keep up."""
+    changing_ns = history.report.changing_ns
+    if changing_ns < _SLOW_CHANGE_NS:
+        return None
+    return State.CHANGING, f"A change has been under way for {changing_ns / 1e9:.0f} s. Records may wait until it ends."
 
 
 def _warnings(history: History) -> list[tuple[State, str]]:

@@ -211,7 +211,7 @@ class StationClient(RunView):
         finally:
             self.link.want(wanted="state")
 
-    def start_run(self, settings: Settings, then: Then) -> None:
+    def start_run(self, settings: Settings, then: Then, cleared: tuple[str, ...] = ()) -> None:
         def answered(answer: Answer) -> None:
             if self._starting is settings:
                 self._starting = None
@@ -219,7 +219,7 @@ class StationClient(RunView):
 
         self._queued_change = None  # the new settings include it
         self._starting = settings
-        self.ask(StartRun(settings), answered)
+        self.ask(StartRun(settings, cleared), answered)
 
     def change(self, changes: OptionChanges, reload: bool, then: Then) -> None:
         """For a control that is dragged: changes that follow an unanswered one go together, after its answer."""

@@ -153,7 +153,8 @@ class WorkloadControls:
     def _send_status(self) -> None:
         shared, capture = self._scheduler.build.shared, self._scheduler.capture
         origins = {name: shared.given[name].origin if name in shared.given else "" for name in shared.tables}
-        if (status := TableStatus(origins, capture.table.array.name if capture else None)) != self._status:
+        status = TableStatus(origins, capture.table.array.name, capture.percent) if capture else TableStatus(origins)
+        if status != self._status:
             self._status = status
             self._send(status)
 

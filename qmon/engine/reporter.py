@@ -13,6 +13,7 @@ from qmon.engine.waiting import Watchdog
 from qmon.model.messages import Message, Notice, Report, Totals
 from qmon.model.notices import NoticeKind
 from qmon.model.steps import Steps
+from qmon.model.trace import NEVER
 from qmon.results.sink import Sink
 from qmon.sources.interface.source import LiveSource
 
@@ -42,6 +43,7 @@ class Reporter:
         self._publishing: Iterator[None] = iter(())
         self._watchdog = Watchdog()
         self._quiet_ns = 0
+        self._steady_ns = 0  # the latest report that no change was disturbing
         self._last = Report()
 
     def steps(self) -> Iterator[int]:
@@ -117,7 +119,9 @@ class Reporter:
             totals = totals.with_losses(source.losses.copy())
         yield
         totals = replace(totals, stage_times=self._last.totals.stage_times.including(report.commands))
-        report = replace(report, totals=totals, oldest_used=used)
+        if scheduler.disturbed_until_ns != NEVER:
+            self._steady_ns = now_ns
+        report = replace(report, totals=totals, oldest_used=used, changing_ns=now_ns - self._steady_ns)
         yield from self._send_with_sinks(report)
         if not last:
             self._report_silence(report, setup.period_ns)

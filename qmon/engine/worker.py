@@ -43,6 +43,8 @@ class Worker:
 
     def _captures_for(self, start: Start) -> GivenTables:
         """A dark frame outlasts its run, but belongs to its source."""
+        for name in start.cleared:
+            self._captures.pop(name, None)
         if start.follows and start.settings.source != self._captured_source:
             for name in self._captures:
                 self._wiring.send(Notice(f"The captured table {name} was for another source, so it is dropped."))

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject, QTimer, Signal
 
 from qmon.gui.controller import Controller
 from qmon.model.errors import Failure, QmonError
 from qmon.model.messages import RunEvent
-from qmon.model.processing import FetchTable, TableStatus, TableValues
+from qmon.model.processing import CaptureTable, FetchTable, TableStatus, TableValues
 from qmon.model.settings import Settings
 from qmon.station.link.protocol import Answer
 from qmon.storage.files import replacing
@@ -38,9 +38,12 @@ def with_tables_saved(settings: Settings, captured: Values, settings_path: Path)
 class Captures(QObject):
     """Fetches tables from the engine. It keeps a copy of each capture, since a stopped run cannot be asked."""
 
+    changed = Signal()
+
     def __init__(self, controller: Controller, parent: QObject) -> None:
         super().__init__(parent)
         self._controller = controller
+        self.requested: str | None = None  # the table whose capture this window has asked for and awaits
         self._values: Values = {}
         self._capturing: str | None = None
         self._station = controller.station
@@ -62,6 +65,18 @@ class Captures(QObject):
             if finished and finished != event.capturing and controller.session:
                 self._values.pop(finished, None)
                 controller.session.ask(FetchTable(finished))
+
+    def capture(self, name: str, records: int) -> None:
+        if session := self._controller.session:
+            self.requested = name
+            session.ask(CaptureTable(name, records), self._captured)
+            self.changed.emit()
+
+    def _captured(self, answer: Answer) -> None:
+        self.requested = None
+        self.changed.emit()
+        if answer.error:
+            self._controller.failed.emit(str(answer.error))
 
     def has(self, name: str) -> bool:
         return self._controller.session is not None or (

@@ -40,6 +40,7 @@ class Controller(Follower):
         self._after_stop: Callable[[], object] | None = None  # called when the run has drained
         self._may_pause_card = False
         self._announcements: list[str] = []  # for the next run
+        self._cleared_tables: set[str] = set()  # since the run ended; the next one does not inherit their captures
 
     @property
     def _is_drafting(self) -> bool:
@@ -51,8 +52,8 @@ class Controller(Follower):
         history = self.watched.history
         if not (history.setup and (status := history.latest_event(TableStatus))):
             return []
-        files = dict(history.setup.settings.table)
-        return [name for name, origin in status.origins.items() if origin and name not in files]
+        others = {*dict(history.setup.settings.table), *self._cleared_tables}
+        return [name for name, origin in status.origins.items() if origin and name not in others]
 
     @property
     def pending_options(self) -> list[str]:
@@ -86,6 +87,7 @@ class Controller(Follower):
     def _begin_run(self) -> None:
         self._may_pause_card = False
         self.undo_steps.clear()
+        self._cleared_tables.clear()
         super()._begin_run()
         if self._announcements and self.session and self.state and not self.watched.history.finished:
             self.failed.emit("\n".join(self._announcements))
@@ -139,7 +141,7 @@ class Controller(Follower):
         elif self._can_host(station, settings):
             self.show(station)
             self.settings = replace(settings, force=wanted.force)
-            station.start_run(settings, partial(self._started, station, then))
+            station.start_run(settings, partial(self._started, station, then), tuple(self._cleared_tables))
         elif station.address.host:
             self.failed.emit(f"These settings need a new station. Start one on {station.address.host}.")
         else:  # the old station must first release its name and the device
@@ -280,6 +282,8 @@ class Controller(Follower):
         if self.session and self.watched.history.setup:
             self.send(ReplaceTable(name, file))
         else:
+            if file is None:
+                self._cleared_tables.add(name)
             files = dict(self.settings.table) | {name: file or ""}
             self.apply(replace(self.settings, table=tuple(sorted(one for one in files.items() if one[1]))))
 

@@ -217,6 +217,7 @@ class Report:
     oldest_used: float | None = None  # the share of its deadline that the oldest record in flight has used
     intake_share: float | None = None
     silent_ns: int = 0  # since a live source last sent anything
+    changing_ns: int = 0  # how long a change has been under way, or its backlog clearing
     commands: Rows = field(default_factory=lambda: np.empty(0, COMMAND))
     fills: Rows = field(default_factory=lambda: np.empty(0, FILL))
     spans: Rows = field(default_factory=lambda: np.empty(0, SPAN))
@@ -243,6 +244,7 @@ class Report:
             settled_ns=self.settled_ns,
             intake_share=self.intake_share,
             silent_ns=self.silent_ns,
+            changing_ns=self.changing_ns,
             occupied=max(self.occupied, (earlier or self).occupied),
         )
 
@@ -331,6 +333,7 @@ class Start:
     settings: Settings
     waits_to_play: bool = False  # a file begins only at a `Play`
     follows: bool = False  # the engine's last run was this station's too, so its captured tables are kept
+    cleared: tuple[str, ...] = ()  # those that are not
 
 
 @dataclass(frozen=True, slots=True)

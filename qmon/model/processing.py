@@ -57,6 +57,7 @@ class TableStatus(RunEvent):
 
     origins: dict[str, str]  # by table: where its values came from, in words; empty for its default
     capturing: str | None = None  # the table that a capture is gathering records for
+    percent: int = 0  # of that capture's records
 
 
 @dataclass(frozen=True, slots=True)

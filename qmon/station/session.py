@@ -65,6 +65,7 @@ class Session(RunView):
         clock: Callable[[], float] = time.monotonic,
         waits_to_play: bool = False,
         follows: bool = False,
+        cleared: tuple[str, ...] = (),
     ) -> None:
         self.settings = settings  # those in force; a request changes them only once it has taken effect
         self.history = History()
@@ -103,7 +104,7 @@ class Session(RunView):
         self.engine.tap = self._tap
         if self.engine.kind == "thread":
             self.tell(Notice(THREAD_WARNING))
-        self.engine.send(Start(settings.shareable(), waits_to_play, follows))
+        self.engine.send(Start(settings.shareable(), waits_to_play, follows, cleared))
 
     @property
     def running(self) -> bool:

@@ -55,6 +55,7 @@ class _NextRun:
 
     settings: Settings
     reply: Reply
+    cleared: tuple[str, ...]
     deferred: list[tuple[protocol.SetOptions, Reply]] = field(default_factory=list)  # changes that arrived meanwhile
 
 
@@ -96,13 +97,15 @@ class Station:
         for notice in handover.notices():
             self.session.tell(notice)
 
-    def _start(self, settings: Settings) -> None:
+    def _start(self, settings: Settings, cleared: tuple[str, ...] = ()) -> None:
         if not self._engine.alive:
             self._engine.close()
             self._engine = start_engine(settings.engine)
         if not self._devices:
             self._engine.send(ListDevices())
-        session = Session(settings, self._engine, waits_to_play=self._is_scripted, follows=self.run_number > 0)
+        session = Session(
+            settings, self._engine, waits_to_play=self._is_scripted, follows=self.run_number > 0, cleared=cleared
+        )
         self.session = session
         self._witness = Witness(session.history, session.tell, self._engine.pid)
         self._alarm_command = AlarmCommand(settings.on_alarm or "", session.tell)
@@ -207,7 +210,7 @@ class Station:
         if self._is_ending:
             raise BadInput(f"The station {self.name} is ending.")
         self._cancel_next_run(Answer(Failure("A later request replaced this one."), is_superseded=True))
-        self._next_run = _NextRun(command.settings, reply)
+        self._next_run = _NextRun(command.settings, reply, command.cleared)
         if session.running and not session.stopping and session.history.setup:
             session.send(Vet(command.settings), partial(self._vetted, self._next_run))
         else:
@@ -324,7 +327,7 @@ class Station:
         was_live = self._is_live
         self._close_run()
         try:
-            self._start(next_run.settings)
+            self._start(next_run.settings, next_run.cleared)
         except QmonError as error:
             self._settle(next_run, Answer(error))
             return

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from qmon.analysis.history.history import History
-from qmon.analysis.status import State, Status
+from qmon.analysis.status import State, Status, status
 from qmon.gui.panels.status_strip import StatusStrip
 from qmon.gui.parts.theme import load_theme
 from tests.steady import Steady
@@ -45,3 +45,12 @@ def test_a_cameras_rate_is_in_frames(qtbot):
     )
     strip.show_status(Status(State.KEEPING_UP, "", input_per_s=20), steady.history, load_theme("dark"), None)
     assert strip.reason.text() == "Measured input: 20 frames/s of 48 × 64 pixels."
+
+
+@pytest.mark.parametrize(
+    ("changing_s", "lost", "state"), [(0.1, (), "KEEPING UP"), (6, (), "CHANGING"), (6, [5], "OVERRUN")]
+)
+def test_a_slow_change_is_not_keeping_up_and_hides_no_loss(changing_s, lost, state):
+    history = Steady().run(1000, lost)
+    history.report = replace(history.report, changing_ns=round(changing_s * 1e9)).without_detail()
+    assert status(history).state == state

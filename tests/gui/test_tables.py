@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qmon.model.processing import ResultsChanged, TableValues
+from qmon.model.processing import ResultsChanged, TableStatus, TableValues
 from qmon.storage.settings_file import load_settings
 
 
@@ -16,6 +16,7 @@ def test_a_dark_frame_is_captured_saved_loaded_and_cleared(open_window, wait, tm
 
     dark.records.setValue(3)
     dark.capture.click()
+    assert dark.origin.text() == "Capturing…" and not dark.capture.isEnabled()
     wait(lambda: dark.origin.text() == "From the mean of 3 records. Save settings keeps it.")
     window.files.save_settings_as(tmp_path / "lab.toml")
     wait((tmp_path / "lab.toml").exists)
@@ -96,3 +97,12 @@ def test_settings_that_are_saved_after_stop_keep_the_capture(open_window, wait, 
     window.files.save_settings_as(tmp_path / "lab.toml")
     assert 'dark = "./lab.dark.npy"' in (tmp_path / "lab.toml").read_text()
     assert np.load(tmp_path / "lab.dark.npy").min() > 200
+
+    assert dark.origin.text() == "From the mean of 2 records. Save settings keeps it."
+    dark.clear.click()
+    assert dark.origin.text() == "All 0 by default"
+    controller = window.controller
+    run = controller.state.run
+    controller.start()
+    wait(lambda: controller.state.run > run and controller.watched.history.totals.ledger.processed)
+    assert controller.watched.history.latest_event(TableStatus).origins == {"dark": "", "gain": ""}

@@ -177,6 +177,8 @@ def test_a_table_is_replaced_captured_and_cleared_at_the_records_that_are_named(
     captured = run.send(CaptureTable("dark", 2 * len(FRAMES)))
     run.change(batch=3)
     assert run.all(TableStatus)[-1] == TableStatus({"dark": "the mean of 46 records", "gain": ""})
+    percents = [one.percent for one in run.all(TableStatus) if one.capturing]
+    assert percents == sorted(percents) and percents[-1] == 100
     assert np.allclose(run.send(FetchTable("dark"), TableValues).values, FRAMES.mean(axis=0))
     cleared = run.send(ReplaceTable("dark", None))
     numbers, results = run.finish()

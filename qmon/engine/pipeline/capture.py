@@ -61,6 +61,10 @@ class Capture:
     def is_done(self) -> bool:
         return not self._left and self._event is None
 
+    @property
+    def percent(self) -> int:
+        return 100 * (self.records - self._left) // self.records
+
     def has_seen(self, chain: Chain) -> bool:
         """Whether the chain's result may be collected. Its workspace stays in use until its records are summed."""
         if self._event is not None:

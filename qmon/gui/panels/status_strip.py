@@ -24,6 +24,7 @@ _STATES = (
     "A filled badge: data is being lost now. An outlined one: the loss is over, and awaits acknowledgement.\n"
     "NOT SAVING, NOT RECORDING: a file has stopped being written.\n"
     "NO DATA: the source is sending nothing.\nFULL SPEED: at rate max there is no deadline.\n"
+    "CHANGING: a change is under way, and records may wait until it ends.\n"
     "STALE: the link to the station is broken, so the figures are out of date."
 )
 _FIGURES = {

@@ -15,7 +15,6 @@ from qmon.model.arrays import Table, shape_text
 from qmon.model.messages import RunEvent
 from qmon.model.processing import (
     MAX_CAPTURED_RECORDS,
-    CaptureTable,
     ResetState,
     TableStatus,
 )
@@ -70,19 +69,27 @@ class TableRow(QWidget):
         controller = self._controller
         running = controller.session is not None and self._table is not None
         self._is_capturing = running and status is not None and status.capturing == self._name
+        is_requested = running and self._captures.requested == self._name
         origin = Path(dict(controller.settings.table).get(self._name, "")).name
-        if running and status is not None:
+        is_captured = self._name in controller.captured_tables and (running or not origin)
+        if status is not None and (running or is_captured):
             origin = status.origins.get(self._name, "")
         text = f"From {origin}" if origin else _default_text(self._table)
-        if origin and controller.session is None:
-            text += ". Its size is checked at Start."
-        elif self._name in controller.captured_tables:
+        if status and self._is_capturing:
+            text = f"Capturing… {status.percent}%"
+        elif is_requested:
+            text = "Capturing…"
+        elif is_captured:
             text += ". Save settings keeps it."
-        self.origin.setText("Capturing…" if self._is_capturing else text)
+        elif origin and controller.session is None:
+            text += ". Its size is checked at Start."
+        self.origin.setText(text)
         self.load.setEnabled(controller.may_control)
         self.clear.setEnabled(controller.may_control and bool(origin or self._is_capturing))
         self.save.setEnabled(self._table is not None and self._captures.has(self._name) and controller.may_control)
-        self.capture.setEnabled(running and controller.may_control and not (status and status.capturing))
+        self.capture.setEnabled(
+            running and controller.may_control and not (is_requested or (status and status.capturing))
+        )
 
     def fill_from(self, file: str | None) -> None:
         self._controller.replace_table(self._name, file)
@@ -116,7 +123,7 @@ class TableRow(QWidget):
             self.save_to(path)
 
     def _capture(self) -> None:
-        self._controller.send(CaptureTable(self._name, self.records.value()))
+        self._captures.capture(self._name, self.records.value())
 
 
 class TablesPanel(QWidget):
@@ -142,6 +149,7 @@ class TablesPanel(QWidget):
         )
         controller.changed.connect(self.refresh)
         controller.replaced.connect(self.refresh)
+        captures.changed.connect(self.refresh)
         controller.heard.connect(self._handle_event)
         self.refresh()
 

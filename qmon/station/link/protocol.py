@@ -60,6 +60,7 @@ class StartRun(StationCommand):
     """A new run. One that is in progress is stopped first, but only once its engine has accepted the new settings."""
 
     settings: Settings
+    cleared: tuple[str, ...] = ()  # the captured tables that it does not inherit
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,8 @@ NOT_STORED = {
     "Totals": "is_final",
     "Entry": "shown notice changes",
     "Plan": "ready_code constants notices",
-    "Report": "since_ns oldest_used commands fills spans losses previews detailed",  # the rows have tables of their own
+    # The rows have tables of their own.
+    "Report": "since_ns oldest_used changing_ns commands fills spans losses previews detailed",
     "Preview": "details is_repeat",  # these fields, and those of Tile, are specific to one window
     "Tile": "saturated saturated_count crop",
 }
