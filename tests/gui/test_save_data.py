@@ -121,7 +121,8 @@ def test_a_dragged_threshold_becomes_the_condition_of_a_save(open_window, wait, 
 
     answer(start)
     viewer.threshold.save.click()
-    wait(lambda: "Saved 6 records in" in window.message.text())
+    wait(lambda: "records in 6 events to" in window.message.text())
     assert "The history takes 264 B of memory" in seen[0]
     with h5py.File(tmp_path / "events.h5") as file:
         assert (file["events"][:, 2] % 10 == 4).all()
+        assert set(file["events"][:, 2]) <= set(file["record"])
