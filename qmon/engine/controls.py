@@ -226,7 +226,7 @@ class WorkloadControls:
             raise BadInput(f"A capture takes 1 to {MAX_CAPTURED_RECORDS:,} records. Give a number in that range.")
         if (running := self._scheduler.capture) is not None and running.table != table:
             raise BadInput(f"{running.table.array.name} is still being captured. Wait for it to finish.")
-        capture = yield from in_background(partial(Capture, self._device, table, request.records))
+        capture = yield from self._reconfigurer.prepare(partial(Capture, self._device, table, request.records))
         self._cancel_capture()
         self._scheduler.capture = capture
         self._capturing = _Capturing(request.id, capture)

@@ -125,6 +125,11 @@ class Reconfigurer:
         before = self._scheduler.build.setup.settings
         yield from self._as_a_change(settings, in_background(lambda: self._validate(before, settings)))
 
+    def prepare(self, work: Callable[[], T]) -> Steps[T]:
+        """Runs work that may stall the device, such as compiling. Records wait meanwhile, as during a change."""
+        self._begin_changeover()
+        return (yield from in_background(work))
+
     def review(self, report: Report) -> None:
         """Grow the ring or the intake, if the report shows a need."""
         if not self.busy and (reason := self._growth.review(report, self._scheduler.build.setup)):
