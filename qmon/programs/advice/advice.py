@@ -9,7 +9,7 @@ from qmon.model.units import format_ns
 from qmon.programs.advice.case import WORTHWHILE, Case, busy_ns, most
 from qmon.programs.advice.findings import FINDERS, Finding, allocation
 from qmon.programs.advice.loop import Loop
-from qmon.programs.advice.replay import Change
+from qmon.programs.advice.replay import LoopChange
 
 DOMINANT = 0.7  # of the cycle
 _CLEARLY_BETTER = 1.25
@@ -40,7 +40,7 @@ def _ranked(case: Case, findings: list[Finding]) -> list[Finding]:
     return ranked
 
 
-def _allocation_after(case: Case, first: Change) -> Iterator[Finding]:
+def _allocation_after(case: Case, first: LoopChange) -> Iterator[Finding]:
     """Allocation may become the limit only after the first advice has been followed."""
     for finding in allocation(case):
         if case.helps(both := replace(first, reuses_memory=True), first):
@@ -63,7 +63,7 @@ def _device_limit(case: Case) -> Advice | None:
     if kind == "kernel" and all(call.share == 1 and call.traits.work_items > 0 for call in commands):
         evidence += " The kernels fill the device, so more queues cannot help."
     action = f"Make the kernel {name} faster" if kind == "kernel" else f"Move less data with {name}"
-    return Advice(kind, kind, evidence, action, {}, _NO_CURE, 1e9 / case.period_ns(Change(copies=2)))
+    return Advice(kind, kind, evidence, action, {}, _NO_CURE, 1e9 / case.period_ns(LoopChange(copies=2)))
 
 
 def _host_limit(case: Case) -> Assessment:

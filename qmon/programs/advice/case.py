@@ -9,7 +9,7 @@ import numpy as np
 from qmon.model.timing.overlap import busy_and_overlapped_ns
 from qmon.model.units import format_byte_rate, format_rate
 from qmon.programs.advice.loop import Call, Loop, Periods
-from qmon.programs.advice.replay import SMALL_BYTES, Change, is_pageable, replay
+from qmon.programs.advice.replay import SMALL_BYTES, LoopChange, is_pageable, replay
 
 WORTHWHILE = 1.15
 _IN_EVERY_PART = 1.07
@@ -48,27 +48,27 @@ class Case:
         known = loop.program.pinned_bytes_per_s or (median(speeds) if speeds else None)
         self.link_bytes_per_s = known or _USUAL_LINK_BYTES_PER_S
         self.pinned = "pinned memory" if known else f"pinned memory, assumed to reach {format_byte_rate(24e9)},"
-        self._periods_ns: dict[Change, Periods] = {}
+        self._periods_ns: dict[LoopChange, Periods] = {}
         pace = loop.program.pace
         self.real_ns = loop.period_ns
         if is_sampled and (per_s := pace.per_s(pace.records)):
             self.real_ns = min(self.real_ns, 1e9 / per_s)
         # A change must beat both the program and its model, or model error would be reported as a gain.
-        self.present_ns = min(self.real_ns, self.period_ns(Change()))
+        self.present_ns = min(self.real_ns, self.period_ns(LoopChange()))
         # The replays leave out outliers and delays that nothing explains, and no change would cure those.
         self.irregular_ns = 0.0 if loop.keeps_pace else self.real_ns - self.present_ns
 
-    def _replay(self, change: Change) -> Periods:
+    def _replay(self, change: LoopChange) -> Periods:
         if change not in self._periods_ns:
             self._periods_ns[change] = replay(self.loop, change, self.link_bytes_per_s)
         return self._periods_ns[change]
 
-    def period_ns(self, change: Change) -> float:
+    def period_ns(self, change: LoopChange) -> float:
         return float(self._replay(change)[0])
 
-    def helps(self, change: Change, beyond: Change | None = None) -> bool:
+    def helps(self, change: LoopChange, beyond: LoopChange | None = None) -> bool:
         """Whether the gain is worth having, and shows all through the sample."""
-        before_ns = self._replay(beyond or Change())
+        before_ns = self._replay(beyond or LoopChange())
         after_ns = self._replay(change)
         is_worthwhile = min(self.present_ns, before_ns[0]) > WORTHWHILE * after_ns[0]
         return bool(is_worthwhile and (before_ns > _IN_EVERY_PART * after_ns).all())

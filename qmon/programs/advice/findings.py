@@ -10,7 +10,7 @@ from qmon.model.program.calls import GL_CALLS
 from qmon.model.units import counted, format_byte_rate, format_bytes, format_ns
 from qmon.programs.advice.case import Case, busy_ns, most
 from qmon.programs.advice.loop import UNSEEN_WAIT, Call
-from qmon.programs.advice.replay import Change, is_pageable, small_transfers
+from qmon.programs.advice.replay import LoopChange, is_pageable, small_transfers
 
 _INDEPENDENT = "If a record does not need the result of the one before"
 BATCH_RECORDS = f"{_INDEPENDENT}, process several records per command"
@@ -26,7 +26,7 @@ class Finding:
     evidence: str
     action: str  # with its condition, if qmon cannot see whether that holds
     cure: str  # the words that precede the predicted gain, such as "With 4 queues"
-    change: Change
+    change: LoopChange
 
 
 def _longer_ns(call: Call) -> int:
@@ -45,7 +45,7 @@ def _pageable(case: Case) -> Iterator[Finding]:
         evidence + case.place_words(calls),
         f"Give {name} pinned memory" + ", such as a mapped CL_MEM_ALLOC_HOST_PTR buffer" * name.startswith("cl"),
         f"With {case.pinned}",
-        Change(case.link_bytes_per_s),
+        LoopChange(case.link_bytes_per_s),
     )
 
 
@@ -53,7 +53,7 @@ def _blocking(case: Case) -> Iterator[Finding]:
     waits = [call for call in case.loop.calls if call.waits_early]
     if 4 * len(waits) < case.loop.records and sum(call.waits for call in case.loop.calls) > 2 * len(waits):
         return  # two records are in flight already
-    pinned = Change(case.link_bytes_per_s if case.pageable else None)
+    pinned = LoopChange(case.link_bytes_per_s if case.pageable else None)
     change = replace(pinned, waits_later=True)
     if waits and len(case.queues) == 1 and case.helps(replace(change, copies=2), change):
         change = replace(change, copies=2)
@@ -90,7 +90,7 @@ def allocation(case: Case) -> Iterator[Finding]:
         evidence += f" Slow enqueue calls, where a driver may allocate, take another {case.share(excess_ns)}."
     action = "If their sizes do not change, create the buffers once, before the loop, and reuse them"
     cure = "With buffers that are reused"
-    yield Finding("allocation", "allocation", evidence, action, cure, Change(reuses_memory=True))
+    yield Finding("allocation", "allocation", evidence, action, cure, LoopChange(reuses_memory=True))
 
 
 def _compilation(case: Case) -> Iterator[Finding]:
@@ -101,7 +101,7 @@ def _compilation(case: Case) -> Iterator[Finding]:
     share = case.share(sum(call.call_ns for call in calls))
     evidence = f"The loop compiles {case.each_cycle(len(calls))} times per cycle, in {name}, for {share} of the cycle."
     action = "If the kernels' source does not change, build them once, before the loop"
-    change = Change(builds_once=True)
+    change = LoopChange(builds_once=True)
     yield Finding("compilation", "host", evidence + case.place_words(longest), action, "With one build", change)
 
 
@@ -114,7 +114,7 @@ def _merging(case: Case) -> Iterator[Finding]:
         if any(call.kind == "download" for call in calls):
             action += ", if no command in between depends on what they read"
         cure = "With one combined transfer"
-        yield Finding("batch", "host", evidence + case.place_words(calls), action, cure, Change(merges=True))
+        yield Finding("batch", "host", evidence + case.place_words(calls), action, cure, LoopChange(merges=True))
 
 
 def _batch(case: Case) -> Iterator[Finding]:
@@ -126,7 +126,7 @@ def _batch(case: Case) -> Iterator[Finding]:
         evidence = f"A command runs for {format_ns(shown_ns)} on average. {case.busy_words()}"
         evidence += case.place_words(calls, "The costliest calls come from")
         cure = f"With {_BATCH} records per command"
-        yield Finding("batch", "host", evidence, BATCH_RECORDS, cure, Change(batch=_BATCH))
+        yield Finding("batch", "host", evidence, BATCH_RECORDS, cure, LoopChange(batch=_BATCH))
 
 
 def _queues(case: Case) -> Iterator[Finding]:
@@ -134,7 +134,7 @@ def _queues(case: Case) -> Iterator[Finding]:
     kind, calls = most(loop.commands, lambda call: call.run_ns, lambda call: call.kind)
     _, calls = most(calls, lambda call: call.run_ns, lambda call: call.name)
     place = case.place_words(calls, "The longest commands are enqueued from")
-    if loop.serialised and case.helps(change := Change(reorders=True)):
+    if loop.serialised and case.helps(change := LoopChange(reorders=True)):
         evidence = (
             f"Queue {min(loop.serialised)} is out-of-order, but the driver ran its commands one at a time, "
             "although their wait lists let several run at once."
@@ -142,11 +142,11 @@ def _queues(case: Case) -> Iterator[Finding]:
         action = "Use one in-order queue per independent branch, joined by events"
         yield Finding("queues", kind, evidence + place, action, "With a queue for each branch", change)
         return
-    copies = 4 if case.helps(Change(copies=4), Change(copies=2)) else 2
+    copies = 4 if case.helps(LoopChange(copies=4), LoopChange(copies=2)) else 2
     count = copies * len(case.queues)
     evidence = f"All records share {counted(len(case.queues), 'queue')}. {case.busy_words()}"
     action = f"{_INDEPENDENT}, spread the records over {count} queues"
-    yield Finding("queues", kind, evidence + place, action, f"With {count} queues", Change(copies=copies))
+    yield Finding("queues", kind, evidence + place, action, f"With {count} queues", LoopChange(copies=copies))
 
 
 def _sharing(case: Case) -> Iterator[Finding]:
@@ -160,7 +160,7 @@ def _sharing(case: Case) -> Iterator[Finding]:
             evidence + case.place_words(calls),
             "Acquire and release OpenGL objects only for the records that are drawn",
             "If few records are drawn",
-            Change(keeps_gl_objects=True),
+            LoopChange(keeps_gl_objects=True),
         )
 
 

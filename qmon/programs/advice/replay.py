@@ -17,7 +17,7 @@ _PREPARING_NS = 10_000  # a call, in Python
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class LoopChange:
     pinned_bytes_per_s: float | None = None  # large transfers use pinned memory, which is this fast
     waits_later: bool = False  # each wait is for the previous record, not the current one
     copies: int = 1  # of each queue; records go to the copies in turn
@@ -74,7 +74,7 @@ def small_transfers(loop: Loop) -> list[list[Call]]:
 
 
 class _Replay:
-    def __init__(self, loop: Loop, change: Change, link_bytes_per_s: float) -> None:
+    def __init__(self, loop: Loop, change: LoopChange, link_bytes_per_s: float) -> None:
         self._loop, self._change = loop, change
         self._steps: list[_Step] = []
         self._threads: dict[int, _Step] = {}  # the last step of each
@@ -158,6 +158,6 @@ class _Replay:
         self._lines[line] = command
 
 
-def replay(loop: Loop, change: Change, link_bytes_per_s: float) -> Periods:
+def replay(loop: Loop, change: LoopChange, link_bytes_per_s: float) -> Periods:
     """The predicted time of one cycle."""
     return _Replay(loop, change, link_bytes_per_s).periods_ns()

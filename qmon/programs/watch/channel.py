@@ -46,7 +46,7 @@ _FILE = np.dtype(
 )
 
 
-class Channel:
+class CallChannel:
     """The reading side of one process's memory-mapped ring of calls."""
 
     def __init__(self, path: Path, memory: mmap.mmap) -> None:
@@ -58,7 +58,7 @@ class Channel:
         self.received = 0  # calls
 
     @classmethod
-    def open(cls, path: Path) -> "Channel | None":
+    def open(cls, path: Path) -> "CallChannel | None":
         """None while the layer is still setting the file up."""
         with path.open("r+b") as file:
             if path.stat().st_size < _FILE.itemsize:

@@ -25,7 +25,7 @@ from qmon.programs.watch.channel import (
     IS_UPLOAD,
     MAKES_GATE,
     OPENS_GATE,
-    Channel,
+    CallChannel,
 )
 from qmon.programs.watch.clock import FALSE_TIMESTAMP, WatchedClock
 from qmon.programs.watch.links import ORIGIN, Links
@@ -54,7 +54,7 @@ class Process:
     Entries arrive as commands finish. They are kept until all earlier calls have arrived, so that wait lists resolve.
     """
 
-    def __init__(self, channel: Channel, catalogue: Catalogue, epoch_ns: int) -> None:
+    def __init__(self, channel: CallChannel, catalogue: Catalogue, epoch_ns: int) -> None:
         self.channel, self._catalogue, self._epoch_ns = channel, catalogue, epoch_ns
         self.id = channel.counter("process")
         self.queues: list[int] = []  # by lane

@@ -25,7 +25,7 @@ from qmon.model.trace import COMMAND, NEVER, SPAN, join
 from qmon.model.units import counted
 from qmon.programs.reports import why_no_cycle
 from qmon.programs.watch.catalogue import Catalogue
-from qmon.programs.watch.channel import Channel
+from qmon.programs.watch.channel import CallChannel
 from qmon.programs.watch.loaders import loaders_in_use, portable_path, why_nothing_was_seen, with_layer
 from qmon.programs.watch.process import Process
 from qmon.programs.writer import ProgramWriter
@@ -206,7 +206,7 @@ class Watcher:
         now_ns = time.perf_counter_ns() - self._epoch_ns
         for path in sorted(set(self._folder.glob("*.calls")) - set(self._processes)):
             with suppress(FileNotFoundError, PermissionError):  # a virus scanner may have it open; retry next time
-                if channel := Channel.open(path):
+                if channel := CallChannel.open(path):
                     self._processes[path] = Process(channel, self._catalogue, self._epoch_ns)
                     channel.remove()  # so that its memory is freed even if qmon is killed
         processes = [process for process in self._processes.values() if process]

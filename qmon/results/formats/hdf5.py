@@ -14,7 +14,7 @@ from qmon.results.formats.disk import DiskFile, as_bytes, create_whole
 from qmon.results.formats.file import ResultFile
 from qmon.results.formats.growing import GrowingFile
 from qmon.results.formats.hdf5_layout import CHANGE, EmptyFile
-from qmon.results.formats.rows import Change, Integers, Mark, Notes, Rows, gaps_before
+from qmon.results.formats.rows import Integers, Mark, Notes, ResultsChange, Rows, gaps_before
 
 _RANGES = (Mark.UNWRITTEN, Mark.LEFT_OUT, Mark.PADDED, Mark.OUT_OF_RANGE)  # the others list single records
 _EVENT_COUNT_AT = 8  # in a row of `events`
@@ -80,7 +80,7 @@ class H5File(ResultFile):
             self._add_changes(notes.changes)
             self._add_tables(notes.changes)
 
-    def _add_changes(self, changes: Sequence[Change]) -> None:
+    def _add_changes(self, changes: Sequence[ResultsChange]) -> None:
         rows = []
         lines = []
         before = self._origin
@@ -97,7 +97,7 @@ class H5File(ResultFile):
         self._add("changes", np.array(rows, CHANGE))
         self._add("change_details", as_bytes(b"".join(lines)))
 
-    def _add_tables(self, changes: Sequence[Change]) -> None:
+    def _add_tables(self, changes: Sequence[ResultsChange]) -> None:
         for array in (table.array for table in self._empty.origin.setup.plan.tables):
             records = []
             values = []

@@ -30,7 +30,7 @@ ABSENT = (Mark.UNWRITTEN, Mark.LEFT_OUT)  # these explain gaps
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ResultsChange:
     record: int
     reason: str
     origin: Origin  # from this record on
@@ -70,12 +70,12 @@ def gaps_before(records: Integers, due: int) -> Integers:
 @dataclass(frozen=True, slots=True)
 class Notes:
     marks: Integers = field(default_factory=lambda: np.empty((0, 3), np.int64))  # a kind, a record and a count
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ResultsChange, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(len(self.marks) or self.changes)
 
-    def plus(self, marks: Iterable[Integers] = (), changes: Iterable[Change] = ()) -> "Notes":
+    def plus(self, marks: Iterable[Integers] = (), changes: Iterable[ResultsChange] = ()) -> "Notes":
         return Notes(np.concatenate([self.marks, *marks]), (*self.changes, *changes))
 
     def ranges(self, kind: Mark) -> Integers:

@@ -22,7 +22,7 @@ class SharedMemory(mmap.mmap):
     descriptor: int
 
 
-class Place(NamedTuple):
+class SharedPlace(NamedTuple):
     memory: SharedMemory
     offset: int
 
@@ -54,13 +54,13 @@ def _anonymous_file(name: str) -> int:
         return os.dup(file.fileno())
 
 
-def place_of(array: Bytes) -> Place | None:
+def place_of(array: Bytes) -> SharedPlace | None:
     """Where a contiguous array lies, if that is in shared memory."""
     address = array.ctypes.data
     for reference in list(_memories.values()):
         memory = reference()
         if memory is not None and 0 <= address - memory.address < len(memory):
-            return Place(memory, address - memory.address)
+            return SharedPlace(memory, address - memory.address)
     return None
 
 

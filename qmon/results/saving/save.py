@@ -17,7 +17,7 @@ from qmon.model.results.needs import span_in_run
 from qmon.model.results.saving import KeptEvent, SavingStatus, StartSaving
 from qmon.model.results.spans import Span
 from qmon.model.units import format_bytes
-from qmon.results.formats.rows import Change, Mark
+from qmon.results.formats.rows import Mark, ResultsChange
 from qmon.results.origin import Origin
 from qmon.results.saving.keeper import Flags, Keeper
 from qmon.results.saving.limit import Limit
@@ -317,7 +317,7 @@ class Save:
         self.row_bytes = row_bytes(columns)
         self.memory.use(origin.setup, columns)
 
-    def note(self, note: tuple[int, int, int] | Change) -> None:
+    def note(self, note: tuple[int, int, int] | ResultsChange) -> None:
         if not self.is_stopped:
             self.writer.note(note)
 

@@ -17,7 +17,7 @@ from qmon.results.formats.file import ResultFile
 from qmon.results.formats.rows import Notes, Rows
 from qmon.results.origin import Origin
 from qmon.results.saving.flusher import Flusher
-from qmon.results.saving.space import DiskFull, Space
+from qmon.results.saving.space import DiskFull, DiskSpace
 from qmon.results.saving.target import Blank, check_kind, claim_all, earlier_series, is_stream, paths_for, reserved
 from qmon.storage.files import DISK_FULL, write_refusal
 from qmon.storage.inputs import files_read, refuse_inputs
@@ -50,7 +50,7 @@ class Series:
         self.rows = 0  # in all files
         self.saved_bytes = 0
         self.next_record = 0  # the files account for every record before it
-        self.space: Space | None = None
+        self.space: DiskSpace | None = None
         self.is_abandoned = False
         self._to = destination
         self._losses = losses
@@ -86,7 +86,7 @@ class Series:
             self._flusher = Flusher()
             self._locks.callback(self._flusher.close)
             try:
-                self.space = None if is_stream(to.path) else Space(to.path)
+                self.space = None if is_stream(to.path) else DiskSpace(to.path)
                 holds_data = any(one.is_file() and one.stat().st_size for one in paths if not is_about(one))
                 if self.space is None or not (self._replaced or holds_data):
                     self.begin()

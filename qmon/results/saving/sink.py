@@ -25,7 +25,7 @@ from qmon.model.results.saving import (
     StopSaving,
 )
 from qmon.model.units import counted, format_bytes
-from qmon.results.formats.rows import Change, Mark
+from qmon.results.formats.rows import Mark, ResultsChange
 from qmon.results.origin import Origin
 from qmon.results.saving.closing import Closing
 from qmon.results.saving.forecast import Forecaster
@@ -196,7 +196,7 @@ class SavingSink(Sink, RunListener, Gate):
             case ResultsChanged(record, reason):
                 self._coming.append((record, self._latest))
                 for save in self._saves:
-                    save.note(Change(record, reason, self._latest))
+                    save.note(ResultsChange(record, reason, self._latest))
             case StateRestarted(records):
                 for save in self._saves:
                     for record in records:

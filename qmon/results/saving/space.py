@@ -15,7 +15,7 @@ class DiskFull(OSError):
     """Only the reserve is left."""
 
 
-class Space:
+class DiskSpace:
     """The free space beside a file. The writing thread updates it, since asking can block on a network disk."""
 
     def __init__(self, path: Path, clock: Callable[[], float] = time.monotonic) -> None:

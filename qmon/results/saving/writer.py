@@ -16,7 +16,7 @@ from qmon.model.results.columns import Columns
 from qmon.model.results.saving import CUT_SHORT
 from qmon.model.timing.effort import EffortMeter
 from qmon.results.formats.disk import Abandoned, Vanished
-from qmon.results.formats.rows import Change, Integers, Mark, Notes, marks_of, ranges_of
+from qmon.results.formats.rows import Integers, Mark, Notes, ResultsChange, marks_of, ranges_of
 from qmon.results.saving.gather import gather, kept_records, left_out_of
 from qmon.results.saving.piece import Piece
 from qmon.results.saving.series import Series
@@ -51,7 +51,7 @@ class Writer:
         self._dequeued_bytes = 0
         self._done_bytes = 0
         self._jobs: deque[Job] = deque()
-        self._new_notes: deque[tuple[int, int, int] | Change] = deque()
+        self._new_notes: deque[tuple[int, int, int] | ResultsChange] = deque()
         self._notes = Notes()  # about records that the files have not reached
         self._end: int | None = None
         self._wake: SimpleQueue[None] = SimpleQueue()
@@ -73,7 +73,7 @@ class Writer:
         if self._queued_bytes - self._dequeued_bytes >= _WAKE_BYTES and self._wake.empty():
             self._wake.put(None)
 
-    def note(self, note: tuple[int, int, int] | Change) -> None:
+    def note(self, note: tuple[int, int, int] | ResultsChange) -> None:
         """A mark's kind, first record and count, or a change."""
         self._new_notes.append(note)
 
@@ -144,7 +144,7 @@ class Writer:
         if rows := [one for one in new if isinstance(one, tuple)]:
             marks = [*marks, np.array(rows, np.int64)]
         before = len(self._notes.marks)
-        self._notes = self._notes.plus(marks, [one for one in new if isinstance(one, Change)])
+        self._notes = self._notes.plus(marks, [one for one in new if isinstance(one, ResultsChange)])
         if before // _LOOSE_MARKS < len(self._notes.marks) // _LOOSE_MARKS:
             self._notes = self._notes.compacted()
 

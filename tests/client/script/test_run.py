@@ -153,7 +153,7 @@ def test_bad_arguments_raise_at_once_in_the_words_of_the_command_line(serve, tmp
     ):
         with pytest.raises(qmon.BadInput, match=words):
             qmon.start(**options)
-    serve(source="sim:camera", shape="4x4", workload="camera")
+    serve(source="sim:camera", shape="64x64", workload="camera")
     with pytest.raises(qmon.BadInput, match="Did you mean bench"):
         qmon.attach("bnch")
     with qmon.attach("bench") as run:
@@ -164,7 +164,7 @@ def test_bad_arguments_raise_at_once_in_the_words_of_the_command_line(serve, tmp
             (lambda: run.acquire(1)["imag"], "Did you mean image"),
             (lambda: run.set(record_size=64), "cannot change during a run"),
             (lambda: run.set(on_alarm="true"), "No client can set on-alarm"),
-            (lambda: run.set(table={"dark": np.ones((3, 3))}), "needs 4 × 4 values"),
+            (lambda: run.set(table={"dark": np.ones((3, 3))}), "needs 64 × 64 values"),
             (lambda: run.set(table={"dark": [["a"]]}), "an array of numbers"),
             (lambda: run.capture("drak"), "Did you mean dark"),
             (run.reset, "nothing to reset"),
