@@ -238,7 +238,7 @@ def test_a_full_disk_leaves_a_clear_error_and_a_readable_file(qmon, tmp_path, na
     assert gaps == [[len(kept), done.json["records"]["produced"] - len(kept)]]
 
 
-def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
+def test_a_slow_disk_is_named_and_waited_for(start, until, tmp_path):
     with named_pipe(tmp_path) as (path, disk):
         session = start(workload="copy", rate="max", record_size="1MiB", records=110, output=path, hang_timeout=2)
         sizes, waits = [], []
@@ -247,9 +247,9 @@ def test_a_slow_disk_is_named_and_waited_for(start, tmp_path):
             while session.running and not waits:
                 reports = [one for one in session.pump(0.02) if hasattr(one, "spans")]
                 waits = [one for one in reports if Activity.OUTPUT in one.spans["activity"]]
-            sizes.append(len(disk.read(50 << 20)))
-            while session.running and not any("disk is slow" in entry.text for entry in session.history.log):
-                session.pump(0.02)
+            # The rest must fit in the pool of 80 MiB, beside a write of 32 MiB that still holds its blocks.
+            sizes.append(len(disk.read(70 << 20)))
+            until(session, lambda: any("disk is slow" in entry.text for entry in session.history.log))
             assert waits and session.running
         finally:
             reader.start()
