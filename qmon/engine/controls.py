@@ -169,6 +169,7 @@ class WorkloadControls:
                     self._send(Notice(str(error)))
                 self._send(Done(request_id, BadInput(str(error))))
             else:
+                self._send_status()  # so that a client which has the answer also has the tables' origins
                 if answers:
                     self._send(Done(request_id, first_record=first_record))
 
