@@ -59,6 +59,11 @@ class Live:
     def all(self, kind):
         return [message for message in self.heard if isinstance(message, kind)]
 
+    def table_status(self, given):
+        """The status once that table has values. It can come just after the first results that use them."""
+        self._until(self.session, lambda: self.all(TableStatus)[-1].origins[given])
+        return self.all(TableStatus)[-1]
+
     def go_on(self, records=12):
         wanted = self.history.totals.ledger.processed + records
         self._until(self.session, lambda: self.history.totals.ledger.processed >= wanted)
@@ -176,7 +181,7 @@ def test_a_table_is_replaced_captured_and_cleared_at_the_records_that_are_named(
     assert "needs 4 × 8" in run.send(ReplaceTable("dark", str(tmp_path / "dark.npy")), Refused).reason
     captured = run.send(CaptureTable("dark", 2 * len(FRAMES)))
     run.change(batch=3)
-    assert run.all(TableStatus)[-1] == TableStatus({"dark": "the mean of 46 records", "gain": ""})
+    assert run.table_status("dark") == TableStatus({"dark": "the mean of 46 records", "gain": ""})
     percents = [one.percent for one in run.all(TableStatus) if one.capturing]
     assert percents == sorted(percents) and percents[-1] == 100
     assert np.allclose(run.send(FetchTable("dark"), TableValues).values, FRAMES.mean(axis=0))
@@ -219,7 +224,7 @@ def test_a_captured_flat_field_makes_even_light_even_and_zeroes_dead_pixels(live
     response[2, 3] = 0
     run = live((dark + response)[None], **CAMERA | {"param": "average=1"}, table=tables(dark=dark))
     run.send(CaptureTable("gain", 3))
-    assert run.all(TableStatus)[-1].origins["gain"] == "the flat field of 3 records"
+    assert run.table_status("gain").origins["gain"] == "the flat field of 3 records"
     run.send(CaptureTable("dark", 2))
     assert "no brighter than the dark" in run.send(CaptureTable("gain", 2), Notice).text
     flat = run.finish()[1]["image"][run.all(ResultsChanged)[0].record]
