@@ -62,7 +62,7 @@ def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
     session = serve(record=tmp_path / "a.qmon", output=tmp_path / "a.bin").session
     for number in range(12):
         session.tell(Notice(f"Number {number}."))
-    eventually(lambda: session.history.log[-1].text == "Number 11.")
+    eventually(lambda: any(entry.text == "Number 11." for entry in list(session.history.log)))  # others may follow
     text = typed("status", "bench")[1]
     assert "Recording" in text and "Output" in text and "earlier notices" in text
     assert "Notice Number 11." in text and "Number 1." not in text
