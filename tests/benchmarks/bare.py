@@ -133,11 +133,12 @@ class Loop:
             function = ctypes.CDLL(f"{folder}/loop.so").records_per_s
         function.restype = ctypes.c_double
         words = []
-        for (queue, samples, [(kernel, [whole], [group])], spectra, result), data in zip(
+        for (queue, samples, [(kernel, whole, group)], spectra, result), data in zip(
             self.chains, self.records, strict=False
         ):
             words += [one.int_ptr for one in (queue, samples, kernel, spectra)]
-            words += [data.ctypes.data, data.nbytes, result.ctypes.data, result.nbytes, whole, group]
+            words += [data.ctypes.data, data.nbytes, result.ctypes.data, result.nbytes, len(whole)]
+            words += [*whole, 1, 1][:3] + [*group, 1, 1][:3]
         calls = (ctypes.c_void_p * 7)(
             *(ctypes.cast(getattr(loader(), name), ctypes.c_void_p) for name in C_CALLS.split())
         )
@@ -153,18 +154,20 @@ class GreedyLoop:
         self.built = build(device, producer, specify(device, producer, settings, Needs()))
         setup = self.setup = self.built.setup
         self.results = host_blocks(device.queue(), setup.plan.result_bytes, setup.workspaces, pinned=True)
-        (self.launch,) = self.built.chain_sizes.of(1)
 
     def _enqueue(self, turn, record, count):
         setup, pattern = self.setup, self.built.arena.pieces[0]
-        workspace, (items,) = self.built.pipeline.workspaces[turn], self.launch.global_size
-        queue, kernel = workspace.stages[0].queue, workspace.launches[self.launch.step].kernel
+        workspace = self.built.pipeline.workspaces[turn]
+        if count != workspace.records:
+            workspace.resize(count, self.built.chain_sizes)
+        queue = workspace.stages[0].queue
+        (launch,) = workspace.launches.values()
         at = record * setup.record_bytes % (len(pattern) - setup.chain_records * setup.record_bytes)
         data, result = pattern[at : at + count * setup.record_bytes], self.results[turn][: count * setup.result_bytes]
         events = [
-            cl.enqueue_copy(queue, workspace.memory["samples"], data, is_blocking=False),
-            cl.enqueue_nd_range_kernel(queue, kernel, (count * items,), self.launch.local_size),
-            cl.enqueue_copy(queue, result, workspace.memory["spectra"], is_blocking=False),
+            cl.enqueue_copy(queue, workspace.memory[setup.plan.steps[0].target], data, is_blocking=False),
+            cl.enqueue_nd_range_kernel(queue, launch.kernel, launch.global_size, launch.local_size),
+            cl.enqueue_copy(queue, result, workspace.memory[setup.plan.steps[-1].target], is_blocking=False),
         ]
         queue.flush()
         return events

@@ -21,7 +21,7 @@ struct chain {
     void *queue, *samples, *kernel, *spectra, *data;
     size_t data_bytes;
     void *result;
-    size_t result_bytes, whole, group;
+    size_t result_bytes, dimensions, whole[3], group[3];
 };
 
 static double now(void) {
@@ -51,7 +51,7 @@ double records_per_s(struct calls *cl, struct chain *chains, int buffers, double
         void **own = events[count % buffers];
         if ((count >= buffers && take(cl, own))
             || cl->write(chain->queue, chain->samples, 0, 0, chain->data_bytes, chain->data, 0, NULL, own)
-            || cl->launch(chain->queue, chain->kernel, 1, NULL, &chain->whole, &chain->group, 0, NULL, own + 1)
+            || cl->launch(chain->queue, chain->kernel, chain->dimensions, NULL, chain->whole, chain->group, 0, NULL, own + 1)
             || cl->read(chain->queue, chain->spectra, 0, 0, chain->result_bytes, chain->result, 0, NULL, own + 2)
             || cl->flush(chain->queue))
             return -1;
