@@ -25,10 +25,10 @@ from qmon.station.engines import start_engine
 from tests.steady import PERIOD_NS, Steady
 
 
-def spin(done, *chores):
+def spin(done, *chores, check_ms=50):
     """Runs Qt's loop, with each chore at its interval in milliseconds, until `done`."""
     loop, timers = QEventLoop(), []
-    for interval_ms, chore in (*chores, (250, lambda: gc.collect(1)), (50, lambda: done() and loop.quit())):
+    for interval_ms, chore in (*chores, (250, lambda: gc.collect(1)), (check_ms, lambda: done() and loop.quit())):
         timers.append(QTimer(interval=interval_ms, timerType=Qt.TimerType.PreciseTimer))
         timers[-1].timeout.connect(chore)
         timers[-1].start()
