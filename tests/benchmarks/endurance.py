@@ -1,11 +1,15 @@
-"""Do memory, threads and file handles stay flat under random use of the window?
+"""Do memory, threads and file handles stay flat, and do the counts and the files balance?
 
-The actions are changes of settings, starts, stops, switches to workloads with state, recordings, and other clients that
-attach to the station and leave.
+python tests/benchmarks/endurance.py day|night [--minutes 30]
+
+In both, a window is open, other clients attach and leave, recordings start and stop, and a script (lab.py) reads
+results, captures tables, and saves events to split files. A day adds random changes of settings, starts, stops and
+switches of workload. A night is one run with host stages, which saves its events to split files from start to end.
 """
 
 import argparse
 import gc
+import multiprocessing
 import os
 import random
 import sys
@@ -14,15 +18,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import lab
 import psutil
 
 sys.path.append(str(Path(__file__).parents[2]))
 from common import prepare_environment, settings
-from window_rows import open_window, spin
 
 from qmon.client.link import Address
 from qmon.client.station import StationClient
-from qmon.gui.app import destroy
 from qmon.station.link import protocol
 
 CHOICES = {
@@ -40,133 +43,230 @@ CHOICES = {
     "on_overrun": ("drop", "overwrite", "wait"),
     "record_size": ("4KiB", "16KiB"),
 }
-# Runs whose workloads keep state from record to record: their first settings, and their parameters.
-WITH_STATE = {
-    "camera": ({"source": "sim:camera", "record_size": None, "rate": 20}, ("average=2", "average=8", "average=50")),
-    "radio": ({"source": "sim:radio", "record_size": "64KiB", "rate": 50}, ("tune_khz=300", "tune_khz=-200")),
+LAB = str(lab.WORKLOAD)
+# Each workload's first settings.
+RUNS = {
+    "spectrum": {"record_size": "16KiB", "kernel_time": "1ms"},
+    "camera": {"source": "sim:camera", "rate": 20},
+    "radio": {"source": "sim:radio", "record_size": "64KiB", "rate": 50},
+    LAB: {"source": "sim:camera", "shape": "32x32", "rate": 100, "region": "spot=4,4,8x8"},
 }
+# The parameters of the workloads that keep state from record to record.
+WITH_STATE = {
+    "camera": ("average=2", "average=8", "average=50"),
+    "radio": ("tune_khz=300", "tune_khz=-200"),
+    LAB: ("average=2", "average=8"),
+}
+NIGHT = {"rate": 400, "buffers": 256, "split": "10s", **lab.EVENTS}
 # The right answers to a change that a stop or a later change overtook.
 OVERTAKEN = ("The run ended before the change was made.", "Another change came first. Try again.")
-CHECKPOINTS, MAX_CLIENTS = 10, 3
+PROCESSES = ("Window", "Station", "Engine", "Workers", "Script")
+CHECKPOINTS = 10
+MAX_CLIENTS = 3
+
+
+class ScriptProcess:
+    """The lab's script, which lives for the whole test, and visits the station when it is told to."""
+
+    def __init__(self, name, seed, folder):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=lab.run_script, args=(name, seed, folder, theirs), daemon=True)
+        self.process.start()
+        self.done = Counter()
+        self.errors = Counter()
+        self._is_visiting = False
+
+    def is_idle(self):
+        if self._is_visiting and self._pipe.poll():
+            self.done, error = self._pipe.recv()
+            self.errors.update([error] if error else [])
+            self._is_visiting = False
+        return not self._is_visiting
+
+    def visit(self):
+        if self.is_idle():
+            self._is_visiting = True
+            self._pipe.send(True)
+
+    def close(self):
+        self._pipe.send(False)
+        self.process.join()
 
 
 class Operator:
-    """Takes one random action at a time, and counts each kind."""
+    """Takes one random action at a time, and counts each kind. This one never ends the run."""
 
-    def __init__(self, window, first, random_numbers, folder):
-        self.window, self.first, self.random, self.folder = window, first, random_numbers, folder
-        self.done, self.clients = Counter(), []
+    def __init__(self, window, common, seed, folder):
+        self.window = window
+        self.controller = window.controller
+        self.common = common  # the settings of every run
+        self.random = random.Random(seed)
+        self.folder = folder
+        self.script = ScriptProcess(self.controller.state.name, seed, folder)
+        self.done = Counter()
+        self.clients = []
+
+    def actions(self):
+        """Each with its weight."""
+        return {self.attach_or_detach: 8, self.toggle_recording: 3, self.script.visit: 15, self.zoom: 20}
 
     def act(self):
-        controller, roll = self.window.controller, self.random.random()
-        is_steady = controller.session and controller.state and not controller.session.stopping
-        if controller.session is None or (is_steady and roll < 0.04):
-            self.done["stops" if controller.session else "starts"] += 1
-            self.window.toggle_run()
-        elif is_steady and roll < 0.07:
-            self.switch_workload()
-        elif is_steady and roll < 0.15:
-            self.attach_or_detach()
-        elif is_steady and roll < 0.18 and controller.state.running:
-            self.toggle_recording()
-        else:
-            self.change_setting()
-        if self.random.random() < 0.2:
-            self.window.monitor.panel.zoom(self.random.choice((0.1, 10)))
+        actions = self.actions()
+        (action,) = self.random.choices(list(actions), list(actions.values()))
+        self.done[action.__name__] += 1
+        action()
 
-    def switch_workload(self):
-        name = self.random.choice(["spectrum", *WITH_STATE])
-        options, parameters = WITH_STATE.get(name, ({}, [None]))
-        self.done[f"switches to {name}"] += 1
-        self.window.controller.restart(settings(**self.first | options, workload=name, param=parameters[0]), "")
+    def zoom(self):
+        self.window.monitor.panel.zoom(self.random.choice((0.1, 10)))
 
     def attach_or_detach(self):
         if len(self.clients) == MAX_CLIENTS or (self.clients and self.random.random() < 0.5):
-            self.done["detaches"] += 1
             self.clients.pop(0).close()
         else:
-            self.done["attaches"] += 1
-            self.clients.append(StationClient(Address(self.window.controller.state.name)))
+            self.clients.append(StationClient(Address(self.controller.state.name)))
 
     def toggle_recording(self):
-        controller = self.window.controller
-        self.done["recordings toggled"] += 1
-        path = None if controller.state.recording else str(self.folder / "run.qmon")
-        controller.station.ask(protocol.Record(path, True))
-
-    def change_setting(self):
-        controller, choices = self.window.controller, CHOICES
-        now = controller.settings
-        if now.workload in WITH_STATE:  # state rules out `overwrite`, and these sources fix their records
-            choices = {name: CHOICES[name] for name in CHOICES if name not in ("workload", "record_size")}
-            choices |= {"on_overrun": ("drop", "wait"), "param": WITH_STATE[now.workload][1]}
-        name = self.random.choice(list(choices))
-        others = [value for value in choices[name] if now.with_text(name, str(value)) != now]
-        self.done["changes with state" if now.workload in WITH_STATE else "changes"] += 1
-        controller.edit(name, str(self.random.choice(others)))
+        path = None if self.controller.state.recording else str(self.folder / "run.qmon")
+        self.controller.station.ask(protocol.Record(path, True))
 
     def follow(self):
         for client in self.clients:
             client.pump()
 
-    def detach_all(self):
+    def settle(self, spin):
+        """Brings everything to the same state for each measurement."""
         while self.clients:
             self.clients.pop().close()
+        spin(self.script.is_idle)
 
 
-def checkpoint(window, plain):
-    """Measure in a new run with the first settings, since memory use depends on the settings."""
-    controller, before = window.controller, window.controller.watched.history
-    controller.restart(plain, "")
-    spin(lambda: controller.watched.history is not before and controller.watched.history.now_ns > 1e9)
-    before = None
-    gc.collect()
-    processes = (psutil.Process(), station := psutil.Process(controller.state.pid), station.children()[0])
+class DayOperator(Operator):
+    def actions(self):
+        controller = self.controller
+        if controller.session is None:
+            return {self.window.toggle_run: 1}
+        if controller.session.stopping or controller.session.restarting:
+            return {self.change_setting: 1}
+        return super().actions() | {self.window.toggle_run: 4, self.switch_workload: 5, self.change_setting: 80}
+
+    def start(self, workload):
+        """Through the station itself, since the window would start another for a workload with host stages."""
+        wanted = settings(**self.common, **RUNS[workload], workload=workload)
+        self.controller.station.start_run(wanted, lambda answer: None)
+
+    def switch_workload(self):
+        self.start(self.random.choice([*RUNS, LAB]))
+
+    def change_setting(self):
+        choices = CHOICES
+        now = self.controller.settings
+        if now.workload in WITH_STATE:  # state rules out `overwrite`, and these sources fix their records
+            choices = {name: CHOICES[name] for name in CHOICES if name not in ("workload", "record_size")}
+            choices |= {"on_overrun": ("drop", "wait"), "param": WITH_STATE[now.workload]}
+        name = self.random.choice(list(choices))
+        others = [value for value in choices[name] if now.with_text(name, str(value)) != now]
+        self.controller.edit(name, str(self.random.choice(others)))
+
+    def settle(self, spin):
+        """Memory use depends on the settings, so this starts a new run with the first ones."""
+        controller = self.controller
+        if controller.session is None:
+            self.window.toggle_run()
+        super().settle(spin)
+        spin(lambda: not controller.station.restarting)
+        run = controller.state.run
+        self.start(LAB)
+        spin(lambda: controller.state.run > run and controller.watched.history.totals.ledger.processed > 100)
+
+
+def footprint(processes):
+    """Megabytes, threads and file handles."""
     handles = psutil.Process.num_handles if os.name == "nt" else psutil.Process.num_fds
-    return [(one.memory_info().rss / 1e6, one.num_threads(), handles(one)) for one in processes]
+    megabytes = sum(one.memory_info().rss for one in processes) / 1e6
+    return f"{megabytes:.0f}, {sum(one.num_threads() for one in processes)}, {sum(map(handles, processes))}"
+
+
+def checkpoint(operator):
+    gc.collect()
+    station = psutil.Process(operator.controller.state.pid)
+    (engine,) = station.children()
+    script = psutil.Process(operator.script.process.pid)
+    return map(footprint, ([psutil.Process()], [station], [engine], engine.children(recursive=True), [script]))
+
+
+def endure(options, folder):
+    """Returns the faults, each with its count."""
+    from window_rows import open_window, spin  # here, so that the script's process does not load Qt
+
+    from qmon.gui.app import destroy
+
+    is_night = options.part == "night"
+    common = {"device": options.device, "hang_timeout": options.hang_timeout, "record_limit": "64MiB"}
+    audit = lab.Audit(folder / "night.h5")
+    output = NIGHT | {"output": audit.path} if is_night else {}
+    window = open_window(**common | RUNS[LAB] | output, workload=LAB)
+    controller = window.controller
+    controller.ask = lambda *_: True  # stopping a recorded run asks for confirmation
+    operator = (Operator if is_night else DayOperator)(window, common, options.seed, folder)
+    faults = Counter()
+
+    def check_ledger():
+        if not controller.watched.history.totals.ledger.balanced:
+            faults["the ledger did not balance"] += 1
+
+    def note_exception(kind, error, trace):
+        faults[repr(error)] += 1
+        sys.__excepthook__(kind, error, trace)
+
+    sys.excepthook = note_exception
+    controller.updated.connect(check_ledger)
+    controller.failed.connect(lambda text: faults.update([text] if text and text not in OVERTAKEN else []))
+    chores = ((options.action_ms, operator.act), (100, operator.follow), (5000, audit.check_closed_files))
+    print(f"| Minutes | Actions | Commands kept | {' | '.join(PROCESSES)} |\n{'|---' * (3 + len(PROCESSES))}|")
+    began_s = time.monotonic()
+    for number in range(1, CHECKPOINTS + 1):
+        end_s = began_s + 60 * options.minutes * number / CHECKPOINTS
+        spin(lambda end_s=end_s: time.monotonic() > end_s, *chores)
+        operator.settle(spin)
+        kept = len(controller.watched.history.detail.commands)
+        cells = (f"{(time.monotonic() - began_s) / 60:.1f}", operator.done.total(), f"{kept:,}", *checkpoint(operator))
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    operator.script.close()
+    controller.stop()
+    spin(lambda: not controller.station.busy)
+    print(f"\nEach process: MB, threads, file handles.\nOperator: {dict(operator.done)}")
+    print(f"Script: {dict(operator.script.done)}")
+    if is_night:
+        summary = controller.station.summary()
+        audit.finish(next(save for save in summary["saves"] if save["is_output"]))
+        print(f"Records: {summary['records']}\nOutput: {dict(audit.counts)}")
+        if audit.counts.total() - audit.counts["files"] != summary["records"]["produced"]:
+            faults["the files do not account for every record"] += 1
+    destroy(window)
+    for text, count in operator.script.errors.items():
+        if is_night or text.startswith(lab.Unbalanced.__name__):
+            faults[text] += count
+        else:
+            print(f"The operator cut short {count} of the script's calls: {text}")
+    return faults
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=("day", "night"))
     parser.add_argument("--minutes", type=float, default=30)
-    parser.add_argument("--actions", type=int, default=2000)
+    parser.add_argument("--action-ms", type=int, default=600, help="The time between two actions.")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device")
+    parser.add_argument("--hang-timeout", default="10")
     options = parser.parse_args()
     prepare_environment()
-    folder = tempfile.TemporaryDirectory()
-    os.environ.update(QMON_STATIONS=str(Path(folder.name, "stations")), XDG_CONFIG_HOME=folder.name)
-    first = {"device": options.device, "record_size": "16KiB", "kernel_time": "1ms"}
-    window, faults = open_window(**first), Counter()
-    operator = Operator(window, first, random.Random(options.seed), Path(folder.name))
-    done = operator.done
-    window.controller.ask = lambda *_: True  # stopping a recorded run asks for confirmation
-    sys.excepthook = lambda kind, error, trace: (faults.update([repr(error)]), sys.__excepthook__(kind, error, trace))
-
-    def check():
-        if not window.controller.watched.history.totals.ledger.balanced:
-            faults["the ledger did not balance"] += 1
-
-    window.controller.updated.connect(check)
-    window.controller.failed.connect(lambda text: faults.update([text] if text else []))
-    print("| Minutes | Actions | Window: MB, threads, handles | Station | Engine |\n|---|---|---|---|---|")
-    began_s, gap_ms = time.monotonic(), round(options.minutes * 60_000 / options.actions)
-    for part in range(1, CHECKPOINTS + 1):
-        spin(
-            lambda part=part: done.total() >= options.actions * part / CHECKPOINTS,
-            (gap_ms, operator.act),
-            (100, operator.follow),
-        )
-        operator.detach_all()
-        cells = " | ".join("{:.0f}, {}, {}".format(*one) for one in checkpoint(window, settings(**first)))
-        print(f"| {(time.monotonic() - began_s) / 60:.1f} | {done.total()} | {cells} |", flush=True)
-    destroy(window)
-    folder.cleanup()
-    left = psutil.Process().children(recursive=True)
-    overtaken = sum(faults.pop(text, 0) for text in OVERTAKEN)
-    print(
-        f"\n{dict(done)}; overtaken changes: {overtaken}; faults: {dict(faults) or 'none'}; processes left: {len(left)}"
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(QMON_STATIONS=str(Path(folder, "stations")), XDG_CONFIG_HOME=folder)
+        faults = endure(options, Path(folder))
+    left = [one for one in psutil.Process().children(recursive=True) if "resource_tracker" not in str(one.cmdline())]
+    print(f"Faults: {dict(faults) or 'none'}. Processes left: {len(left)}.")
     sys.exit(bool(faults or left))
 
 
