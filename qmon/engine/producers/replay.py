@@ -107,7 +107,7 @@ class ReadAhead:
         stretch = self._claim(None)
         while stretch:
             try:
-                with self._meter.measuring():
+                with self._meter.measuring(), self._source.warnings.listening():
                     self._read(stretch)
             except Exception as error:
                 with self._changed:

@@ -3,6 +3,7 @@
 import traceback
 from abc import ABC, abstractmethod
 from collections import Counter, deque
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from qmon.model.messages import Notice
 from qmon.model.samples import Bytes
 from qmon.model.source_kinds import SourceInfo
 from qmon.sources.interface.gaps import Gaps
+from qmon.sources.interface.library_warnings import LibraryWarnings
 
 
 class Source(ABC):
@@ -41,6 +43,14 @@ class Replay(Source):
 
     parallel = False  # whether several threads may call `read` at once
     gaps = Gaps()
+
+    @cached_property
+    def warnings(self) -> LibraryWarnings:
+        """Whoever calls `read` listens with these."""
+        return LibraryWarnings()
+
+    def news(self) -> list[Notice]:
+        return [Notice(text) for text in self.warnings.notices(self.info.name)]
 
     @abstractmethod
     def read(self, frame: int, into: Bytes) -> None:
