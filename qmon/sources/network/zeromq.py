@@ -1,4 +1,4 @@
-"""A ZeroMQ subscriber: raw messages, or GNU Radio's, whose item offsets reveal loss."""
+"""A ZeroMQ receiver, for PUB and PUSH senders: raw messages, or GNU Radio's, whose item offsets reveal loss."""
 
 from time import monotonic
 
@@ -12,6 +12,7 @@ from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe, source_option
 from qmon.sources.network.gnuradio import MAGIC, read_header
 from qmon.sources.network.packet_stream import PacketStream
+from qmon.sources.network.zeromq_link import Link
 from qmon.sources.network.zeromq_queue import QueueWatch
 
 _NOBLOCK = int(zmq.NOBLOCK)
@@ -29,27 +30,22 @@ class Subscriber(PacketStream):
         self._item_known = bool(item)
         self._offset = self._previous_bytes = self._messages = self._message_bytes = 0
         self._previous = memoryview(b"")
-        self._subscribed = False
+        self._connection: int | None = None  # of the latest message, counted by the breaks before it
         if settings.header == "gnuradio":
             self.lost_upstream = 0
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.SUB)
-        self._queue_watch = QueueWatch(self._socket)
+        self._queue_watch = QueueWatch()
         self._unread = 0  # the most messages that can still wait from before the mark
         self._settled_s = 0.0
-        self._socket.ipv6 = "[" in settings.source
         try:
-            self._socket.connect(settings.source.removeprefix("zmq+"))
+            self._link = Link(settings.source.removeprefix("zmq+"), self._queue_watch.watch)
         except zmq.ZMQError:
-            self.close()
             raise _no_address(settings) from None
 
     def receive(self, into: Bytes) -> int:
         view = into.data
         try:
-            if not self._subscribed:  # only now, or messages would pile up and be lost while the kernels are built
-                self._socket.subscribe(b"")
-                self._subscribed = True
+            if not self._link.is_started:
+                self._link.start()
             if not (at := self._read(view)) and self.wait_until(self._is_readable):
                 at = self._read(view)
         except zmq.ZMQError as error:
@@ -59,18 +55,36 @@ class Subscriber(PacketStream):
         return at
 
     def mark(self) -> None:
-        self._unread = self._queue_watch.capacity if self._subscribed else 0
+        self._unread = self._queue_watch.capacity if self._link.is_started else 0
         self._settled_s = monotonic() + _SETTLE_S
 
     def position_after_mark(self) -> int | None:
         return None if self._unread else self.position
 
     def _is_readable(self, timeout_s: float) -> bool:
-        is_readable = bool(self._socket.poll(round(1000 * timeout_s)))
+        is_readable = bool(self._link.socket.poll(round(1000 * timeout_s)))
         self._queue_watch.look()
         if not is_readable:
             self._note_empty()
+            self._tend_link()
         return is_readable
+
+    def _tend_link(self) -> None:
+        self._link.tend()
+        if self._link.is_refused:
+            self.tell(
+                f"The program at {self.info.name} hangs up on qmon. It must be a ZeroMQ PUB or PUSH socket, "
+                "with no encryption or password."
+            )
+
+    def _begin_connection(self) -> None:
+        """Called with each connection's first message."""
+        self._connection = self._link.breaks
+        if self._link.is_pulling:
+            self.tell(f"{self.info.name} is a PUSH socket. If it has other receivers, qmon gets only a share.")
+        if self.position and self.lost_upstream is None:  # with a header, the offsets show what is missing
+            self.tell(f"The link to {self.info.name} broke and is back. The record at each such break is flagged.")
+            self.put_break()
 
     def _note_empty(self) -> None:
         self._queue_watch.note_empty()
@@ -78,7 +92,7 @@ class Subscriber(PacketStream):
             self._unread = 0
 
     def _read(self, view: memoryview) -> int:
-        at, room, receive = self.pour(view), len(view), self._socket.recv
+        at, room, receive = self.pour(view), len(view), self._link.socket.recv
         numbered, watch = self.lost_upstream is not None, self._queue_watch
         watch.look()
         for _ in range(256):  # a flood of bad messages must not keep Stop waiting
@@ -93,6 +107,8 @@ class Subscriber(PacketStream):
                 continue
             data = frame.buffer
             self.received += 1
+            if self._connection != self._link.breaks:
+                self._begin_connection()
             if self._unread:
                 self._unread -= 1
             if watch.may_have_overflowed(len(data)) and not numbered:
@@ -137,7 +153,7 @@ class Subscriber(PacketStream):
         self.put_hole(0)
         self.losses["queue_overflow"] = self._queue_watch.overflows
         self.tell(
-            f"qmon was stalled or too slow until its queue for {self.info.name} was full. A publisher drops messages "
+            f"qmon was stalled or too slow until its queue for {self.info.name} was full. A sender may drop messages "
             "then, and with no header they cannot be counted. The records where they may be missing are flagged."
         )
 
@@ -172,7 +188,7 @@ class Subscriber(PacketStream):
             self.put_break()
 
     def close(self) -> None:
-        self._context.destroy(linger=0)
+        self._link.close()
 
 
 def _no_address(settings: Settings) -> BadInput:

@@ -18,10 +18,9 @@ class QueueWatch:
     the publisher's queue hold the messages.
     """
 
-    def __init__(self, socket: Any) -> None:
-        self._socket = socket
+    def __init__(self) -> None:
         # It only ever shrinks: ZeroMQ never refills a queue whose limit was raised while it was full.
-        self.capacity = socket.rcvhwm = _MOST_MESSAGES
+        self.capacity = _MOST_MESSAGES
         self.overflows = 0
         self._largest_bytes = 0
         self._in_a_row = 0  # messages since the queue was last empty
@@ -31,6 +30,11 @@ class QueueWatch:
         self._backlog_messages = 0
         self._backlog_bytes = 0
         self._is_overflowing = False
+
+    def watch(self, socket: Any) -> None:
+        """Call this with each new socket, before it connects."""
+        self._socket = socket
+        socket.rcvhwm = self.capacity
 
     def look(self) -> None:
         """Call this every few milliseconds."""

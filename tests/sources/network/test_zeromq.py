@@ -93,7 +93,8 @@ def test_a_backlog_that_a_suspension_cannot_have_held_is_a_loss(
 
 
 def test_a_queue_that_was_full_is_a_loss():
-    watch = zeromq_queue.QueueWatch(socket := SimpleNamespace())
+    watch = zeromq_queue.QueueWatch()
+    watch.watch(socket := SimpleNamespace())
     is_full = [watch.may_have_overflowed(1 << 17) for _ in range(2050)]
     assert (socket.rcvhwm, is_full.index(True), watch.overflows) == (2048, 2047, 1)
     watch.note_empty()
