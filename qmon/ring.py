@@ -46,6 +46,7 @@ GUARD_LOCK, WRITER_LOCK, READER_LOCK, READY_LOCK, LOOP_LOCK, WAITING_LOCK = rang
 _FIELDS = struct.Struct("<8sIIQQd8sIIQ")
 DESCRIPTION_BYTES = _FIELDS.size + 4
 _HANDOVER_S = 2
+_FILE_CHECK_NS = 100_000_000  # between a writer's checks that its file is still there
 _ALIGNMENT = 65536  # a whole number of pages on every system
 _COMPONENT_BYTES = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "i32": 4, "f32": 4, "f64": 8}
 
@@ -223,15 +224,15 @@ class RingFile:
 
     @classmethod
     @contextlib.contextmanager
-    def joining(cls, path: Path, role: int) -> Iterator[Self]:
+    def joining(cls, path: Path, role: int, waits: bool = True) -> Iterator[Self]:
         """Opens or creates the file and takes the role's lock. The guard lock is held throughout the `with` block."""
         while True:
             file = cls(path)
             try:
-                if not file.lock(GUARD_LOCK, timeout_s=30):
+                if not file.lock(GUARD_LOCK, timeout_s=30 * waits):
                     raise TimeoutError(errno.ETIMEDOUT, "Another program has had the ring locked for 30 s", str(path))
                 if file.is_linked():
-                    if not file.lock(role, timeout_s=0.2):  # the other side's `is_held` takes this lock briefly
+                    if not file.lock(role, timeout_s=0.2 * waits):  # the other side's `is_held` takes it briefly
                         who = "writer" if role == WRITER_LOCK else "reader"
                         raise FileExistsError(errno.EEXIST, f"The ring has a {who} already", str(path))
                     yield file
@@ -359,10 +360,21 @@ class Writer:
         shape: tuple[int, int] | None = None,
         sample_rate: float | None = None,
     ) -> None:
-        layout = Layout(record_bytes, slots, str(dtype), channels, tuple(shape or ()), sample_rate or 0.0)
+        self._layout = Layout(record_bytes, slots, str(dtype), channels, tuple(shape or ()), sample_rate or 0.0)
+        self._slots = int(slots)
+        self._claimed_ns: int | None = None
+        self._file_checked_ns = time.perf_counter_ns()
+        self._barrier = Barrier()
+        self._open = True
+        self._join(path_of(name).absolute(), waits=True)
+        self._dropped_by_others = self._dropped
+
+    def _join(self, path: Path, waits: bool) -> None:
+        """If this raises, the writer is as it was."""
+        layout = self._layout
         memory = None
         while memory is None:
-            with RingFile.joining(path_of(name), WRITER_LOCK) as file:
+            with RingFile.joining(path, WRITER_LOCK, waits) as file:
                 # Map through a second file descriptor that holds no lock, because a forked child inherits the mapping.
                 with contextlib.closing(RingFile(file.path)) as unlocked:
                     memory = _take_over(unlocked, layout) if file.description() else unlocked.create(layout)
@@ -376,15 +388,29 @@ class Writer:
                 file.close()
         self._file = file
         _writers_files.add(file)
-        self._slots = int(slots)
-        self._records = np.ndarray((slots, record_bytes), np.uint8, memory, layout.records_offset)
-        self._published = self._words[PUBLISHED]
-        self._dropped = self._dropped_by_others = self._words[DROPPED]
+        self._records = np.ndarray((layout.slots, layout.record_bytes), np.uint8, memory, layout.records_offset)
+        self._published: int = self._words[PUBLISHED]
+        self._dropped: int = self._words[DROPPED]
         self._writer = self._words[WRITERS]
-        self._claimed_ns: int | None = None
-        self._barrier = Barrier()
-        self._open = True
         self._finish = weakref.finalize(self, _finish, file, self._words, os.getpid())
+
+    def _replace_removed_file(self) -> None:
+        """No later qmon could find a ring whose file is gone, and systemd removes a user's files at logout.
+
+        A qmon that is reading keeps its ring. If there can be no new one yet, the next check tries again.
+        """
+        self._file_checked_ns = time.perf_counter_ns()
+        file = self._file
+        if self._claimed_ns is not None or file not in _writers_files:  # a forked child has closed the file
+            return
+        with contextlib.suppress(OSError):
+            if file.is_linked() or file.is_held(READER_LOCK):
+                return
+            finish_old_ring = self._finish
+            dropped = self.dropped
+            self._join(file.path, waits=False)
+            self._dropped_by_others = self._dropped - dropped
+            finish_old_ring()
 
     @property
     def dropped(self) -> int:
@@ -398,6 +424,7 @@ class Writer:
             raise RuntimeError("wait_for_reader() works only in the process that made the Writer")
         end_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
         while not self._file.is_held(READY_LOCK):
+            self._replace_removed_file()
             if time.monotonic() >= end_s:
                 return False
             time.sleep(0.005)
@@ -409,6 +436,9 @@ class Writer:
         Claiming again without publishing gives the same slot.
         """
         self._check_open()
+        now_ns = time.perf_counter_ns()
+        if now_ns - self._file_checked_ns > _FILE_CHECK_NS:
+            self._replace_removed_file()
         has_room = 0 <= self._published - self._words[RELEASED] < self._slots
         self._barrier()
         if not has_room:
@@ -416,7 +446,7 @@ class Writer:
             self._dropped += 1
             self._words[DROPPED] = self._dropped
             return None
-        self._claimed_ns = time.perf_counter_ns()
+        self._claimed_ns = now_ns
         slot: NDArray[np.uint8] = self._records[self._published % self._slots]
         return slot
 

@@ -81,7 +81,8 @@ static inline int qmon_ring_open(qmon_ring *ring, const char *name, const qmon_r
 static inline int qmon_ring_wait_for_reader(qmon_ring *ring, double timeout_s);
 
 /* The next record's bytes, to fill and then publish. NULL if the ring is full: that record counts as dropped.
- * Claiming again without publishing gives the same slot. It never waits. */
+ * Claiming again without publishing gives the same slot. It never waits for qmon. If the ring's file was removed and no
+ * qmon is reading, it makes a new ring, so use a slot's address only until you publish it. */
 static inline void *qmon_ring_claim(qmon_ring *ring);
 
 /* Hands the claimed slot to qmon. Returns 0, or EINVAL if no slot is claimed. It never waits. */
@@ -105,6 +106,7 @@ typedef struct {
 
 enum {
     QMON_DESCRIPTION_BYTES_ = 68,
+    QMON_FILE_CHECK_NS_ = 100000000, /* between checks that the ring's file is still there */
     /* Offsets of the counters and labels, in 64-bit words. */
     QMON_PUBLISHED_ = 16, QMON_DROPPED_ = 17, QMON_WRITERS_ = 18, QMON_CLOSED_ = 19,
     QMON_RELEASED_ = 32,
@@ -120,8 +122,9 @@ struct qmon_ring {
     qmon_description_ description;
     uint64_t *words;
     unsigned char *records;
-    uint64_t total_bytes, published, dropped, released, writer, claimed_ns;
+    uint64_t total_bytes, published, dropped, released, writer, claimed_ns, file_checked_ns;
     int claimed;
+    char name[101];
 #ifdef _WIN32
     HANDLE file, mapping;
     wchar_t path[1024];
@@ -429,28 +432,27 @@ static inline int qmon_take_over_(qmon_ring *ring, const qmon_description_ *foun
 }
 
 /* Call with the file open. EAGAIN means that the file has been deleted, and the caller should open it again. */
-static inline int qmon_join_(qmon_ring *ring) {
+static inline int qmon_join_(qmon_ring *ring, int waits) {
     qmon_description_ found;
     memset(&found, 0, sizeof found);
-    if (!qmon_lock_(ring, QMON_GUARD_LOCK_, 30)) return ETIMEDOUT;
+    if (!qmon_lock_(ring, QMON_GUARD_LOCK_, 30 * waits)) return ETIMEDOUT;
     if (!qmon_is_linked_(ring)) return EAGAIN;
-    if (!qmon_lock_(ring, QMON_WRITER_LOCK_, 0.2)) return EEXIST; /* a reader takes this lock briefly to test it */
+    if (!qmon_lock_(ring, QMON_WRITER_LOCK_, 0.2 * waits)) return EEXIST; /* a reader takes it briefly to test it */
     if (!qmon_read_description_(ring, &found)) return qmon_create_(ring);
     if (qmon_take_over_(ring, &found)) return 0;
     int error = qmon_remove_(ring);
     return error ? error : EAGAIN;
 }
 
-static inline int qmon_ring_open(qmon_ring *ring, const char *name, const qmon_ring_format *format) {
-    size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-");
-    memset(ring, 0, sizeof *ring);
-    if (length < 1 || length > 100 || name[length] || qmon_describe_(&ring->description, format)) return EINVAL;
-    uint64_t records_offset = qmon_aligned_(8 * (QMON_LABELS_ + QMON_LABEL_WORDS_ * format->slots));
-    ring->total_bytes = records_offset + qmon_aligned_(format->slots * format->record_bytes);
+/* Call with the name and the description set, and all else zero. */
+static inline int qmon_begin_(qmon_ring *ring, int waits) {
+    uint64_t slots = ring->description.slots;
+    uint64_t records_offset = qmon_aligned_(8 * (QMON_LABELS_ + QMON_LABEL_WORDS_ * slots));
+    ring->total_bytes = records_offset + qmon_aligned_(slots * ring->description.record_bytes);
     for (;;) {
-        int error = qmon_open_file_(ring, name);
+        int error = qmon_open_file_(ring, ring->name);
         if (error) return error;
-        error = qmon_join_(ring);
+        error = qmon_join_(ring, waits);
         if (!error) break;
         qmon_leave_(ring);
         if (error != EAGAIN) return error;
@@ -463,12 +465,36 @@ static inline int qmon_ring_open(qmon_ring *ring, const char *name, const qmon_r
     qmon_store_(ring->words + QMON_WRITERS_, ring->writer);
     qmon_store_(ring->words + QMON_CLOSED_, 0);
     qmon_set_lock_(ring, QMON_GUARD_LOCK_, 0);
+    ring->file_checked_ns = qmon_now_ns_();
     return 0;
+}
+
+static inline int qmon_ring_open(qmon_ring *ring, const char *name, const qmon_ring_format *format) {
+    size_t length = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-");
+    memset(ring, 0, sizeof *ring);
+    if (length < 1 || length > 100 || name[length] || qmon_describe_(&ring->description, format)) return EINVAL;
+    memcpy(ring->name, name, length);
+    return qmon_begin_(ring, 1);
+}
+
+/* No later qmon could find a ring whose file is gone, and systemd removes a user's files at logout.
+ * A qmon that is reading keeps its ring. If there can be no new one yet, the next check tries again. */
+static inline void qmon_replace_removed_file_(qmon_ring *ring) {
+    qmon_ring fresh;
+    ring->file_checked_ns = qmon_now_ns_();
+    if (ring->claimed || qmon_is_linked_(ring) || qmon_is_held_(ring, QMON_READER_LOCK_)) return;
+    memset(&fresh, 0, sizeof fresh);
+    memcpy(fresh.name, ring->name, sizeof fresh.name);
+    fresh.description = ring->description;
+    if (qmon_begin_(&fresh, 0)) return;
+    qmon_leave_(ring);
+    *ring = fresh;
 }
 
 static inline int qmon_ring_wait_for_reader(qmon_ring *ring, double timeout_s) {
     uint64_t start_ns = qmon_now_ns_();
     while (!qmon_is_held_(ring, QMON_READY_LOCK_)) {
+        qmon_replace_removed_file_(ring);
         if ((double)(qmon_now_ns_() - start_ns) >= timeout_s * 1e9) return 0;
         qmon_pause_();
     }
@@ -477,6 +503,8 @@ static inline int qmon_ring_wait_for_reader(qmon_ring *ring, double timeout_s) {
 
 static inline void *qmon_ring_claim(qmon_ring *ring) {
     uint64_t slots = ring->description.slots;
+    uint64_t now_ns = qmon_now_ns_();
+    if (now_ns - ring->file_checked_ns > QMON_FILE_CHECK_NS_) qmon_replace_removed_file_(ring);
     /* The reader's cache line is fetched only when the ring looks full. */
     if (ring->published - ring->released >= slots) ring->released = qmon_load_(ring->words + QMON_RELEASED_);
     ring->claimed = ring->published - ring->released < slots;
@@ -484,7 +512,7 @@ static inline void *qmon_ring_claim(qmon_ring *ring) {
         qmon_store_(ring->words + QMON_DROPPED_, ++ring->dropped);
         return NULL;
     }
-    ring->claimed_ns = qmon_now_ns_();
+    ring->claimed_ns = now_ns;
     return ring->records + ring->published % slots * ring->description.record_bytes;
 }
 
