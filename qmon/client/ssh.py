@@ -17,6 +17,8 @@ from qmon.station.link import local
 
 # Nobody can answer a prompt from behind a window. A dead connection must time out, so that the client reconnects.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=2", "ServerAliveCountMax=3")
+# What the user's config sets up for logging in to that host would keep the relay from running, or from being heard.
+_OVERRIDES = ("RemoteCommand=none", "PermitLocalCommand=no", "ClearAllForwardings=yes")
 _READY = b"qmon relay\n"  # whatever a login script prints comes before this line
 _MAX_LOGIN_LINES = 1000
 _LENGTH = struct.Struct(">I")
@@ -59,7 +61,7 @@ class SshFrames(StreamFrames):
     def __init__(self, host: str, name: str) -> None:
         ssh = _ssh_command()
         there = f"{os.environ.get('QMON_REMOTE', 'qmon')} relay {local.check_name(name)}"
-        command = [*ssh, "-T", *(f"-o{option}" for option in _OPTIONS), "--", host, there]
+        command = [*ssh, "-T", *(f"-o{option}" for option in (*_OPTIONS, *_OVERRIDES)), "--", host, there]
         self._host, self._ready = host, False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:

@@ -42,6 +42,7 @@ def sshd(tmp_path, monkeypatch):
     (tmp_path / "config").write_text(
         f"Host lab\nHostName 127.0.0.1\nPort {port}\nIdentityFile {tmp_path}/user\nIdentitiesOnly yes\n"
         f"IdentityAgent none\nUserKnownHostsFile {tmp_path}/known\n"
+        f"RemoteCommand tmux attach\nRequestTTY force\nExitOnForwardFailure yes\nLocalForward {port} 127.0.0.1:{port}\n"
     )
     monkeypatch.setenv("QMON_SSH", shlex.join(["ssh", "-F", str(tmp_path / "config")]))
     monkeypatch.setenv("QMON_REMOTE", f"echo Welcome to the lab; {shlex.join(own_command())}")
