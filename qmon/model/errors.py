@@ -9,11 +9,11 @@ class QmonError(Exception):
 
 
 class Failure(QmonError):
-    """The device, engine, source or output failed."""
+    """The device, engine, source or output failed, or is busy or absent. A service manager should try again."""
 
 
 class BadInput(QmonError):
-    """A setting or file cannot be used as given."""
+    """A setting or file cannot be used as given, now or later."""
 
     exit_status = 2
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import FILE, KINDS, UNKNOWN, kind_of, names_a_file
 from qmon.sources.interface.library_warnings import LibraryWarnings
@@ -47,6 +47,8 @@ def open_source(settings: Settings) -> Source:
         module = import_module(f"qmon.sources.{kind.module}")
         source: Source = _open_file(module, settings) if kind is FILE else module.open_source(settings)
     except OSError as error:
+        if settings.source.startswith("/dev/"):
+            raise Failure(f"Cannot open {settings.source}: {error.strerror}. Check that it is on, and free.") from None
         is_no_file = names_a_file(settings.source) and not os.path.lexists(Path(settings.source).expanduser())
         likely = _likely_source(settings.source) if is_no_file else None
         advice = f"Did you mean {likely}?" if likely else "Check its name."

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from qmon import __version__
 from qmon.analysis.history.recent import RecentTotals
 from qmon.analysis.status import headroom
-from qmon.model.errors import BadInput
+from qmon.model.errors import Failure
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.messages import Changed, Finished, Message, Notice, Report, Setup, Started, Totals
 from qmon.model.notices import NoticeKind, Subsystem
@@ -77,7 +77,7 @@ class Metrics(Collector):
             _check_port_is_free(host, port)
             self._server, self._thread = start_http_server(port, host, registry)
         except (OSError, UnicodeError) as error:
-            raise BadInput(
+            raise Failure(
                 f"Cannot serve metrics on {host} port {port}: {getattr(error, 'strerror', error)}. "
                 "Choose another metrics-port or metrics-host."
             ) from None

@@ -46,9 +46,9 @@ def test_a_settings_file_runs_no_command_unasked(qmon, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "env", "status", "message"),
     [
-        ("--device nonesuch", {}, 2, "There is no device 'nonesuch'"),
-        ("--device 77", {}, 2, "There is no device '77'"),
-        ("--records 1", {"PYOPENCL_CTX": "nonesuch"}, 2, "PYOPENCL_CTX=nonesuch names no device"),
+        ("--device nonesuch", {}, 1, "There is no device 'nonesuch'"),
+        ("--device 77", {}, 1, "There is no device '77'"),
+        ("--records 1", {"PYOPENCL_CTX": "nonesuch"}, 1, "PYOPENCL_CTX=nonesuch names no device"),
         pytest.param("--records 1", {"OCL_ICD_VENDORS": "/none.icd"}, 1, "No OpenCL driver", marks=HIDES_DRIVERS),
         ("--source absent.wav", {}, 2, "No such file"),
         ("--source kept.wav", {}, 2, "WAV file"),

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from qmon.model.counts import Ledger
 from qmon.model.endings import Ending
-from qmon.model.errors import BadInput, Failure
+from qmon.model.errors import Failure
 from qmon.model.files import RESOURCES
 from qmon.model.messages import Finished, Report, Started, Totals
 from qmon.station.metrics import Metrics
@@ -88,7 +88,7 @@ def test_names_stay_text(metrics, run):
 
 
 def test_a_taken_port_is_refused_and_a_closed_one_is_free(metrics):
-    with pytest.raises(BadInput, match="metrics-port"):
+    with pytest.raises(Failure, match="metrics-port"):
         Metrics("127.0.0.1", metrics.port)
     port = free_port()
     for _ in range(2):

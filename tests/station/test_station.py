@@ -124,7 +124,7 @@ def test_another_version_is_named(serve, monkeypatch):
 
 def test_names(serve):
     serve()
-    with pytest.raises(BadInput, match="is running"):
+    with pytest.raises(Failure, match="is running"):
         local.Listener("bench")
     with pytest.raises(BadInput, match="Did you mean bench"):
         local.connect("bnch")

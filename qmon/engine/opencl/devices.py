@@ -2,11 +2,13 @@
 
 import os
 import re
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable
 
 import pyopencl as cl
+from platformdirs import user_cache_path
 
 from qmon.engine.opencl.driver_checks import ClockReader, check_user_events
 from qmon.engine.opencl.native import device_uuid
@@ -28,6 +30,19 @@ _CACHED_PROGRAMS = 16
 _lingering: deque[cl.CommandQueue] = deque(maxlen=64)
 
 
+def _check_cache_folder() -> None:
+    """Without it, PoCL offers no device, and pyopencl fails at the first kernel."""
+    folder = user_cache_path("pytools", "pytools")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Failure(
+            f"OpenCL needs a cache, and {folder} cannot be written: {error.strerror}. "
+            "Check the home folder, or set XDG_CACHE_HOME to another folder."
+        ) from None
+
+
 def find_devices() -> list[tuple[DeviceInfo, cl.Device]]:
     try:
         platforms = cl.get_platforms()
@@ -44,6 +59,7 @@ def find_devices() -> list[tuple[DeviceInfo, cl.Device]]:
             identity = (platform.name, device_uuid(device) or device.int_ptr)
             found.setdefault(identity, (_describe(len(found), device), device))
     if not found:
+        _check_cache_folder()
         raise Failure(NO_DRIVER)
     return list(found.values())
 
@@ -66,12 +82,12 @@ def _choose(wanted: str | None) -> tuple[DeviceInfo, cl.Device, str | None]:
         # A short number is an index even where there is no such device: "1" must not find an H100.
         if matches := by_index if word.isdigit() and len(word) < 3 else named:
             return *matches[0], None
-        raise BadInput(f"There is no device {wanted[:60]!r}. Give an index or part of a name from: {known}.")
+        raise Failure(f"There is no device {wanted[:60]!r}. Give an index or part of a name from: {known}.")
     if named_by := os.environ.get("PYOPENCL_CTX"):
         try:
             device = cl.choose_devices(interactive=False, answers=named_by.split(":"))[0]
         except (RuntimeError, cl.Error):
-            raise BadInput(f"PYOPENCL_CTX={named_by} names no device. Unset it, or choose from: {known}.") from None
+            raise Failure(f"PYOPENCL_CTX={named_by} names no device. Unset it, or choose from: {known}.") from None
         uuid = device_uuid(device)
         return next(info for info, one in found if one == device or (uuid and device_uuid(one) == uuid)), device, None
     info, device = next((pair for pair in found if pair[0].kind == "GPU"), found[0])
@@ -83,6 +99,8 @@ class Device:
 
     def __init__(self, wanted: str | None) -> None:
         self.info, self.cl, self.notice = _choose(wanted)
+        if not os.environ.get("PYOPENCL_NO_CACHE"):
+            _check_cache_folder()
         name_the_processor(self.cl)
         self.context = cl.Context([self.cl])
         self._programs: dict[tuple[str, tuple[str, ...]], cl._cl._Program] = {}

@@ -85,7 +85,9 @@ class GenicamCamera(Camera):
         for index, own in enumerate(names):
             if wanted is None or wanted in own:
                 return index
-        raise BadInput(f"{producer} finds no camera {str(wanted)[:60]!r}. Set camera to one of: {known}.")
+        raise Failure(
+            f"{producer} finds no camera {str(wanted)[:60]!r}. Switch it on, or set camera to one of: {known}."
+        )
 
     def _features(self) -> dict[str, Any]:
         api, node_map = self._genapi, self.acquirer.remote_device.node_map

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from qmon.model.camera import CameraControls
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.stamps import LARGEST, UNKNOWN
@@ -81,7 +81,7 @@ class MicroManagerCamera(Camera):
         try:
             core.loadSystemConfiguration(str(self.files[0]))
         except Exception as error:
-            raise BadInput(
+            raise Failure(
                 f"Micro-Manager cannot load {self.files[0].name}: {error_text(error)}. Check that its devices are on "
                 "and free, and that the source option adapters names a Micro-Manager folder with "
                 f"{core.getAPIVersionInfo().partition(',')[0].lower()}."

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 
 _SOCKET_BYTES = 32 << 20
 _SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # Linux's, which Python does not name
@@ -39,7 +39,7 @@ def listen(name: str, interface: str | None) -> tuple[socket.socket, tuple[str, 
         if is_group:
             example = "eth0" if sys.platform == "linux" else "192.168.1.10"
             remedy = f"Name the interface that the group arrives on, as in: --source-options interface={example}"
-        raise BadInput(f"Cannot listen on {name}: {error.strerror or error}. {remedy}") from None
+        raise Failure(f"Cannot listen on {name}: {error.strerror or error}. {remedy}") from None
     udp.setblocking(False)
     return udp, notices
 
@@ -62,6 +62,8 @@ def _address(name: str) -> tuple[socket.AddressFamily, str, int, int]:
         if not parts.port or parts.path.strip("/") or parts.query:
             raise ValueError(name)
         family, *_, address = min(socket.getaddrinfo(parts.hostname or "127.0.0.1", parts.port, type=socket.SOCK_DGRAM))
+    except socket.gaierror as error:
+        raise Failure(f"Cannot listen on {name[:80]}: {error.strerror}. Check the name and the network.") from None
     except ValueError:
         raise BadInput(f"{name[:80]} is not a UDP address. Give one like udp://127.0.0.1:5000.") from None
     return family, str(address[0]), parts.port, int(address[-1]) if family == socket.AF_INET6 else 0

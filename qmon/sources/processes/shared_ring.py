@@ -70,7 +70,7 @@ class RingReader(SharedRing):
                     finally:
                         file.remove()  # a killed writer left it, and its records are not this run's
             except FileExistsError:
-                raise BadInput(f"Another qmon reads {self._name} already. Stop that run, or attach to it.") from None
+                raise Failure(f"Another qmon reads {self._name} already. Stop that run, or attach to it.") from None
             file.close()
 
     def _checked(self, file: ring.RingFile) -> tuple[ring.Layout, memoryview]:

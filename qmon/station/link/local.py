@@ -267,7 +267,7 @@ class Listener:
         try:
             self._listing = self._list_as(name)
         except FileExistsError:
-            raise BadInput(f"A station named {name} is running. Choose another name, or stop it first.") from None
+            raise Failure(f"A station named {name} is running. Choose another name, or stop it first.") from None
         except OSError as error:
             raise Failure(
                 f"Cannot listen in {self._folder}: {error.strerror or error}. Set QMON_STATIONS to another folder."

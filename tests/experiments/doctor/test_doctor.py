@@ -14,7 +14,7 @@ from qmon.experiments.doctor.doctor import run_doctor
 from qmon.experiments.doctor.measure import measure
 from qmon.experiments.job import Cancelled, Job
 from qmon.model.doctor import measurements as m
-from qmon.model.errors import BadInput
+from qmon.model.errors import Failure
 from qmon.model.settings import Settings
 from qmon.station.engines import start_engine
 from tests.engine.stand_ins import constant_timestamps, count_ticks
@@ -28,7 +28,7 @@ def examine_pocl(monkeypatch, wanted, job=None, **options):
     monkeypatch.setattr(doctor, "measure", lambda *arguments: skipped | measure(*arguments, skipped))
     try:
         return run_doctor(Settings(device="portable", source="missing.bin", **options), job or Job())
-    except BadInput as error:
+    except Failure as error:
         assert "There is no device" in str(error)
         pytest.skip("PoCL is absent")
 

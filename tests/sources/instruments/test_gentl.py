@@ -30,12 +30,17 @@ def test_the_camera_gives_its_shape_and_a_monochrome_type(opened, next_image):
 @pytest.mark.parametrize(
     ("options", "words"),
     [("Widht=2", "Did you mean Width"), ("width=999999", "whole number from"), ("PixelFormat=Mono99", "Mono8"),
-     ("PixelFormat=RGBa8", "does not play"), ("exposure=5", "no exposure"), ("camera=9", r"0 \(Viky\)"),
+     ("PixelFormat=RGBa8", "does not play"), ("exposure=5", "no exposure"),
      ("PayloadSize=1", "cannot be set")],
 )  # fmt: skip
 def test_a_bad_option_is_named(opened, options, words):
     with pytest.raises(BadInput, match=words):
         opened("gentl:demo", source_options=options)
+
+
+def test_a_camera_that_is_absent_is_a_failure(opened):
+    with pytest.raises(Failure, match=r"0 \(Viky\)"):
+        opened("gentl:demo", source_options="camera=9")
 
 
 def test_a_file_that_is_no_producer_is_named(opened, tmp_path):

@@ -67,7 +67,7 @@ def test_a_bad_configuration_is_named(opened, tmp_path):
     with pytest.raises(BadInput, match="no configuration file"):
         opened(f"mm:{tmp_path}/a.cfg")
     (tmp_path / "a.cfg").write_text("Device,Camera,NoSuchAdapter,Camera\n")
-    with pytest.raises(BadInput, match=r"NoSuchAdapter.*adapters"):
+    with pytest.raises(Failure, match=r"NoSuchAdapter.*adapters"):
         opened(f"mm:{tmp_path}/a.cfg")
 
 

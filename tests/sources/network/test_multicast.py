@@ -10,7 +10,7 @@ SCRIPT = """
 import fcntl, os, socket, struct
 from contextlib import closing
 import numpy as np
-from qmon.model.errors import BadInput
+from qmon.model.errors import Failure
 from qmon.model.settings import Settings
 from qmon.sources.registry import open_source
 
@@ -37,7 +37,7 @@ with (
 for options in ({}, {"source_options": "interface=absent0"}):  # there is no route either
     try:
         joined("239.1.2.3", **options)
-    except BadInput as error:
+    except Failure as error:
         print(error)
 if socket.has_ipv6 and os.path.exists("/proc/net/igmp6"):
     with joined("[ff15::1234]", source_options="interface=lo"):

@@ -9,7 +9,7 @@ import pytest
 
 from qmon.analysis.explain.waits import Cause, explain
 from qmon.analysis.status import status
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 from tests.notices import news_of
 
 DATA = np.random.default_rng(0).bytes(100_000)
@@ -153,7 +153,7 @@ def test_a_taken_port_a_foreign_header_and_waiting_are_refused(opened, run, link
     with pytest.raises(BadInput, match="no header gnuradio"):
         opened(link[0], header="gnuradio")
     opened(link[0])
-    with pytest.raises(BadInput, match="Cannot listen"):
+    with pytest.raises(Failure, match="Cannot listen"):
         opened(link[0])
 
 
@@ -163,7 +163,7 @@ def test_a_port_is_not_shared_with_a_program_that_sets_so_reuseaddr(opened, free
     with socket.socket(type=socket.SOCK_DGRAM) as earlier:
         earlier.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         earlier.bind(address)
-        with pytest.raises(BadInput, match="Cannot listen"):
+        with pytest.raises(Failure, match="Cannot listen"):
             opened(name)
     opened(name)
     with socket.socket(type=socket.SOCK_DGRAM) as later:
@@ -175,7 +175,7 @@ def test_a_port_is_not_shared_with_a_program_that_sets_so_reuseaddr(opened, free
 def test_a_port_on_which_another_program_listens_at_every_address_is_refused(opened, free_port):
     with socket.socket(type=socket.SOCK_DGRAM) as other:
         other.bind(("0.0.0.0", port := free_port()))
-        with pytest.raises(BadInput, match=r"Cannot listen.*already"):
+        with pytest.raises(Failure, match=r"Cannot listen.*already"):
             opened(f"udp://127.0.0.1:{port}")
 
 

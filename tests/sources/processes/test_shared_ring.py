@@ -368,7 +368,7 @@ def test_a_second_writer_or_reader_is_refused_and_harms_nothing(writer, reader):
     first, source = writer(), reader().begin()
     with pytest.raises(FileExistsError):
         writer(slots=8)
-    with pytest.raises(BadInput, match="Another qmon reads"):
+    with pytest.raises(Failure, match="Another qmon reads"):
         reader()
     send(first, 1)
     assert first.has_reader() and source.story() == [1]
@@ -379,6 +379,64 @@ def test_a_waiting_reader_survives_the_removal_of_its_file(writer, reader, name)
     ring.path_of(name).unlink()
     send(writer(), 1)
     assert source.begin().story() == [1]
+
+
+def pass_a_file_check():
+    time.sleep(0.11)
+
+
+def test_a_writer_whose_file_is_removed_can_be_found_again(writer, reader, name):
+    sender = writer()
+    send(sender, 1)
+    ring.path_of(name).unlink()
+    pass_a_file_check()
+    send(sender, 2)
+    source = reader().begin()
+    send(sender, 3)
+    assert source.story() == [2, 3]
+
+
+def test_a_writer_that_waits_for_a_reader_replaces_its_file_too(writer, reader, name):
+    sender = writer()
+    ring.path_of(name).unlink()
+    assert not sender.has_reader()
+    reader().begin()
+    assert sender.has_reader()
+
+
+def test_a_removed_ring_is_kept_while_it_is_read(writer, reader, name):
+    sender = writer()
+    first = reader().begin()
+    ring.path_of(name).unlink()
+    pass_a_file_check()
+    send(sender, 1)
+    assert first.story() == [1]
+    first.close()
+    second = reader()
+    pass_a_file_check()
+    send(sender, 2)
+    assert second.begin().story() == [2]
+
+
+def test_a_writer_leaves_the_name_to_one_that_took_it_meanwhile(writer, reader, name):
+    first = writer()
+    ring.path_of(name).unlink()
+    second = writer()
+    source = reader().begin()
+    pass_a_file_check()
+    send(first, 1)
+    send(second, 2)
+    assert source.story() == [2]
+
+
+def test_a_writer_counts_its_drops_across_a_removal(name):
+    with Writer(name, 64, 1) as writer:
+        writer.claim()
+        writer.publish()
+        assert writer.claim() is None
+        ring.path_of(name).unlink()
+        writer.wait_for_reader(0)
+        assert (writer.claim() is not None, writer.dropped) == (True, 1)
 
 
 def test_any_damaged_byte_of_the_description_is_refused(reader, name):
