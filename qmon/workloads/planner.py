@@ -19,7 +19,7 @@ from qmon.workloads.host_stages import plan_host_stages
 from qmon.workloads.ready import stages
 from qmon.workloads.ready.options import Options
 from qmon.workloads.ready.program import Limits, Program
-from qmon.workloads.ready.samples import Samples, planar, unscaled, widened
+from qmon.workloads.ready.samples import Samples, planar, unpack, unscaled, widened
 from qmon.workloads.ready.signal import Signal
 from qmon.workloads.scope import Scope
 
@@ -70,7 +70,10 @@ class _Planner:
         self._narrows = bool(source.format.dtype.endswith("f64") and not has_doubles and reads_samples)
         if self._narrows:
             source = replace(source, format=replace(source.format, dtype=source.format.dtype.replace("64", "32")))
-        self._source, form = source, source.format
+        self._packing = source.format.packing
+        self._packed_bytes = source.format.nbytes(frames) * settings.batch
+        form = source.format.unpacked
+        self._source = replace(source, format=form)
         self._input_bytes = frames * form.frame_bytes * settings.batch
         self._scope = Scope({
             "batch": settings.batch,
@@ -264,6 +267,12 @@ class _Planner:
             raise ValueError(
                 f"stage {stage.name!r} uploads into {name}, which is too small. Set its size to input_bytes."
             )
+        if self._packing:
+            packed = f"{name}, packed"
+            self._buffers[packed] = self._packed_bytes
+            pixels = self._frames * self._source.format.channels
+            unpack(self._program, self._packing, packed, pixels, (name, self._buffers[name]))
+            return [Step(stage.name, "upload", packed, (), self._packed_bytes), *self._program.take_steps()]
         if not self._narrows:
             return [Step(stage.name, "upload", name, (), self._input_bytes)]
         wide, values = f"{name} as float64", Axis("value", self._input_bytes // 4 // self._settings.batch)

@@ -45,10 +45,10 @@ def _is_file(source: str) -> bool:
 def _start_of(source: Replay) -> NDArray[Any] | None:
     info, form = source.info, source.info.format
     frames = (info.record_frames if info.shape else min(_SHOWN_FRAMES, info.frames or 0)) or 0
-    if frames > (info.frames or 0) or frames * form.frame_bytes > _MAX_SHOWN_BYTES:
+    if frames > (info.frames or 0) or form.nbytes(frames) > _MAX_SHOWN_BYTES:
         return None
-    source.read(0, data := np.empty(frames * form.frame_bytes, np.uint8))
-    values = data.view(form.component).reshape(*(info.shape or (frames,)), -1)[..., 0]
+    source.read(0, data := np.empty(form.nbytes(frames), np.uint8))
+    values = form.unpack(data).view(form.component).reshape(*(info.shape or (frames,)), -1)[..., 0]
     if info.shape:
         step = max(1, max(info.shape) // (2 * _WIDTH_PX))
         values = values[::step, ::step]

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 
+from qmon.model.packing import PACKINGS
 from qmon.model.samples import DTYPE_ALIASES, DTYPES
 from qmon.model.settings import Settings
 
 _TYPES = {
-    **{name: name for name in DTYPES},
+    **{name: name for name in (*DTYPES, *PACKINGS)},
     **DTYPE_ALIASES,
     "cfile": "cf32",  # GNU Radio
     **{"c8": "ci8", "c16": "ci16"},  # PortaPack
@@ -65,7 +66,7 @@ def _tuning(name: str, is_iq: bool) -> tuple[float | None, float | None]:
 def read_name(name: str, settings: Settings) -> Named:
     name = name.lower()
     dtype = "cf32" if _GQRX.search(name) else _TYPES.get(name.rpartition(".")[2].removesuffix("_le"))
-    if dtype and re.search(r"_\d+sps_\d+hz\.", name):  # SatDump's recordings are I/Q under any suffix
+    if dtype in DTYPES and re.search(r"_\d+sps_\d+hz\.", name):  # SatDump's recordings are I/Q under any suffix
         dtype = f"c{dtype.removeprefix('c')}"
     centre, rate = _tuning(name, (settings.dtype or dtype or "").startswith("c"))
     return Named(

@@ -70,15 +70,15 @@ class SeriesReplay(Replay):
         self.info = replace(first, name=path.name, frames=self._starts[-1], notices=shown)
 
     def read(self, frame: int, into: Bytes) -> None:
-        frame_bytes = self.info.format.frame_bytes
+        form = self.info.format
         while len(into):
             at = bisect_right(self._starts, frame) - 1
             if self._open is None or self._open[0] != at:
                 self.close()
                 self._open = (at, self._open_file(self._members[at]))
-            part = into[: (self._starts[at + 1] - frame) * frame_bytes]
+            part = into[: form.nbytes(self._starts[at + 1] - frame)]
             self._open[1].read(frame - self._starts[at], part)
-            frame += len(part) // frame_bytes
+            frame += form.frames_in(len(part))
             into = into[len(part) :]
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.model.arrays import ArrayInfo, Axis
+from qmon.model.packing import Packing
 from qmon.workloads.ready import reductions
 from qmon.workloads.ready.program import Program, Use, c_type
 from qmon.workloads.ready.signal import Argument, Interleaving, Scaling, Signal
@@ -93,6 +94,23 @@ class Samples:
             centre_frequency=self._centre_frequency,
             interleaving=interleaving if self._channels > 1 else None,
         )
+
+
+def unpack(program: Program, packing: Packing, packed: str, pixels: int, into: tuple[str, int]) -> None:
+    """Adds the kernel that unpacks records of that many pixels. `into` is the buffer for them, with its bytes."""
+    values = (
+        " | ".join(f"(bytes[{byte}] >> {shift} & {mask}) << {place}" for byte, shift, mask, place in fields)
+        for fields in packing.pixels
+    )
+    defines = {
+        "GROUP_BYTES": packing.group_bytes,
+        "PIXELS": f"ushort{packing.group_pixels}",
+        "UNPACKED": ", ".join(f"(ushort)({value})" for value in values),
+    }
+    groups = Signal(ArrayInfo(packed, "uint16", (Axis("group", pixels // packing.group_pixels),)), "0", ())
+    use = Use("unpack", groups, groups.info, defines, {"packed": ("global const uchar *", packed)})
+    with program.named("unpack"):
+        program.launch_each(use, into=[into])
 
 
 def is_wasteful(program: Program, signal: Signal, channels_at_once: int) -> bool:

@@ -97,11 +97,11 @@ class ArrayReplay(Replay):
         self._order = layout.axes + [axis for axis in range(len(array.shape)) if axis not in layout.axes]
         values = math.prod(array.shape[axis] for axis in layout.axes[outer:])
         self._item_bytes = values * stored.format(1).frame_bytes
-        self._items = -(-(info.frames or 0) * info.format.frame_bytes // self._item_bytes)
+        self._items = -(-info.format.nbytes(info.frames or 0) // self._item_bytes)
         self._block = (0, np.empty(0, np.uint8))  # the most recent block: its stream offset and its data
 
     def read(self, frame: int, into: Bytes) -> None:
-        start = frame * self.info.format.frame_bytes
+        start = self.info.format.nbytes(frame)
         first, skipped = divmod(start, self._item_bytes)
         if len(into) >= _BLOCK_BYTES and not skipped and len(into) % self._item_bytes == 0:
             self._read_items(first, into)
@@ -146,10 +146,10 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
         settings, "REPLAY", array.name, stored.format(channels), array.sample_rate, held * math.prod(record), notices,
         array.centre_frequency, record=record, rate_is_inferred=array.rate_is_inferred,
     )  # fmt: skip
-    info = replace(info, bit_depth=array.bit_depth)
+    info = replace(info, bit_depth=info.bit_depth or array.bit_depth)
     if layout.record_axes == 1:  # the rate of a shot's samples is not the rate of shots
         info = replace(info, rate_is_inferred=True)
-    if layout.axes == sorted(layout.axes) and (plain := array.plain()):
+    if layout.axes == sorted(layout.axes) and not info.format.packing and (plain := array.plain()):
         file, runs = plain
         source = RawFile(file, info, [(value // channels, position) for value, position in runs], stored)
         source.files = array.files
