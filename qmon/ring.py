@@ -49,6 +49,12 @@ _HANDOVER_S = 2
 _FILE_CHECK_NS = 100_000_000  # between a writer's checks that its file is still there
 _ALIGNMENT = 65536  # a whole number of pages on every system
 _COMPONENT_BYTES = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "i32": 4, "f32": 4, "f64": 8}
+# The pixels that are packed together, and their bytes.
+_PACKED = {
+    **dict.fromkeys(("u10p", "u10mipi", "u10msb"), (4, 5)),
+    **dict.fromkeys(("u12p", "u12mipi", "u12msb", "u10gige", "u12gige"), (2, 3)),
+    **dict.fromkeys(("u14p", "u14mipi", "u14msb"), (4, 7)),
+}
 
 
 @dataclass(frozen=True)
@@ -63,15 +69,17 @@ class Layout:
     sample_rate: float  # 0 if unknown
 
     def __post_init__(self) -> None:
-        if self.dtype.removeprefix("c") not in _COMPONENT_BYTES:
-            raise ValueError(f"dtype is {self.dtype!r}; use {', '.join(_COMPONENT_BYTES)}, with a c before it for I/Q")
+        if self.dtype.removeprefix("c") not in _COMPONENT_BYTES and self.dtype not in _PACKED:
+            raise ValueError(
+                f"dtype is {self.dtype!r}; use {', '.join(_COMPONENT_BYTES)}, with a c before it for I/Q, "
+                f"or for packed pixels {', '.join(_PACKED)}"
+            )
         for name, most in (("record_bytes", MAX_RECORD_BYTES), ("slots", MAX_SLOTS), ("channels", MAX_CHANNELS)):
             if not 1 <= operator.index(getattr(self, name)) <= most:
                 raise ValueError(f"{name} is {getattr(self, name):,}, and must be from 1 to {most:,}")
         components = 2 if self.dtype.startswith("c") else 1
-        frames, rest = divmod(
-            self.record_bytes, _COMPONENT_BYTES[self.dtype.removeprefix("c")] * components * self.channels
-        )
+        samples, nbytes = _PACKED.get(self.dtype) or (1, _COMPONENT_BYTES[self.dtype.removeprefix("c")] * components)
+        frames, rest = divmod(self.record_bytes * samples, nbytes * self.channels)
         if rest:
             raise ValueError(f"record_bytes must hold whole {self.dtype} samples for {self.channels} channel(s)")
         if self.shape and (len(self.shape) != 2 or min(self.shape) < 1 or math.prod(self.shape) != frames):
@@ -343,8 +351,9 @@ if sys.platform != "win32":
 class Writer:
     """Fills a ring of `slots` records that `qmon --source shm:NAME` reads. It never waits for qmon.
 
-    `dtype` is one of qmon's: i8, u8, i16, u16, i32, f32 or f64, with a c before it for I/Q. `shape` gives the rows and
-    columns where a record is an image. `sample_rate` is in samples per second in each channel.
+    `dtype` is one of qmon's: i8, u8, i16, u16, i32, f32 or f64, with a c before it for I/Q, or packed pixels such as
+    u12p. `shape` gives the rows and columns where a record is an image. `sample_rate` is in samples per second in each
+    channel.
 
     Raises ValueError for a bad argument, FileExistsError if the ring has a writer already, and OSError if there is no
     room for it. Use it from one thread at a time.

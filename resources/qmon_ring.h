@@ -65,7 +65,7 @@ int fchmod(int, mode_t);
 typedef struct {
     uint64_t record_bytes;  /* up to 1 GiB */
     uint64_t slots;         /* up to 1,048,576 */
-    const char *dtype;      /* i8, u8, i16, u16, i32, f32 or f64, with a c before it for I/Q; NULL means i16 */
+    const char *dtype;      /* i8, u8, i16, u16, i32, f32 or f64, with a c before it for I/Q, or packed pixels such as u12p; NULL means i16 */
     uint32_t channels;      /* 0 means 1 */
     uint32_t rows, columns; /* where a record is an image; else 0 */
     double sample_rate;     /* samples per second in each channel; 0 if unknown */
@@ -386,17 +386,20 @@ static inline void qmon_set_identity_(qmon_description_ *description, uint64_t i
 }
 
 static inline int qmon_describe_(qmon_description_ *description, const qmon_ring_format *format) {
-    static const struct { const char *name; uint64_t bytes; } components[] = {
-        {"i8", 1}, {"u8", 1}, {"i16", 2}, {"u16", 2}, {"i32", 4}, {"f32", 4}, {"f64", 8}};
+    static const struct { const char *name; uint64_t bits; } components[] = {
+        {"i8", 8}, {"u8", 8}, {"i16", 16}, {"u16", 16}, {"i32", 32}, {"f32", 32}, {"f64", 64},
+        {"u10p", 10}, {"u10mipi", 10}, {"u10msb", 10}, {"u10gige", 12}, {"u12gige", 12},
+        {"u12p", 12}, {"u12mipi", 12}, {"u12msb", 12}, {"u14p", 14}, {"u14mipi", 14}, {"u14msb", 14}};
     const char *dtype = format->dtype ? format->dtype : "i16";
     int is_iq = dtype[0] == 'c';
     uint32_t channels = format->channels ? format->channels : 1;
-    uint64_t frame_bytes = 0;
+    uint64_t frame_bits = 0;
     for (size_t at = 0; at < sizeof components / sizeof *components; at++)
-        if (!strcmp(dtype + is_iq, components[at].name)) frame_bytes = components[at].bytes * (is_iq ? 2 : 1) * channels;
-    if (!frame_bytes || channels > 1024 || format->slots < 1 || format->slots > 1 << 20) return EINVAL;
-    if (format->record_bytes < 1 || format->record_bytes > 1 << 30 || format->record_bytes % frame_bytes) return EINVAL;
-    if ((format->rows || format->columns) && (uint64_t)format->rows * format->columns != format->record_bytes / frame_bytes)
+        if (!strcmp(dtype + is_iq, components[at].name) && !(is_iq && components[at].bits % 8))
+            frame_bits = components[at].bits * (is_iq ? 2 : 1) * channels;
+    if (!frame_bits || channels > 1024 || format->slots < 1 || format->slots > 1 << 20) return EINVAL;
+    if (format->record_bytes < 1 || format->record_bytes > 1 << 30 || 8 * format->record_bytes % frame_bits) return EINVAL;
+    if ((format->rows || format->columns) && (uint64_t)format->rows * format->columns != 8 * format->record_bytes / frame_bits)
         return EINVAL;
     if (!(format->sample_rate >= 0 && format->sample_rate <= DBL_MAX)) return EINVAL;
     memcpy(description->magic, "QMONRING", 8);

@@ -93,7 +93,7 @@ class NumbersWatch(Sink):
         block = result.block
         if block.data is None or self._setup.source.peer or channels not in (1, form.channels):
             return None
-        values = block.data[: block.count * self._setup.record_bytes].view(form.component)
+        values = form.unpack(block.data[: block.count * self._setup.record_bytes]).view(form.component)
         frames = values.reshape(block.count, -1, channels, form.channels * form.components // channels)
         return frames[:, :: math.ceil(frames.shape[1] / _LOOKED_AT)]
 

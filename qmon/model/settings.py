@@ -8,6 +8,7 @@ from typing import Any
 
 from qmon.model import measures, units
 from qmon.model.errors import BadInput, suggest
+from qmon.model.packing import PACKINGS
 from qmon.model.results import condition, spans
 from qmon.model.samples import DTYPE_ALIASES, DTYPES, MAX_CHANNELS
 
@@ -86,9 +87,9 @@ def _text(placeholder: str) -> Kind:
     return Kind(_parse_text, str, "a name or a path", placeholder)
 
 
-def _parse_dtype(text: str) -> str:
+def _parse_dtype(text: str) -> Any:
     name = text.strip().lower()
-    return DTYPES[DTYPES.index(DTYPE_ALIASES.get(name, name))]
+    return choice(*DTYPES, *PACKINGS).parse(DTYPE_ALIASES.get(name, name))
 
 
 def _parse_shape(text: str) -> tuple[int, int]:
@@ -115,7 +116,7 @@ _RATE = Kind(
     f"max, or {_FINITE_RATE.wanted}",
     "X|max",
 )
-_DTYPE = replace(choice(*DTYPES), parse=_parse_dtype)
+_DTYPE = replace(choice(*DTYPES, *PACKINGS), parse=_parse_dtype)
 _SHAPE = Kind(_parse_shape, lambda shape: f"{shape[0]}x{shape[1]}", "rows and columns, such as 480x640", "ROWSxCOLUMNS")
 _PARAMETERS = Kind(
     _parse_parameters,
@@ -192,7 +193,8 @@ class Settings:
     shape: tuple[int, int] | None = _option(None, _SHAPE, "Source",
         "Treat each record as one image of this shape. Overrides record-size. Not needed for a 3-D file.")
     dtype: str | None = _option(None, _DTYPE, "Source",
-        "Sample type, if the source does not state it. The prefix c means complex I/Q pairs. Default: i16.")
+        "Sample type, if the source does not state it. The prefix c means complex I/Q pairs. "
+        "u12p and the other types of 10, 12 and 14 bits are packed pixels. Default: i16.")
     channels: int | None = _option(None, count(1, MAX_CHANNELS), "Source",
         "Number of interleaved channels, if the source does not state it. Default: 1.")
     bit_depth: int | None = _option(None, count(1, 32), "Source",

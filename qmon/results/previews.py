@@ -38,7 +38,8 @@ class PreviewSink(Sink, RunListener):
         self.change(setup)
 
     def change(self, setup: Setup) -> None:
-        results, frame_bytes = setup.plan.results, setup.source.format.frame_bytes
+        results = setup.plan.results
+        form = setup.source.format
         if self._setup is None or self._setup.plan.results != results:
             scalars = (at for at, info in enumerate(results) if kind_of(info) == "scalars" and not info.is_raw)
             self._scalars: dict[int, list[Bytes]] = {at: [] for at in scalars}
@@ -51,8 +52,8 @@ class PreviewSink(Sink, RunListener):
         typed_bytes = sum(info.nbytes for info in results if not info.is_raw)
         self._is_large = typed_bytes > WHOLE_BYTES
         frames = max(WAVEFORM_FRAMES, shot_frames(setup.source), 0 if typed_bytes else setup.settings.fft_size)
-        frames = min(frames, (_INPUT_BYTES_WITH_LARGE_RESULTS if self._is_large else _MAX_INPUT_BYTES) // frame_bytes)
-        self._input_bytes = 0 if setup.source.peer else min(setup.record_bytes, max(1, frames) * frame_bytes)
+        frames = min(frames, form.frames_in(_INPUT_BYTES_WITH_LARGE_RESULTS if self._is_large else _MAX_INPUT_BYTES))
+        self._input_bytes = 0 if setup.source.peer else min(setup.record_bytes, form.nbytes(max(1, frames)))
         self._record_bytes, self._has_typed = setup.record_bytes, bool(typed_bytes)
         self._cost = max(1.0, (self._input_bytes + typed_bytes) / WHOLE_BYTES)
         self._reducer.latest = None  # release the reference to the old pool's memory

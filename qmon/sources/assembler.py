@@ -25,7 +25,7 @@ class StreamAssembler(Stream):
 
     def __init__(self, info: SourceInfo) -> None:
         super().__init__()
-        self.info, self.frame_bytes = info, info.format.frame_bytes
+        self.info, self.frame_bytes = info, info.format.group_bytes
         self.queue: deque[memoryview] = deque()
         self.position = 0  # the bytes stored or queued so far
         self.steady_bytes = 0  # the size of unnumbered packets, once they are known to hold whole frames
@@ -42,8 +42,9 @@ class StreamAssembler(Stream):
 
     @cached_property
     def silence(self) -> Bytes:
-        form = self.info.format
-        return np.full(1 << 16, form.silence, form.component).view(np.uint8)
+        silence = np.empty(self.info.format.component.itemsize << 16, np.uint8)
+        self.info.format.pad(silence)
+        return silence
 
     def put(self, data: bytes | memoryview) -> None:
         self.queue.append(memoryview(data))

@@ -21,6 +21,10 @@ def describe(
     form = own or SampleFormat(settings.dtype or "i16", settings.channels or 1)
     if own and settings.dtype == f"c{own.dtype}" and own.channels % 2 == 0:
         form = SampleFormat(settings.dtype, own.channels // 2)  # I/Q is often saved as a stereo file
+    if own == SampleFormat("u8") and (packed := SampleFormat(settings.dtype or "u8")).packing:
+        form = packed  # formats that know no packed pixels hold them as bytes
+        frames = frames and form.frames_in(frames)
+        record = _packed_record(name, form, record)
     if settings.dtype not in (None, form.dtype) or settings.channels not in (None, form.channels):
         holds = f"{name} holds {form.dtype} with {counted(form.channels, 'channel')}"
         notices += (f"{holds}, so dtype and channels are ignored.",)
@@ -42,13 +46,26 @@ def describe(
             if len(record) == 2 and record != asked:
                 notices += (f"{name} holds images of {shape_text(record)}, which are reshaped to {shape_text(asked)}.",)
             record = asked
-    if record and math.prod(record) * form.frame_bytes > MAX_RECORD_BYTES:
+    if record and math.prod(record) % form.group_frames:
+        raise BadInput(
+            f"A record of {shape_text(record)} from {name} ends inside a byte, since {form.dtype} packs "
+            f"{form.group_frames} pixels together. Give a shape that includes the padding."
+        )
+    if record and form.unpacked.nbytes(math.prod(record)) > MAX_RECORD_BYTES:
         raise BadInput(f"A record of {shape_text(record)} from {name} is over the limit of 1 GiB. Make it smaller.")
     return SourceInfo(
         kind, name, form, settings.sample_rate or sample_rate, frames, notices, centre_frequency,
         record_frames=math.prod(record) if record else None, shape=record if len(record) == 2 else (),
         rate_is_inferred=rate_is_inferred and sample_rate is not None and settings.sample_rate is None,
+        bit_depth=form.packing.bits if form.packing else None,
     )  # fmt: skip
+
+
+def _packed_record(name: str, form: SampleFormat, record: tuple[int, ...]) -> tuple[int, ...]:
+    """The pixels of a record whose last axis counts bytes."""
+    if record and record[-1] % form.group_bytes:
+        raise BadInput(f"{name} has rows of {record[-1]:,} bytes, which end inside a {form.dtype} pixel. Check dtype.")
+    return (*record[:-1], *map(form.frames_in, record[-1:]))
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

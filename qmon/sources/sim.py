@@ -34,7 +34,7 @@ class Simulator(Pattern):
                 values[:, :, component] += np.tile(size * wave(angle), frames // len(angle))[:, None] * gains
         if form.component.kind != "f":
             values = np.rint(values * form.full_scale + form.silence)
-        return values.astype(form.component).reshape(-1).view(np.uint8)
+        return form.encode(values)
 
 
 def open_source(settings: Settings) -> Simulator:

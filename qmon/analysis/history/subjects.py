@@ -108,7 +108,7 @@ class Subject:
 
     def fits(self, preview: Preview) -> bool:
         if self.origin != "device":
-            return len(preview.data) % self.format.frame_bytes == 0
+            return len(preview.data) % self.format.group_bytes == 0
         if preview.shapes is not None:
             return preview.shapes[self.result : self.result + 1] == (self.info.shape,)
         return any(one is not None and one.size == self.info.size for one in preview.whole)
@@ -120,8 +120,10 @@ class Subject:
                 return tiles.whole_tile(self.result, self.info, array, plane)
             uncut = (one for one in preview.details if one.crop is None and one.result == self.result)
             return next((one for one in uncut if self.kind != "image" or one.plane == plane), None)
-        form, frames = self.format, self.fft_size or self.info.shape[-1]
-        data = preview.data.reshape(-1, form.channels, form.frame_bytes // form.channels)[:frames, plane]
+        form = self.format.unpacked
+        frames = self.fft_size or self.info.shape[-1]
+        data = self.format.unpack(preview.data)
+        data = data.reshape(-1, form.channels, form.frame_bytes // form.channels)[:frames, plane]
         if not len(data):
             return None
         if self.info.unit == "counts":
@@ -172,7 +174,7 @@ def subjects_of(setup: Setup) -> tuple[Subject, ...]:
         if not info.is_raw:
             typed.append(Subject(info, "device", form, at, sized_by, _role(info, plan), bit_depth))
     subjects = sorted(typed, key=lambda one: not (one.kind == "image" or one.is_spectrum))
-    frames = setup.record_bytes // form.frame_bytes
+    frames = form.frames_in(setup.record_bytes)
     if source.peer or frames < 2:
         return tuple(subjects)
     if not typed:

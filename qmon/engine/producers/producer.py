@@ -1,5 +1,6 @@
 """What the scheduler needs from each kind of source."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -41,16 +42,19 @@ class Producer(ABC):
     instrument: Instrument
 
     def __init__(self, source: Source, settings: Settings) -> None:
-        frame_bytes = source.info.format.frame_bytes
+        form = source.info.format
         self.source = source
         record_size = settings.record_size or DEFAULT_RECORD_SIZE
-        self.frames = source.info.record_frames or record_size // frame_bytes
+        self.frames = source.info.record_frames or form.frames_in(record_size)
         if not (settings.record_size or source.info.record_frames):
-            self.frames = whole_frames(settings, self.frames, MAX_CHOSEN_BYTES // frame_bytes)
-        self.record_bytes = self.frames * frame_bytes
+            frames = whole_frames(settings, self.frames, form.frames_in(MAX_CHOSEN_BYTES))
+            self.frames = math.lcm(frames, form.group_frames)
+        self.record_bytes = form.nbytes(self.frames)
         self.doorbell = Doorbell()  # for its threads to wake the scheduler
         if not self.frames:
-            raise BadInput(f"A record of {record_size} B cannot hold a frame of {frame_bytes} B. Raise record-size.")
+            raise BadInput(
+                f"A record of {record_size} B cannot hold a frame of {form.group_bytes} B. Raise record-size."
+            )
 
     @abstractmethod
     def terms(self, settings: Settings) -> Terms:

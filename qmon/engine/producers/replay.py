@@ -44,13 +44,12 @@ class ReadAhead:
         """Records `first` to `end` are read. A record's position in the arena is its number."""
         self._source, self._arena, self._doorbell = source, arena, doorbell
         self._meter = meter
-        self._frame_bytes = source.info.format.frame_bytes
-        self._frames = arena.record_bytes // self._frame_bytes  # of a record
+        form = source.info.format
+        self._frames = form.frames_in(arena.record_bytes)  # of a record
         self._piece_frames = arena.piece_records * self._frames
         self._capacity = arena.capacity * self._frames
-        self._read_frames = max(
-            1, min(_READ_BYTES // self._frame_bytes, int(self._capacity / max(16, _READS_AHEAD * threads)))
-        )
+        read_bytes = min(_READ_BYTES, int(form.nbytes(self._capacity) / max(16, _READS_AHEAD * threads)))
+        self._read_frames = max(form.group_frames, form.frames_in(read_bytes))
         self._next = self._needed = first * self._frames
         self._end = end * self._frames
         self._reading: list[int] = []  # where each read that has not succeeded starts, in order
@@ -136,17 +135,18 @@ class ReadAhead:
 
     def _read(self, stretch: range) -> None:
         """Each play of the file takes whole records, so its last one is padded with silence."""
-        frame_bytes, file_frames = self._frame_bytes, self._source.info.frames or 0
+        nbytes = self._source.info.format.nbytes
+        file_frames = self._source.info.frames or 0
         play_frames = file_frames + -file_frames % self._frames
         piece, first = divmod(stretch.start % self._capacity, self._piece_frames)
-        into = self._arena.pieces[piece][first * frame_bytes : (first + len(stretch)) * frame_bytes]
+        into = self._arena.pieces[piece][nbytes(first) : nbytes(first + len(stretch))]
         frame = stretch.start % play_frames
         if frame + len(stretch) <= file_frames:
             self._source.read(frame, into)
             return
         while len(into):
-            part, into = into[: (play_frames - frame) * frame_bytes], into[(play_frames - frame) * frame_bytes :]
-            stored = part[: max(0, file_frames - frame) * frame_bytes]
+            part, into = into[: nbytes(play_frames - frame)], into[nbytes(play_frames - frame) :]
+            stored = part[: nbytes(max(0, file_frames - frame))]
             if len(stored):
                 self._source.read(frame, stored)
             self._source.info.format.pad(part[len(stored) :])
@@ -161,7 +161,7 @@ class ReplayProducer(PacedProducer):
         self._file_frames = source.info.frames or 0
         self._file_records = -(-self._file_frames // self.frames)
         self._end = min(settings.records or NEVER, NEVER if settings.loop else self._file_records)
-        self._padding_bytes = -self._file_frames % self.frames * source.info.format.frame_bytes
+        self._padding_bytes = source.info.format.nbytes(-self._file_frames % self.frames)
         self._breaks = sorted({frame // self.frames for frame in source.gaps.frames if 0 < frame < self._file_frames})
         self._reader: ReadAhead | None = None
         self._meter = EffortMeter()

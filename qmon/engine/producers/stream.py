@@ -227,7 +227,7 @@ class StreamProducer(ThreadedProducer):
         """Pads a partial last record with silence."""
         if self._partial:
             form = self.source.info.format
-            whole_frames = self._partial - self._partial % form.frame_bytes
+            whole_frames = self._partial - self._partial % form.group_bytes
             if self._kept:
                 form.pad(self._intake.arena.view(self._position, 1)[whole_frames:])
             self._padded_bytes = self.record_bytes - whole_frames

@@ -173,6 +173,6 @@ def _input(status: Status, history: History) -> str:
     if setup.source.shape:
         rate = f"{format_rate(status.input_per_s)} frames/s of {shape_text(setup.source.shape)} pixels"
     else:
-        rate = f"{format_rate(status.input_per_s * setup.record_bytes / setup.source.format.frame_bytes)} samples/s"
+        rate = f"{format_rate(status.input_per_s * setup.source.format.frames_in(setup.record_bytes))} samples/s"
     intake = "" if history.report.intake_share is None else f" The intake is {history.report.intake_share:.0%} full."
     return f"Measured input: {rate}.{intake}"

@@ -39,7 +39,7 @@ def input_array(setup: Setup) -> ArrayInfo:
     """The type and shape of one input record."""
     source = setup.source
     form = source.format
-    frames = setup.record_bytes // form.frame_bytes
+    frames = form.frames_in(setup.record_bytes)
     if len(source.shape) == 2 and math.prod(source.shape) == frames:
         axes = [Axis("row", source.shape[0]), Axis("column", source.shape[1])]
     elif source.sample_rate:

@@ -31,7 +31,7 @@ def span_in_run(text: str | None, setup: Setup) -> Span:
     source = setup.source
     if span.unit != "s" or setup.paced or source.kind == "LIVE" or not source.sample_rate or source.record_frames:
         return span
-    frames = setup.record_bytes // source.format.frame_bytes
+    frames = source.format.frames_in(setup.record_bytes)
     return Span(math.ceil(round(span.amount * source.sample_rate / frames, 6)), "records")
 
 

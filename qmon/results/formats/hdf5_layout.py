@@ -137,10 +137,15 @@ class EmptyFile:
         return lists
 
     def _description(self, column: Column) -> dict[str, Any]:
-        rate, centre = sampling_of(self.origin.setup, column)
         array = column.array
         about = {"name": array.name, "dtype": array.dtype, "axes": [asdict(axis) for axis in array.axes]}
-        return about | _known({"unit": array.unit or None, "sample_rate": rate, "centre_frequency": centre})
+        return about | _known({"unit": array.unit or None}) | self._sampling(column)
+
+    def _sampling(self, column: Column) -> dict[str, Any]:
+        setup = self.origin.setup
+        rate, centre = sampling_of(setup, column)
+        bit_depth = (setup.settings.bit_depth or setup.source.bit_depth) if column.is_input else None
+        return _known({"sample_rate": rate, "centre_frequency": centre, "bit_depth": bit_depth})
 
     def _add_arrays(self, columns: Columns) -> None:
         """The first array is also `results`. With several results, each is in `arrays` under its name."""
@@ -156,8 +161,7 @@ class EmptyFile:
         if paths and paths[0] != "results":
             self._file["results"] = self._file[paths[0]]
         for path, column in zip(paths, columns, strict=True):
-            rate, centre = sampling_of(self.origin.setup, column)
-            self._file[path].attrs.update(_known({"sample_rate": rate, "centre_frequency": centre}))
+            self._file[path].attrs.update(self._sampling(column))
             self._describe(self._file[path], column.array)
 
     def _describe(self, dataset: Any, array: ArrayInfo) -> None:

@@ -29,7 +29,7 @@ def _run_seconds_left(setup: Setup, report: Report, records_per_s: float | None)
     source = setup.source
     limits = [settings.records] if settings.records else []
     if source.kind == "REPLAY" and source.frames and not settings.loop:
-        limits.append(-(-source.frames * source.format.frame_bytes // setup.record_bytes))
+        limits.append(-(-source.format.nbytes(source.frames) // setup.record_bytes))
     times_s = [(limit - report.totals.ledger.processed) / records_per_s for limit in limits if records_per_s]
     return [*times_s, settings.duration - report.time_ns / 1e9] if settings.duration else times_s
 

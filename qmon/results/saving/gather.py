@@ -29,6 +29,8 @@ def _buffers(piece: Piece, column: Column) -> list[Bytes]:
         return [as_bytes(np.full(piece.kept * column.array.size, np.nan if dtype.kind in "fc" else 0, dtype))]
     if piece.chosen is not None:
         parts = [part[piece.chosen] for part in parts]
+    if column.is_input:
+        return [piece.origin.setup.source.format.unpack(parts[0])]
     if column.is_narrowed:
         return [as_bytes(narrowed_power(parts[0].view(np.float64).reshape(-1, *column.array.shape)))]
     return parts if len(parts) == 1 or len(parts[0]) == 1 else [np.concatenate(parts, axis=1)]

@@ -28,24 +28,25 @@ class RawFile(Replay):
         self._file, self._segments = file, segments
         self._stored = None if stored is None or stored.is_played_as_stored else stored
         played = info.format.component
-        self.stored_frame_bytes = (
-            info.format.frame_bytes // played.itemsize * (stored.component if stored else played).itemsize
+        self.stored_group_bytes = (
+            info.format.group_bytes * (stored.component if stored else played).itemsize // played.itemsize
         )
 
     def read(self, frame: int, into: Bytes) -> None:
-        frame_bytes, segments = self.info.format.frame_bytes, self._segments
+        form = self.info.format
+        segments = self._segments
         while len(into):
             index = bisect_right(segments, frame, key=lambda segment: segment[0])
             first, position = segments[index - 1]
-            part = into[: (segments[index][0] - frame) * frame_bytes] if index < len(segments) else into
-            self._read_at(position + (frame - first) * self.stored_frame_bytes, part)
-            frame, into = frame + len(part) // frame_bytes, into[len(part) :]
+            part = into[: form.nbytes(segments[index][0] - frame)] if index < len(segments) else into
+            self._read_at(position + (frame - first) // form.group_frames * self.stored_group_bytes, part)
+            frame, into = frame + form.frames_in(len(part)), into[len(part) :]
 
     def _read_at(self, position: int, into: Bytes) -> None:
         if self._stored is None:
             self._file.read(position, into)
             return
-        data = np.empty(len(into) // self.info.format.frame_bytes * self.stored_frame_bytes, np.uint8)
+        data = np.empty(len(into) // self.info.format.group_bytes * self.stored_group_bytes, np.uint8)
         self._file.read(position, data)
         self._stored.convert(data, into)
 
@@ -63,9 +64,9 @@ def open_replay(path: Path, settings: Settings) -> RawFile:
         replace(settings, dtype=dtype), "REPLAY", path.name, None, named.sample_rate, None, notices,
         named.centre_frequency, rate_is_inferred=True,
     )  # fmt: skip
-    frames, rest = divmod(max(0, path.stat().st_size - offset), info.format.frame_bytes)
+    groups, rest = divmod(max(0, path.stat().st_size - offset), info.format.group_bytes)
     if rest:
         info = replace(
             info, notices=(*info.notices, f"{path.name} ends inside a frame. Its last {rest} B are left out.")
         )
-    return RawFile(PositionalFile(path), replace(info, frames=frames), [(0, offset)])
+    return RawFile(PositionalFile(path), replace(info, frames=groups * info.format.group_frames), [(0, offset)])

@@ -27,6 +27,7 @@ class Column:
     array: ArrayInfo
     sample_rate: float | None
     centre_frequency: float | None
+    bit_depth: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ def _column(about: dict[str, Any]) -> Column:
     axes = tuple(Axis(**axis) for axis in about["axes"])
     is_raw = [axis.name for axis in axes] == ["byte"]
     array = ArrayInfo(about["name"], np.dtype(about["dtype"]).name, axes, is_raw=is_raw)
-    return Column(array, about.get("sample_rate"), about.get("centre_frequency"))
+    return Column(array, about.get("sample_rate"), about.get("centre_frequency"), about.get("bit_depth"))
 
 
 def _read(path: Path) -> Saved | None:
@@ -96,6 +97,7 @@ def describe_array(array: StoredArray, column: Column) -> StoredArray:
         array.record_axes = column.array.axes
         array.sample_rate = column.sample_rate
         array.centre_frequency = column.centre_frequency
+        array.bit_depth = column.bit_depth
         array.rate_is_inferred = False
     return array
 

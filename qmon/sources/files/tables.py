@@ -36,10 +36,10 @@ def _whole_array(array: StoredArray) -> NDArray[Any]:
 
 def _all_samples(source: Replay) -> NDArray[Any]:
     form, frames = source.info.format, source.info.frames or 0
-    check_fits_in_memory(source.info.name, frames * form.frame_bytes, _TOO_LARGE)
-    data = np.empty(frames * form.frame_bytes, np.uint8)
+    check_fits_in_memory(source.info.name, form.unpacked.nbytes(frames), _TOO_LARGE)
+    data = np.empty(form.nbytes(frames), np.uint8)
     source.read(0, data)
-    values = data.view(form.component)
+    values = form.unpack(data).view(form.component)
     if form.components == 2:
         values = values[0::2] + 1j * values[1::2]
     return values.reshape(frames, form.channels) if form.channels > 1 else values

@@ -110,7 +110,7 @@ def _plain(path: Path, settings: Settings, layout: WavLayout, file: soundfile.So
     if sample_bytes == 3:
         source = _Pcm24(PositionalFile(path), info, segments)
         source.big_endian = layout.order == "big"
-        source.stored_frame_bytes = 3 * file.channels
+        source.stored_group_bytes = 3 * file.channels
         return source
     stored = FileSampleFormat(form.component.newbyteorder(layout.order))
     return RawFile(PositionalFile(path), info, segments, stored)

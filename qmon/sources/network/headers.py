@@ -19,7 +19,8 @@ class Header(ABC):
 
     def __init__(self, stream: PacketStream, sequence: Sequence, big_endian: bool) -> None:
         self._stream, self._sequence, self._name = stream, sequence, stream.info.name
-        self._swapped_bytes = stream.info.format.component.itemsize if big_endian else 1
+        form = stream.info.format
+        self._swapped_bytes = form.component.itemsize if big_endian and not form.packing else 1
 
     def swap(self, samples: Bytes) -> None:
         """Convert between the sender's byte order and qmon's, in place."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qmon.model.errors import BadInput
 from qmon.model.samples import DTYPES
 from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.model.units import exact_number
@@ -40,6 +41,8 @@ class Vita49Header(Header):
 
     def __init__(self, stream: PacketStream, sequence: Sequence, big_endian: bool, stream_id: int | None) -> None:
         super().__init__(stream, sequence, big_endian)
+        if stream.info.format.packing:
+            raise BadInput("VITA 49 packets hold samples, not packed pixels. Check dtype and header.")
         self._stream_id = stream_id
         self._is_chosen = stream_id is not None
         self._last: Prologue | None = None

@@ -368,7 +368,7 @@ def _layout_text(layout: ring.Layout) -> str:
 
 def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
     own = SampleFormat(layout.dtype, layout.channels)
-    record = layout.shape or (layout.record_bytes // own.frame_bytes,)
+    record = layout.shape or (own.frames_in(layout.record_bytes),)
     info = describe(settings, "LIVE", settings.source, own, layout.sample_rate or None, record=record)
     notices = info.notices
     if settings.record_size not in (None, DEFAULT_RECORD_SIZE, layout.record_bytes):

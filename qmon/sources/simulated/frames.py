@@ -25,7 +25,8 @@ class FrameSimulator(Pattern):
         self.rows, self.columns = shape = settings.shape or shape
         if self.rows * self.columns > _MAX_PIXELS:
             raise BadInput(f"The {name} has at most {_MAX_PIXELS:,} pixels. Give a smaller shape.")
-        self.info = describe(settings, "SIMULATED", name, SampleFormat("u16"), record=shape)
+        asked = SampleFormat(settings.dtype or "u16")
+        self.info = describe(settings, "SIMULATED", name, asked if asked.packing else SampleFormat("u16"), record=shape)
         self.random = np.random.default_rng(settings.seed)
 
     @abstractmethod
@@ -39,4 +40,4 @@ class FrameSimulator(Pattern):
         frames = np.empty((count, self.rows, self.columns), "<u2")
         for index in range(count):
             frames[index] = np.rint(self.frame(index / count)).clip(0, FULL_SCALE)
-        return frames.reshape(-1).view(np.uint8)
+        return self.info.format.encode(frames)

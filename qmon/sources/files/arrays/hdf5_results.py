@@ -27,6 +27,7 @@ def note_saved_array(array: StoredArray, dataset: h5py.Dataset) -> None:
     info = ArrayInfo(array.name, dataset.dtype.name, axes)
     array.sample_rate = first_quantity(stated.get, ("sample_rate",), 0.001, 1e12) or info.sample_rate
     array.centre_frequency = first_quantity(stated.get, ("centre_frequency",), -1e15, 1e15)
+    array.bit_depth = int(stated.get("bit_depth", 0)) or None
     array.rate_is_inferred = False
     if "axes" not in stated or info.shape != dataset.shape[1:]:
         return
