@@ -111,11 +111,11 @@ class Camera(CameraStream):
             info = describe(
                 settings, "LIVE", camera.name, camera.format, notices=tuple(self.notices), record=camera.shape
             )
-            self.info = replace(info, bit_depth=camera.bit_depth, camera=self._controls)
+            self.info = replace(info, bit_depth=info.bit_depth or camera.bit_depth, camera=self._controls)
         except BaseException:
             self.close()
             raise
-        self._image_bytes = camera.shape[0] * camera.shape[1] * camera.format.frame_bytes
+        self._image_bytes = camera.format.nbytes(math.prod(camera.shape))
 
     @abstractmethod
     def connect(self) -> CameraInfo:

@@ -1,8 +1,7 @@
 """A GenICam camera, through harvesters and the maker's GenTL producer: `gentl:FILE.cti`, or `gentl:demo`."""
 
 import contextlib
-import logging
-import re
+import math
 import signal
 import threading
 import time
@@ -10,18 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from qmon.model.camera import CameraControls
 from qmon.model.errors import BadInput, Failure
-from qmon.model.samples import SampleFormat
+from qmon.model.messages import Notice
 from qmon.model.settings import FLAG, Settings
 from qmon.model.stamps import LARGEST, UNKNOWN
 from qmon.sources.extras import import_extra
 from qmon.sources.instruments.camera import Camera, CameraInfo, Image, IncompleteImage, error_text, match_name
+from qmon.sources.instruments.genicam_pixels import BufferReader, PixelLayout
+from qmon.sources.instruments.library_log import LibraryLog
 
-_PIXEL_FORMAT = re.compile(r"(?:Mono|Bayer[RGB]{2})(8|10|12|14|16)(p|Packed)?")
 _MONO_BY_PREFERENCE = ("Mono16", "Mono14", "Mono12", "Mono10", "Mono8", "Mono12p", "Mono12Packed", "Mono10p")
 _MIN_BUFFERS, _MAX_BUFFERS = 4, 1024
 _LAST_SHORT_NUMBER = 65535  # in GigE Vision 1, image numbers wrap from this to 1
@@ -43,18 +40,11 @@ def _own_interrupt_handler() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)
 
 
-def image_of(component: Any) -> NDArray[Any]:
-    """harvesters unpacks the pixels, but leaves the padding at the end of each row in."""
-    rows, columns, values = component.height, component.width, component.data
-    return np.ascontiguousarray(values[: len(values) - len(values) % rows].reshape(rows, -1)[:, :columns])
-
-
 class GenicamCamera(Camera):
     def __init__(self, settings: Settings) -> None:
         self._library = import_extra("harvesters.core", "genicam", _PURPOSE)
         self._genapi = import_extra("genicam.genapi", "genicam", _PURPOSE)
         self._gentl = import_extra("genicam.gentl", "genicam", _PURPOSE)
-        logging.getLogger("harvesters").setLevel(logging.CRITICAL)  # it prints what it also raises
         name = settings.source.removeprefix("gentl:")
         self.files = (Path(self._genapi.__file__).with_name("viky.cti") if name == "demo" else Path(name).expanduser(),)
         if not self.files[0].is_file():
@@ -62,6 +52,7 @@ class GenicamCamera(Camera):
                 f"There is no GenTL producer {name[:200]!r}. Write gentl:FILE.cti with the maker's file, which is in "
                 "a folder of GENICAM_GENTL64_PATH."
             )
+        self._log = LibraryLog(self._library.__name__, counted="^incomplete ")
         self._harvester: Any = None
         self.acquirer: Any = None
         self._buffer: Any = None  # holds the most recent image
@@ -69,6 +60,9 @@ class GenicamCamera(Camera):
         self._heard_s = 0.0
         self._was_incomplete = False
         super().__init__(settings)
+
+    def news(self) -> list[Notice]:
+        return super().news() + self._log.news(self.info.name)
 
     def _choose(self, wanted: str | None) -> int:
         devices, producer = self._harvester.device_info_list, self.files[0].name
@@ -143,7 +137,7 @@ class GenicamCamera(Camera):
             values[name] = f"{1e6 * self.exposure_s:.12g}"
         present = features["PixelFormat"]
         mono = [name for name in _MONO_BY_PREFERENCE if name in present.symbolics]
-        if "PixelFormat" not in given and mono and not _PIXEL_FORMAT.fullmatch(present.value):
+        if "PixelFormat" not in given and mono and not PixelLayout.of(present.value, 1, 1):
             self.notices.append(
                 f"{camera} was set to {present.value}, which qmon does not play. qmon changed it to {mono[0]}."
             )
@@ -171,14 +165,18 @@ class GenicamCamera(Camera):
         self._watch_incomplete_images()
         features = self._known = self._features()
         self._apply(features, self._wanted(name, features, options))
-        if not (match := _PIXEL_FORMAT.fullmatch(pixel_format := features["PixelFormat"].value)):
-            raise BadInput(f"{name} gives {pixel_format}, which qmon does not play. Set PixelFormat to Mono or Bayer.")
-        form = SampleFormat("u8" if match[1] == "8" else "u16")
+        pixel_format = features["PixelFormat"]
         shape = (features["Height"].value, features["Width"].value)
-        payload = features["PayloadSize"].value if "PayloadSize" in features else shape[0] * shape[1] * form.frame_bytes
+        layout = PixelLayout.of(pixel_format.value, *shape)
+        if layout is None:
+            raise BadInput(
+                f"{name} gives {pixel_format.value}, which qmon does not play. Set PixelFormat to Mono or Bayer."
+            )
+        self._reader = BufferReader(layout, pixel_format.get_int_value(), self._gentl.GenericException)
+        payload = features["PayloadSize"].value if "PayloadSize" in features else layout.sent.nbytes(math.prod(shape))
         fewest = max(_MIN_BUFFERS, self.acquirer.min_num_buffers)
         self.acquirer.num_buffers = max(fewest, min(_MAX_BUFFERS, self.buffer_bytes // payload))
-        return CameraInfo(name, form, shape, int(match[1]))
+        return CameraInfo(name, layout.played, shape, layout.bit_depth)
 
     def _readable(self, names: tuple[str, ...]) -> str | None:
         known = self._known
@@ -225,25 +223,32 @@ class GenicamCamera(Camera):
     def next_image(self, timeout_s: float) -> Image | None:
         if self._buffer is not None:
             used, self._buffer = self._buffer, None
-            used.queue()
-        self._buffer = self.acquirer.try_fetch(timeout=timeout_s / 2)  # it looks at the time only between waits
+            used.parent.queue_buffer(used)
+        # It looks at the time only between waits.
+        self._buffer = self.acquirer.try_fetch(timeout=timeout_s / 2, is_raw=True)
         if self._was_incomplete:
             self._was_incomplete = False
             raise IncompleteImage
         now_s = time.monotonic()
         if self._buffer is not None:
             self._heard_s = now_s
-            return Image(self._buffer.module.frame_id, image_of(self._buffer.payload.components[0]), self._time_ns())
+            return Image(self._buffer.frame_id, self._reader.pixels(self._buffer), self._time_ns())
         if now_s - self._heard_s > _PROBE_S:  # tell an unplugged camera from one that awaits a trigger
             self._heard_s = now_s
             self.acquirer.remote_device.node_map.Width.get_value(False, True)
         return None
 
     def _time_ns(self) -> int:
-        ticks = self._buffer.timestamp
-        if not ticks:  # as harvesters gives it for a camera with no clock
+        stated = self._reader.stated
+        if time_ns := stated(self._buffer, "timestamp_ns"):
+            return int(time_ns) & LARGEST
+        ticks = stated(self._buffer, "timestamp")
+        if not ticks:
             return UNKNOWN
-        return int(ticks * 10**9 // (self._buffer.timestamp_frequency or 10**9)) & LARGEST
+        ticks_per_s = stated(self.acquirer.device.module, "timestamp_frequency")
+        if not ticks_per_s and (name := self._readable(("GevTimestampTickFrequency",))):
+            ticks_per_s = self._known[name].value
+        return int(ticks * 10**9 // (ticks_per_s or 10**9)) & LARGEST
 
     def waiting_images(self) -> int:
         try:

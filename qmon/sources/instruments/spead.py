@@ -1,7 +1,6 @@
 """A SPEAD stream over UDP, through spead2: `spead://HOST:PORT`."""
 
 import contextlib
-import logging
 import math
 import select
 import time
@@ -22,6 +21,7 @@ from qmon.model.stamps import LARGEST
 from qmon.sources.assembler import StreamAssembler
 from qmon.sources.describe import describe, source_options
 from qmon.sources.extras import import_extra
+from qmon.sources.instruments.library_log import LibraryLog
 from qmon.sources.instruments.spead_item import SampleItem, choose_item
 from qmon.sources.interface.stream import SILENCE_S
 from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
@@ -61,7 +61,7 @@ class SpeadStream(StreamAssembler):
     def __init__(self, settings: Settings) -> None:
         self._library = import_extra("spead2", "spead", "A SPEAD stream")
         receiver = import_extra("spead2.recv", "spead", "A SPEAD stream")
-        logging.getLogger("spead2").setLevel(logging.CRITICAL)  # it prints a line for each incomplete heap
+        self._log = LibraryLog("spead2", counted="^dropped (incomplete )?heap|^worker thread blocked")
         options = source_options(settings, "item", "step", "heaps", "interface")
         if settings.header != "none":
             raise BadInput("SPEAD packets describe themselves. Set header to none.")
@@ -128,7 +128,7 @@ class SpeadStream(StreamAssembler):
 
     def news(self) -> list[Notice]:
         if self._item:
-            return super().news()
+            return super().news() + self._log.news(self.info.name)
         if self._skipped_bytes and not self._has_asked:
             self._has_asked = True
             problem = f"Heaps arrive at {self._settings.source}, but none has described an array yet."

@@ -12,7 +12,7 @@ def next_image():
 
     def next_image(camera):
         form, end = camera.info.format, time.monotonic() + 60
-        data, at, lost = np.empty(camera.info.record_frames * form.frame_bytes, np.uint8), 0, 0
+        data, at, lost = np.empty(form.nbytes(camera.info.record_frames), np.uint8), 0, 0
         while at < len(data):
             assert time.monotonic() < end, "no image came"
             try:
@@ -20,7 +20,7 @@ def next_image():
             except Overflow as overflow:
                 assert at == 0
                 lost += overflow.records
-        return data.view(form.component).reshape(*camera.info.shape, -1), lost
+        return form.unpack(data).view(form.component).reshape(*camera.info.shape, -1), lost
 
     return next_image
 

@@ -1,7 +1,7 @@
 import itertools
+import logging
 import signal
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +9,9 @@ import pytest
 from qmon.model.errors import BadInput, Failure
 from qmon.plugin import Overflow
 from qmon.sources.instruments.camera import Image
-from qmon.sources.instruments.gentl import image_of
 from tests.notices import news_of
 
 gentl = pytest.importorskip("genicam.gentl")
-pfnc = pytest.importorskip("harvesters.util.pfnc")
 
 SMALL = "Width=128,Height=120,AcquisitionFrameRate=50,buffer=1MiB"
 
@@ -93,28 +91,19 @@ def test_a_camera_that_vanishes_ends_the_run_with_the_cause(opened, next_image):
             next_image(camera)
 
 
-def packed(pixels, name):
-    """As the Pixel Format Naming Convention and GigE Vision lay them out."""
-    bits = int(name[4:6].rstrip("p"))
-    if name.endswith("Packed"):
-        first, second, low = pixels[0::2], pixels[1::2], bits - 8
-        middle = first % (1 << low) | (second % (1 << low)) << 4
-        return np.column_stack([first >> low, middle, second >> low]).astype("u1").ravel()
-    if name.endswith("p"):
-        return np.packbits((pixels[:, None] >> np.arange(bits) & 1).astype("u1"), bitorder="little")
-    return pixels.astype("u1" if bits == 8 else "<u2").view("u1")
+def test_a_timestamp_in_ticks_is_scaled_by_the_devices_frequency(opened, next_image, monkeypatch):
+    monkeypatch.setattr(gentl.Buffer, "timestamp", 250)
+    monkeypatch.setattr(gentl.Device, "timestamp_frequency", 125)
+    camera = opened("gentl:demo", source_options=SMALL)
+    next_image(camera)
+    assert list(camera.stamps[0].times_ns) == [2_000_000_000]
 
 
-@pytest.mark.parametrize(
-    "name", ["Mono8", "Mono10", "Mono12", "Mono14", "Mono16", "Mono10p", "Mono12p", "Mono10Packed", "Mono12Packed"]
-)
-@pytest.mark.parametrize("padding", [0, 4])
-def test_the_usual_pixel_formats_give_their_counts(name, padding):
-    pixels = np.random.default_rng(0).integers(0, 1 << int(name[4:6]), (6, 16 + padding))
-    data = pfnc.Dictionary.get_proxy(symbolic=name).expand(packed(pixels.ravel(), name))
-    image = image_of(SimpleNamespace(height=6, width=16, data=data))
-    assert image.itemsize == (1 if name == "Mono8" else 2)
-    np.testing.assert_array_equal(image, pixels[:, :16])
+def test_what_the_library_logs_becomes_a_notice(opened):
+    camera = opened("gentl:demo")
+    news_of(camera)
+    logging.getLogger("harvesters.core").warning("may cause timeout")
+    assert news_of(camera) == ["While reading Viky (0), a library warned: may cause timeout."]
 
 
 def test_a_run_keeps_whole_images(run, tmp_path):
