@@ -1,111 +1,163 @@
 """A trace as Chrome trace JSON, for Perfetto. The arguments hold every field, so qmon can open it again."""
 
 import heapq
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 
 from qmon.model.messages import Report
 from qmon.model.text import as_valid
-from qmon.model.trace import HOST_LANE, NONE, Activity, Rows
-from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_name
+from qmon.model.trace import HOST_LANE, NONE, Activity, Rows, Times
+from qmon.storage.traces import cells
+from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_keys, span_name
 
-_DEVICE, _HOST, _RING = 1, 2, 3
+_DEVICE = 1
+_HOST = 2
+_RING = 3
 _PROCESSES = {_DEVICE: "Device", _HOST: "Host", _RING: "Ring"}
 _encode = msgspec.json.Encoder().encode
 
-Slice = tuple[int, int, int, str, str, str, dict[str, Any]]  # start, end, process, lane, category, name, arguments
+Lane = tuple[int, str]  # its process, and its name
 
 
-def _microseconds(time_ns: int) -> msgspec.Raw:
-    """Written from integers, since a float's rounding can make neighbours overlap."""
-    return msgspec.Raw(b"%d.%03d" % divmod(time_ns, 1000))
+@dataclass(frozen=True, slots=True)
+class _Slices:
+    """Slices of one category in one lane."""
+
+    lane: Lane
+    category: str
+    names: cells.Part  # as JSON
+    starts_ns: Times
+    ends_ns: Times
+    arguments: dict[str, Rows]
 
 
-def _fields(rows: Rows) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    names = rows.dtype.names or ()
-    for row in rows.tolist():
-        known = {name: value for name, value in zip(names, row, strict=True) if value != NONE}
-        yield known.pop("start", NONE), known.pop("end", NONE), known
+def _names(keys: Rows, name: Callable[[int], str]) -> cells.Cells:
+    return cells.labels(keys, lambda key: _encode(name(key)))
 
 
-def _slices(report: Report, about: About) -> Iterator[Slice]:
-    for start, end, row in _fields(report.commands):
-        name = about.stages[row["stage"]].name
-        yield start, end, _DEVICE, about.queues[row["queue"]], "qmon.command", name, row
-        if "call_start" in row and "call_end" in row:
-            record = {"record": row["record"]} if "record" in row else {}
-            yield row["call_start"], row["call_end"], _HOST, "Host", "qmon.call", f"enqueue {name}", record
-    for start, end, row in _fields(report.spans):
-        lane = "Host" if row["activity"] in HOST_LANE else "Waiting"
-        if row["activity"] == Activity.HOST_STAGE:
-            lane = f"Host stage {row['stage']}, worker {row['queue']}"
-        yield start, end, _HOST, lane, "qmon.span", span_name(about, row["activity"], row.get("stage", NONE)), row
-    for start, end, row in _fields(report.fills):
-        yield start, end, _RING, "Buffers", "qmon.fill", OUTCOMES[row["outcome"]], row
-    for start, end, row in _fields(report.losses):
-        yield start, end, _RING, "Overruns", "qmon.loss", OUTCOMES[row["outcome"]], row
+def _of_rows(lane: Lane, category: str, names: cells.Cells, rows: Rows) -> _Slices:
+    arguments = {name: rows[name].copy() for name in rows.dtype.names or () if name not in ("start", "end")}
+    return _Slices(lane, category, names, rows["start"], rows["end"], arguments)
+
+
+def _span_lanes(spans: Rows) -> Iterator[tuple[str, Rows]]:
+    is_host = np.isin(spans["activity"], HOST_LANE)
+    is_call = spans["activity"] == Activity.HOST_STAGE
+    yield "Host", spans[is_host]
+    yield "Waiting", spans[~is_host & ~is_call]
+    calls = spans[is_call]
+    for stage, worker in np.unique(calls[["stage", "queue"]]).tolist():
+        yield f"Host stage {stage}, worker {worker}", calls[(calls["stage"] == stage) & (calls["queue"] == worker)]
+
+
+def _slices(report: Report, about: About) -> Iterator[_Slices]:
+    commands = report.commands
+    for queue in np.unique(commands["queue"]).tolist():
+        rows = commands.compress(commands["queue"] == queue)
+        names = _names(rows["stage"], lambda at: about.stages[at].name)
+        yield _of_rows((_DEVICE, about.queues[queue]), "qmon.command", names, rows)
+    calls = commands.compress((commands["call_start"] != NONE) & (commands["call_end"] != NONE))
+    names = _names(calls["stage"], lambda at: f"enqueue {about.stages[at].name}")
+    yield _Slices(
+        (_HOST, "Host"), "qmon.call", names, calls["call_start"], calls["call_end"], {"record": calls["record"]}
+    )
+    for lane, rows in _span_lanes(report.spans):
+        yield _of_rows((_HOST, lane), "qmon.span", _names(span_keys(rows), lambda key: span_name(about, key)), rows)
+    for lane, category, rows in (("Buffers", "qmon.fill", report.fills), ("Overruns", "qmon.loss", report.losses)):
+        yield _of_rows((_RING, lane), category, _names(rows["outcome"], OUTCOMES.__getitem__), rows)
 
 
 class _Tracks:
     """Perfetto drops a slice that overlaps another on its track, so a lane has as many tracks as it needs."""
 
     def __init__(self) -> None:
-        self.names: list[tuple[int, str, int]] = []  # process, lane, and the track's number in the lane
-        self._free: dict[tuple[int, str], list[tuple[int, int]]] = defaultdict(list)  # heaps of time and track
-        self._counts: Counter[tuple[int, str]] = Counter()
+        self._names: list[tuple[Lane, int]] = []  # with the track's number in the lane
+        self._free: dict[Lane, list[tuple[int, int]]] = defaultdict(list)  # heaps of time and track
 
-    def place(self, process: int, lane: str, start_ns: int, end_ns: int) -> int:
-        free = self._free[process, lane]
-        if free and free[0][0] <= start_ns:
-            track = heapq.heappop(free)[1]
-        else:
-            self._counts[process, lane] += 1
-            self.names.append((process, lane, self._counts[process, lane]))
-            track = len(_PROCESSES) + len(self.names)  # Perfetto takes tid == pid for a main thread
-        heapq.heappush(free, (max(end_ns, start_ns + 1), track))
-        return track
+    def place(self, lane: Lane, starts_ns: Times, ends_ns: Times) -> Rows:
+        """The track of each slice."""
+        order = np.argsort(starts_ns, kind="stable")
+        ends_ns = np.maximum(ends_ns, starts_ns + 1)
+        free = self._free[lane]
+        tracks = []
+        for start_ns, end_ns in zip(starts_ns[order].tolist(), ends_ns[order].tolist(), strict=True):
+            if free and free[0][0] <= start_ns:
+                track = free[0][1]
+                heapq.heapreplace(free, (end_ns, track))
+            else:
+                self._names.append((lane, len(free) + 1))
+                track = len(_PROCESSES) + len(self._names)  # Perfetto takes tid == pid for a main thread
+                heapq.heappush(free, (end_ns, track))
+            tracks.append(track)
+        placed = np.empty(len(order), np.int64)
+        placed[order] = tracks
+        return placed
 
     def labels(self) -> Iterator[dict[str, Any]]:
         for process, name in _PROCESSES.items():
             yield {"ph": "M", "name": "process_name", "pid": process, "tid": process, "args": {"name": name}}
-        for track, (process, lane, number) in enumerate(self.names, len(_PROCESSES) + 1):
+        for track, ((process, lane), number) in enumerate(self._names, len(_PROCESSES) + 1):
             name = lane if number == 1 else f"{lane} ({number})"
             yield {"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}}
 
 
-def _events(reports: Iterable[Report], about: About) -> Iterator[dict[str, Any]]:
-    tracks = _Tracks()
+def _arguments(slices: _Slices) -> Iterator[cells.Cells]:
+    has_earlier = np.zeros(len(slices.starts_ns), bool)
+    for name, values in slices.arguments.items():
+        is_known = values != NONE
+        yield cells.only(is_known & has_earlier, b",")
+        yield cells.only(is_known, _encode(name) + b":", cells.numbers(values))
+        has_earlier |= is_known
 
-    def placed(slices: Iterable[Slice]) -> Iterator[dict[str, Any]]:
-        for start, end, process, lane, category, name, arguments in sorted(slices, key=lambda one: one[0]):
-            start = max(0, start)  # Perfetto drops negative times, and a device timestamp can be just before 0
-            yield {
-                "ph": "X",
-                "cat": category,
-                "name": name,
-                "pid": process,
-                "tid": tracks.place(process, lane, start, end),
-                "ts": _microseconds(start),
-                "dur": _microseconds(max(0, end - start)),
-                "args": arguments,
-            }
 
-    yield from placed((start, end, _DEVICE, "No detail", "qmon.missing", MISSING, {}) for start, end in about.missing)
-    for time_ns, kind, text in about.log:
-        yield {"ph": "i", "s": "p", "cat": f"qmon.{kind}", "name": text, "pid": _RING, "ts": _microseconds(time_ns)}
-    for report in reports:
-        yield from placed(_slices(report, about))
-    yield from tracks.labels()
+def _events(slices: _Slices, tracks: Rows) -> bytes:
+    """Times are written from integers, since a float's rounding can make neighbours overlap."""
+    parts: list[cells.Part] = [
+        b'{"ph":"X","cat":%s,"name":' % _encode(slices.category),
+        slices.names,
+        b',"pid":%d,"tid":' % slices.lane[0],
+        cells.numbers(tracks),
+        b',"ts":',
+        cells.thousandths(slices.starts_ns),
+        b',"dur":',
+        cells.thousandths(np.maximum(0, slices.ends_ns - slices.starts_ns)),
+        b',"args":{',
+        *_arguments(slices),
+        b"}},\n",
+    ]
+    return cells.text(parts, len(tracks))
+
+
+def _placed(groups: Iterable[_Slices], tracks: _Tracks) -> Iterator[bytes]:
+    lanes = defaultdict(list)
+    for group in groups:
+        if len(group.starts_ns):  # Perfetto drops negative times, and a device timestamp can be just before 0
+            lanes[group.lane].append(replace(group, starts_ns=np.maximum(0, group.starts_ns)))
+    for lane, together in lanes.items():
+        starts_ns = np.concatenate([group.starts_ns for group in together])
+        ends_ns = np.concatenate([group.ends_ns for group in together])
+        edges = np.cumsum([len(group.starts_ns) for group in together])[:-1]
+        yield from map(_events, together, np.split(tracks.place(lane, starts_ns, ends_ns), edges))
 
 
 def write_chrome(file: BinaryIO, reports: Iterable[Report], about: About) -> None:
     log = tuple((time_ns, kind, as_valid(text)) for time_ns, kind, text in about.log)
     about = replace(about, title=as_valid(about.title), log=log)
-    file.write(b'{"traceEvents":[')
-    for count, event in enumerate(_events(reports, about)):
-        file.write((b",\n" if count else b"\n") + _encode(event))
+    tracks = _Tracks()
+    file.write(b'{"traceEvents":[\n')
+    starts_ns, ends_ns = np.array(about.missing, np.int64).reshape(-1, 2).T
+    missing = _Slices((_DEVICE, "No detail"), "qmon.missing", _encode(MISSING), starts_ns, ends_ns, {})
+    file.writelines(_placed([missing], tracks))
+    for time_ns, kind, text in about.log:
+        microseconds = msgspec.Raw(b"%d.%03d" % divmod(time_ns, 1000))
+        event = {"ph": "i", "s": "p", "cat": f"qmon.{kind}", "name": text, "pid": _RING, "ts": microseconds}
+        file.write(_encode(event) + b",\n")
+    for report in reports:
+        file.writelines(_placed(_slices(report, about), tracks))
+    file.write(b",\n".join(map(_encode, tracks.labels())))
     file.write(b'\n],"displayTimeUnit":"ns","otherData":{"qmon":%s}}\n' % _encode(about))

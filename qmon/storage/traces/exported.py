@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from qmon.model.program.calls import CALLS
 from qmon.model.program.info import Program
-from qmon.model.trace import Activity, Outcome, Stage
+from qmon.model.trace import Activity, Outcome, Rows, Stage
 
 VERSION = 1
 ACTIVITIES = {activity.value: activity.name.lower() for activity in Activity}
@@ -28,8 +30,15 @@ class About:
     version: int = VERSION
 
 
-def span_name(about: About, activity: int, stage: int) -> str:
+def span_keys(spans: Rows) -> Rows:
+    """One number for each span's activity and stage, from which its name follows."""
+    keys: Rows = spans["stage"].astype(np.int64) * len(Activity) + spans["activity"]
+    return keys
+
+
+def span_name(about: About, key: int) -> str:
     """Another program's host calls have stages of their own, which name them."""
+    stage, activity = divmod(key, len(Activity))
     if 0 <= stage < len(about.stages) and about.stages[stage].kind == "other" and activity in CALLS:
         return about.stages[stage].name
     return ACTIVITIES[activity]
