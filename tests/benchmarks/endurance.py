@@ -245,10 +245,10 @@ def endure(options, folder):
             faults["the files do not account for every record"] += 1
     destroy(window)
     for text, count in operator.script.errors.items():
-        if is_night or text.startswith(lab.Unbalanced.__name__):
+        if is_night or not text.startswith(lab.REFUSED):
             faults[text] += count
         else:
-            print(f"The operator cut short {count} of the script's calls: {text}")
+            print(f"The operator cut short {count} of the script's calls. {text}")
     return faults
 
 

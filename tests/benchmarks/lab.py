@@ -13,6 +13,7 @@ import qmon
 WORKLOAD = Path(__file__).with_suffix(".toml")
 MARGIN = 5  # records before and after each kept one
 EVENTS = {"keep": "beat > 0", "keep_before": f"{MARGIN}records", "keep_after": f"{MARGIN}records"}
+REFUSED = "qmon said: "
 _BEAT_RECORDS = 40
 _records_seen = itertools.count()
 
@@ -91,7 +92,8 @@ class Script:
     def visit(self, name):
         with qmon.attach(name) as run:
             calls = [self.acquire, self.follow]
-            if run.summary()["settings"]["workload"] == str(WORKLOAD):
+            settings = run.summary()["settings"]
+            if settings and settings["workload"] == str(WORKLOAD):
                 calls += [self.capture, self.load, self.move_region, self.save]
             for call in self._random.choices(calls, k=4):
                 call(run)
@@ -132,7 +134,9 @@ def run_script(name, seed, folder, pipe):
     while pipe.recv():
         try:
             script.visit(name)
-        except (qmon.Error, Unbalanced) as error:
-            pipe.send((script.done, f"{type(error).__name__}: {error}"))
+        except qmon.Error as error:
+            pipe.send((script.done, f"{REFUSED}{error}"))
+        except Exception as error:
+            pipe.send((script.done, repr(error)))
         else:
             pipe.send((script.done, ""))

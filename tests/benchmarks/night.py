@@ -8,6 +8,7 @@ from qmon.analysis.history.episodes import Episodes
 from qmon.model.counts import Ledger
 from qmon.model.endings import Ending
 from qmon.model.messages import Finished, Report, Started, Totals
+from qmon.model.timing.stage_times import StageTimes
 from qmon.model.timing.ticks import MAX_TICKS, TICK
 from qmon.model.trace import COMMAND, FILL, LOSS, NONE, SPAN, Activity, Outcome, join
 from qmon.station.recorder import Findings
@@ -84,7 +85,13 @@ def write_night(path, hours, detailed_records, overruns):
     ticks = _ticks(records, losses, random)
     ledger = Ledger(records, records - overruns, overruns)
     end_ns = records * PERIOD_NS
-    totals = Totals(ledger, commands=3 * ledger.processed, produced_at_ns=end_ns, processed_at_ns=end_ns)
+    totals = Totals(
+        ledger,
+        commands=3 * ledger.processed,
+        produced_at_ns=end_ns,
+        processed_at_ns=end_ns,
+        stage_times=StageTimes((ledger.processed,) * 3, (475_000 * ledger.processed,) * 3),
+    )
     writer = RecordingWriter(path, 1 << 40)
     writer.add_event(Started(Steady(PERIOD_NS).setup, 1.7e9))
     writer.add_course(ticks, losses)
