@@ -50,7 +50,8 @@ class FileDrops(QObject):
     def _classify(self, paths: list[Path]) -> None:
         recordings = {path.with_suffix("") if path.suffix.startswith(".sigmf-") else path for path in paths}
         if len(recordings) > 1:
-            self.refused.emit(f"{len(paths)} files were dropped, and qmon opens one at a time. Drop one.")
+            remedy = "Drop one, or for numbered images their folder."
+            self.refused.emit(f"{len(paths)} files were dropped, and qmon opens one at a time. {remedy}")
         elif _is_trace(paths[0]):
             self.trace.emit(paths[0])
         elif paths[0].suffix.lower() == ".toml":

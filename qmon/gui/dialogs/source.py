@@ -56,7 +56,11 @@ class SourceDialog(OptionsDialog):
         self.kinds.addItems([kind.title for kind in KINDS])
         self.kinds.setToolTip(tip("Fills in an example of that kind of source, for you to edit."))
         self.kinds.activated.connect(lambda at: self._start_from(KINDS[at]))
-        above = row((self.kinds, 1), button("Browse…", "Choose a file or a named pipe.", self._browse))
+        above = row(
+            (self.kinds, 1),
+            button("Browse…", "Choose a file or a named pipe.", self._browse),
+            button("Folder…", "Choose a folder of numbered images, to play as one stack.", self._browse_folder),
+        )
         self.preview = FilePreview()
         self.hint = label(wraps=True)
         pages = {"Source": [*in_group("Source"), "on_overrun"]}
@@ -102,6 +106,9 @@ class SourceDialog(OptionsDialog):
 
     def _browse(self) -> None:
         self._show(pick_file(self))
+
+    def _browse_folder(self) -> None:
+        self._show(QFileDialog.getExistingDirectory(self, "Replay a folder of images"))
 
     def _show(self, source: str, options: str = "") -> None:
         if source:

@@ -16,6 +16,7 @@ from qmon.model.results.file_names import about_path, series_of
 from qmon.model.settings import Settings
 from qmon.sources.describe import shape_text, source_options
 from qmon.sources.files.arrays.stored import NoSamples, StoredArray
+from qmon.sources.files.folder import FolderReplay, folder_hint
 from qmon.sources.files.foreign import foreign_by_content, foreign_by_suffix
 from qmon.sources.files.series import SeriesReplay, series_hint
 from qmon.sources.interface.source import Replay
@@ -57,7 +58,13 @@ _MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian 
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
 MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START)
 NPY = FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field"))
-TIFF = FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf"), _TIFF_START)
+TIFF = FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf", ".stk", ".lsm"), _TIFF_START)
+_PICTURE_START = (
+    rb"\x89PNG\r\n|BM....\x00{4}..\x00\x00[\x28\x6c\x7c]\x00{3}|P[56](\s|#[^\n]*\n)+\d+(\s|#[^\n]*\n)+\d+\s"
+    rb"|\xff\xd8\xff[\xe0-\xef]..(JFIF|Exif|Adobe)|\xff\xd8\xff\xdb\x00"
+)
+_PICTURE_SUFFIXES = (".png", ".bmp", ".jpg", ".jpeg", ".pgm", ".ppm")
+FOLDER = FileFormat("folder", "Folder of images", "folder")
 FORMATS = (
     FileFormat("wav", "WAV file", "wav", (".wav", ".wave", ".w64", ".rf64"), _WAV_START, ()),
     NPY,
@@ -66,6 +73,7 @@ FORMATS = (
     MATLAB,
     HDF5,
     TIFF,
+    FileFormat("picture", "Picture", "arrays.picture", _PICTURE_SUFFIXES, _PICTURE_START, ("transpose",)),
     FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0"),
     CSV,
     RAW,
@@ -130,6 +138,8 @@ def _by_content(path: Path, head: bytes) -> FileFormat | None:
 
 def identify(path: Path, settings: Settings) -> FileFormat:
     """Raises BadInput for a format that qmon knows and does not play."""
+    if path.is_dir():
+        return FOLDER
     if (name := dict(settings.source_options).get("format")) is not None:
         if asked := next((one for one in FORMATS if one.name == name.lower()), None):
             return asked
@@ -185,7 +195,7 @@ def _saved_array(path: Path, form: FileFormat, saved: "Saved", settings: Setting
     return None
 
 
-def _open_format(path: Path, form: FileFormat, settings: Settings) -> tuple[Replay, bool]:
+def _open_format(path: Path, form: FileFormat, settings: Settings, in_folder: bool) -> tuple[Replay, bool]:
     """Also returns whether qmon's own description says how to read it. The libraries load only when needed."""
     saved = None
     if form is HDF5 or about_path(path).is_file():
@@ -197,7 +207,10 @@ def _open_format(path: Path, form: FileFormat, settings: Settings) -> tuple[Repl
     if array or form.holds_arrays:
         from qmon.sources.files.arrays.replay import play
 
-        source = play(array or form.reader().open_array(path, settings), settings)
+        opened = array or form.reader().open_array(path, settings)
+        if in_folder and form in (NPY, HDF5, MATLAB) and len(opened.shape) == 2 and not opened.record_axes:
+            opened.image_channels = 1
+        source = play(opened, settings)
     else:
         source = form.reader().open_replay(path, settings)
     if saved and (array or form in (HDF5, SIGMF) or saved.holds(path.stat().st_size / saved.row_bytes)):
@@ -209,20 +222,30 @@ def _open_format(path: Path, form: FileFormat, settings: Settings) -> tuple[Repl
 def open_source(settings: Settings) -> Replay:
     path = Path(settings.source).expanduser()
     source: Replay
-    if not path.exists() and path.name and (members := series_of(path)):
+    if path.is_dir():
+        source = _open_folder(path, settings)
+        notices = source.info.notices
+    elif not path.exists() and path.name and (members := series_of(path)):
         source = SeriesReplay(path, members, lambda member: _open_file(member, settings))
         notices = source.info.notices
     else:
         source = _open_file(path, settings)
-        notices = source.info.notices + series_hint(path)
+        notices = source.info.notices + (series_hint(path) or folder_hint(path, source.info))
     source.info = replace(source.info, notices=source.gaps.notices(source.info.name) + notices)
     return source
 
 
-def _open_file(path: Path, settings: Settings) -> Replay:
+def _open_folder(path: Path, settings: Settings) -> Replay:
+    options = dict(settings.source_options)
+    wanted = options.pop("files", None)
+    for_each = replace(settings, source_options=tuple(options.items()))
+    return FolderReplay(path, wanted, lambda member: _open_file(member, for_each, in_folder=True))
+
+
+def _open_file(path: Path, settings: Settings, in_folder: bool = False) -> Replay:
     form = identify(path, settings)
     notices = _unused_options(settings, form)
-    source, is_described = _open_format(path, form, settings)
+    source, is_described = _open_format(path, form, settings, in_folder)
     if is_described and form is RAW:
         notices = ()
     info = source.info

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from threading import get_ident
 
-from qmon.model.errors import BadInput
+from qmon.model.errors import BadInput, Failure
 from qmon.model.results.file_names import numbered, series_of
 from qmon.model.samples import Bytes
 from qmon.model.source_kinds import SourceInfo
@@ -31,14 +32,55 @@ def series_hint(path: Path) -> tuple[str, ...]:
     return (f"{path.name} is one of a series of {count:,} files. To play them all, give {whole.name} as the source.",)
 
 
-class SeriesReplay(Replay):
-    """Only one file is open at a time, since a night can have thousands. It ends before a file of another kind."""
+class JoinedReplay(Replay):
+    """Several files, one after another. Only those that are being read are open, since there can be thousands."""
 
-    def __init__(self, path: Path, members: list[Path], open_file: Callable[[Path], Replay]) -> None:
+    def __init__(self, open_file: Callable[[Path], Replay]) -> None:
         self._open_file = open_file
         self._members: list[Path] = []
         self._starts = [0]  # the first frame of each member, and the end
-        self._open: tuple[int, Replay] | None = None
+        self._open: dict[int, tuple[int, Replay]] = {}  # the member that each reading thread has open
+
+    def _add(self, member: Path, frames: int) -> None:
+        self._members.append(member)
+        self._starts.append(self._starts[-1] + frames)
+
+    def _open_member(self, at: int) -> Replay:
+        try:
+            return self._open_file(self._members[at])
+        except OSError as error:
+            raise Failure(f"Cannot read {self._members[at].name}: {error.strerror}. Check that it is there.") from None
+        except BadInput as error:
+            raise Failure(str(error)) from None
+
+    def _opened(self, at: int) -> Replay:
+        thread = get_ident()
+        if thread in self._open and self._open[thread][0] != at:
+            self._open.pop(thread)[1].close()
+        if thread not in self._open:
+            self._open[thread] = (at, self._open_member(at))
+        return self._open[thread][1]
+
+    def read(self, frame: int, into: Bytes) -> None:
+        form = self.info.format
+        while len(into):
+            at = bisect_right(self._starts, frame) - 1
+            part = into[: form.nbytes(self._starts[at + 1] - frame)]
+            self._opened(at).read(frame - self._starts[at], part)
+            frame += form.frames_in(len(part))
+            into = into[len(part) :]
+
+    def close(self) -> None:
+        while self._open:
+            _, (_, replay) = self._open.popitem()
+            replay.close()
+
+
+class SeriesReplay(JoinedReplay):
+    """The files into which qmon split a save. It ends before a file of another kind."""
+
+    def __init__(self, path: Path, members: list[Path], open_file: Callable[[Path], Replay]) -> None:
+        super().__init__(open_file)
         first: SourceInfo | None = None
         notices: list[str] = []
         files: list[Path] = []
@@ -59,8 +101,7 @@ class SeriesReplay(Replay):
             files += replay.files
             notices += info.notices
             gaps = gaps.followed_by(replay.gaps, self._starts[-1])
-            self._members.append(member)
-            self._starts.append(self._starts[-1] + (info.frames or 0))
+            self._add(member, info.frames or 0)
         if first is None:
             raise BadInput(f"The series {path.name} holds no samples. Check that it is the right one.")
         self.files = tuple(dict.fromkeys([*files, *members]))
@@ -68,20 +109,3 @@ class SeriesReplay(Replay):
         played = f"{path.name} is a series, and plays from {self._members[0].name} to {self._members[-1].name}."
         shown = (played, *list(dict.fromkeys(notices))[-5:])
         self.info = replace(first, name=path.name, frames=self._starts[-1], notices=shown)
-
-    def read(self, frame: int, into: Bytes) -> None:
-        form = self.info.format
-        while len(into):
-            at = bisect_right(self._starts, frame) - 1
-            if self._open is None or self._open[0] != at:
-                self.close()
-                self._open = (at, self._open_file(self._members[at]))
-            part = into[: form.nbytes(self._starts[at + 1] - frame)]
-            self._open[1].read(frame - self._starts[at], part)
-            frame += form.frames_in(len(part))
-            into = into[len(part) :]
-
-    def close(self) -> None:
-        if self._open is not None:
-            self._open[1].close()
-            self._open = None
