@@ -28,8 +28,16 @@ _AS_CSV = "Save it as CSV."
 _SOUND = "Convert it with `sox FILE capture.wav`."
 _PICTURE = "Save it as TIFF or .npy."
 _VIDEO = "Pipe it in: `ffmpeg -i FILE -f rawvideo -pix_fmt gray - | qmon --source - --dtype u8 --shape ROWSxCOLUMNS`."
+_EXPORT = "Export it as TIFF."
 _SCOPE = "Save the waveform as CSV, MATLAB or HDF5."
 _NOT_SAMPLES = "Choose a file of samples."
+
+
+def _with(package: str) -> str:
+    return f"Read it with the Python package {package}, and save it as .npy or TIFF."
+
+
+_RSCIIO = _with("rosettasciio")
 
 
 def _piped(program: str) -> str:
@@ -58,24 +66,55 @@ _KNOWN = [
     (rb"NIST_1A\n", ".sph", "a NIST SPHERE sound file", _SOUND),
     (rb"Creative Voice File\x1a", ".voc", "a Creative Voice file", _SOUND),
     (rb"\x64\xa3[\x01-\x04]\0.{4}(.\0{3}|\0{3}.)", ".ircam", "an IRCAM sound file", _SOUND),
-    (rb"\x89PNG\r\n", ".png", "a PNG picture", _PICTURE),
-    (rb"\xff\xd8\xff[\xe0-\xef]..(JFIF|Exif|Adobe)|\xff\xd8\xff\xdb\x00", ".jpg .jpeg", "a JPEG picture", _PICTURE),
     (rb"GIF8[79]a", ".gif", "a GIF picture", _PICTURE),
-    (rb"BM....\x00{4}..\x00\x00[\x28\x6c\x7c]\x00{3}", ".bmp", "a BMP picture", _PICTURE),
-    (rb"P[56]\s+(#[^\n]*\n)*\d+\s+\d+\s+\d+\s", ".pgm", "a Netpbm picture", _PICTURE),
     (rb"\x00\x00\x00.ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", ".m4a .mp4 .avi .mkv", "a video or sound container", _VIDEO),
-    (rb"SIMPLE  = {20}T", ".fits", "a FITS file", "Read it with astropy, and save it as .npy."),
-    (rb".{208}MAP [\x44\x11]", ".mrc", "an MRC file", "Read it with mrcfile, and save it as .npy."),
-    (rb"###CBF", ".cbf", "a CBF image", "Read it with fabio, and save it as .npy."),
-    (rb"\s?\{\s+(HeaderID|EDF_DataBlockID)", "", "an ESRF EDF image", "Read it with fabio, and save it as .npy."),
+    (rb"SIMPLE  = {20}T", ".fits", "a FITS file", _with("astropy")),
+    (rb".{208}MAP [\x44\x11]", ".mrc", "an MRC file", _with("mrcfile")),
+    (rb"###CBF", ".cbf", "a CBF image", _with("fabio")),
+    (rb"\s?\{\s+(HeaderID|EDF_DataBlockID)", "", "an ESRF EDF image", _with("fabio")),
     (rb".{128}DICM", ".dcm", "a DICOM file", _PICTURE),
-    (rb"\xda\xce\xbe\x0a|ZISRAWFILE|DCIMG\x00", ".nd2 .czi .lif", "a microscope maker's file", "Export it as TIFF."),
+    (rb"\xda\xce\xbe\x0a", ".nd2", "a Nikon ND2 file", _EXPORT),
+    (rb"ZISRAWFILE", ".czi .zvi", "a Zeiss microscope's file", _EXPORT),
+    (rb"\x70\0\0\0....\x2a....<\0L\0M\0S\0", ".lif .lof", "a Leica microscope's file", _EXPORT),
+    (rb"OLYMPUSRAWFORMAT|SIS\0\x40\0\0\0", ".oir .oib .oif .vsi .ets", "an Olympus microscope's file", _EXPORT),
+    (None, ".dv .r3d", "a DeltaVision file", _with("mrc")),
+    (rb"DCIMG\x00", ".dcimg .his .cxd", "a Hamamatsu camera's file", _EXPORT),
+    (rb"IM.{62}\[Application\]", "", "a Hamamatsu streak camera's image", _RSCIIO),
+    (rb"\xed\xfe\0\0N\0o\0r\0p\0i\0x\0", ".seq", "a NorPix StreamPix sequence", _with("pims")),
+    (rb".{2996}\x67\x45\x23\x01", ".spe", "a Princeton Instruments SPE file", _with("imageio")),
+    (rb"CI\x2c\0[\0-\x02]\0[\0\x01]\0", ".cine", "a Phantom Cine file", _with("pims")),
+    (rb"Andor Technology Multi-Channel File", ".sif .sifx", "an Andor SIF file", _with("sif_parser")),
+    (rb"PCO-", ".b16 .pcoraw", "a PCO camera's file", _EXPORT),
+    (None, ".mraw .cihx", "a Photron camera's file", _with("pyMRAW")),
+    (rb"LUCAM-RECORDER", "", "a SER video", _VIDEO),
+    (rb"FFF\0[A-Za-z]{3}|FLIR ATS-US File", ".csq .ats .fff", "a FLIR thermal camera's file", _with("flirpy")),
+    (rb"\0\0\0\x03....\0\0\0[\0\x01][\0\x01]{2}\0\0..[\x14\x15]", ".dm3", "a Gatan DM3 file", _RSCIIO),
+    (rb"\0\0\0\x04\0\0\0.{8}[\0\x01]{3}\0{6}..[\x14\x15]", ".dm4", "a Gatan DM4 file", _RSCIIO),
+    (rb"II\x97\x01[\x10\x20]\x02|JK\0\x02\0\0\0\0\x04M", ".ser .emi", "an FEI TIA file", _RSCIIO),
+    (rb"MQ1,\d{6},", ".mib", "a Merlin detector's file", _RSCIIO),
+    (rb"\x34\0\0\0JED-2200|....PTTDFILE", "", "a JEOL microscope's file", _RSCIIO),
+    (rb'.\0\0\0\{".{0,400}NDTiffStack', "", "the index of an NDTiff stack", "Open its folder instead."),
+    (rb"IMGBLO", ".blo", "a NanoMEGAS block file", _RSCIIO),
+    (None, ".tvips .unf .bcf .wdf .sur", "a microscope maker's file", _RSCIIO),
+    (rb"TPX3[\0-\x0f]", ".tpx3", "a Timepix3 list of events", "Add its events up into images, and save those as .npy."),
+    (rb"PQTTTR\0|PQHISTO\0", ".ptu .phu", "a PicoQuant file", _with("ptufile")),
+    (rb"\{\s+HEADER_BYTES=", "", "an ADSC or Rigaku detector's image", _with("fabio")),
+    (rb"FORMAT :\s*\d+\s+VERSION:", ".sfrm .gfrm", "a Bruker detector's image", _with("fabio")),
+    (rb"(\xd2\x04\0\0|\0\0\x04\xd2).{60}mar research", ".mar2300 .mar3450", "a MAR345 image", _with("fabio")),
+    (rb"NRRD000\d", ".nrrd .nhdr", "an NRRD file", _with("pynrrd")),
+    (rb".{344}n[+i]1\0", ".nii", "a NIfTI file", _with("nibabel")),
+    (rb"ObjectType = Image", ".mha .mhd", "a MetaImage file", _with("SimpleITK")),
+    (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51\0", ".jp2 .j2k", "a JPEG 2000 picture", _PICTURE),
+    (rb"RIFF....WEBP|\x76\x2f\x31\x01\x02|8BPS\0[\x01\x02]", ".webp .exr .psd", "a WebP, EXR or PSD picture", _PICTURE),
+    (rb"P[1-47Ff]\s+(#[^\n]*\n)*(\d+\s+\d+\s|WIDTH)", ".pbm .pfm .pam", "a rare kind of Netpbm picture", _PICTURE),
+    (None, ".dng .cr2 .nef .arw .raf", "a photographic camera's raw file", _with("rawpy")),
     (rb"\x0e\x03\x13\x01", "", "an HDF4 file", "Convert it with `h4toh5 FILE`."),
     (rb"CDF[\x01\x02\x05]\x00\x00", "", "a classic netCDF file", "Convert it with `nccopy -k nc4 FILE capture.h5`."),
     (rb"TDSh", "", "the index of a TDMS file", "Open the .tdms file instead."),
     (rb"(.{0,32})WAVEDESC\x00", ".trc", "a LeCroy waveform", _SCOPE),
     (rb"(AG|RG)[01]\d.{3}\x00", "", "a Keysight or Rigol binary waveform", _SCOPE),
     (rb"(\x0f\x0f|\xf0\xf0):WFM#|:WFMP(RE)?:|:WFMOUTPRE:", ".isf", "a Tektronix waveform", _SCOPE),
+    (rb"\{TYPE: ?SM[UW]-", ".wv", "a Rohde & Schwarz generator's waveform", _with("RsWaveform")),
     (None, ".wfm", "an oscilloscope's own waveform file", _SCOPE),
     (rb"BLUE(EEEI|IEEE)", "", "a MIDAS Blue file", "Convert it to SigMF with sigmf_convert."),
     (None, ".sdriq", "an SDRangel recording", "Record to WAV or SigMF in SDRangel."),
@@ -194,6 +233,8 @@ def foreign_by_content(path: Path, head: bytes) -> Foreign | None:
     for start, _, what, remedy in _KNOWN:
         if start and re.match(start, head, re.DOTALL):
             return Foreign(what, remedy)
+    if path.name.lower().endswith(".wfm.bin"):  # its 8 bytes of header have no signature
+        return Foreign("a Rohde & Schwarz oscilloscope's waveform", _SCOPE)
     return _dada(head) or _filterbank(head) or _guppi(head) or _vdif(head, path)
 
 

@@ -82,6 +82,13 @@ FOREIGN = {
     "Creative Voice": written(lambda file: soundfile.write(file, RAMP, 8000, format="VOC")),
     "IRCAM": written(lambda file: soundfile.write(file, RAMP, 8000, format="IRCAM")),
     "SoX": b".SoX" + DATA,
+    "NorPix": b"\xed\xfe\0\0" + "Norpix seq".encode("utf-16-le") + DATA,
+    "Princeton": bytes(2996) + struct.pack("<I", 0x01234567) + DATA,
+    "Phantom": struct.pack("<2s3H", b"CI", 44, 0, 1) + DATA,
+    "Andor": b"Andor Technology Multi-Channel File\n" + DATA,
+    "Gatan": struct.pack(">3I2BIB", 3, 9999, 1, 1, 0, 14, 20) + DATA,
+    "Merlin": b"MQ1,000001,00384,01,0256,0256,U16" + DATA,
+    "ADSC": b"{\nHEADER_BYTES=  512;\n" + DATA,
     "FITS": cards(SIMPLE="T") + DATA,
     "UTF-16": ("time,volts\r\n" + "1,2\r\n" * 9).encode("utf-16"),
 }
@@ -116,6 +123,20 @@ def test_the_recipe_plays_just_the_samples(played, tmp_path, content, flags):
     words = shlex.split(command)
     options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
     assert command.endswith(f"--dtype {flags}") and played(options.pop("source"), **options)[1].tobytes() == DATA
+
+
+def test_a_rohde_and_schwarz_waveform_is_known_by_its_two_suffixes(played, tmp_path):
+    (path := tmp_path / "RefCurve.Wfm.bin").write_bytes(struct.pack("<2I", 1, len(RAMP)) + DATA)
+    with pytest.raises(BadInput, match="Rohde & Schwarz"):
+        played(path, dtype="i16")
+
+
+@pytest.mark.parametrize(("codec", "shape"), [("png", (6, 10, 3)), ("bmp", (6, 10)), ("bmp", (6, 10, 3))])
+def test_a_picture_plays_as_one_image(played, tmp_path, codec, shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    (tmp_path / "a").write_bytes(getattr(pytest.importorskip("imagecodecs"), f"{codec}_encode")(image))
+    info, values = played(tmp_path / "a")
+    assert (info.shape, values.tolist()) == ((6, 10), image.reshape(60, -1).tolist())
 
 
 def test_an_explicit_format_wins(played, tmp_path):
