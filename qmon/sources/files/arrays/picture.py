@@ -1,5 +1,6 @@
 """One PNG, BMP, JPEG or Netpbm picture, as cameras' own programs save each frame."""
 
+import math
 import re
 from pathlib import Path
 
@@ -22,8 +23,9 @@ def _netpbm(path: Path, header: re.Match[bytes]) -> StoredArray:
     array = PlainArray(path.name, PositionalFile(path), header.end(), shape, np.dtype("u1" if highest < 256 else ">u2"))
     if 8 < highest.bit_length() < 16:
         array.bit_depth = highest.bit_length()
-    if rest := max(0, path.stat().st_size - header.end() - np.prod(shape) * array.dtype.itemsize - 2):
-        array.notices = (f"{path.name} goes on for {rest + 2:,} bytes after its picture. They are left out.",)
+    rest = path.stat().st_size - header.end() - math.prod(shape) * array.dtype.itemsize
+    if rest > len("\r\n"):
+        array.notices = (f"{path.name} goes on for {rest:,} bytes after its picture. They are left out.",)
     return array
 
 
