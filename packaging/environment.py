@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import sys
 import time
@@ -33,7 +34,9 @@ class Environment:
         self.python = self._folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
         # An environment works only at the path, and with the Python version, that it was created for.
         self._made_for = [str(root), sys.implementation.cache_tag]
-        self._project = hashlib.sha256((root / "pyproject.toml").read_bytes()).hexdigest()
+        self._constraints = root / "packaging/constraints.txt"
+        declared = (root / "pyproject.toml").read_bytes() + self._constraints.read_bytes()
+        self._project = hashlib.sha256(declared).hexdigest()
 
     def _installed(self) -> dict[str, Any]:
         """Empty unless an installation for this place and this Python has finished."""
@@ -85,7 +88,10 @@ class Environment:
             if not self._pip_install(f"{self._root}[{','.join(wanted)}]" if wanted else str(self._root)):
                 if before:
                     self._write_stamp(before["project"], before["extras"])
-                raise Refused("pip could not install qmon's packages, for the reason above. Check the network.")
+                raise Refused(
+                    "pip could not install qmon's packages, for the reason above. Check the network. If this system "
+                    "cannot have one of the tested versions, set QMON_UNLOCKED=1 to let pip choose."
+                )
             self._write_stamp(self._project, wanted)
 
     def _pip_install(self, requirement: str) -> bool:
@@ -96,4 +102,7 @@ class Environment:
             pip = [python, "-P", "-m", "pip"]
         else:  # Debian without python3-venv: the system's pip can install into another environment
             pip = [sys.executable, "-P", "-m", "pip", "--python", python]
-        return succeeds([*pip, "install", "--quiet", "--no-input", "--disable-pip-version-check", "-e", requirement])
+        options = ["--quiet", "--no-input", "--disable-pip-version-check"]
+        if not os.environ.get("QMON_UNLOCKED"):
+            options += ["--constraint", str(self._constraints)]
+        return succeeds([*pip, "install", *options, "-e", requirement])

@@ -1,5 +1,6 @@
 """PyInstaller's recipe for the stand-alone folder. `launch.py build` runs it."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,9 @@ UNUSED = ("libqgtk3", "virtualkeyboard", "eglfs", "EglF", "libqvnc", "qpdf", "ne
 def is_data(path):
     return path.is_file() and path.suffix not in (".py", ".pyc", ".pyi")
 
+
+version = runpy.run_path(str(ROOT / "qmon/version.py"))["find_version"]()
+(ROOT / "qmon/VERSION").write_text(version)
 
 # Commands, sources and pages are imported by name, and users' plug-ins import the public modules.
 modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("qmon/**/[!_]*.py")]

@@ -6,11 +6,11 @@ and `qmon.ring`, for a lab's own program; and `qmon.plugin`, for digitisers. Eve
 
 from importlib import import_module
 
-__version__ = "0.1.0"
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qmon.client.script.public import *  # noqa: F403
+
+    __version__: str
 
 _PUBLIC = """start attach Run Results Save Status Summary
     Error BadInput Failure Incomplete DataLost SourceEnded Timeout"""
@@ -18,6 +18,8 @@ _PUBLIC = """start attach Run Results Save Status Summary
 
 def __getattr__(name: str) -> object:
     """Loads a name on first use, so that `qmon.ring` and `qmon.tracer` bring none of this into a lab's program."""
+    if name == "__version__":
+        return import_module("qmon.version").find_version()
     if name not in _PUBLIC.split():
         raise AttributeError(f"module 'qmon' has no attribute {name!r}")
     return getattr(import_module("qmon.client.script.public"), name)

@@ -165,6 +165,21 @@ def test_a_changed_project_is_installed_again_and_keeps_added_packages(clone):
     assert has(clone) and added.exists()
 
 
+def test_changed_pins_are_installed(clone):
+    install(clone)
+    (clone / "packaging/constraints.txt").write_text("numpy==2.0.0")
+    assert not has(clone)
+
+
+@pytest.mark.parametrize("unlocked", ["", "1"])
+def test_pip_gets_the_tested_versions_unless_unlocked(monkeypatch, unlocked):
+    commands = []
+    monkeypatch.setenv("QMON_UNLOCKED", unlocked)
+    monkeypatch.setattr(environment, "succeeds", lambda command, quiet=False: commands.append(command) or True)
+    environment.Environment(ROOT)._pip_install("qmon")
+    assert (str(ROOT / "packaging/constraints.txt") in commands[-1]) == (not unlocked)
+
+
 def test_a_moved_clone_is_installed_again(clone):
     install(clone)
     assert not has(clone.rename(clone.with_name("moved")))
