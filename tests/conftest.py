@@ -25,6 +25,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many child pro
 _CONFIG = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # on Windows, an ending station holds its log
 os.environ["XDG_CONFIG_HOME"] = _CONFIG.name  # not the user's own remembered layout
 os.environ["QMON_STATIONS"] = str(Path(_CONFIG.name, "stations"))  # nor the user's own stations
+os.environ["QMON_LOG"] = str(Path(_CONFIG.name, "qmon.log"))
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

@@ -14,8 +14,9 @@ from qmon.cli.help import Command, Group
 from qmon.cli.options import takes_settings
 from qmon.cli.output import print_json, replace_closed_streams, say
 from qmon.ipc.console import set_output_encoding
+from qmon.model import diagnostic_log
 from qmon.model.endings import Ending
-from qmon.model.errors import BadInput, QmonError
+from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.messages import Finished
 
 app = typer.Typer(
@@ -47,6 +48,7 @@ _COMMANDS = {
     "open": ("window", "open_files"),
     "report": ("report", "report"),
     "export": ("export", "export"),
+    "log": ("log", "log"),
     "picture": ("window", "picture"),
     "relay": ("stations", "relay"),
 }
@@ -96,6 +98,8 @@ def main() -> None:
     try:
         status = app(arguments, prog_name="qmon", standalone_mode=False)
     except QmonError as error:
+        if isinstance(error, Failure):  # bad input may quote a secret
+            diagnostic_log.write(f"qmon {arguments[0]} failed, in {diagnostic_log.versions()}\n{error}")
         status = _failed(error, arguments)
     except typer.TyperException as error:
         is_file = arguments[0] not in _COMMANDS and "." in arguments[0]

@@ -12,6 +12,7 @@ from qmon.cli.output import confirm
 from qmon.model.errors import BadInput
 from qmon.model.settings import FLAG, NOT_SET, OPTIONS, Option, Settings
 from qmon.station.permissions import code_in
+from qmon.station.run_log import keep_secrets
 from qmon.storage.inputs import refuse_inputs
 from qmon.storage.settings_file import load_settings
 
@@ -57,6 +58,7 @@ def takes_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         values = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None and value != []}
         texts = {name: ",".join(value) if isinstance(value, list) else str(value) for name, value in values.items()}
         settings = (load_settings(config) if config else Settings()).with_options(texts)
+        keep_secrets(settings)
         if config:
             written = [Path(name).expanduser() for name in (settings.output, settings.record) if name]
             refuse_inputs(written, [("the settings file", config.expanduser())])

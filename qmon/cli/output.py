@@ -67,8 +67,12 @@ def confirm(question: str) -> bool:
     return is_terminal(sys.stdin) and typer.confirm(question, err=True)
 
 
+def print_text(text: str) -> None:
+    _write(sys.stdout, text)
+
+
 def print_json(value: Any) -> None:
-    _write(sys.stdout, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    print_text(json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
 def print_summary(summary: Summary, as_json: bool) -> None:

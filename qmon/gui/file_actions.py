@@ -24,8 +24,10 @@ from qmon.gui.export import Picture
 from qmon.gui.parts.widgets import ask
 from qmon.gui.pictures import WindowPictures
 from qmon.gui.viewers.export import plot_picture
+from qmon.model import diagnostic_log
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
+from qmon.storage.files import replacing
 from qmon.storage.settings_file import load_settings, save_settings
 
 if TYPE_CHECKING:
@@ -93,6 +95,12 @@ class FileActions(QObject):
             self._controller.noticed.emit(f"Saved {path}{beside}.")
 
         self._captures.fetch([] if self._controller.path else self._controller.captured_tables, save)
+
+    def save_log(self) -> None:
+        if path := name_to_save(self._window, "Save the diagnostic log", "qmon-log", {"Text": "txt"}):
+            with replacing(path) as scratch:
+                scratch.write_text(diagnostic_log.report(), encoding="utf-8")
+            self._controller.noticed.emit(f"Saved {path}. It names files and devices, so read it before you share it.")
 
     def open(self) -> None:
         if name := QFileDialog.getOpenFileName(self._window, "Open a recording or a trace", "", _TRACES)[0]:

@@ -46,6 +46,7 @@ class Menus(QObject):
         self._add_view_menu(toolbar, monitor)
         menu = window.menuBar().addMenu("&Help")
         self._add(menu, "&Terms and mouse controls", "F1", lambda: QMessageBox.about(window, "qmon", _GLOSSARY))
+        self._add(menu, "Save the diagnostic &log, for a bug report…", "", lambda: files.guarded(files.save_log))
 
     def _add(self, menu: QMenu, text: str, keys: str, act: Callable[[], object]) -> QAction:
         action = menu.addAction(text)

@@ -42,6 +42,7 @@ from qmon.station.engine_watch import EngineWatch
 from qmon.station.engines import Engine, start_engine
 from qmon.station.observers import Job, Observers
 from qmon.station.recorder import Journal, Recorder, claim_for_run
+from qmon.station.run_log import RunLog
 from qmon.station.trigger import Trigger
 from qmon.storage.recording.writer import append_note
 
@@ -76,7 +77,7 @@ class Session(RunView):
         self._clock = clock
         self._request_ids = itertools.count(1)
         self._unanswered: dict[int, Callable[[Done], object]] = {}
-        self._taps: tuple[Tap, ...] = ()
+        self._taps: tuple[Tap, ...] = (RunLog(settings).see,)
         self._tapping = RLock()  # a tap that fails tells of it
         self._told: deque[Notice | Note] = deque()
         self._has_said_shortfall = False
