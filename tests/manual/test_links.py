@@ -1,13 +1,10 @@
 """The manual's links lead somewhere, and the README leads to every page."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1].resolve()
-README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+from tests.manual.reader import PAGES, README, ROOT
 
 
 def prose(page):
