@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
 
@@ -71,14 +71,13 @@ class Reader:
 
     def type(self, command):
         words = shlex.split(command.replace("examples/", f"{ROOT.as_posix()}/examples/"))
+        words = [sys.executable if word == "python" else word for word in words]
         if command.endswith("&"):
             self.background = subprocess.Popen(["sh", "-c", f"{command} wait $!"], stdin=subprocess.DEVNULL)
         elif words[0] == "qmon" and words[1].startswith("--"):
             self._open(words[1:])
         elif words[0] == "qmon" and words[1] in ("gui", "attach", "open"):
             self._run_program(command, own_command(*words[1:], "--screenshot", f"{words[1]}.png"))
-        elif words[0] == "qmon" and words[1] == "watch":
-            self._run_program(command, own_command(*words[1:]))
         elif words[0] == "qmon":
             self._run_here(command, words[1:])
         else:
@@ -102,17 +101,16 @@ class Reader:
         history = station.session.history
         if "://" not in settings.source:
             eventually(lambda: history.totals.ledger.processed or history.finished)
-        assert history.finished is None
+        assert history.finished is None, history.finished
         self.windows.append(station)
 
     def _run_here(self, command, arguments):
         self.close_window()
-        with redirect_stdout(StringIO()) as output:
+        with redirect_stdout(StringIO()) as output, redirect_stderr(output):
             self.statuses[command] = app.app(arguments, standalone_mode=False)
         self.printed[command] = output.getvalue()
 
     def _run_program(self, command, words):
-        words = [sys.executable if word == "python" else word for word in words]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", env=environment)
         assert "Traceback" not in done.stderr, done.stderr

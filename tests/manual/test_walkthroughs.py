@@ -21,9 +21,17 @@ from tests.stations import BorrowedEngine, eventually
 from tests.systems import posix_only
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One folder for all pages, as a reader would use. The shared engine keeps the folder in which it started."""
+    SharedEngine.close()
+    yield tmp_path_factory.mktemp("manual")
+    SharedEngine.close()
+
+
 @pytest.fixture
-def reader(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def reader(folder, monkeypatch):
+    monkeypatch.chdir(folder)
     monkeypatch.setattr("qmon.station.station.start_engine", lambda kind: BorrowedEngine(SharedEngine.get()))
     reader = Reader()
     yield reader
@@ -31,7 +39,7 @@ def reader(tmp_path, monkeypatch):
 
 
 def rows_of(name):
-    with open(name, newline="", encoding="utf-8") as file:
+    with Path(name).open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
