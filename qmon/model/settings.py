@@ -203,8 +203,9 @@ class Settings:
         "Samples per second per channel, if the source does not state it.")
     centre_frequency: float | None = _option(None, number(0, 1e15), "Source",
         "Centre frequency of I/Q data, in Hz.")
-    header: str = _option("none", choice("none", "seq", "seq-size", "seq-be", "vita49", "gnuradio"), "Source",
-        "Header before the samples: seq, seq-size, seq-be or vita49 for UDP packets, gnuradio for ZeroMQ messages.")
+    header: str = _option("none", choice("none", "seq", "seq-size", "seq-be", "vita49", "gnuradio", "raw"), "Source",
+        "Header before the samples: seq, seq-size, seq-be or vita49 for UDP packets, gnuradio for ZeroMQ messages. "
+        "With none, a stream that has a known header is refused, and with raw it is played whole.")
     source_options: tuple[tuple[str, str], ...] = _option((), _PAIRS, "Source",
         "Source-specific options, such as dataset=NAME for a file or exposure=5ms for a camera.")
     exposure: float | None = _option(None, seconds(1e-6, 3600), "Source",
@@ -246,7 +247,8 @@ class Settings:
         "has its own queue. out-of-order: as per-buffer, with out-of-order queues.")
     on_overrun: str | None = _option(None, choice("drop", "overwrite", "stop", "wait"), "Pipeline",
         "What to do when a record arrives and no buffer is free: drop the record, overwrite an unfinished one, stop "
-        "the run, or make the source wait. Default: drop, or wait for a pipe.")
+        "the run, or make the source wait. Default: drop, but wait for a pipe, and for a file with output and "
+        "no rate.")
 
     duration: float | None = _option(None, seconds(0.001, 1e8), "Run",
         "Stop after this time.")

@@ -14,9 +14,12 @@ from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import format_bytes
 from qmon.sources.interface.stream import Stream
 
+RAW = "raw"  # the header setting that plays every byte, even of a header that qmon recognises
+RAW_REMEDY = "To play the header as samples, use --header raw."
+
 
 def check_header(settings: Settings, transport: str, *known: str) -> None:
-    if settings.header not in known:
+    if settings.header not in (*known, RAW):
         raise BadInput(f"{transport} has no header {settings.header}. Set header to {' or '.join(known)}.")
 
 

@@ -14,6 +14,7 @@ class PacketStream(StreamAssembler):
         self.received = self._discarded = self._unplaced = 0
         self.socket_dropped: int | None = None
         self.is_refused = False
+        self.type_is_assumed = False  # the user gave no dtype, so a sender that names another ends the run
         self.publish_counts()
 
     def discard(self, reason: str | None, count: int = 1, unplaced: bool = False) -> None:

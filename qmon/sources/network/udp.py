@@ -13,7 +13,7 @@ from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
-from qmon.sources.assembler import check_header
+from qmon.sources.assembler import RAW, check_header
 from qmon.sources.describe import describe
 from qmon.sources.network.batch import BATCH, IN_ORDER, leading
 from qmon.sources.network.fit import FitCheck
@@ -26,6 +26,7 @@ from qmon.sources.network.sockets import buffer_bytes, drop_count, listen
 from qmon.sources.network.vita49 import Vita49Header
 from qmon.sources.network.window import ReorderWindow
 
+_NO_HEADER = ("none", RAW)
 _OPTIONS = ("interface", "stream-id", "byte-order")
 _KEPT_BACKLOG = 0.4  # of the socket's buffer
 _FLOOD_BUFFERS = 2  # reading this many buffers without emptying the socket means a flood; a stall leaves only one
@@ -53,7 +54,7 @@ class Udp(PacketStream):
         self._unread_bytes = 0  # the most that the socket can still hold from before the mark
         self._passed_s = -math.inf  # when the last of that was read
         self.socket_dropped = None if self._drops is None else 0
-        if header == "none":
+        if header in _NO_HEADER:
             self._batch.note_drops()
         self.publish_counts()
 
@@ -336,7 +337,7 @@ def _stream_id(text: str | None, header: str) -> int | None:
 def _is_big_endian(text: str | None, header: str) -> bool:
     if text not in (None, "big", "little"):
         raise BadInput(f"byte-order cannot be {text[:60]!r}. Give big or little.")
-    if text == "big" and header == "none":
+    if text == "big" and header in _NO_HEADER:
         raise BadInput("Big-endian samples need numbered packets. Set header, or leave byte-order out.")
     return text == "big" if text else header == "vita49"
 
@@ -351,4 +352,8 @@ def open_source(settings: Settings) -> Udp:
     info = describe(settings, "LIVE", settings.source)
     udp, notices = listen(settings.source, options.get("interface"))
     info = replace(info, notices=info.notices + notices)
-    return Udp(info, udp, header) if header == "none" else NumberedUdp(info, udp, header, big_endian, stream_id)
+    if header in _NO_HEADER:
+        return Udp(info, udp, header)
+    source = NumberedUdp(info, udp, header, big_endian, stream_id)
+    source.type_is_assumed = settings.dtype is None
+    return source

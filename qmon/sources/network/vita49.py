@@ -249,14 +249,21 @@ class Vita49Header(Header):
             kind, bits = _ITEM_KINDS.get(word >> 24 & 31, "?"), (word >> 6 & 63) + 1
             dtype = f"{'c' * (word >> 29 & 3 == 1)}{kind}{bits}"
             if dtype not in DTYPES or word >> 29 & 3 > 1:
-                self._stream.tell(
-                    f"The context packets to {self._name} name a format of samples that qmon cannot read."
-                )
+                self._doubt_type(f"The context packets to {self._name} name a format of samples that qmon cannot read.")
             elif dtype != info.format.dtype:
-                differs.append(f"--dtype {dtype}")
+                self._doubt_type(self._use([*differs, f"--dtype {dtype}"]))
+                return
         if differs:
-            text = f"The context packets to {self._name} differ from the settings. Use: {' '.join(differs)}"
-            self._stream.tell(text, "context")
+            self._stream.tell(self._use(differs), "context")
+
+    def _use(self, options: list[str]) -> str:
+        return f"The context packets to {self._name} differ from the settings. Use: {' '.join(options)}"
+
+    def _doubt_type(self, text: str) -> None:
+        """A type that the user gave stands, since some senders describe themselves wrongly."""
+        if self._stream.type_is_assumed:
+            raise BadInput(text)
+        self._stream.tell(text, "context type")
 
 
 def _differences(values: Integers, before: int) -> Integers:

@@ -8,7 +8,7 @@ from qmon.model.errors import BadInput, Failure
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
 from qmon.model.stamps import LARGEST
-from qmon.sources.assembler import check_header
+from qmon.sources.assembler import RAW, RAW_REMEDY, check_header
 from qmon.sources.describe import describe, source_option
 from qmon.sources.network.gnuradio import MAGIC, read_header
 from qmon.sources.network.packet_stream import PacketStream
@@ -31,6 +31,7 @@ class Subscriber(PacketStream):
         self._offset = self._previous_bytes = self._messages = self._message_bytes = 0
         self._previous = memoryview(b"")
         self._connection: int | None = None  # of the latest message, counted by the breaks before it
+        self._is_raw = settings.header == RAW
         if settings.header == "gnuradio":
             self.lost_upstream = 0
         self._queue_watch = QueueWatch()
@@ -135,8 +136,8 @@ class Subscriber(PacketStream):
                 self._messages += 1
                 self._message_bytes += nbytes
             elif (nbytes := len(data)) != self.steady_bytes:
-                if not self.position and bytes(data[: len(MAGIC)]) == MAGIC:
-                    self.tell(f"{self.info.name} seems to send GNU Radio's header. If so, set header to gnuradio.")
+                if not (self.position or self._is_raw) and bytes(data[: len(MAGIC)]) == MAGIC:
+                    raise BadInput(f"{self.info.name} sends GNU Radio's header. Use --header gnuradio. {RAW_REMEDY}")
                 self.put_unnumbered(data)
                 at = self.pour(view, at)
                 continue

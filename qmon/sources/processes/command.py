@@ -12,7 +12,6 @@ from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.sources.assembler import check_header
-from qmon.sources.describe import describe
 from qmon.sources.interface.stream import SILENCE_S
 from qmon.sources.processes import system_pipes
 from qmon.sources.processes.pipe import Pipe
@@ -52,7 +51,7 @@ def _describe_status(status: int) -> str:
 
 class Command(Pipe):
     def __init__(self, settings: Settings, command: str) -> None:
-        super().__init__(describe(settings, "LIVE", command), None, outlives_writer=settings.loop)
+        super().__init__(settings, command, None, outlives_writer=settings.loop)
         self._command = command
         self._tree: ProcessTree | None = None
         self._start_s = 0.0

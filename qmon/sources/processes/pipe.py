@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import time
 from functools import partial
@@ -12,20 +13,22 @@ from qmon.model.messages import Notice
 from qmon.model.notices import NoticeKind
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
-from qmon.model.source_kinds import SourceInfo, names_a_windows_pipe
-from qmon.sources.assembler import StreamAssembler, check_header
+from qmon.model.source_kinds import names_a_windows_pipe
+from qmon.sources.assembler import RAW, RAW_REMEDY, StreamAssembler, check_header
 from qmon.sources.describe import describe
 from qmon.sources.interface.stream import SILENCE_S
 from qmon.sources.processes import system_pipes
 
 _LARGE_READ_BYTES = 1 << 16  # after a read this large, more data is probably waiting
+_FILE_STARTS = {rb"(RIFF|RF64)....WAVE": "a WAV", rb"\x93NUMPY": "a NumPy", rb"\x89HDF\r\n": "an HDF5"}
 
 
 class Pipe(StreamAssembler):
     """Reads an open pipe. If it `outlives_writer`, the end of one writer's data is a break and not the stream's end."""
 
-    def __init__(self, info: SourceInfo, file: io.FileIO | None, outlives_writer: bool = False) -> None:
-        super().__init__(info)
+    def __init__(self, settings: Settings, name: str, file: io.FileIO | None, outlives_writer: bool = False) -> None:
+        super().__init__(describe(settings, "LIVE", name))
+        self._is_raw = settings.header == RAW
         self._outlives_writer = outlives_writer
         self._writer_began = 0  # the position of the present writer's first byte
         self._marked_position = 0
@@ -50,14 +53,22 @@ class Pipe(StreamAssembler):
             count = 0
         self._is_flowing = self._never_blocks and (count or 0) >= min(len(into), _LARGE_READ_BYTES)
         if count:
-            if not self.position and into[: min(4, count)].tobytes() == b"RIFF":
-                self.tell(f"{self.info.name} starts with a WAV header, which is played as samples. Send it as -t raw.")
+            if not (self.position or self._is_raw):
+                self._refuse_header(into[: min(count, 12)].tobytes())
             self.position += count
             return count
         self._marked_position = min(self._marked_position, self.position)  # another reader may have taken the rest
         if count == 0:
             self._writer_left()
         return 0
+
+    def _refuse_header(self, start: bytes) -> None:
+        for pattern, kind in _FILE_STARTS.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise BadInput(
+                    f"{self.info.name} starts with {kind} header. Send raw samples (sox and arecord: -t raw), "
+                    f"or name the file as the source. {RAW_REMEDY}"
+                )
 
     def mark(self) -> None:
         self._marked_position = self.position
@@ -86,7 +97,7 @@ class WindowsNamedPipe(Pipe):
     """The client of a pipe that the sending program creates. Such a pipe exists only while that program serves it."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(describe(settings, "LIVE", settings.source), None, outlives_writer=settings.loop)
+        super().__init__(settings, settings.source, None, outlives_writer=settings.loop)
 
     def receive(self, into: Bytes) -> int:
         # Connect on the first read. Each connection uses the pipe up, and a source may be opened only to check it.
@@ -123,11 +134,11 @@ def open_source(settings: Settings) -> Pipe:
             raise BadInput(
                 "Standard input is a terminal. Pipe samples in, as in: rtl_sdr - | qmon --source - --dtype cu8"
             )
-        return Pipe(describe(settings, "LIVE", "standard input"), io.FileIO(0, closefd=False))
+        return Pipe(settings, "standard input", io.FileIO(0, closefd=False))
     if names_a_windows_pipe(settings.source):
         if sys.platform != "win32":
             raise BadInput(f"{settings.source[:200]} is a Windows pipe. On this system, create a pipe with mkfifo.")
         return WindowsNamedPipe(settings)
     path = Path(settings.source).expanduser()
     file = io.FileIO(system_pipes.connect(str(path)))
-    return Pipe(describe(settings, "LIVE", path.name), file, outlives_writer=settings.loop)
+    return Pipe(settings, path.name, file, outlives_writer=settings.loop)

@@ -265,8 +265,16 @@ def test_a_header_that_does_not_fit_is_refused_with_the_one_that_does(play, head
         play(sent, header=header)
 
 
-def test_a_header_that_is_played_as_samples_is_named(play):
-    assert "Use --header vita49" in play([*map(vita, range(9))]).news
+def test_a_header_is_played_as_samples_only_on_request(play):
+    sent = [*map(vita, range(9))]
+    with pytest.raises(BadInput, match="Use --header vita49"):
+        play(sent)
+    assert play(sent, header="raw").data == b"".join(sent)
+
+
+def test_quiet_samples_are_not_taken_for_sequence_numbers(play):
+    sent = [struct.pack("<8h", first, *[0] * 7) for first in (0, 1, 2, 1, 0, 3, 2, 1, 0)]
+    assert play(sent).data == b"".join(sent)
 
 
 def test_heavy_loss_from_the_start_is_not_taken_for_a_wrong_header(play):

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from qmon.model.errors import BadInput
 from qmon.sources.network.vita49 import Vita49Header
 
 FRAMES, RATE = 4, 3000  # in a packet, and a second
@@ -165,6 +166,12 @@ def test_context_packets_are_counted_and_say_what_to_set(each_batch, vita):
     got = vita(sent, group=30)
     assert (got.data, got.lost, got.packets.discarded, got.packets.unplaced) == (stream(range(100)), 0, 3, 0)
     assert "--sample-rate 2000000 --centre-frequency 433920000 --dtype cf32" in got.news
+
+
+@pytest.mark.parametrize(("bits", "words"), [(32, "--dtype ci32"), (12, "cannot read")])
+def test_context_that_names_another_type_than_the_default_ends_the_run(vita, bits, words):
+    with pytest.raises(BadInput, match=words):
+        vita([context(RATE, 0, 1 << 29 | bits - 1 << 6 | bits - 1), packet(0)], dtype=None)
 
 
 def test_context_that_matches_the_settings_gives_no_notice(vita):

@@ -139,11 +139,11 @@ def test_items_need_not_be_frames(subscribed, take, item_bytes, options):
     assert (take(source, 4000), source.lost_upstream) == (DATA[:2000] + bytes(1000) + DATA[3000:4000], 1)
 
 
-def test_a_header_that_was_not_asked_for_is_named(subscribed, take):
+def test_a_header_that_was_not_asked_for_is_refused(subscribed, take):
     source, publisher = subscribed()
     publisher.send(message(0, b"x"))
-    take(source, 20)
-    assert "set header to gnuradio" in news_of(source)[0]
+    with pytest.raises(BadInput, match="Use --header gnuradio"):
+        take(source, 20)
 
 
 @pytest.mark.parametrize("name", ["zmq+tcp://", "zmq+tcp://127.0.0.1", "zmq+tcp://127.0.0.1:99999", "zmq+inproc://a"])

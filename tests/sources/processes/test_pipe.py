@@ -112,12 +112,20 @@ def test_the_next_writer_starts_at_a_whole_frame(opened, take, named_pipe):
     assert (take(pipe, 2), list(pipe.holes)) == (b"de", [(3, 4)])
 
 
-def test_a_wav_header_is_named(opened, take, named_pipe):
+@pytest.mark.parametrize(("start", "kind"), [(b"RIFF\n...WAVE", "WAV"), (b"\x93NUMPY......", "NumPy")])
+def test_a_files_header_is_refused(opened, take, named_pipe, start, kind):
     pipe = opened(named_pipe.name)
     with named_pipe.open(pipe) as writer:
+        writer.write(start)
+    with pytest.raises(BadInput, match=f"{kind} header"):
+        take(pipe, 12)
+
+
+def test_a_files_header_is_played_on_request(opened, take, named_pipe):
+    pipe = opened(named_pipe.name, header="raw")
+    with named_pipe.open(pipe) as writer:
         writer.write(b"RIFF....WAVE")
-    take(pipe, 12)
-    assert "WAV header" in news_of(pipe)[0]
+    assert take(pipe, 12) == b"RIFF....WAVE"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can resize a pipe")
