@@ -77,6 +77,13 @@ LOSS_KINDS = (
         "Queue full",
     ),
     LossKind(
+        "held",
+        Place.UPSTREAM,
+        "time",
+        "qmon fell behind and blocked a live sender {}, so an unknown number of samples may be missing.",
+        "Sender blocked",
+    ),
+    LossKind(
         "holed",
         Place.UPSTREAM,
         "record",

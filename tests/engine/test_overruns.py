@@ -1,9 +1,15 @@
 """The policies on a real device. Each case overruns however fast or slow the machine is."""
 
 import csv
+import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
+
+from qmon.acquisition.holding import Holds
+from qmon.station.engines import ThreadEngine
+from qmon.station.session import Session
 
 SLOW = {"workload": "copy", "host_time": "15ms", "rate": 400, "buffers": 3, "record_size": 64}
 
@@ -59,3 +65,30 @@ def test_latency_includes_the_wait_for_the_batch(run):
     latency_s = run(workload="copy", rate=1000, batch=200, records=400, record_size=64).summary()["latency_s"]
     assert latency_s["max"] >= 0.199
     assert latency_s["max"] - latency_s["p50"] >= 0.09
+
+
+def test_a_file_at_its_own_rate_waits_so_that_its_output_is_whole(run, numbered, tmp_path):
+    session = run(**numbered, workload="copy", host_time="2ms", buffers=3, record_size=64, sample_rate=1e6)
+    assert session.summary()["held_s"] > 0
+    assert (tmp_path / "out.bin").read_bytes() == (tmp_path / "in.bin").read_bytes()
+
+
+@pytest.mark.parametrize(("options", "episodes"), [({}, 1), ({"on_overrun": "wait"}, 0)])
+def test_blocking_a_sender_with_a_clock_is_a_loss_unless_the_user_chose_it(monkeypatch, settings, options, episodes):
+    with closing(ThreadEngine()) as engine:
+        verdicts = iter([True])
+        monkeypatch.setattr(Holds, "begins_loss", lambda *_: next(verdicts, False))
+        chosen = settings(
+            source=f'cmd:"{sys.executable}" -c "import sys; sys.stdout.buffer.write(bytes(16 << 22))"',
+            workload="copy",
+            record_size=1 << 22,
+            sample_rate=1000,
+            buffers=2,
+            batch=1,
+            host_time="40ms",
+            **options,
+        )
+        with closing(Session(chosen, engine)) as session:
+            session.wait()
+    assert session.summary()["held_s"] > 0
+    assert session.summary()["losses"]["held"] == episodes

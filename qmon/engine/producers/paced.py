@@ -24,7 +24,11 @@ class PacedProducer(Producer):
         if rate is None:
             rate = info.sample_rate / self.frames if info.sample_rate and not info.rate_is_inferred else None
         rate = rate or self._default_rate
-        return Terms(rate, "wait" if rate == MAX_RATE else settings.on_overrun or "drop")
+        if rate == MAX_RATE:
+            return Terms(rate, "wait")
+        # With a rate of the user's, a file stands in for an instrument. Otherwise its output should be whole.
+        converts_file = info.kind == "REPLAY" and settings.output is not None and settings.rate is None
+        return Terms(rate, settings.on_overrun or ("wait" if converts_file else "drop"))
 
     def _records(self, settings: Settings) -> int:
         """The most records that the run may produce."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.acquisition.buffers import Block
+from qmon.acquisition.holding import Holds
 from qmon.acquisition.live import Arrival, Intake
 from qmon.acquisition.pace import INTAKE_NS
 from qmon.engine.pipeline.build import Build
@@ -44,6 +45,9 @@ class StreamProducer(ThreadedProducer):
         self._padded_bytes = 0
         self._room_made = Doorbell()
         self._is_held = False
+        rate = self._declared_rate
+        waits_by_default = source.can_be_held and settings.on_overrun is None
+        self._holds = Holds(rate, self.record_bytes) if rate and waits_by_default else None
         self._freshness = Freshness()
         self._marked_ns: int | None = None  # the moment for which the source has been marked
         self._scratch = np.empty(_SCRATCH_BYTES, np.uint8)
@@ -195,6 +199,8 @@ class StreamProducer(ThreadedProducer):
             intake.filling, self._begin_ns = None, now_ns
             self._position += count * kept
             self._deliver(arrival, count)
+            if self._holds:
+                self._holds.see(self._record, now_ns)
         if self._partial and intake.filling is None:
             intake.filling = self._arrival()
 
@@ -222,6 +228,8 @@ class StreamProducer(ThreadedProducer):
         intake.heard_ns = end_ns = self._now_ns()
         self.instrument.held_ns += end_ns - start_ns
         self.instrument.holds.append((start_ns, end_ns))
+        if self._holds and self._holds.begins_loss(start_ns, end_ns):
+            self.source.losses["held"] += 1
 
     def _pad(self) -> None:
         """Pads a partial last record with silence."""
