@@ -179,6 +179,15 @@ def test_a_measure_that_is_removed_reads_as_not_measured(tmp_path):
     ]
 
 
+def test_a_measure_that_is_added_too_late_for_a_file_is_named(tmp_path):
+    bench = Bench(results=(IMAGE,), output=tmp_path / "o.h5")
+    bench.put(0)
+    bench.change(replace(bench.setup, plan=replace(bench.setup.plan, results=(IMAGE, PEAK))))
+    bench.put(1, peaks=2.5)
+    bench.close()
+    assert sum("peak was added after" in getattr(message, "text", "") for message in bench.sent) == 1
+
+
 def test_iq_input_is_a_sigmf_recording_with_a_capture_after_each_gap(tmp_path):
     source = {"format": SampleFormat("ci16"), "sample_rate": 1000, "centre_frequency": 1e6}
     bench = Bench(source=source)

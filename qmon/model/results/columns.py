@@ -183,6 +183,12 @@ def follow_columns(before: Columns, setup: Setup, form: Format, arrays: str | No
     return tuple(own)
 
 
+def newcomers(before: Setup, setup: Setup, columns: Columns, form: Format) -> list[str]:
+    """The measures and regions that a change has added, and that a new file would hold but this one cannot."""
+    known = {array.name for array in before.plan.results} | {column.array.name for column in columns}
+    return [column.array.name for column in _by_default(setup, form) if column.array.name not in known]
+
+
 def parts_read(condition: Condition, setup: Setup) -> dict[str, int]:
     """The download of each result that the formula names. Raises BadInput unless each gives one real value."""
     results = setup.plan.results

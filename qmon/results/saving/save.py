@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from qmon.model.errors import BadInput
 from qmon.model.losses import count_losses
 from qmon.model.messages import Totals
-from qmon.model.results.columns import Columns, choose_columns, follow_columns, parts_read, row_bytes
+from qmon.model.results.columns import Columns, choose_columns, follow_columns, newcomers, parts_read, row_bytes
 from qmon.model.results.condition import LAST, condition_of
 from qmon.model.results.file_names import format_of
 from qmon.model.results.needs import span_in_run
@@ -55,6 +55,7 @@ class Save:
         self.first_record: int | None = None
         self.events: deque[KeptEvent] = deque(maxlen=MAX_SHOWN_EVENTS)
         self.is_stopped = False
+        self.unsaved_arrays: list[str] = []  # that were added after it began, until the sink has told of them
         self._form = format_of(request.file)
         self._condition = condition_of(options.keep)
         self._keeps_last = options.keep == LAST
@@ -310,6 +311,8 @@ class Save:
         except BadInput as error:
             self.stop(f"The results changed. {error}")
             return
+        if not self.options.arrays:
+            self.unsaved_arrays += newcomers(self._origin.setup, origin.setup, columns, self._form)
         in_use = {piece.origin for piece in self.memory.past.pieces}
         self._columns_of = {one: self._columns_of[one] for one in in_use} | {origin: columns}
         self._origin = origin

@@ -295,6 +295,9 @@ class SavingSink(Sink, RunListener, Gate):
         answers = []
         if save in self._starts and status.state != "opening":
             answers.append(self._answer_start(save, self._starts.pop(save), status))
+        while save.unsaved_arrays:
+            name = save.unsaved_arrays.pop(0)
+            self._news.append(Notice(f"{name} was added after {status.file} began. To keep it, start another save."))
         if status.skipped and status.why_skipped and save not in self._skipping:
             self._skipping.add(save)
             self._news.append(Notice(f"Saving is skipping records, and lists them in its file. {status.why_skipped}"))
