@@ -19,7 +19,7 @@ def _log_uncaught(who: str) -> None:
 def main() -> None:
     try:  # Ctrl-C can arrive during the imports
         from qmon.ipc.console import set_output_encoding
-        from qmon.ipc.spawn import HELPER_FLAG, STATION_FLAG, start_helper
+        from qmon.ipc.spawn import HELPER_FLAG, REHEARSAL_FLAG, STATION_FLAG, start_helper
 
         if sys.argv[1:2] in ([HELPER_FLAG], [STATION_FLAG]):
             gc.disable()  # until the modules are loaded, since importing creates no garbage
@@ -36,6 +36,10 @@ def main() -> None:
             set_output_encoding()  # for the station's log
             background.main(int(sys.argv[2]), engine)
             return
+        if sys.argv[1:2] == [REHEARSAL_FLAG]:
+            from qmon.engine.process.rehearsing import perform_for_engine
+
+            perform_for_engine(int(sys.argv[2]))
         if sys.argv[1:2] == ["--host-stage-process"]:
             _log_uncaught("A host stage's process")
             from qmon.results.host.process import serve_engine

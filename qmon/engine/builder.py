@@ -11,7 +11,7 @@ from qmon.acquisition.sizing import Needs, chain_limit, rate_to_expect, wanted_b
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import check_memory
 from qmon.engine.pipeline.build import Build
-from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.chain_sizes import ChainSizes, WarmUpSizes
 from qmon.engine.pipeline.pipeline import Pipeline
 from qmon.engine.pipeline.result_pool import pool_blocks
 from qmon.engine.pipeline.shared import SharedArrays
@@ -47,6 +47,10 @@ class PipelineSpec:
     tables: GivenTables
     keeps_state: bool
     keeps_workers: bool  # of those host stages that are the same
+
+    @property
+    def warm_up_sizes(self) -> WarmUpSizes:
+        return self.chain_sizes.for_warming_up() if self.chain_sizes else {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,7 +283,7 @@ def build(device: Device, producer: Producer, spec: PipelineSpec, running: Build
         if running and spec.keeps_pipeline:
             pipeline = running.pipeline
         else:
-            pipeline = Pipeline(device, setup, spec.chain_sizes, arena.view(0, setup.block_records), shared)
+            pipeline = Pipeline(device, setup, spec.warm_up_sizes, arena.view(0, setup.block_records), shared)
     except (MemoryError, cl.MemoryError) as error:
         raise Failure(f"Memory could not be allocated ({error}). Lower buffers, batch or record-size.") from None
     except cl.LogicError as error:

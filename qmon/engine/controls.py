@@ -204,8 +204,10 @@ class WorkloadControls:
         self._announcer.pass_on(request)
 
     def _reset(self) -> Steps[int]:
-        if not self._scheduler.build.shared.state:
-            raise BadInput("The workload keeps no state with these settings, so there is nothing to reset.")
+        build = self._scheduler.build
+        if not (build.shared.state or any(workers.has_reset for workers in build.workers)):
+            cure = " To reset a host stage, define reset() in its file." if build.workers else ""
+            raise BadInput(f"The workload keeps no state with these settings, so there is nothing to reset.{cure}")
         return (yield from self._reconfigurer.edit(Edit(reset=True)))
 
     def _replace(self, name: str, new: GivenTable | str | None) -> Steps[int]:

@@ -14,12 +14,14 @@ from qmon.engine.growth import Growth
 from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.waits import Hung
 from qmon.engine.pipeline.build import Build
-from qmon.engine.pipeline.tables import NO_EDIT, Edit, ReadArray
+from qmon.engine.pipeline.tables import NO_EDIT, Edit
 from qmon.engine.producers.camera import adjust_camera
 from qmon.engine.producers.producer import Producer
+from qmon.engine.rehearsal import Rehearsal, would_stall
 from qmon.engine.scheduler import Scheduler
+from qmon.engine.wiring import Wiring
 from qmon.model.errors import BadInput, QmonError
-from qmon.model.messages import Change, Changed, Message, Notice, Refused, Report, RunEvent
+from qmon.model.messages import Change, Changed, Notice, Refused, Report, RunEvent
 from qmon.model.settings import LIVE_OPTIONS, OPTIONS, Settings
 from qmon.model.steps import Steps
 from qmon.model.trace import NEVER
@@ -76,15 +78,20 @@ class Reconfigurer:
     """
 
     def __init__(
-        self, device: Device, producer: Producer, scheduler: Scheduler, send: Callable[[Message], None],
-        validate: Callable[[Settings, Settings], None], read_array: ReadArray, announce: Callable[[RunEvent], None],
-    ) -> None:  # fmt: skip
+        self,
+        device: Device,
+        producer: Producer,
+        scheduler: Scheduler,
+        wiring: Wiring,
+        validate: Callable[[Settings, Settings], None],
+        announce: Callable[[RunEvent], None],
+    ) -> None:
         self._device = device
         self._producer = producer
         self._scheduler = scheduler
-        self._send = send
+        self._wiring = wiring
+        self._send = wiring.send
         self._validate = validate
-        self._read_array = read_array
         self._announce = announce
         self._jobs: deque[Steps[None]] = deque()
         self._growth = Growth(producer)
@@ -189,7 +196,7 @@ class Reconfigurer:
     def _specify(self, settings: Settings, edit: Edit = NO_EDIT) -> Steps[PipelineSpec]:
         device, producer, needs = self._device, self._producer, self._growth.needs
         return in_background(
-            lambda: specify(device, producer, settings, needs, self._scheduler.build, edit, self._read_array)
+            lambda: specify(device, producer, settings, needs, self._scheduler.build, edit, self._wiring.read_array)
         )
 
     def _begin_changeover(self) -> None:
@@ -199,6 +206,10 @@ class Reconfigurer:
 
     def _rebuild(self, spec: PipelineSpec, edit: Edit = NO_EDIT, gate: Iterable[None] = ()) -> Steps[None]:
         old = [self._scheduler.build]
+        if would_stall(old[0].setup, spec.setup):
+            yield from in_background(
+                lambda: self._wiring.rehearse(Rehearsal(spec.setup, spec.tables, spec.warm_up_sizes))
+            )
         new = yield from in_background(lambda: build(self._device, self._producer, spec, old[0]))
         instrument, setup = self._producer.instrument, new.setup
         adjusted_at = yield from adjust_camera(self._producer, old[0].setup.settings, setup.settings, self._announce)
@@ -214,6 +225,8 @@ class Reconfigurer:
         self._scheduler.switch(new, _why_results_differ(old[0].setup.settings, setup.settings, edit))
         setup = self._scheduler.build.setup  # with the shapes that host stages have given
         self._switched_at = self._scheduler.next_record
+        if edit.reset:
+            self._scheduler.host_stages.reset(self._switched_at)
         if adjusted_at is not None:
             is_only_camera = {*setup.settings.differences(old[0].setup.settings)} <= {"exposure", "gain"}
             self._switched_at = adjusted_at if is_only_camera else min(adjusted_at, self._switched_at)

@@ -1,12 +1,9 @@
 """One run, from opening its source to its last report."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from time import perf_counter_ns
 
 from qmon.acquisition.sizing import Needs
@@ -17,7 +14,7 @@ from qmon.engine.loop import Loop
 from qmon.engine.numbers import NumbersWatch
 from qmon.engine.opencl.clock import DeviceClock
 from qmon.engine.opencl.devices import Device
-from qmon.engine.pipeline.tables import GivenTables, ReadArray, captured, in_use, no_files
+from qmon.engine.pipeline.tables import GivenTables, captured, in_use
 from qmon.engine.producers.choice import producer_for
 from qmon.engine.producers.producer import Producer
 from qmon.engine.provenance import provenance_of
@@ -25,14 +22,13 @@ from qmon.engine.readings import Readings
 from qmon.engine.reconfigurer import Reconfigurer
 from qmon.engine.reporter import Reporter
 from qmon.engine.scheduler import Scheduler
+from qmon.engine.wiring import Wiring
 from qmon.model.endings import Ending
-from qmon.model.messages import Done, Message, Notice, Report, Request, RunRequest, Setup, Start, Started, Stop, Totals
+from qmon.model.messages import Done, Notice, Request, RunRequest, Start, Started, Stop, Totals
 from qmon.model.results.saving import StartSaving
 from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.model.source_kinds import names_a_file
-from qmon.model.steps import Steps
 from qmon.model.units import counted
-from qmon.results.sink import Provenance, Sink
 from qmon.sources.interface.source import CardSource, Source
 
 _NO_WAVEFORM = (
@@ -40,19 +36,6 @@ _NO_WAVEFORM = (
     "and a spectrum only if the workload gives one."
 )
 _POLL_S = 0.05
-
-
-@dataclass(frozen=True, slots=True)
-class Wiring:
-    """The callbacks and the request queue that connect the engine to the rest of qmon."""
-
-    send: Callable[[Message], None]
-    publish: Callable[[Report], Steps[None]]  # sends a report, encoding it in short steps
-    requests: SimpleQueue[Request | None]  # None ends the worker
-    open_source: Callable[[Settings], Source]
-    open_sinks: Callable[[Setup, Source, Provenance], list[Sink]]
-    reserve_outputs: Callable[[Settings], AbstractContextManager[object]] = nullcontext
-    read_array: ReadArray = no_files
 
 
 def _validate(producer: Producer, device: Device, wiring: Wiring, before: Settings, settings: Settings) -> None:
@@ -151,9 +134,7 @@ class Run:
         scheduler = Scheduler(first, producer, sinks, collector, announcer.announce)
         self._scheduler = scheduler
         validate = partial(_validate, producer, device, wiring)
-        self._reconfigurer = Reconfigurer(
-            device, producer, scheduler, wiring.send, validate, wiring.read_array, announcer.announce
-        )
+        self._reconfigurer = Reconfigurer(device, producer, scheduler, wiring, validate, announcer.announce)
         readings = Readings(producer, scheduler, self._reconfigurer, announcer.pass_on, self._epoch_ns)
         self._controls = WorkloadControls(
             device, producer, scheduler, self._reconfigurer, readings, announcer, wiring.send

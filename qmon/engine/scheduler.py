@@ -220,7 +220,7 @@ class Scheduler:
         if workspace.arguments is not build.arguments:
             workspace.bind(build.arguments)
         if build.chain_sizes is not None and workspace.records != records:
-            workspace.resize(records, build.chain_sizes)
+            workspace.resize(records, build.chain_sizes.of(records))
         if self._peer is not None:
             signals = self._peer.signals(block, workspace, signals or [])
         chain = Chain(result, records, workspace, signals, now_ns)

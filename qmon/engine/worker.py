@@ -7,7 +7,8 @@ import pyopencl as cl
 from qmon.engine.opencl.devices import Device, find_devices
 from qmon.engine.opencl.memory import return_freed_memory
 from qmon.engine.pipeline.tables import GivenTables
-from qmon.engine.run import Run, Wiring
+from qmon.engine.run import Run
+from qmon.engine.wiring import Wiring
 from qmon.model.crash_log import unexpected
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure, QmonError

@@ -13,6 +13,7 @@ import qmon
 from qmon.ipc.console import on_console_close
 
 HELPER_FLAG = "--helper-process"
+REHEARSAL_FLAG = "--rehearsal-process"
 STATION_FLAG = "--station-process"
 HANG_UP = getattr(signal, "SIGHUP", None)
 CTRL_BREAK = getattr(signal, "SIGBREAK", None)

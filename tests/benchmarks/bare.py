@@ -159,7 +159,7 @@ class GreedyLoop:
         setup, pattern = self.setup, self.built.arena.pieces[0]
         workspace = self.built.pipeline.workspaces[turn]
         if count != workspace.records:
-            workspace.resize(count, self.built.chain_sizes)
+            workspace.resize(count, self.built.chain_sizes.of(count))
         queue = workspace.stages[0].queue
         (launch,) = workspace.launches.values()
         at = record * setup.record_bytes % (len(pattern) - setup.chain_records * setup.record_bytes)

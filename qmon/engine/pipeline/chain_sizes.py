@@ -19,6 +19,9 @@ class KernelSize(NamedTuple):
     numbers: list[tuple[int, float]]  # the index and value of each argument that depends on the record count
 
 
+WarmUpSizes = dict[int, list[KernelSize]]  # by the number of records; empty under a fixed batch
+
+
 def _numbers(step: Step) -> list[float]:
     return [*step.global_size, *step.local_size, *(0 if isinstance(arg, str) else arg for arg in step.args)]
 
@@ -33,6 +36,7 @@ class ChainSizes:
 
     def __init__(self, plan_for: Callable[[int], Plan], most: int, on_cpu: bool) -> None:
         self._plan_for = plan_for
+        self._most = most
         self._cache: dict[int, list[KernelSize]] = {}
         name = plan_for(most).name
         try:
@@ -67,6 +71,10 @@ class ChainSizes:
             sizes = [self._size(at, steps[at] if steps else self._grown(at, records)) for at in self._growth]
             self._cache[records] = sizes
         return sizes
+
+    def for_warming_up(self) -> WarmUpSizes:
+        """PoCL compiles a kernel again for small global sizes, so the shortest chain is warmed up too."""
+        return {records: self.of(records) for records in (1, self._most)}
 
     def _grown(self, at: int, records: int) -> Step:
         step, growth = self._first[at], iter(self._growth[at])

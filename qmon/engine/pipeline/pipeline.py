@@ -10,7 +10,7 @@ from qmon.engine.opencl.devices import Device
 from qmon.engine.opencl.memory import host_blocks
 from qmon.engine.opencl.waits import driver_hung, finish_within
 from qmon.engine.pipeline.arguments import typed_arguments
-from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.chain_sizes import WarmUpSizes
 from qmon.engine.pipeline.hangs import Enqueued, explain_hang, hung_in
 from qmon.engine.pipeline.result_pool import ResultPool
 from qmon.engine.pipeline.shared import SharedArrays
@@ -52,9 +52,7 @@ class Pipeline:
     The builder creates it, on a background thread during a run. From then on only the scheduler uses it.
     """
 
-    def __init__(
-        self, device: Device, setup: Setup, chain_sizes: ChainSizes | None, sample: Bytes, shared: SharedArrays
-    ) -> None:
+    def __init__(self, device: Device, setup: Setup, sizes: WarmUpSizes, sample: Bytes, shared: SharedArrays) -> None:
         """`sample` is a block's worth of input to warm up with."""
         plan, settings = setup.plan, setup.settings
         self._device, self._setup, self._plan, self._settings = device, setup, plan, settings
@@ -74,7 +72,7 @@ class Pipeline:
         for workspace in warmed if self.per_record else self.workspaces:
             workspace.allocate(device.context)
         self._clear()
-        self._warm_up(warmed, typed, chain_sizes, sample)
+        self._warm_up(warmed, typed, sizes, sample)
         self.arguments = self.arguments_for(plan, shared)
         tries_pinned = settings.memory == "pageable" and setup.timed
         self.pinned_upload_ns = self._try_pinned(warmed[0], len(sample)) if tries_pinned else None
@@ -125,16 +123,15 @@ class Pipeline:
         if not finish_within(events, self._timeout_s):
             raise driver_hung(self._device.info, self._timeout_s, "The command was clearing device memory.")
 
-    def _warm_up(self, workspaces: list[Workspace], typed: Arguments, sizes: ChainSizes | None, sample: Bytes) -> None:
-        """Drivers compile on first launch and set a queue up on first use. PoCL recompiles for small global sizes."""
-        most = self._setup.block_records
-        for records in (1, most) if sizes else (most,):
+    def _warm_up(self, workspaces: list[Workspace], typed: Arguments, sizes: WarmUpSizes, sample: Bytes) -> None:
+        """Drivers compile on first launch and set a queue up on first use."""
+        for records in sizes or [self._setup.block_records]:
             data, results = sample[: records * self._setup.record_bytes], self.results.scratch(records)
             chains = []
             for workspace in workspaces:
                 workspace.bind(self._spinning(typed, 0))
                 if sizes:
-                    workspace.resize(records, sizes)
+                    workspace.resize(records, sizes[records])
                 chains.append(Enqueued(workspace.enqueue_untraced(data, results)))
             if not finish_within([event for chain in chains for event in chain.events], self._timeout_s):
                 raise explain_hang(self._setup, chains, self._timeout_s)

@@ -5,7 +5,7 @@ from array import array
 import pyopencl as cl
 
 from qmon.engine.pipeline.arguments import Argument
-from qmon.engine.pipeline.chain_sizes import ChainSizes
+from qmon.engine.pipeline.chain_sizes import KernelSize
 from qmon.engine.pipeline.stages import DeviceMemory, DeviceStage, Download, Latest, Launch, StateLaunch, Upload
 from qmon.model.messages import Setup
 from qmon.model.plan import AFTER_GAP, PROGRESS, RECORDS, RECORDS_BEFORE, assign_queues
@@ -78,11 +78,11 @@ class Workspace:
             for index, value in enumerate(values):
                 self.launches[at].kernel.set_arg(index, self.memory[value] if isinstance(value, str) else value)
 
-    def resize(self, records: int, sizes: ChainSizes) -> None:
+    def resize(self, records: int, sizes: list[KernelSize]) -> None:
         """Make the kernels run over that many records, and no more."""
         assert self.arguments is not None
         self.records = records
-        for at, global_size, local_size, numbers in sizes.of(records):
+        for at, global_size, local_size, numbers in sizes:
             launch = self.launches[at]
             launch.global_size, launch.local_size = global_size, local_size
             for index, number in numbers:

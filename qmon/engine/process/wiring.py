@@ -6,7 +6,8 @@ from queue import SimpleQueue
 
 import filelock  # noqa: F401  # or the first save would import it in the middle of a run
 
-from qmon.engine.run import Wiring
+from qmon.engine.process.rehearsing import rehearse
+from qmon.engine.wiring import Wiring
 from qmon.engine.worker import Worker
 from qmon.model.messages import Message, Notice, Report, Request, Setup
 from qmon.model.results.saving import AbandonResults
@@ -56,5 +57,6 @@ def serve(
             open_sinks,
             reserve_outputs=reserve_outputs,
             read_array=read_array,
+            rehearse=rehearse,
         )
     ).serve()

@@ -158,7 +158,8 @@ class TablesPanel(QWidget):
         setup, settings = history.setup, controller.settings
         tables: dict[str, Table | None]
         if setup and setup.settings.workload == settings.workload:
-            tables, has_state = {table.array.name: table for table in setup.plan.tables}, bool(setup.plan.state)
+            tables = {table.array.name: table for table in setup.plan.tables}
+            has_state = bool(setup.plan.state or setup.plan.host_stages)
         else:  # a table's file may be the reason that the run did not start
             spec = controller.workload_spec()
             tables, has_state = dict.fromkeys([*(spec.tables if spec else ()), *dict(settings.table)]), False

@@ -36,6 +36,7 @@ class Server:
         self._memories: dict[str, mmap.mmap] = {}
         # Lent memory is reused after the call, so a function that keeps its argument gets copies.
         self._copies: bool | None = None  # not known before the first call
+        self._resets: int | None = None  # the same
 
     def serve(self) -> None:
         load = self._connection.recv()
@@ -69,7 +70,8 @@ class Server:
         self._function: Callable[..., Any] = function
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._place = place_text(code.co_filename, code.co_firstlineno) if code else path.name
-        return Loaded(self._place)
+        self._reset = vars(module).get("reset")
+        return Loaded(self._place, callable(self._reset))
 
     def _apply(self, request: Apply) -> NDArray[Any] | Failed:
         args = [self._argument(one) if isinstance(one, Array) else one for one in request.args]
@@ -77,6 +79,7 @@ class Server:
         bases = [weakref.ref(one.base) for one in args if isinstance(one, np.ndarray)]
         try:
             with self._timed(request.timeout_s):
+                self._follow_resets(request.resets)
                 result = _as_array(self._function(*args))
         except BaseException as error:
             return self._failure(error)
@@ -87,6 +90,12 @@ class Server:
         if result.dtype.kind not in "iufc" or result.dtype.char in "gG":
             return Failed(f"returned values of type {result.dtype}, where qmon needs numbers", self._place, "type")
         return result
+
+    def _follow_resets(self, resets: int) -> None:
+        is_due = self._resets not in (None, resets)
+        self._resets = resets
+        if is_due and callable(self._reset):
+            self._reset()
 
     def _argument(self, array: Array) -> NDArray[Any]:
         values: NDArray[Any]

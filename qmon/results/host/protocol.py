@@ -19,6 +19,7 @@ class Load(NamedTuple):
 
 class Loaded(NamedTuple):
     place: str  # of the function's definition
+    has_reset: bool
 
 
 class Borrow(NamedTuple):
@@ -46,6 +47,7 @@ class Apply(NamedTuple):
 
     args: list[Array | int | float]
     timeout_s: float
+    resets: int  # how often the run's state has been reset before these records
 
 
 class Failed(NamedTuple):

@@ -22,6 +22,7 @@ class Records:
     stages: tuple[HostStage, ...]  # as they were when the chain started
     arrays: list[ArrayInfo]  # the downloads, and then the results of the stages so far
     parts: list[Bytes]  # the rows of each array
+    resets: int  # of the run's state, before the chain started
     times_ns: Times | None = None  # of the chain's records, once it has been split
 
     @property

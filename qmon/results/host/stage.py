@@ -71,7 +71,8 @@ class RunningStage:
                 self._waiting.popleft()
                 self._call_records = 0
             args = records.stages[self._index].args
-            call = Call([records.array(arg) if isinstance(arg, str) else arg for arg in args], timeout_s, self._wake)
+            values = [records.array(arg) if isinstance(arg, str) else arg for arg in args]
+            call = Call(values, timeout_s, records.resets, self._wake)
             self._running.append((records, call))
             self.workers.submit(call)
             unfinished += 1

@@ -59,6 +59,8 @@ class HostStages:
         self._dismissed: list[Workers] = []
         self._coming: deque[tuple[int, tuple[HostStage, ...]]] = deque()  # new arguments, each with its first record
         self._specs: tuple[HostStage, ...] = ()
+        self._coming_resets: deque[int] = deque()  # the first record after each
+        self._resets = 0
         self._input_bytes = 0  # of each pending record
         self._failed: Counter[str] = Counter()  # records, by the title of the stage
         self._finished_ns = 0  # when a record last left
@@ -85,6 +87,11 @@ class HostStages:
         self._downloads = [array for array in setup.plan.results if not array.is_host]
         self._own_downloads = sum(not array.is_extra for array in self._downloads)
         return setup
+
+    def reset(self, first_record: int) -> None:
+        """Has each worker call its file's `reset` function before it gets this record or a later one."""
+        if self._stages:
+            self._coming_resets.append(first_record)
 
     def _is_same_input(self, setup: Setup) -> bool:
         """Downloads change their sizes only with the pipeline, so nothing is pending if they have."""
@@ -116,11 +123,14 @@ class HostStages:
         block = result.block
         while self._coming and self._coming[0][0] <= block.record:
             self._specs = self._coming.popleft()[1]
+        while self._coming_resets and self._coming_resets[0] <= block.record:
+            self._coming_resets.popleft()
+            self._resets += 1
         result.hold()
         self.pending += block.count
         self.pending_chains += 1
         self._stages[0].put(
-            Records(self._with_input(result), 0, block.count, self._specs, self._downloads, result.parts)
+            Records(self._with_input(result), 0, block.count, self._specs, self._downloads, result.parts, self._resets)
         )
 
     def _with_input(self, result: ResultBlock) -> ResultBlock:

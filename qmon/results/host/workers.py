@@ -49,6 +49,7 @@ class Call:
 
     args: list[NDArray[Any] | int | float]
     timeout_s: float
+    resets: int
     when_done: Callable[[], None]
     worker: int = 0
     start_ns: int = 0  # on the clock of `perf_counter_ns`
@@ -106,7 +107,7 @@ class Worker:
             self._lent.remove(name)
             self._connection.send(Forget(name))
         args = [self._describe(one) if isinstance(one, np.ndarray) else one for one in call.args]
-        self._connection.send(Apply(args, call.timeout_s))
+        self._connection.send(Apply(args, call.timeout_s, call.resets))
         for described, values in zip(args, call.args, strict=True):
             if isinstance(described, Array) and not described.memory:
                 send_bytes(self._connection, np.reshape(values, -1).view(np.uint8))
@@ -185,6 +186,7 @@ class Workers:
                     worker.close()
                 raise BadInput(f"The stage {stage.title} cannot be loaded: it {str(answer).rstrip('. ')}.")
             self.place = answer.place  # of the function's definition
+            self.has_reset = answer.has_reset
         self._calls: SimpleQueue[Call | None] = SimpleQueue()
         self._threads = [
             Thread(target=_serve, args=(worker, number, self._calls), name="qmon host stage", daemon=True)

@@ -12,6 +12,7 @@ from qmon.client.views.opening import open_trace
 from qmon.model.changes import OptionChanges
 from qmon.model.errors import BadInput
 from qmon.model.messages import Change
+from qmon.model.processing import ResetState
 from qmon.model.trace import Activity
 from qmon.results.host.process import _as_array
 from qmon.station.permissions import check_change, code_in
@@ -93,6 +94,21 @@ def test_one_worker_keeps_state_and_gets_no_warm_up_call(run, lab, tmp_path):
     records, doubles, inputs = saved(tmp_path / "out.h5", "record", "results", "input")
     assert records.tolist() == list(range(3, RECORDS)) and np.array_equal(inputs, DATA[3:])
     assert np.array_equal(doubles, 6 * np.arange(RECORDS).cumsum()[3:])
+
+
+def test_a_reset_reaches_the_files_reset_function_exactly_before_its_first_record(start, until, lab, tmp_path):
+    code = "seen = []\nreset = seen.clear\ndef peak(samples):\n    seen.append(1)\n    return [len(seen)]\n"
+    options = {"rate": 200, "loop": "true", "on_overrun": "wait", "output": tmp_path / "out.h5"}
+    session = start(**lab(code) | options)
+    until(session, lambda: session.history.totals.ledger.processed > 2)
+    answers = []
+    session.send(ResetState(), answers.append)
+    until(session, lambda: answers and session.history.totals.ledger.processed > answers[0].first_record + 2)
+    session.stop()
+    session.wait()
+    (counts,) = saved(tmp_path / "out.h5", "arrays/peak")
+    first = answers[0].first_record
+    assert counts.tolist() == [*range(1, first + 1), *range(1, len(counts) - first + 1)]
 
 
 def test_each_failure_names_its_line_and_is_a_counted_gap(run, lab, tmp_path):
