@@ -47,16 +47,17 @@ class FileFormat:
 
 
 _TABLE_OPTIONS = ("dataset", "transpose", "field")
-RAW = FileFormat("raw", "Raw samples", "raw", options=("offset",))
+_SCALED_OPTIONS = ("dataset", "transpose", "scale")
+RAW = FileFormat("raw", "Raw samples", "raw", options=("offset", "byte-order"))
 SIGMF = FileFormat("sigmf", "SigMF recording", "sigmf", (".sigmf", ".sigmf-meta", ".sigmf-data"), options=())
 NPZ = FileFormat("npz", "NumPy archive", "arrays.npz", (".npz",), options=_TABLE_OPTIONS)
-HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"), options=_TABLE_OPTIONS)
+HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"), options=(*_TABLE_OPTIONS, "scale"))
 CSV = FileFormat("csv", "Table in text", "arrays.text", (".csv", ".tsv", ".txt"))
 _WAV_START = rb"(RIF[FX]|RF64)....WAVE|riff\x2e\x91"
 _MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"
 _MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian matrices, with the bytes of a value
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
-MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START)
+MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START, _SCALED_OPTIONS)
 NPY = FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field"))
 TIFF = FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf", ".stk", ".lsm"), _TIFF_START)
 _PICTURE_START = (
@@ -74,7 +75,7 @@ FORMATS = (
     HDF5,
     TIFF,
     FileFormat("picture", "Picture", "arrays.picture", _PICTURE_SUFFIXES, _PICTURE_START, ("transpose",)),
-    FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0"),
+    FileFormat("tdms", "TDMS file", "arrays.tdms", (".tdms",), rb"TDSm.\0\0\0", _SCALED_OPTIONS),
     CSV,
     RAW,
 )

@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 
 _NAME = re.compile(rb"[A-Za-z0-9_][\x20-\x7e]{3}")
 _TAGS = (b"LIST", b"list", b"id3 ", b"ID3 ", b"cue ", b"iXML", b"bext", b"JUNK", b"kiwi", b"data")
-_KEPT = (b"fmt ", b"ds64", b"auxi")
+_KEPT = (b"fmt ", b"ds64", b"auxi", b"rcvr")
 _MAX_KEPT_BYTES = 1 << 16
 
 
@@ -25,8 +25,14 @@ class WavLayout:
         return int.from_bytes(self.chunks.get(b"fmt ", b"")[12:14], self.order)
 
     @property
+    def is_tuned(self) -> bool:
+        return bool(self.chunks.keys() & {b"auxi", b"rcvr"})
+
+    @property
     def centre_frequency(self) -> float | None:
-        """From the `auxi` chunk: SDR Console writes XML, and other recorders two dates and then the frequency."""
+        """It begins Perseus's `rcvr` chunk. In `auxi`, SDR Console writes XML, and others two dates before it."""
+        if b"rcvr" in self.chunks:
+            return float(int.from_bytes(self.chunks[b"rcvr"][:4], "little")) or None
         auxi = self.chunks.get(b"auxi", b"")
         if b"<?xml" in (text := auxi.replace(b"\0", b"")):
             match = re.search(rb'RadioCenterFreq="(\d{1,15})"', text)

@@ -89,7 +89,7 @@ def _describe(
         notices = (_STATES[layout.state].format(name=path.name, frames=frames),)
     centre, asked_iq = None, f"c{form.dtype}" == settings.dtype
     may_be_iq = settings.dtype is None and settings.channels in (None, 1)
-    if form.channels == 2 and (asked_iq or (may_be_iq and wav_is_iq(path.name, b"auxi" in layout.chunks))):
+    if form.channels == 2 and (asked_iq or (may_be_iq and wav_is_iq(path.name, layout.is_tuned))):
         if not asked_iq:
             notices += (f"{path.name} is read as I/Q. Set channels to 2 if it holds two real channels.",)
         form = SampleFormat(f"c{form.dtype}")

@@ -49,7 +49,7 @@ class LibraryWarnings:
         self._told += len(new)
         notices = [f"While reading {name}, a library warned: {text}." for text in new[: _MOST_NOTICES - first]]
         if len(new) > len(notices):
-            notices.append(f"{name} gives more warnings than these {_MOST_NOTICES}. Check the file.")
+            notices.append(f"{name} gives more warnings than these {_MOST_NOTICES}.")
         return tuple(notices)
 
 

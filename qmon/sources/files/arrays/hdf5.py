@@ -14,19 +14,22 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
 from qmon.sources.extras import import_extra
+from qmon.sources.files.arrays import digital_rf
+from qmon.sources.files.arrays.derived import wants_scale
 from qmon.sources.files.arrays.hdf5_choice import Choice, choose_dataset
 from qmon.sources.files.arrays.hdf5_files import Hdf5Files, Missing, Node, locate
+from qmon.sources.files.arrays.hdf5_notes import described
 from qmon.sources.files.arrays.hdf5_results import default_dataset, is_results_file, note_saved_array
 from qmon.sources.files.arrays.stored import (
     Box,
     StoredArray,
-    first_quantity,
     listing,
     opening,
     reading,
     whole_in_order,
 )
 from qmon.sources.files.positional import PositionalFile
+from qmon.sources.interface.gaps import true_ranges
 
 _ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError)  # raised by h5py for a bad file
 _MAX_NESTING = 8
@@ -43,22 +46,39 @@ def _load_filters(name: str, dataset: h5py.Dataset) -> None:
                 raise BadInput(f"{what}, whose filter is not installed. Add the filter's folder to HDF5_PLUGIN_PATH.")
 
 
-def _chunks_written(node: Node, axis: int) -> tuple[int, bool]:
-    """How far along an axis a chunked dataset was written, and whether chunks are missing before there."""
+def _chunks_written(node: Node, axis: int) -> tuple[int, tuple[range, ...]]:
+    """How far along an axis a chunked dataset was written, and where chunks are missing before there."""
     dataset = node.item
     grid = [-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True)]
     is_doubtful = node.file.is_cut or node.file.is_unclosed
     if not is_doubtful and dataset.id.get_num_chunks() >= math.prod(grid):
-        return dataset.shape[axis], False
+        return dataset.shape[axis], ()
     chunks: list[Any] = []
     with contextlib.suppress(*_ERRORS):  # the chunk index may be truncated too
         dataset.id.chunk_iter(chunks.append)
     file_bytes, step = node.file.path.stat().st_size, dataset.chunks[axis]
     places = [chunk.chunk_offset[axis] // step for chunk in chunks if chunk.byte_offset + chunk.size <= file_bytes]
     counts = Counter(places)
-    whole = next(place for place in count() if counts[place] < math.prod(grid) // grid[axis])
+    in_a_place = math.prod(grid) // grid[axis]
+    whole = next(place for place in count() if counts[place] < in_a_place)
     written = whole if is_doubtful else max(places, default=-1) + 1
-    return min(dataset.shape[axis], step * written), whole < written
+    complete = [-1, *sorted(place for place in counts if counts[place] >= in_a_place and place < written), written]
+    end = min(dataset.shape[axis], step * written)
+    return end, tuple(range(step * (a + 1), min(end, step * b)) for a, b in pairwise(complete) if b > a + 1)
+
+
+def _mapped(dataset: h5py.Dataset, axis: int) -> tuple[int, tuple[range, ...]]:
+    """The same for a virtual dataset. Where sources that interleave leave holes, all of their span is named."""
+    spaces = [source.vspace for source in dataset.virtual_sources()]
+    spans = [[end[axis] for end in space.get_select_bounds()] for space in spaces]
+    written = min(dataset.shape[axis], max((last + 1 for _, last in spans), default=0))
+    in_a_place = dataset.size // dataset.shape[axis]
+    if sum(space.get_select_npoints() for space in spaces) >= in_a_place * written:
+        return written, ()
+    values = np.zeros(written)
+    for space, (first, last) in zip(spaces, spans, strict=True):
+        values[first : last + 1] += space.get_select_npoints() / (last + 1 - first)
+    return written, true_ranges(values < in_a_place * (1 - 1e-9))
 
 
 def _external_bytes(dataset: h5py.Dataset) -> int:
@@ -94,6 +114,7 @@ class _Datasets(StoredArray):
         # Each open dataset has a cache of chunks, so only one is kept open.
         self._parts = [(part.file, part.item.name) for part in parts]
         self._open: tuple[int, Any] = (0, first)
+        self._holes: list[range] = []
         for part in parts:
             self._check(part, 0)
         self.files = tuple(dict.fromkeys((*self.files, *(file.path for file in files.opened.values()))))
@@ -104,10 +125,6 @@ class _Datasets(StoredArray):
             self.notices += (
                 f"{listing(unclosed)} is still being written, or was never closed. The data so far is played.",
             )
-        if is_results_file(first.file):
-            note_saved_array(self, first)
-        else:
-            self._note_attributes(first)
 
     def _check(self, node: Node, depth: int) -> None:
         """Check that all the data can be read. HDF5 silently returns zeros for a virtual dataset's missing sources."""
@@ -164,26 +181,6 @@ class _Datasets(StoredArray):
             return all(at < size or at >> 62 for at, size in zip(last, source.item.shape, strict=False))
         return True
 
-    def _note_attributes(self, dataset: h5py.Dataset) -> None:
-        def attribute(name: str) -> Any:
-            for place in (dataset, dataset.parent, dataset.file):
-                with contextlib.suppress(*_ERRORS):
-                    return place.attrs[name]
-            return None
-
-        def attribute_or_neighbour(name: str) -> Any:
-            quantity = name.removesuffix("_units")  # NeXus gives the unit in the neighbour's attribute `units`
-            link = dataset.parent.get(quantity, getlink=True)
-            if attribute(quantity) is not None or not isinstance(link, h5py.HardLink):
-                return attribute(name)
-            if not isinstance(neighbour := dataset.parent[quantity], h5py.Dataset) or neighbour.size != 1:
-                return None
-            return neighbour[()] if name == quantity else neighbour.attrs.get("units")
-
-        self.note_axes(attribute_or_neighbour)
-        if stated := first_quantity(attribute, ("sample_rate", "fs"), 0.001, 1e12):
-            self.sample_rate, self.rate_is_inferred = stated, False
-
     def _node(self, index: int) -> Node:
         file, name = self._parts[index]
         if self._open[0] != index:
@@ -201,26 +198,25 @@ class _Datasets(StoredArray):
             ]
             return np.concatenate(pieces, dtype=self.dtype)
 
-    def _written(self, node: Node, axis: int) -> int:
+    def _written(self, node: Node, axis: int, start: int = 0) -> int:
+        """`start` is the dataset's place along that axis."""
         dataset = node.item
-        has_gaps, written = False, int(dataset.shape[axis])
+        written = int(dataset.shape[axis])
+        holes: tuple[range, ...] = ()
         if dataset.is_virtual:
             with contextlib.suppress(*_ERRORS):
-                spans = [[end[axis] for end in one.vspace.get_select_bounds()] for one in dataset.virtual_sources()]
-                written = min(written, max((last + 1 for _, last in spans), default=0))
-                has_gaps = sum(one.vspace.get_select_npoints() for one in dataset.virtual_sources()) < (
-                    dataset.size // dataset.shape[axis] * written
-                )
+                written, holes = _mapped(dataset, axis)
         elif dataset.external:
             return whole_in_order(dataset.shape, axis, _external_bytes(dataset) // dataset.dtype.itemsize)
         elif dataset.chunks:
-            written, has_gaps = _chunks_written(node, axis)
+            written, holes = _chunks_written(node, axis)
         elif (offset := dataset.id.get_offset()) is not None and dataset.id.get_storage_size():
             return whole_in_order(dataset.shape, axis, (node.file.path.stat().st_size - offset) // self.dtype.itemsize)
         elif not dataset.id.get_storage_size():
             return 0
-        if has_gaps:
+        if holes:
             self._note_gaps(node)
+            self._holes += (range(start + hole.start, start + hole.stop) for hole in holes)
         return written
 
     def _note_gaps(self, node: Node) -> None:
@@ -229,12 +225,16 @@ class _Datasets(StoredArray):
             self.notices += (notice,)
 
     def whole_along(self, axis: int) -> int:
+        self._holes = []
         with opening(self.name, "HDF5"):
             for index, start in enumerate(self._starts[:-1]):
                 node = self._node(index)
-                if (written := self._written(node, axis)) < node.item.shape[axis]:
+                if (written := self._written(node, axis, start * (axis == 0))) < node.item.shape[axis]:
                     return start + written if axis == 0 else written if len(self._parts) == 1 else 0
         return self.shape[axis]
+
+    def unwritten_along(self, axis: int) -> tuple[range, ...]:
+        return tuple(self._holes)
 
     def plain(self) -> tuple[PositionalFile, list[tuple[int, int]]] | None:
         node = self._node(0)
@@ -254,7 +254,14 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
         files = stack.enter_context(contextlib.closing(Hdf5Files()))
         file = files.open(path)
         wanted = dict(settings.source_options).get("dataset") or default_dataset(file.root)
+        if not wanted and digital_rf.is_digital_rf(file.root):
+            wanted = digital_rf.SAMPLES
         choice = choose_dataset(files, Node(file, file.root), wanted)
-        array = _Datasets(path, files, choice)
+        array: StoredArray = _Datasets(path, files, choice)
+        first = next(part.item for part in choice.parts if isinstance(part, Node))
+        if is_results_file(first.file):
+            note_saved_array(array, first)
+        else:
+            array = described(array, first, wants_scale(settings))
         stack.pop_all()
         return array

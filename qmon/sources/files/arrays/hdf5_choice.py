@@ -93,6 +93,7 @@ def choose_dataset(files: Hdf5Files, root: Node, wanted: str | None) -> Choice:
     }
     sizes = {path: int(one.item.size) for path, one in numeric.items()}
     if not wanted:
+        sizes = {path: size for path, size in sizes.items() if not numeric[path].item.is_scale} or sizes  # not axes
         groups = {"": root} | {
             path: one for path, one in everything.items() if isinstance(one, Node) and _is_group(one)
         }

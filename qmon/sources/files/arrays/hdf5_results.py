@@ -5,7 +5,8 @@ import json
 import h5py
 
 from qmon.model.arrays import ArrayInfo, Axis
-from qmon.sources.files.arrays.stored import StoredArray, as_text, first_quantity
+from qmon.sources.files.arrays.stored import StoredArray, as_text
+from qmon.sources.files.stated import Stated, usable_rate
 
 
 def is_results_file(file: h5py.File) -> bool:
@@ -25,9 +26,10 @@ def note_saved_array(array: StoredArray, dataset: h5py.Dataset) -> None:
         stated = dict(file.attrs) | stated
     axes = tuple(Axis(**axis) for axis in json.loads(stated.get("axes", "[]")))
     info = ArrayInfo(array.name, dataset.dtype.name, axes)
-    array.sample_rate = first_quantity(stated.get, ("sample_rate",), 0.001, 1e12) or info.sample_rate
-    array.centre_frequency = first_quantity(stated.get, ("centre_frequency",), -1e15, 1e15)
     array.bit_depth = int(stated.get("bit_depth", 0)) or None
+    numbers = Stated(array.name, stated)
+    array.sample_rate = usable_rate(numbers.number("sample_rate")) or info.sample_rate
+    array.centre_frequency = numbers.number("centre_frequency")
     array.rate_is_inferred = False
     if "axes" not in stated or info.shape != dataset.shape[1:]:
         return

@@ -1,9 +1,11 @@
 """One variable of a MATLAB file. Version 7.3 is HDF5; SciPy reads the earlier versions."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,54 +13,74 @@ from numpy.typing import NDArray
 
 from qmon.model.settings import Settings
 from qmon.sources.extras import import_extra
+from qmon.sources.files.arrays.axes import note_stated, note_times, time_axis
+from qmon.sources.files.arrays.derived import scaled, wants_scale
 from qmon.sources.files.arrays.stored import LoadedArray, StoredArray, choose, opening
 from qmon.sources.files.positional import check_fits_in_memory
 from qmon.sources.files.sample_format import is_sample_type
+from qmon.sources.files.stated import Stated
+from qmon.sources.files.units import names_time
 
 _CLASSES = {"double": "f8", "single": "f4"} | {
     f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 
 
-def _numeric(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
     """The arrays in a variable, and in its fields and cells, under the names that MATLAB would use."""
     if type(value) is not np.ndarray:
         return
     if value.dtype.names:
         for index, item in enumerate(value.flat, 1):
             for field in value.dtype.names:
-                yield from _numeric(f"{name}.{field}" if value.size == 1 else f"{name}({index}).{field}", item[field])
+                yield from _arrays(f"{name}.{field}" if value.size == 1 else f"{name}({index}).{field}", item[field])
     elif value.dtype.hasobject:
         for index, item in enumerate(value.flat, 1):
-            yield from _numeric(f"{name}{{{index}}}", item)
-    elif is_sample_type(value.dtype):
+            yield from _arrays(f"{name}{{{index}}}", item)
+    else:
         yield name, value
 
 
-def _load(path: Path, wanted: str | None) -> StoredArray:
+def _variables(reader: ModuleType, path: Path) -> dict[str, NDArray[Any]]:
+    listed = reader.whosmat(path)
+    nbytes = sum(math.prod(shape) * np.dtype(_CLASSES.get(kind, "u1")).itemsize for _, shape, kind in listed)
+    check_fits_in_memory(path.name, max(nbytes, path.stat().st_size), "Save it with -v7.3")
+    loaded = reader.loadmat(path)
+    return {name: loaded[name] for name, _, _ in listed if not name.startswith("__")}
+
+
+def _in_its_class(reader: ModuleType, path: Path, key: str, values: NDArray[Any]) -> NDArray[Any]:
+    """MATLAB stores whole numbers in the smallest type that holds them."""
+    if values.dtype.kind in "fc":
+        return values
+    variable = re.split(r"[.({]", key)[0]
+    if variable == key:
+        kind = next(kind for name, _, kind in reader.whosmat(path) if name == key)
+        return values.astype(_CLASSES.get(kind) or values.dtype, copy=False)
+    # SciPy's option to restore classes discards imaginary parts, and warns of that. No complex field is taken here.
+    with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
+        typed = reader.loadmat(path, mat_dtype=True, variable_names=[variable])
+    return dict(_arrays(variable, typed[variable])).get(key, values)
+
+
+def _load(path: Path, settings: Settings) -> StoredArray:
     reader = import_extra("scipy.io", "matlab", f"{path.name} is a MATLAB file, and reading it")
-    with opening(path.name, "a MATLAB file"), warnings.catch_warnings(action="ignore"):
-        variables = reader.whosmat(path)
-        nbytes = sum(math.prod(shape) * np.dtype(_CLASSES.get(kind, "u1")).itemsize for _, shape, kind in variables)
-        check_fits_in_memory(path.name, max(nbytes, path.stat().st_size), "Save it with -v7.3")
-        # MATLAB stores whole numbers in the smallest type that holds them. SciPy's option to restore their class
-        # discards imaginary parts, so the class is restored here instead.
-        classes = {name: _CLASSES.get(kind) for name, _, kind in variables}
-        loaded = reader.loadmat(path)
-        arrays = dict(pair for name in classes if not name.startswith("__") for pair in _numeric(name, loaded[name]))
-    key, notices = choose(path.name, {name: values.size for name, values in arrays.items()}, wanted, "variable")
-    values = arrays[key]
-    if values.dtype.kind != "c":
-        if key not in classes:
-            with opening(path.name, "a MATLAB file"), warnings.catch_warnings(action="ignore"):
-                typed = reader.loadmat(path, mat_dtype=True)
-            values = dict(pair for name in classes for pair in _numeric(name, typed[name])).get(key, values)
-        values = values.astype(classes.get(key) or values.dtype, copy=False)
-    array = LoadedArray(f"{path.name}:{key}", path, values)
+    with opening(path.name, "a MATLAB file"):
+        arrays = dict(pair for name, value in _variables(reader, path).items() for pair in _arrays(name, value))
+        sizes = {name: values.size for name, values in arrays.items() if is_sample_type(values.dtype)}
+        key, notices = choose(path.name, sizes, dict(settings.source_options).get("dataset"), "variable")
+        array: StoredArray = LoadedArray(f"{path.name}:{key}", path, _in_its_class(reader, path, key, arrays[key]))
     array.notices += notices
-    beside = key.rpartition(".")[0]
-    array.note_axes(lambda name: arrays.get(f"{beside}.{name}", arrays.get(name)))
-    return array
+    parent, _, field = key.rpartition(".")
+    beside = {name.rpartition(".")[2]: values for name, values in arrays.items() if name.rpartition(".")[0] == parent}
+    stated = Stated(array.name, beside, arrays)
+    note_stated(array, stated)
+    for name in filter(names_time, beside):
+        times = beside[name]
+        is_vector = name != field and times.dtype.kind in "iuf" and times.size in times.shape
+        if is_vector and (axis := time_axis(array, times.size)) is not None:
+            note_times(array, axis, name, times.reshape(-1), stated.unit_of_times(name))
+    return scaled(array, Stated(array.name), Stated(array.name, beside), field) if wants_scale(settings) else array
 
 
 def open_array(path: Path, settings: Settings) -> StoredArray:
@@ -71,7 +93,7 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
         array.order = array.order[::-1]
         array.rate_is_inferred = True
     else:
-        array = _load(path, dict(settings.source_options).get("dataset"))
+        array = _load(path, settings)
     if len(array.order) > 2:  # MATLAB counts images along the last axes
         array.order = array.order[:1:-1] + array.order[:2]
     return array

@@ -10,6 +10,7 @@ from qmon.model.samples import MAX_CHANNELS, Bytes
 from qmon.model.settings import FLAG, Settings, parse_as
 from qmon.model.source_kinds import SourceInfo
 from qmon.sources.describe import describe, shape_text
+from qmon.sources.files.arrays.axes import played_timeline, timed_axes
 from qmon.sources.files.arrays.fields import select_fields
 from qmon.sources.files.arrays.stored import NoSamples, StoredArray
 from qmon.sources.files.raw import RawFile
@@ -34,6 +35,8 @@ def _table_layout(array: StoredArray, axes: list[int], settings: Settings, is_tr
     has = f"{array.name} has the shape {shape_text((rows, columns))}"
     if settings.channels == columns:
         return _Layout(axes, has_channels=True)
+    if not (settings.channels or settings.shape or is_transposed) and (timed := timed_axes(array, axes)):
+        return _Layout(timed, has_channels=True)
     if settings.channels != rows or is_transposed:
         if settings.shape:
             return _Layout(axes)
@@ -140,21 +143,25 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
     record = tuple(sizes[len(sizes) - layout.record_axes :])
     promised = math.prod(sizes) // math.prod(record)
     held = array.whole_along(layout.axes[0]) * math.prod(sizes[1:]) // math.prod(record)
-    notices = array.notices + layout.notices + stored.notices(array.name)
+    timeline = played_timeline(array, layout.axes[: len(sizes)], layout.record_axes)
+    notices = array.notices + layout.notices + timeline.notices + stored.notices(array.name)
     notices += array.shortfall(held, promised, ("frames", "shots", "images")[layout.record_axes])
     info = describe(
-        settings, "REPLAY", array.name, stored.format(channels), array.sample_rate, held * math.prod(record), notices,
+        settings, "REPLAY", array.name, stored.format(channels), timeline.rate, held * math.prod(record), notices,
         array.centre_frequency, record=record, rate_is_inferred=array.rate_is_inferred,
     )  # fmt: skip
     info = replace(info, bit_depth=info.bit_depth or array.bit_depth)
     if layout.record_axes == 1:  # the rate of a shot's samples is not the rate of shots
         info = replace(info, rate_is_inferred=True)
+    source: Replay
     if layout.axes == sorted(layout.axes) and not info.format.packing and (plain := array.plain()):
         file, runs = plain
         source = RawFile(file, info, [(value // channels, position) for value, position in runs], stored)
         source.files = array.files
-        return source
-    return ArrayReplay(array, info, layout, stored)
+    else:
+        source = ArrayReplay(array, info, layout, stored)
+    source.gaps = timeline.gaps
+    return source
 
 
 def play(array: StoredArray, settings: Settings) -> Replay:

@@ -15,17 +15,13 @@ from qmon.model.arrays import Axis
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.sources.describe import cut_short
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
+from qmon.sources.files.timeline import Timeline
+from qmon.sources.files.units import names_time
 
 Box = tuple[slice, ...]
 
 _LISTED = 12
 _DOMINANCE = 100
-TIME_NAME = re.compile(r"(?i)(.*[/.])?(t|time|times|timestamps?|time_?(s|axis|vector))")
-_RATES = ("sample_rate", "fs", "Fs", "samplerate", "SampleRate", "sampleRate", "sampling_rate", "samp_rate")
-_INTERVALS = ("Xspacing", "dt", "XInc", "XDelta", "Tinterval", "wf_increment", "sample_interval")
-_PREFIXED_UNIT = re.compile(r"([kMGmuµμnp])(?:Hz|Sa?/s|SPS|Sps|sps|s|sec)")
-PREFIXES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "m": 1e-3, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12}
-_CENTRES = ("centre_frequency", "center_frequency", "center_freq", "InputCenter")
 
 
 class NoSamples(BadInput):
@@ -42,6 +38,7 @@ class StoredArray(ABC):
     sample_rate: float | None = None
     rate_is_inferred = True
     centre_frequency: float | None = None
+    timeline: Timeline | None = None  # if the file gives the times along one axis
     record_axes: tuple[Axis, ...] = ()  # the later axes, if the file says that the first one counts records
 
     def __init__(self, name: str, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -58,6 +55,10 @@ class StoredArray(ABC):
         """How far along this axis the file holds every value."""
         return self.shape[axis]
 
+    def unwritten_along(self, axis: int) -> tuple[range, ...]:
+        """The places with only filler, among those that `whole_along` has just counted."""
+        return ()
+
     def shortfall(self, held: int, promised: int, noun: str) -> tuple[str, ...]:
         return cut_short(self.name, held, promised, noun)
 
@@ -67,24 +68,6 @@ class StoredArray(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Close the array's files."""
-
-    def note_axes(self, look_up: Callable[[str], Any]) -> None:
-        """Take the sample rate and centre frequency from attributes or variables with their usual names."""
-        interval = first_quantity(look_up, _INTERVALS, 1e-12, 1000)
-        self.sample_rate = first_quantity(look_up, _RATES, 0.001, 1e12) or (interval and float(f"{1 / interval:.12g}"))
-        self.centre_frequency = first_quantity(look_up, _CENTRES, 0.001, 1e12)
-
-
-def first_quantity(look_up: Callable[[str], Any], names: tuple[str, ...], low: float, high: float) -> float | None:
-    """The first of these that lies in the range, in hertz or seconds. `NAME_units` may name another unit."""
-    for name in names:
-        with contextlib.suppress(TypeError, ValueError):
-            value = float(np.asarray(look_up(name)).item())
-            if unit := _PREFIXED_UNIT.fullmatch(as_text(look_up(f"{name}_units")) or as_text(look_up(f"{name}_unit"))):
-                value = float(f"{value * PREFIXES[unit[1]]:.12g}")
-            if low <= value <= high:
-                return value
-    return None
 
 
 def as_text(value: Any) -> str:
@@ -153,7 +136,7 @@ def choose(file: str, sizes: Mapping[str, int], wanted: str | None, noun: str) -
         raise BadInput(f"{file} holds no numeric {noun}. Check that it is the right file.")
     if len(names) == 1 and not wanted:
         return names[0], ()
-    signals = [name for name in names if not TIME_NAME.fullmatch(name)]
+    signals = [name for name in names if not names_time(name)]
     if not wanted and signals and (len(signals) == 1 or sizes[signals[0]] >= _DOMINANCE * sizes[signals[1]]):
         return signals[0], chosen(file, signals[0], names, noun)
     cause = f"has no {noun} {wanted[:80]!r}" if wanted else f"holds {len(names)} numeric {noun}s"
@@ -165,7 +148,7 @@ def choose_array_or_table(
     file: str, arrays: Mapping[str, int], tables: Mapping[str, int], wanted: str | None, noun: str
 ) -> tuple[str, tuple[str, ...]]:
     """A table beside an array is most often a log, so it is chosen by default only if it is far larger."""
-    largest = max((size for name, size in arrays.items() if size > 1 and not TIME_NAME.fullmatch(name)), default=0)
+    largest = max((size for name, size in arrays.items() if size > 1 and not names_time(name)), default=0)
     rivals = {name: size for name, size in tables.items() if wanted or size >= _DOMINANCE * largest}
     name, _ = choose(file, {**arrays, **rivals}, wanted, noun)
     sizes = {**arrays, **tables}

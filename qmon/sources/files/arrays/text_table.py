@@ -2,7 +2,7 @@
 
 import csv
 import re
-import warnings
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import listing
+from qmon.sources.files.arrays.text_clock import clock_seconds, past_midnight
+from qmon.sources.files.units import seconds_in
 
 MAX_TEXT_BYTES = 1 << 30
 _HEAD_LINES = 2000
@@ -32,6 +34,7 @@ class TextTable:
     remarks: list[list[str]]  # the cells of the first lines, among which an instrument notes its settings
     notices: tuple[str, ...]
     is_cut: bool
+    clock_s: NDArray[np.float64] | None  # of each row, if a column holds clock times
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +63,26 @@ def _numeric_columns(cells: list[str]) -> tuple[int, ...]:
     return tuple(index for index, cell in enumerate(cells) if number(cell) is not None)
 
 
+def _lies_within_cells(delimiter: str, lines: list[str]) -> bool:
+    """Whether commas separate the columns after all, and the other mark only the items of a list in a cell."""
+    commas = _Dialect(",")
+    sample = lines[len(lines) // 2]
+    cells = commas.cells(sample)
+    if len(cells) < 2 or not _numeric_columns(cells):
+        return False
+    if delimiter not in lines[0] and len(commas.cells(lines[0])) == len(cells):  # its header says so
+        return True
+    by_commas, by_other = (
+        sum(len(one[at]) for at in _numeric_columns(one)) for one in (cells, _Dialect(delimiter).cells(sample))
+    )
+    return by_commas > by_other
+
+
 def _dialect(lines: list[str]) -> _Dialect:
     """Judged by the later lines, since the first are often the instrument's settings."""
     body = lines[len(lines) // 2 :]
     for delimiter in (";", "\t", "|"):
-        if 2 * sum(delimiter in line for line in body) > len(body):
+        if 2 * sum(delimiter in line for line in body) > len(body) and not _lies_within_cells(delimiter, lines):
             return _Dialect(delimiter)
     if 2 * sum("," in line for line in body) <= len(body):
         return _Dialect(None)
@@ -90,6 +108,8 @@ class _Reader:
             raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
         self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
         self._last = next(cells for cells in reversed(self.rows) if self._values(cells))
+        clocks = [at for at, cell in enumerate(self._last) if ":" in cell and not math.isnan(clock_seconds(cell))]
+        self.clocks = tuple(clocks[:1])  # read as one more column, after the others
         start = self._settings_end()
         self.first = next(index for index in range(start, len(head)) if self._starts_table(index))
         self._header, self._incomplete = self._split_above(start)
@@ -132,21 +152,27 @@ class _Reader:
     def labels(self, column: int) -> list[str]:
         """The cell above a column, after the one above that if the last row holds units."""
         above = self._header
-        has_units = bool(above) and all(
-            _UNIT_CELL.fullmatch(cell) for at, cell in enumerate(above[-1]) if at in self.columns
-        )
+        last = [cell for at, cell in enumerate(above[-1] if above else []) if at in self.columns]
+        has_units = bool(above) and all(map(_UNIT_CELL.fullmatch, last))
+        if last and seconds_in(last[0].strip("()[]")):
+            has_units = True
         return [
             cells[column].lstrip("#% ") for cells in above[-2 if has_units else -1 :] if len(cells) > self.columns[-1]
         ]
 
     def _block(self, lines: list[str], first_line: int) -> NDArray[np.float64]:
-        if not self.left_out:
+        columns = (*self.columns, *self.clocks)
+        if not self.left_out and any(map(str.strip, lines)):
             try:
-                with warnings.catch_warnings(action="ignore"):  # of lines with no data
-                    return np.loadtxt(
-                        map(self._dialect.tidy, lines), delimiter=self._dialect.delimiter, usecols=self.columns,
-                        quotechar='"', comments=None, ndmin=2,
-                    )  # fmt: skip
+                return np.loadtxt(
+                    self._dialect.tidy("".join(lines)).split("\n"),
+                    delimiter=self._dialect.delimiter,
+                    usecols=columns,
+                    converters=dict.fromkeys(self.clocks, clock_seconds),
+                    quotechar='"',
+                    comments=None,
+                    ndmin=2,
+                )
             except ValueError:
                 pass  # line by line, to see which is wrong
         rows = []
@@ -161,8 +187,8 @@ class _Reader:
                     f"Line {line_number:,} of {self._name} lacks a number: {line[:80]!r}. Correct or delete that line."
                 )
             else:
-                rows.append(values)
-        return np.array(rows).reshape(-1, len(self.columns))
+                rows.append([*values, *(clock_seconds("".join(cells[at : at + 1])) for at in self.clocks)])
+        return np.array(rows).reshape(-1, len(columns))
 
     def blocks(self, lines: Iterable[str]) -> Iterator[NDArray[np.float64]]:
         rest, first_line = islice(lines, self.first, None), self.first + 1
@@ -210,7 +236,9 @@ class _Reader:
                 f"{self._name} is cut short inside a number. Its last line is left out: {self._broken_line[:80]!r}.",
             )
         if other := [
-            f"{at + 1} ({cell[:30]!r})" for at, cell in enumerate(self._last) if cell and at not in self.columns
+            f"{at + 1} ({cell[:30]!r})"
+            for at, cell in enumerate(self._last)
+            if cell and at not in (*self.columns, *self.clocks)
         ]:
             notices += (f"{self._name} has columns that are not numbers, which are left out: {listing(other)}.",)
         if partly := [str(column + 1) for column in self._partly_filled()]:
@@ -242,4 +270,5 @@ def read_table(path: Path) -> TextTable:
         reader = _Reader(path.name, head)
         values: NDArray[Any] = np.concatenate(list(reader.blocks(reader.whole_lines(chain(head, file)))))
     labels = [reader.labels(column) for column in reader.columns]
-    return TextTable(values, labels, reader.remarks(), reader.notices(), reader.is_cut)
+    clock_s = past_midnight(values[:, -1]) if reader.clocks else None
+    return TextTable(values[:, : len(labels)], labels, reader.remarks(), reader.notices(), reader.is_cut, clock_s)
