@@ -48,10 +48,11 @@ class FileFormat:
 
 _TABLE_OPTIONS = ("dataset", "transpose", "field")
 _SCALED_OPTIONS = ("dataset", "transpose", "scale")
+_HDF5_OPTIONS = (*_SCALED_OPTIONS, "field")
 RAW = FileFormat("raw", "Raw samples", "raw", options=("offset", "byte-order"))
 SIGMF = FileFormat("sigmf", "SigMF recording", "sigmf", (".sigmf", ".sigmf-meta", ".sigmf-data"), options=())
 NPZ = FileFormat("npz", "NumPy archive", "arrays.npz", (".npz",), options=_TABLE_OPTIONS)
-HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"), options=(*_TABLE_OPTIONS, "scale"))
+HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", ".hdf", ".nxs"), options=_HDF5_OPTIONS)
 CSV = FileFormat("csv", "Table in text", "arrays.text", (".csv", ".tsv", ".txt"))
 _WAV_START = rb"(RIF[FX]|RF64)....WAVE|riff\x2e\x91"
 _MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"

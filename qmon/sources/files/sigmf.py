@@ -20,12 +20,15 @@ import numpy as np
 from qmon.model.errors import BadInput
 from qmon.model.settings import Settings
 from qmon.sources.describe import cut_short, describe
+from qmon.sources.files.clock import clock_seconds
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.raw import RawFile
 from qmon.sources.files.sample_format import FileSampleFormat
 from qmon.sources.interface.gaps import Gaps
 
 _MAX_META_BYTES = 64 << 20
+_CLOCK_ERROR_S = 0.001
+_CLOCK_DRIFT = 1e-4
 _META, _DATA = ".sigmf-meta", ".sigmf-data"
 _DATATYPE = re.compile(r"([rc]?)(f16|f32|f64|[iu](?:8|16|32|64))(?:_([lb])e?)?")
 _ARCHIVE_ERRORS = (
@@ -53,6 +56,7 @@ class _Capture(_Core):
     header_bytes: _Count = 0
     frequency: Any = None
     global_index: Any = None
+    datetime: Any = None
 
 
 class _Meta(msgspec.Struct):
@@ -179,12 +183,39 @@ def _annotated_frames(meta: _Meta) -> int:
     return max(ends, default=0) - meta.about.offset
 
 
-def _gaps(captures: list[_Capture], offset: int) -> Gaps:
-    """Where a capture's place in the original stream is further on than its place in the file."""
-    places = [(_count(one.sample_start), _count(one.global_index)) for one in captures if one.global_index is not None]
-    jumps = [(start, index - before[1] - (start - before[0])) for before, (start, index) in pairwise(places)]
-    frames = tuple(max(0, start - offset) for start, count in jumps if count > 0)
-    return Gaps(frames, sum(count for _, count in jumps if count > 0), unit="sample")
+def _samples_between(before: _Capture, after: _Capture, rate: float | None) -> int | None:
+    """That were lost, by the captures' places in the original stream or else by their times. None for no gap."""
+    stored = _count(after.sample_start) - _count(before.sample_start)
+    if before.global_index is not None and after.global_index is not None:
+        lost = _count(after.global_index) - _count(before.global_index) - stored
+        return max(0, lost) if lost else None
+    times = [str(before.datetime), str(after.datetime)]
+    elapsed_s = clock_seconds(times[1]) - clock_seconds(times[0])
+    if rate is None or not elapsed_s > 0:
+        return None
+    error_s = _CLOCK_ERROR_S if any("." in time for time in times) else 1
+    is_late = elapsed_s * (1 - _CLOCK_DRIFT) > (stored + 1) / rate + error_s
+    return round(elapsed_s * rate) - stored if is_late else None
+
+
+def _tuning(capture: _Capture) -> float | None:
+    return _number(capture.frequency, -1e15, 1e15)
+
+
+def _gaps(captures: list[_Capture], offset: int, rate: float | None) -> Gaps:
+    """A change of tuning is a break in the signal too."""
+    frames = []
+    missing = 0
+    placed = captures[0] if captures else _Capture()  # the latest that says where it lies
+    for before, after in pairwise(captures):
+        lost = None
+        if after.global_index is not None or placed.global_index is None:
+            lost = _samples_between(placed, after, rate)
+            placed = after
+        if lost is not None or len({_tuning(before), _tuning(after)} - {None}) > 1:
+            frames.append(max(0, _count(after.sample_start) - offset))
+            missing += lost or 0
+    return Gaps(tuple(frames), missing, unit="sample")
 
 
 def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
@@ -209,13 +240,17 @@ def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
     rate = _number(about.sample_rate, 0.001, 1e12)
     if rate is None and about.sample_rate is not None and settings.sample_rate is None:
         notices += (f"{name} has the sample rate {str(about.sample_rate)[:40]}, which is ignored. Set sample-rate.",)
-    frequencies = [hertz for one in captures if (hertz := _number(one.frequency, -1e15, 1e15)) is not None]
-    if len(set(frequencies)) > 1:
-        notices += (f"{name} was retuned while it was recorded. Spectra are labelled with its first frequency.",)
-    form, centre = stored.format(about.num_channels), next(iter(frequencies), None)
+    frequencies = {hertz for one in captures if (hertz := _tuning(one)) is not None}
+    if len(frequencies) > 1:
+        notices += (
+            f"{name} was retuned while it was recorded, between {min(frequencies):,.12g} and {max(frequencies):,.12g} "
+            "Hz. Spectra show offsets from the tuning, and each change is played as a gap.",
+        )
+    centre = frequencies.pop() if len(frequencies) == 1 else None
+    form = stored.format(about.num_channels)
     info = describe(settings, "REPLAY", name, form, rate, frames, notices, centre)
     source = RawFile(recording.file, info, segments, stored)
-    source.gaps = _gaps(captures, about.offset)
+    source.gaps = _gaps(captures, about.offset, rate)
     return source
 
 

@@ -73,7 +73,7 @@ class Stated:
             unit = unit or self.text(f"{name}_units", f"{name}_unit") or other_unit
             factor = factor_of(unit) if unit else 1.0
             if factor is None:
-                self.notices += (f"{self._name} states {name} in {unit[:40]!r}, which qmon does not know, and ignores.",)
+                self.notices += (f"{self._name} gives {name} in the unknown unit {unit[:40]!r}, so that is ignored.",)
             elif 1e-15 <= value * factor <= 1e15:
                 return float(f"{value * factor:.15g}")
         return None

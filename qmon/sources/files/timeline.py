@@ -1,6 +1,6 @@
 """The rate and the gaps that a file states by giving the time, or the number, of each row."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from qmon.model.units import counted
 from qmon.sources.files.units import seconds_in
 from qmon.sources.interface.gaps import Gaps
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 
 _STEP_ERROR = 0.3  # of a step, by which an even time may be off
 _MOST_BREAKS = 0.2  # of the steps; any more are a list of events
+_MOST_SPREAD = 0.6  # of a step; a logger jitters less, and events at random times more
 _UNIX_TIMES_S = (9e8, 4e9)  # the years 1998 to 2096
 
 
@@ -73,7 +74,7 @@ def spacing(times: Floats) -> Spacing | None:
     """None unless the values rise, apart from a few breaks."""
     if len(times) < 3 or not np.isfinite(times).all():
         return None
-    steps = np.diff(times)
+    steps = np.diff(times.astype(np.float64, copy=False))
     if not (steps > 0).any():
         return None
     typical = float(np.median(steps[steps > 0]))
@@ -92,9 +93,9 @@ def _unit_s(name: str, times: Floats, unit: str, stated_rate: float | None) -> t
         if seconds := seconds_in(unit):
             return seconds, ()
         remedy = "" if stated_rate else " Set sample-rate."
-        return None, (f"The times in {name} give no rate, because qmon does not know their unit {unit[:40]!r}.{remedy}",)
+        return None, (f"The times in {name} have the unknown unit {unit[:40]!r}, so they give no rate.{remedy}",)
     for seconds in (1.0, 1e-3, 1e-6, 1e-9):
-        if _UNIX_TIMES_S[0] < times[0] * seconds < _UNIX_TIMES_S[1]:
+        if _UNIX_TIMES_S[0] < float(times[0]) * seconds < _UNIX_TIMES_S[1]:
             return seconds, ()
     if not np.array_equal(times, times.round()):
         return 1.0, ()
@@ -110,11 +111,9 @@ def read_timeline(name: str, values: NDArray[Any], unit: str, stated_rate: float
     if values.dtype.kind == "M":
         values = (values - values[0]) / np.timedelta64(1, "s")
         unit = "s"
-    times = values.astype(np.float64).reshape(-1)
+    times = values if values.dtype.kind == "f" else values.astype(np.float64)
     found = spacing(times)
-    if found is not None and values.dtype == np.float32:
-        found = replace(found, resolution=found.resolution + 2 * float(np.spacing(np.abs(values).max())))
-    if found is None or not (found.is_even or found.spread < found.step):
+    if found is None or not (found.is_even or found.spread < _MOST_SPREAD * found.step):
         uneven = f"The times in {name} are not evenly spaced. Its rows are played as if they were."
         return Timeline(stated_rate, notices=(uneven,))
     unit_s, notices = _unit_s(name, times, unit, stated_rate)

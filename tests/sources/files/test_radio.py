@@ -100,3 +100,16 @@ def test_an_inferred_rate_labels_the_axes_and_leaves_the_pace_alone(run, peak_hz
     (path := tmp_path / "a_1M_0.008k.cs16").write_bytes(DATA)  # half an hour at that rate
     session = run(source=path)
     assert (peak_hz(session), session.history.setup.rate) == (1e6 - 1, np.inf)
+
+
+def test_perseus_gives_its_tuning(played, tmp_path):
+    receiver = chunk(b"rcvr", struct.pack("<IIIH18x", 1_200_000, 3, 1_600_000_000, 0))
+    info, values = played(wav(tmp_path / "a.wav", receiver, chunk(b"data", DATA)))
+    assert (info.format.dtype, info.centre_frequency, values.tobytes()) == ("ci16", 1.2e6, DATA)
+
+
+def test_portapack_gives_its_rate_and_tuning_beside_the_samples(played, tmp_path):
+    (tmp_path / "a.C16").write_bytes(DATA)
+    (tmp_path / "a.TXT").write_text("center_frequency=433920000\nsample_rate=500000\n")
+    info, _ = played(tmp_path / "a.C16")
+    assert (info.format.dtype, info.sample_rate, info.centre_frequency) == ("ci16", 5e5, 433.92e6)

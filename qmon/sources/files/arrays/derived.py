@@ -112,7 +112,7 @@ def _numbers(stated: Stated, name: str) -> NDArray[Any] | None:
     value = stated.get(name)
     if value is None:
         return None
-    numbers = np.squeeze(value)
+    numbers: NDArray[Any] = np.asarray(value).squeeze()
     if numbers.dtype.kind not in "iuf":
         try:
             return numbers.astype(np.float64)

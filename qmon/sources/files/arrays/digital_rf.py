@@ -75,6 +75,6 @@ def described(array: StoredArray, dataset: h5py.Dataset) -> StoredArray:
     gaps = _gaps(dataset.parent[INDEX][:].astype(np.int64), stretches)
     if filler := array.whole_along(0) - sum(map(len, stretches)):
         array = Stretches(array, stretches)
-        array.notices += (f"{array.name} has {filler:,} samples of filler where none were received. They are left out.",)
+        array.notices += (f"{array.name} has {filler:,} samples of filler where nothing came. They are left out.",)
     array.timeline = Timeline(array.sample_rate, gaps)
     return array

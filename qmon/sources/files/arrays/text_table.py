@@ -1,8 +1,8 @@
 """Finding and reading the table of numbers in a text file, below whatever an instrument wrote above it."""
 
 import csv
-import re
 import math
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import listing
-from qmon.sources.files.arrays.text_clock import clock_seconds, past_midnight
+from qmon.sources.files.clock import clock_seconds, past_midnight
 from qmon.sources.files.units import seconds_in
 
 MAX_TEXT_BYTES = 1 << 30

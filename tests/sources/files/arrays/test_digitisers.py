@@ -30,7 +30,8 @@ def test_the_channels_of_a_tdms_group_play_together(played, tmp_path):
     assert played(path, source_options="dataset=run/b")[1].ravel().tolist() == VALUES[:, 1].tolist()
     path.write_bytes(path.read_bytes()[:-50])
     info, values = played(path)
-    assert "cut short" in info.notices[-1] and info.frames >= 200 and values.tolist() == VALUES[: info.frames].tolist()
+    assert any("cut short" in notice for notice in info.notices) and "a library warned" in info.notices[-1]
+    assert info.frames >= 200 and values.tolist() == VALUES[: info.frames].tolist()
 
 
 def test_tdms_values_are_scaled(played, tmp_path):
@@ -87,3 +88,46 @@ def test_a_damaged_file_is_refused(played, tmp_path, length):
         path.write_bytes(path.read_bytes()[:length])
         with pytest.raises(BadInput, match=path.name):
             played(path)
+
+
+def test_a_tdms_scale_that_cannot_be_applied_is_refused(played, tmp_path):
+    path = tdms(tmp_path / "a.tdms", {"run/a": VALUES[:, 0]}, **{"NI_Scale[0]_Scale_Type": "Reciprocal"})
+    with pytest.raises(BadInput, match=r"cannot be scaled.*Reciprocal.*scale=false"):
+        played(path)
+    assert played(path, source_options="scale=false")[1].tolist() == VALUES[:, :1].tolist()
+
+
+def test_tdms_channels_stay_channels_however_few_their_samples(played, tmp_path):
+    path = tdms(tmp_path / "a.tdms", {f"run/ai{n}": row for n, row in enumerate(VALUES.reshape(-1, 6)[:20])})
+    assert played(path)[1].T.tolist() == VALUES.reshape(-1, 6)[:20].tolist()
+
+
+@pytest.mark.parametrize(("unit", "rate"), [("ms", 10_000), ("", 10), ("Hz", None)])
+def test_the_unit_of_a_tdms_increment(played, tmp_path, unit, rate):
+    info, _ = played(tdms(tmp_path / "a.tdms", {"run/a": VALUES[:, 0]}, wf_increment=0.1, wf_xunit_string=unit))
+    assert (info.sample_rate, bool(info.notices)) == (rate, rate is None)
+
+
+def test_a_tdms_channel_of_timestamps_gives_the_rate_and_gaps(opened, tmp_path):
+    stamps = np.datetime64("2024-01-01", "us") + (10_000 * np.r_[0:100, 105:305]).astype("m8[us]")
+    source = opened(tdms(tmp_path / "a.tdms", {"run/When": stamps, "run/a": VALUES[:, 0]}))
+    assert (source.info.sample_rate, source.gaps.frames, source.gaps.missing) == (100, (100,), 5)
+
+
+@pytest.mark.parametrize("version", ["7", "7.3"])
+def test_tektronix_names_its_interval_and_tuning(played, tmp_path, version):
+    info, _ = played(mat(tmp_path / "a.mat", version, data=VALUES[:, 0], sampleInterval=4e-11, centerFreq=1e6))
+    assert (info.sample_rate, info.centre_frequency) == (25e9, 1e6)
+
+
+@pytest.mark.parametrize("version", ["7", "7.3"])
+def test_a_vector_of_times_says_which_axis_is_time(played, tmp_path, version):
+    values = VALUES.reshape(20, 30)
+    info, played_values = played(mat(tmp_path / "a.mat", version, x=values, time_ms=np.arange(20.0)))
+    assert (info.sample_rate, played_values.tolist()) == (1000, values.tolist())
+
+
+def test_keysights_counts_play_as_volts(played, tmp_path):
+    channel = {"Data": VALUES[:, 0], "XInc": 2.0, "XUnits": "ns", "YInc": 0.25, "YOrg": 3.0}
+    info, values = played(mat(tmp_path / "a.mat", "7", Channel_1=channel))
+    assert (info.sample_rate, values.ravel().tolist()) == (5e8, (VALUES[:, 0] / 4 + 3).tolist())

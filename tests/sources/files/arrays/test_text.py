@@ -83,7 +83,7 @@ def test_what_is_wrong_with_a_table_is_named(played, tmp_path):
     assert "1 incomplete row" in info.notices[0] and info.sample_rate == 500_000
     path.write_text("\n".join(lines[:20] + lines[30:]))
     info, _ = played(path)
-    assert "not evenly spaced" in info.notices[0] and info.sample_rate is None
+    assert "lacks 10 rows, first after row 19" in info.notices[0] and info.sample_rate == 500_000
 
 
 def test_a_short_column_is_not_left_out_in_silence(played, tmp_path):
@@ -106,3 +106,94 @@ def test_a_number_that_is_cut_short_is_not_played_as_another(played, tmp_path):
     path.write_text(content[:-4])
     info, values = played(path)
     assert values.tolist() == VOLTS[:59, :1].tolist() and "cut short inside a number" in info.notices[0]
+
+
+def timed(path, header, times, form="{:.12g}"):
+    path.write_text(header + "\n" + "".join(f"{form.format(time)},{n % 7}.5\n" for n, time in enumerate(times)))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("header", "unit_s"),
+    [
+        ("Time (milliseconds),CH1", 1e-3),
+        ("Time (msecs),CH1", 1e-3),
+        ("TIME_MS,CH1", 1e-3),
+        ("timeMillis,CH1", 1e-3),
+        ("Elapsed time in msec,CH1", 1e-3),
+        ("Time,Pressure\nmsec,bar", 1e-3),
+        ("Time [microseconds],CH1", 1e-6),
+        ("t/µs,CH1", 1e-6),
+        ("Time (min),CH1", 60),
+        ("Zeit [h],CH1", 3600),
+        ("seconds_elapsed,CH1", 1),
+        ("Horizontal Units,ns\n\nTIME,CH1", 1e-9),
+    ],
+)
+def test_the_unit_of_a_time_column(played, tmp_path, header, unit_s):
+    info, values = played(timed(tmp_path / "a.csv", header, np.arange(40) / 8))
+    assert (info.sample_rate, values.shape, info.notices) == (pytest.approx(8 / unit_s, rel=1e-5), (40, 1), ())
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Time (ticks),CH1",
+        "time_ticks,CH1",
+        "Time (10 ms),CH1",
+        "Horizontal Units,Hz\nSample Interval,0.125\n\nTIME,CH1",
+        "Sample Interval,2,fortnights\nSequence,CH1",
+    ],
+)
+def test_an_unknown_unit_is_not_taken_as_seconds(played, tmp_path, header):
+    info, values = played(timed(tmp_path / "a.csv", header, np.arange(40)))
+    assert (info.sample_rate, values.shape) == (None, (40, 1))
+    assert "unknown unit" in info.notices[0]
+
+
+@pytest.mark.parametrize("name", ["T (°C)", "Velocity (m/s)", "speed_m_per_s", "Pulse width (ms)", "Channel D"])
+def test_a_rising_signal_is_not_taken_for_time(played, tmp_path, name):
+    (path := tmp_path / "a.csv").write_text(f"Time (s),a,{name}\n" + "".join(f"{n},1,{n * n}\n" for n in range(30)))
+    assert played(path)[1][:, 1].tolist() == [n * n for n in range(30)]
+
+
+ROWS = np.r_[0:200, 208:400]
+MIDNIGHT = np.datetime64("2024-03-01T23:59:59.900") + ROWS.astype("m8[ms]")
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "form"),
+    [
+        ("timestamp,CH1", 1.7e9 + ROWS / 1000, "{:.6f}"),
+        ("timestamp,CH1", 1_700_000_000_000 + ROWS, "{}"),
+        ("Sample rate,1000\nSample,CH1", ROWS, "{}"),
+        ("When,CH1", MIDNIGHT, "{}Z"),
+        ("When,CH1", [time.item().strftime("%d/%m/%Y %I:%M:%S.%f %p") for time in MIDNIGHT], "{}"),
+    ],
+)
+def test_a_gap_in_the_times(opened, tmp_path, header, times, form):
+    source = opened(timed(tmp_path / "a.csv", header, times, form))
+    assert (source.info.sample_rate, source.info.format.channels, source.gaps.frames) == (1000, 1, (200,))
+    [notice] = source.info.notices
+    assert "lacks 8 rows" in notice
+
+
+@pytest.mark.parametrize("header", ["Time (s),Temperature,Valves,Pressure\n", ""])
+def test_a_list_within_a_cell(played, tmp_path, header):
+    rows = "".join(f"{n / 2},{a:.3f},0; 0; 0,{b:.3f}\n" for n, (a, b) in enumerate(VOLTS))
+    (tmp_path / "a.csv").write_text(header + rows)
+    info, values = played(tmp_path / "a.csv")
+    assert (info.sample_rate, values.tolist()) == (2, VOLTS.tolist())
+    assert "'0; 0; 0'" in info.notices[0]
+
+
+def test_named_columns_are_channels_however_few_the_rows(played, tmp_path):
+    np.savetxt(tmp_path / "a.csv", VOLTS.T, "%g", ",", header=",".join(f"ch{n}" for n in range(60)))
+    assert played(tmp_path / "a.csv")[1].tolist() == VOLTS.T.tolist()
+
+
+def test_tektronix_alternates_i_and_q(played, tmp_path):
+    header = "Sample Interval,0.125\nIQ_centerFrequency,1e+06\n\nTIME,REF6"
+    info, values = played(timed(tmp_path / "a.csv", header, np.arange(40) / 8))
+    assert (info.format.dtype, info.sample_rate, info.centre_frequency) == ("cf64", 4, 1e6)
+    assert values[:2].tolist() == [[0.5, 1.5], [2.5, 3.5]]

@@ -1,4 +1,4 @@
-"""A column of clock times, as loggers write them."""
+"""Clock times, as loggers and recorders write them."""
 
 import re
 from datetime import UTC, datetime
