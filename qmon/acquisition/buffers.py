@@ -28,6 +28,7 @@ class Block:
     position: int = NONE  # in a live source's arena
     data: Bytes | None = None
     holed: tuple[int, ...] = ()  # the records in which data lost upstream was replaced by silence
+    after_gap: bool = False  # in a played file, whose records are numbered on across it
     buffer: int = NONE  # the first
     width: int = 1  # in buffers: one, or one for each record under an automatic batch
     chained: bool = False

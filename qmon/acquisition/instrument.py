@@ -1,6 +1,7 @@
 """The ring rule: how an instrument that cannot wait puts its records into the ring."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from qmon.acquisition.buffers import Block, Ring
 from qmon.acquisition.schedule import Schedule
@@ -108,6 +109,7 @@ class PacedInstrument(Instrument):
         super().__init__(ring, batch, policy)
         self.next_record = 0
         self.piece_records = NEVER  # no block crosses a multiple of this, where its producer's memory wraps
+        self.next_break: Callable[[int], int] | None = None  # the first record after this one that must begin a block
         self._schedule = schedule
         self._records = records
         self._end_ns = end_ns
@@ -178,9 +180,7 @@ class PacedInstrument(Instrument):
             self._limit = self.next_record
         while ring.room and self.next_record < self._limit and not self._paused:
             if ring.chain_records:
-                block = ring.append(
-                    self.next_record, self._most(NEVER), now_ns, self.next_record % self.piece_records != 0
-                )
+                block = ring.append(self.next_record, self._most(NEVER), now_ns, self._joins())
                 ring.finish_append(block, now_ns, NONE)
                 if block.arrived:  # it began under a finite rate
                     block.arrived.append((block.record + block.count - self.next_record, now_ns))
@@ -191,7 +191,14 @@ class PacedInstrument(Instrument):
                 ring.complete(block)
             self.next_record = block.record + block.count
 
+    def _joins(self) -> bool:
+        """Whether the next record may be in one block with the one before it."""
+        record = self.next_record
+        return record % self.piece_records != 0 and not (self.next_break and self.next_break(record - 1) == record)
+
     def _most(self, count: int) -> int:
+        if self.next_break:
+            count = min(count, self.next_break(self.next_record) - self.next_record)
         return min(count, self._limit - self.next_record, self.piece_records - self.next_record % self.piece_records)
 
     def _append(self, now_ns: int) -> bool:
@@ -205,7 +212,7 @@ class PacedInstrument(Instrument):
         due = schedule.completed_by(now_ns) - record
         if due < 1:
             return False
-        block = ring.append(record, self._most(due), self._begin_ns, record % self.piece_records != 0)
+        block = ring.append(record, self._most(due), self._begin_ns, self._joins())
         end = self.next_record = block.record + block.count
         self._begin_ns = schedule.begin_ns(end)
         complete_ns = self._begin_ns if schedule.is_plain else schedule.complete_ns(end - 1, 1)

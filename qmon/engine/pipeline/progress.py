@@ -33,7 +33,8 @@ class Progress:
 
     def place(self, chain: Chain) -> None:
         block, seen = chain.block, {name: array.records for name, array in self._state.items()}
-        after_gap = bool(block.count) and block.record != self._next_record and any(seen.values())
+        follows_on = block.record == self._next_record and not block.after_gap
+        after_gap = bool(block.count) and not follows_on and any(seen.values())
         values = {RECORDS: block.count, FIRST_RECORD: block.record, AFTER_GAP: after_gap}
         chain.workspace.set_progress(values, seen)
         if block.count:

@@ -2,7 +2,6 @@
 
 import math
 import os
-from bisect import bisect_left
 from collections import deque
 from dataclasses import replace
 from threading import Condition, Thread
@@ -11,6 +10,7 @@ from time import perf_counter_ns
 from qmon.acquisition.arena import Arena
 from qmon.acquisition.buffers import Block
 from qmon.engine.pipeline.build import Build
+from qmon.engine.producers.file_gaps import FileGaps
 from qmon.engine.producers.paced import PacedProducer
 from qmon.engine.waiting import Doorbell
 from qmon.model.messages import Setup, Totals
@@ -162,7 +162,7 @@ class ReplayProducer(PacedProducer):
         self._file_records = -(-self._file_frames // self.frames)
         self._end = min(settings.records or NEVER, NEVER if settings.loop else self._file_records)
         self._padding_bytes = source.info.format.nbytes(-self._file_frames % self.frames)
-        self._breaks = sorted({frame // self.frames for frame in source.gaps.frames if 0 < frame < self._file_frames})
+        self._gaps = FileGaps(source.gaps, self._file_frames, self.frames)
         self._reader: ReadAhead | None = None
         self._meter = EffortMeter()
         self._lent: deque[Block] = deque()
@@ -188,6 +188,8 @@ class ReplayProducer(PacedProducer):
             first, self.instrument.piece_records = self.instrument.next_record, build.arena.piece_records
             threads = _threads(self.source, build.setup)
             self._reader = ReadAhead(self.source, build.arena, first, self._end, self.doorbell, self._meter, threads)
+        has_restarts = self._gaps and build.pipeline.workspaces[0].minds_gaps
+        self.instrument.next_break = self._gaps.next_restart if has_restarts else None
         super().resume(build)
 
     def lend(self, block: Block) -> bool:
@@ -200,18 +202,15 @@ class ReplayProducer(PacedProducer):
             return False
         block.data = self._arena.view(block.record, block.count)
         self._lent.append(block)
-        if self._breaks or self._padding_bytes:
+        if self._gaps or self._padding_bytes:
             self._mark(block)
         return True
 
     def _mark(self, block: Block) -> None:
         """Notes the records that follow a gap in the file, and the padding of its last."""
         end = block.record + block.count
-        holed = []
-        for start in range(block.record - block.record % self._file_records, end, self._file_records):
-            first, last = (bisect_left(self._breaks, record - start) for record in (block.record, end))
-            holed += [start + record for record in self._breaks[first:last]]
-        block.holed = tuple(holed)
+        block.holed = self._gaps.holed(block.record, end)
+        block.after_gap = self._gaps.next_restart(block.record - 1) == block.record
         block.padded_bytes = 0 if end % self._file_records else self._padding_bytes
 
     def release(self, block: Block) -> None:

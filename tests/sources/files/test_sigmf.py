@@ -5,6 +5,7 @@ import lzma
 import tarfile
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given
@@ -140,3 +141,31 @@ def test_compressed_archives_and_other_names_of_a_recording(opened, played, tmp_
     (tmp_path / "a.1.dat").write_bytes(b"head" + DATA)
     save(tmp_path, b"", [core(header_bytes=4)], dataset="a.1.dat")
     assert played(tmp_path / "a.1.dat")[1].tobytes() == DATA
+
+
+def test_the_times_of_captures_give_gaps(opened, tmp_path):
+    times = {0: "00.000", 100: "00.1004", 200: "01.2004"}
+    captures = [core(sample_start=start, datetime=f"2024-01-01T12:00:{time}Z") for start, time in times.items()]
+    gaps = opened(save(tmp_path, sample_rate=1000, captures=captures)).gaps
+    assert (gaps.frames, gaps.missing) == ((200,), 1000)
+
+
+def test_a_recording_that_was_retuned_has_no_one_centre(opened, tmp_path):
+    captures = [core(sample_start=0, frequency=1e8), core(sample_start=300, frequency=2e8)]
+    source = opened(save(tmp_path, sample_rate=1000, captures=captures))
+    assert (source.info.centre_frequency, source.gaps.frames) == (None, (300,))
+    assert "between 100,000,000 and 200,000,000 Hz" in source.info.notices[0]
+
+
+@pytest.mark.parametrize(("batch", "rate"), [(3, "max"), ("auto", "max"), ("auto", 2000)])
+def test_filters_restart_after_each_gap_in_each_play(run, tmp_path, batch, rate):
+    """Only the samples before the first gap, and those just before the second, are not zero."""
+    samples = np.zeros(7 * 512, "<c8")
+    samples[:1024] = samples[2500:2550] = 1
+    captures = [core(sample_start=start, global_index=2 * start) for start in (0, 1024, 2550)]
+    path = save(tmp_path, samples.tobytes(), captures, datatype="cf32_le", num_channels=1)
+    options = {"record_size": 4096, "fft_size": 64, "loop": True, "records": 14, "on_overrun": "wait"}
+    run(source=path, workload="radio", batch=batch, rate=rate, output=tmp_path / "o.h5", **options)
+    with h5py.File(tmp_path / "o.h5") as file:
+        assert (file["holed"][:].tolist(), file["restarted"][:].tolist()) == ([2, 4, 9, 11], [2, 5, 9, 12])
+        assert np.flatnonzero(file["arrays/baseband"][:].reshape(14, -1).any(axis=1)).tolist() == [0, 1, 4, 7, 8, 11]
