@@ -46,7 +46,7 @@ class StreamAssembler(Stream):
     @cached_property
     def silence(self) -> Bytes:
         silence = np.empty(self.info.format.component.itemsize << 16, np.uint8)
-        self.info.format.pad(silence)
+        self.pad(silence)
         return silence
 
     def put(self, data: bytes | memoryview) -> None:

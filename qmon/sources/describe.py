@@ -8,6 +8,7 @@ from qmon.model.samples import MAX_CHANNELS, SampleFormat
 from qmon.model.settings import Settings
 from qmon.model.source_kinds import SourceInfo, kind_named
 from qmon.model.units import counted
+from qmon.sources.interface.byte_order import is_big_endian
 
 MAX_RECORD_BYTES = 1 << 30
 
@@ -58,6 +59,7 @@ def describe(
         record_frames=math.prod(record) if record else None, shape=record if len(record) == 2 else (),
         rate_is_inferred=rate_is_inferred and sample_rate is not None and settings.sample_rate is None,
         bit_depth=form.packing.bits if form.packing else None,
+        is_big_endian=kind == "LIVE" and own is None and is_big_endian(settings),
     )  # fmt: skip
 
 

@@ -190,6 +190,8 @@ class StreamProducer(ThreadedProducer):
             self._begin_ns, self._kept = now_ns, kept
         count, self._partial = divmod(self._partial + nbytes, self.record_bytes)
         if count:
+            if kept and self.source.info.is_big_endian:
+                self.source.swap_bytes(intake.arena.view(self._position, count))
             arrival = self._arrival()
             if self.source.holes:
                 arrival.holed = self._holed(self._record, self._record + count)
@@ -237,7 +239,7 @@ class StreamProducer(ThreadedProducer):
             form = self.source.info.format
             whole_frames = self._partial - self._partial % form.group_bytes
             if self._kept:
-                form.pad(self._intake.arena.view(self._position, 1)[whole_frames:])
+                self.source.pad(self._intake.arena.view(self._position, 1)[whole_frames:])
             self._padded_bytes = self.record_bytes - whole_frames
             self._stored(self.record_bytes - self._partial, self._kept)
 

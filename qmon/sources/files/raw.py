@@ -10,10 +10,12 @@ import numpy as np
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
 from qmon.model.source_kinds import SourceInfo
-from qmon.sources.describe import describe
+from qmon.sources.describe import cut_short, describe
 from qmon.sources.files.names import read_name
 from qmon.sources.files.positional import PositionalFile, UnpackedFile
 from qmon.sources.files.sample_format import FileSampleFormat
+from qmon.sources.files.sidecar import read_sidecar
+from qmon.sources.interface.byte_order import is_big_endian, swap
 from qmon.sources.interface.source import Replay
 
 
@@ -46,6 +48,10 @@ class RawFile(Replay):
         if self._stored is None:
             self._file.read(position, into)
             return
+        if self._stored.component.newbyteorder() == self.info.format.component:
+            self._file.read(position, into)
+            swap(into, self._stored.component.itemsize)
+            return
         data = np.empty(len(into) // self.info.format.group_bytes * self.stored_group_bytes, np.uint8)
         self._file.read(position, data)
         self._stored.convert(data, into)
@@ -55,18 +61,25 @@ class RawFile(Replay):
 
 
 def open_replay(path: Path, settings: Settings) -> RawFile:
+    """Options come before the text beside the file, and that comes before the file's name."""
     offset = parse_as(size(0, 1 << 50), "offset", dict(settings.source_options).get("offset", "0"))
-    named = read_name(path.name, settings)
-    notices = named.notices(path.name)
-    if not (dtype := settings.dtype or named.dtype):
+    beside = read_sidecar(path)
+    known = beside.completing(settings)
+    named = read_name(path.name, known)
+    notices = beside.notices() + named.notices(path.name)
+    settings = replace(settings, dtype=known.dtype or named.dtype, channels=known.channels)
+    if not settings.dtype:
         notices += (f"{path.name} is read as raw i16. Set dtype if it holds another type.",)
-    info = describe(
-        replace(settings, dtype=dtype), "REPLAY", path.name, None, named.sample_rate, None, notices,
-        named.centre_frequency, rate_is_inferred=True,
-    )  # fmt: skip
-    groups, rest = divmod(max(0, path.stat().st_size - offset), info.format.group_bytes)
-    if rest:
-        info = replace(
-            info, notices=(*info.notices, f"{path.name} ends inside a frame. Its last {rest} B are left out.")
-        )
-    return RawFile(PositionalFile(path), replace(info, frames=groups * info.format.group_frames), [(0, offset)])
+    rate = beside.sample_rate or named.sample_rate
+    centre = beside.centre_frequency or named.centre_frequency
+    info = describe(settings, "REPLAY", path.name, None, rate, None, notices, centre, rate_is_inferred=True)
+    form = info.format
+    nbytes = max(0, path.stat().st_size - offset)
+    frames = form.frames_in(nbytes)
+    notices = info.notices + cut_short(path.name, frames, form.frames_in(beside.nbytes - offset))
+    if rest := nbytes % form.group_bytes:
+        notices += (f"{path.name} ends inside a frame. Its last {rest} B are left out.",)
+    stored = FileSampleFormat(form.component.newbyteorder(">")) if is_big_endian(settings) else None
+    source = RawFile(PositionalFile(path), replace(info, frames=frames, notices=notices), [(0, offset)], stored)
+    source.files += beside.files
+    return source

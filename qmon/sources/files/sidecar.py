@@ -1,9 +1,10 @@
 """The text of `key=value` lines that SpikeGLX and PortaPack write beside a file of raw samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qmon.model.errors import BadInput
+from qmon.model.settings import Settings
 from qmon.model.units import counted
 from qmon.sources.files.stated import Stated
 
@@ -13,21 +14,29 @@ _MOST_BYTES = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Sidecar:
-    path: Path
-    dtype: str | None
-    channels: int | None
-    sample_rate: float | None
-    centre_frequency: float | None
-    nbytes: int  # of the samples, or 0
+    files: tuple[Path, ...] = ()  # its own, if there is one
+    dtype: str | None = None
+    channels: int | None = None
+    sample_rate: float | None = None
+    centre_frequency: float | None = None
+    nbytes: int = 0  # of the samples, if it says
 
-    @property
-    def notice(self) -> str:
+    def completing(self, settings: Settings) -> Settings:
+        return replace(
+            settings,
+            dtype=settings.dtype or self.dtype,
+            channels=settings.channels or self.channels,
+            sample_rate=settings.sample_rate or self.sample_rate,
+            centre_frequency=settings.centre_frequency or self.centre_frequency,
+        )
+
+    def notices(self) -> tuple[str, ...]:
         facts = [counted(self.channels, "channel")] if self.channels else []
         if self.sample_rate:
             facts.append(f"{self.sample_rate:,.12g} samples/s")
         if self.centre_frequency:
             facts.append(f"a centre frequency of {self.centre_frequency:,.12g} Hz")
-        return f"{self.path.name} gives {', '.join(facts)}."
+        return tuple(f"{path.name} gives {', '.join(facts)}." for path in self.files)
 
 
 def _read(path: Path) -> Sidecar | None:
@@ -39,7 +48,7 @@ def _read(path: Path) -> Sidecar | None:
         raise BadInput(f"{path.name} gives nSavedChans as {count[:40]!r}. Correct that line.")
     size = stated.text("fileSizeBytes")
     sidecar = Sidecar(
-        path,
+        (path,),
         "i16" if count else None,
         int(count) if count else None,
         stated.sample_rate(),
@@ -49,9 +58,9 @@ def _read(path: Path) -> Sidecar | None:
     return sidecar if sidecar.channels or sidecar.sample_rate else None
 
 
-def read_sidecar(samples: Path) -> Sidecar | None:
+def read_sidecar(samples: Path) -> Sidecar:
     for suffix in _SUFFIXES:
         path = samples.with_suffix(suffix)
         if path != samples and path.is_file() and (sidecar := _read(path)):
             return sidecar
-    return None
+    return Sidecar()

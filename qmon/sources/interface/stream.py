@@ -7,6 +7,7 @@ from collections.abc import Callable
 from qmon.model.counts import PacketCounts
 from qmon.model.samples import Bytes
 from qmon.model.stamps import Stamps, Values
+from qmon.sources.interface.byte_order import swap
 from qmon.sources.interface.source import LiveSource
 
 SILENCE_S = 0.05  # the longest that `receive` waits
@@ -48,6 +49,16 @@ class Stream(LiveSource):
     def latency_ns(self) -> int:
         """How long after it began a record may still be on its way to those buffers."""
         return 0
+
+    def swap_bytes(self, samples: Bytes) -> None:
+        """Converts between the order in which `receive` stores them and qmon's own, in place."""
+        if self.info.is_big_endian:
+            swap(samples, self.info.format.component.itemsize)
+
+    def pad(self, tail: Bytes) -> None:
+        """Fills it with silence, as `receive` would store that."""
+        self.info.format.pad(tail)
+        self.swap_bytes(tail)
 
     def leave_memory(self) -> None:
         """The memory into which `receive` has stored is about to be freed."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from qmon.model.samples import Bytes
 from qmon.model.stamps import LARGEST, UNKNOWN
+from qmon.sources.interface.byte_order import swap
 from qmon.sources.network.batch import Batch, Integers, leading
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.sequence import Packet, Sequence
@@ -24,9 +25,7 @@ class Header(ABC):
 
     def swap(self, samples: Bytes) -> None:
         """Convert between the sender's byte order and qmon's, in place."""
-        if (width := self._swapped_bytes) > 1:
-            whole = samples.reshape(-1)[: samples.size - samples.size % width]
-            np.copyto(whole.view(f"<u{width}"), whole.view(f">u{width}"))  # several times faster than byteswap
+        swap(samples, self._swapped_bytes)
 
     def _samples(self, data: bytes) -> bytes:
         if self._swapped_bytes == 1:

@@ -15,6 +15,7 @@ from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted
 from qmon.sources.assembler import RAW, check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.byte_order import is_big_endian
 from qmon.sources.network.batch import BATCH, IN_ORDER, leading
 from qmon.sources.network.fit import FitCheck
 from qmon.sources.network.headers import SEQUENCE_FORMATS, Header, SequenceHeader
@@ -334,24 +335,17 @@ def _stream_id(text: str | None, header: str) -> int | None:
     raise BadInput(f"stream-id cannot be {text[:60]!r}. Give a number of 32 bits, such as 7 or 0x4000.")
 
 
-def _is_big_endian(text: str | None, header: str) -> bool:
-    if text not in (None, "big", "little"):
-        raise BadInput(f"byte-order cannot be {text[:60]!r}. Give big or little.")
-    if text == "big" and header in _NO_HEADER:
-        raise BadInput("Big-endian samples need numbered packets. Set header, or leave byte-order out.")
-    return text == "big" if text else header == "vita49"
-
-
 def open_source(settings: Settings) -> Udp:
     header, options = settings.header, dict(settings.source_options)
     check_header(settings, "UDP", "none", *SEQUENCE_FORMATS, "vita49")
     for unknown in options.keys() - set(_OPTIONS):
         raise BadInput(f"UDP has no option {unknown[:60]!r}. {suggest(unknown, _OPTIONS)}")
-    big_endian = _is_big_endian(options.get("byte-order"), header)
+    big_endian = is_big_endian(settings, default=header == "vita49")
     stream_id = _stream_id(options.get("stream-id"), header)
     info = describe(settings, "LIVE", settings.source)
     udp, notices = listen(settings.source, options.get("interface"))
-    info = replace(info, notices=info.notices + notices)
+    # Numbered packets are swapped as they are stored, since duplicates are compared with them there.
+    info = replace(info, notices=info.notices + notices, is_big_endian=big_endian and header in _NO_HEADER)
     if header in _NO_HEADER:
         return Udp(info, udp, header)
     source = NumberedUdp(info, udp, header, big_endian, stream_id)

@@ -9,7 +9,7 @@ from qmon.model.samples import Bytes
 from qmon.model.settings import Settings, parse_as, size
 from qmon.model.stamps import LARGEST
 from qmon.sources.assembler import RAW, RAW_REMEDY, check_header
-from qmon.sources.describe import describe, source_option
+from qmon.sources.describe import describe, source_options
 from qmon.sources.network.gnuradio import MAGIC, read_header
 from qmon.sources.network.packet_stream import PacketStream
 from qmon.sources.network.zeromq_link import Link
@@ -25,7 +25,7 @@ _HEADER_REMEDY = "Turn on Pass Tags in the sink, or set header to none."
 class Subscriber(PacketStream):
     def __init__(self, settings: Settings) -> None:
         super().__init__(describe(settings, "LIVE", settings.source))
-        item = source_option(settings, "item-size")
+        item = source_options(settings, "item-size", "byte-order").get("item-size")
         self._item_bytes: int = parse_as(size(1, 1 << 30), "item-size", item) if item else self.frame_bytes
         self._item_known = bool(item)
         self._offset = self._previous_bytes = self._messages = self._message_bytes = 0

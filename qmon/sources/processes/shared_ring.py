@@ -21,6 +21,7 @@ from qmon.model.source_kinds import SourceInfo
 from qmon.model.units import counted, format_bytes, format_ns
 from qmon.sources.assembler import check_header
 from qmon.sources.describe import describe
+from qmon.sources.interface.byte_order import is_big_endian
 from qmon.sources.interface.shared_ring import RingReplaced, SharedRing, Span
 
 _CATCH_UP_NS = 500_000_000
@@ -380,4 +381,6 @@ def _describe(settings: Settings, layout: ring.Layout) -> SourceInfo:
 
 def open_source(settings: Settings) -> RingReader:
     check_header(settings, "A shared ring", "none")
+    if is_big_endian(settings):
+        raise BadInput("A shared ring holds little-endian samples. Swap their bytes in its writer.")
     return RingReader(settings)

@@ -139,7 +139,6 @@ def test_a_bad_address_is_refused(opened, name):
         ("vita49", "stream-id=x", "stream-id cannot be"),
         ("seq", "stream-id=1", "Only VITA 49"),
         ("seq", "byte-order=middle", "big or little"),
-        ("none", "byte-order=big", "need numbered packets"),
         ("none", "interface=lo", "needs a multicast group"),
     ],
 )
