@@ -156,6 +156,26 @@ def camera(options, engine, folder):
     return from_ring(options, engine, folder, "camera", shape, 8192 * shape[0], tables, expected, variants)
 
 
+def packed(options, engine, folder):
+    """The same frames as 12-bit packed pixels and as u16, from the simulator's pinned memory."""
+    rows = 2048 // options.shrink
+    pixels = np.random.default_rng(0).integers(0, 4096, (2, rows, 2048), np.uint16)
+    first, second = pixels.reshape(-1, 2).T
+    np.stack([first, first >> 8 | second << 4, second >> 4], axis=1).astype(np.uint8).tofile(folder / "in.u12p")
+    same = PIPELINE | {"device": options.device, "workload": "camera", "shape": f"{rows}x2048", "rate": "max"}
+    run(engine, **same, source=folder / "in.u12p", buffers=2, output=folder / "check.npy")
+    check(np.load(folder / "check.npy"), pixels, "camera on packed pixels", share=0)
+    rates = {}
+    for dtype in ("u16", "u12p"):
+        history = run(engine, **same, source="sim", dtype=dtype, buffers=8, duration=options.seconds)
+        rates[dtype] = measured(history, f"camera on {dtype}")
+    share = rates["u12p"] / rates["u16"]
+    words = f"`camera` on {rows:,} × 2,048 packed 12-bit pixels"
+    yield Row(
+        words, f"{rates['u12p']:,.0f} frames/s", f"u16: {rates['u16']:,.0f}", f"{share:.1%}", "95%", share >= 0.95
+    )
+
+
 def spectrum(options, engine, folder):
     nbytes = options.record_size
     samples = np.random.default_rng(0).integers(-9000, 9000, nbytes // 2, np.int16)
@@ -190,7 +210,7 @@ def radio(options, engine, folder):
     yield Row("`radio`, one sample in 8", format_byte_rate(rate), "", f"{format_rate(rate / 4)} samples/s", "", None)
 
 
-PARTS = {part.__name__: part for part in (oct, camera, spectrum, radio)}
+PARTS = {part.__name__: part for part in (oct, camera, packed, spectrum, radio)}
 
 
 def measure(name, options):
