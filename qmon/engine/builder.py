@@ -118,7 +118,7 @@ def specify(
         largest = max(setup.record_bytes * setup.block_records, *plan.buffers.values(), *plan.shared_sizes)
         used = before.device_bytes if before and not keeps_pipeline else 0
         check_memory(device, largest, setup.device_bytes, setup.host_bytes, used)
-    keeps_state = before is not None and same_workload and not edit.reset and not _moves_axes(before.plan, plan)
+    keeps_state = before is not None and same_workload and not edit.reset and not _redefines(before, setup)
     return PipelineSpec(setup, workload, shape.chain_sizes, keeps_arena, keeps_pipeline, tables, keeps_state, is_loaded)
 
 
@@ -197,6 +197,12 @@ def _with_memory(producer: Producer, setup: Setup, needs: Needs) -> Setup:
         host_bytes=setup.input_bytes + plan.result_bytes * pool_blocks(setup),
         device_bytes=sum(plan.buffers.values()) * setup.workspaces + sum(plan.shared_sizes),
     )
+
+
+def _redefines(before: Setup, after: Setup) -> bool:
+    old, new = (setup.plan.parameter_values(setup.settings.param) for setup in (before, after))
+    resetting = [name for name, parameter in after.plan.parameters.items() if parameter.resets]
+    return any(old.get(name) != new[name] for name in resetting) or _moves_axes(before.plan, after.plan)
 
 
 def _moves_axes(before: Plan, after: Plan) -> bool:

@@ -30,6 +30,7 @@ class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max: int | float
     help: str = ""
     label: str = ""  # shown in the window in place of the name, with its unit
+    resets: bool = False  # a change resets the state, since totals would otherwise mix two definitions
 
     @property
     def whole(self) -> bool:

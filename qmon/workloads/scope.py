@@ -39,7 +39,7 @@ class Scope:
             least, most = (math.ceil(least), math.floor(most)) if spec.whole else (float(least), float(most))
             if max(least, low) < min(most, high):
                 low, high = max(least, low), min(most, high)
-        return Parameter(spec.default, low, high, spec.help, spec.label)
+        return Parameter(spec.default, low, high, spec.help, spec.label, spec.resets)
 
     def evaluate(self, formula: Formula, buffers: Collection[str] = ()) -> float:
         # The buffers are among the names so that a misspelt one is recognised.

@@ -283,6 +283,14 @@ def test_moving_adding_and_renaming_regions_keeps_the_average(live):
     assert np.allclose(results["image"], running_average(FRAMES[numbers % len(FRAMES)]), rtol=1e-5)
 
 
+def test_another_polarity_restarts_the_histogram_of_pulses(live):
+    run = live(FRAMES.reshape(23, 32).astype(np.int16), workload="pulses", param="bins=1")
+    run.change(param="polarity=-1")
+    numbers, results = run.finish()
+    counts = results["histogram"][numbers >= run.all(ResultsChanged)[-1].record].ravel()
+    assert counts.tolist() == list(range(1, len(counts) + 1))
+
+
 def test_retuning_restarts_the_average(live):
     records = np.random.default_rng(1).normal(size=(23, 32)).astype(np.float32).view(np.complex64)
     run = live(records, **RADIO | {"dtype": "cf32"})
