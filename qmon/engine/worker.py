@@ -9,6 +9,7 @@ from qmon.engine.opencl.memory import return_freed_memory
 from qmon.engine.pipeline.tables import GivenTables
 from qmon.engine.run import Run
 from qmon.engine.wiring import Wiring
+from qmon.model.camera import sensor_area
 from qmon.model.crash_log import unexpected
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure, QmonError
@@ -22,7 +23,7 @@ class Worker:
         self._wiring = wiring
         self._devices: dict[str | None, Device] = {}
         self._captures: GivenTables = {}
-        self._captured_source = ""
+        self._captured_source: tuple[str, list[tuple[str, str]]] = ("", [])  # with its sensor's area
 
     def serve(self) -> None:
         while (request := self._wiring.requests.get()) is not None:
@@ -43,15 +44,17 @@ class Worker:
         return self._devices[wanted]
 
     def _captures_for(self, start: Start) -> GivenTables:
-        """A dark frame outlasts its run, but belongs to its source."""
+        """A dark frame outlasts its run, but belongs to its source and to one area of its sensor."""
+        source = (start.settings.source, sensor_area(start.settings.source_options))
         for name in start.cleared:
             self._captures.pop(name, None)
-        if start.follows and start.settings.source != self._captured_source:
+        if start.follows and source != self._captured_source:
+            other = "area of the sensor" if source[0] == self._captured_source[0] else "source"
             for name in self._captures:
-                self._wiring.send(Notice(f"The captured table {name} was for another source, so it is dropped."))
-        if not start.follows or start.settings.source != self._captured_source:
+                self._wiring.send(Notice(f"The captured table {name} was for another {other}, so it is dropped."))
+        if not start.follows or source != self._captured_source:
             self._captures = {}
-        self._captured_source = start.settings.source
+        self._captured_source = source
         return self._captures
 
     def _list_devices(self) -> None:

@@ -21,3 +21,10 @@ class CameraControls:
         if self.gain is not None:
             words.append(f"gain {exact_number(self.gain)}")
         return " and ".join(words)
+
+
+def sensor_area(source_options: tuple[tuple[str, str], ...]) -> list[tuple[str, str]]:
+    """The options that say which of a sensor's pixels an image shows, in Micro-Manager's and GenICam's words."""
+    words = ("camera", "roi", "binning", "decimation", "offsetx", "offsety", "reverse", "transpose")
+    plain = ((name.lower().replace("-", ""), value) for name, value in source_options)
+    return [(name, value) for name, value in plain if name.startswith(words)]
