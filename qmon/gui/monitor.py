@@ -95,7 +95,7 @@ class Monitor(DockArea):
         if everything:
             for refresh in (self._refresh_trends, *self._slow):
                 refresh()
-        elif now_s - self._trends_s > _TRENDS_S:
+        elif now_s - self._trends_s > _TRENDS_S and self._trends_s <= self._turn_s:  # or slow frames leave no turn
             self._refresh_trends()
         elif now_s - self._turn_s > _SLOW_TURN_S:
             self._turn, self._turn_s = self._turn + 1, now_s

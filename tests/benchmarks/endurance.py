@@ -57,7 +57,9 @@ WITH_STATE = {
     "radio": ("tune_khz=300", "tune_khz=-200"),
     LAB: ("average=2", "average=8"),
 }
-NIGHT = {"rate": 400, "buffers": 256, "split": "10s", **lab.EVENTS}
+# Each measure adds commands, so that the history fills in the first minutes.
+MEASURES = ",".join(f"{name}({array})" for name in ("max", "min", "mean", "sum") for array in ("image", "input"))
+NIGHT = {"rate": 200, "buffers": 256, "measure": MEASURES, "split": "10s", **lab.EVENTS}
 # The right answers to a change that a stop or a later change overtook.
 OVERTAKEN = ("The run ended before the change was made.", "Another change came first. Try again.")
 PROCESSES = ("Window", "Station", "Engine", "Workers", "Script")
