@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import settings as hypothesis_settings
 
@@ -17,6 +18,7 @@ from qmon.ipc.spawn import own_command
 from qmon.model.settings import Settings
 from qmon.station.engines import start_engine
 from qmon.station.session import Session
+from tests.launches import launch_on_threads
 from tests.stations import children, eventually, serving
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -58,6 +60,7 @@ class SharedEngine:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernel_fault: runs a crashing or endless kernel, on a CPU device only")
+    config.addinivalue_line("markers", "own_processes: its windows launch stations as processes, and not on a thread")
 
 
 def pytest_collection():
@@ -74,13 +77,22 @@ def pytest_sessionfinish():
     SharedEngine.close()
 
 
+def child_pids():
+    """On Linux, psutil would read the state of every process on the machine, twice for each test."""
+    try:
+        lists = [(thread / "children").read_text() for thread in Path("/proc/self/task").iterdir()]
+        listed = map(psutil.Process, map(int, " ".join(lists).split()))
+        return {child.pid for child in listed if child.status() != psutil.STATUS_ZOMBIE}
+    except (OSError, psutil.NoSuchProcess):  # another system, or a thread or child has just ended
+        return {child.pid for child in children()}
+
+
 @pytest.fixture(autouse=True)
 def nothing_leaks():
     def alive():
         shared = SharedEngine.engine
-        processes = {child.pid for child in children()}
         threads = {thread for thread in threading.enumerate() if thread.name.startswith("qmon")}
-        return (processes | threads) - ({shared.process.pid, shared._reader} if shared else set())
+        return (child_pids() | threads) - ({shared.process.pid, shared._reader} if shared else set())
 
     before = alive()
     yield
@@ -174,6 +186,13 @@ def serve():
             return stack.enter_context(serving(chosen, name, SharedEngine.get()))
 
         yield serve
+
+
+@pytest.fixture
+def quick_launches(request, monkeypatch):
+    """A station that the test launches borrows the shared engine, unless the test has another use for that."""
+    if not (request.node.get_closest_marker("own_processes") or {"start", "run", "serve"} & {*request.fixturenames}):
+        launch_on_threads(monkeypatch, SharedEngine.get)
 
 
 @pytest.fixture

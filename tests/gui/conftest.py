@@ -49,7 +49,7 @@ def questions(monkeypatch):
 
 
 @pytest.fixture
-def open_window(settings, wait, questions):
+def open_window(settings, wait, questions, quick_launches):
     windows = []
 
     def open_window(memory=None, running=True, **options):

@@ -16,6 +16,8 @@ from qmon.station.link import local
 from qmon.station.link.protocol import EndStation
 from tests.stations import eventually, has_gone
 
+pytestmark = pytest.mark.own_processes
+
 
 def history(window):
     return window.controller.watched.history

@@ -88,6 +88,7 @@ def test_advice_is_applied_and_undone(open_window, wait):
     wait(lambda: running(window).buffers == 1)
 
 
+@pytest.mark.own_processes
 def test_a_dead_engine_is_reported_keeps_its_history_and_restarts(open_window, wait):
     window = open_window()
     children(psutil.Process(window.controller.state.pid))[0].kill()
