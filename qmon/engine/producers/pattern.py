@@ -14,8 +14,21 @@ from qmon.engine.pipeline.workspace import Workspace
 from qmon.engine.producers.paced import PacedProducer
 from qmon.engine.producers.producer import PeerProducer
 from qmon.model.messages import Setup
-from qmon.model.settings import Settings
+from qmon.model.samples import Bytes
+from qmon.model.settings import SOURCE_OPTIONS, Settings
 from qmon.sources.interface.source import Pattern
+
+_SIGNAL_OPTIONS = (*sorted(SOURCE_OPTIONS - {"rate", "record_size"}), "seed")
+_last_period: dict[object, Bytes] = {}
+
+
+def _period_of(source: Pattern, settings: Settings) -> Bytes:
+    """Kept for the next run, since computing it takes longer than the rest of a start."""
+    key = tuple(getattr(settings, name) for name in _SIGNAL_OPTIONS)
+    if key not in _last_period:
+        _last_period.clear()
+        _last_period[key] = source.period()
+    return _last_period[key]
 
 
 class PatternProducer(PacedProducer):
@@ -25,7 +38,7 @@ class PatternProducer(PacedProducer):
 
     def __init__(self, source: Pattern, settings: Settings) -> None:
         super().__init__(source, settings)
-        self._period = source.period()
+        self._period = _period_of(source, settings)
 
     def fit(self, setup: Setup, measured_rate: float | None) -> Setup:
         return replace(setup, input_bytes=len(self._period) + self.record_bytes * setup.block_records)
