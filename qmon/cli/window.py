@@ -1,5 +1,6 @@
 """The commands that need Qt: `qmon gui`, `attach` and `open`, and the hidden one that draws pictures for the others."""
 
+import json
 import os
 import sys
 import time
@@ -17,7 +18,7 @@ from qmon.cli.recordings import Buffers, Cycle, Period, parse_acquisition
 from qmon.client.link import Address
 from qmon.client.station import StationClient
 from qmon.client.views.opening import open_trace
-from qmon.ipc.pictures import PICTURE_SUFFIXES
+from qmon.ipc.pictures import PICTURE_SUFFIXES, Shot
 from qmon.model.errors import BadInput, Failure, QmonError
 from qmon.model.settings import Settings, choice, parse_as
 from qmon.model.source_kinds import STANDARD_INPUT, names_a_file
@@ -194,8 +195,6 @@ def open_files(
         app.run_window(window, received, screenshot)
 
 
-def picture(
-    trace: Path, path: Path, view: str = "timeline", start_ns: int | None = None, end_ns: int | None = None
-) -> None:
+def picture(trace: Path, shots: str) -> None:
     os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    _load_qt().draw_picture(trace, path, view, None if start_ns is None or end_ns is None else (start_ns, end_ns))
+    _load_qt().draw_pictures(trace, [Shot(*shot) for shot in json.loads(shots)])

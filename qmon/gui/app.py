@@ -22,13 +22,13 @@ from PySide6.QtWidgets import QApplication
 
 from qmon.analysis.caption import trends_caption
 from qmon.client.views.opening import open_trace
-from qmon.gui.export import trends_picture
+from qmon.gui.export import Picture, trends_picture
 from qmon.gui.parts.fonts import load_windows_font
 from qmon.gui.timeline.view import View as TimelineView
 from qmon.gui.trends.frame import make_frame
 from qmon.gui.trends.panel import WHOLE_RUN
 from qmon.gui.window import Window
-from qmon.ipc.pictures import View
+from qmon.ipc.pictures import Shot
 from qmon.model.errors import QmonError
 from qmon.model.settings import Settings
 
@@ -159,26 +159,32 @@ def run_window(window: Window, signals: list[int], screenshot: Path | None, wait
     return was_closed
 
 
-def draw_picture(trace: Path, path: Path, what: View, window_ns: tuple[int, int] | None) -> None:
+def draw_pictures(trace: Path, shots: list[Shot]) -> None:
     window = make_window(Settings(), "light", remembers=False)
     try:
-        watched, monitor = open_trace(trace), window.monitor
+        watched = open_trace(trace)
         window.controller.watch(watched, trace)
         window.show()
-        monitor.panel.view.show(*(window_ns or watched.focus_ns or (0, watched.history.now_ns)))
-        monitor.panel.timeline.changed()
-        monitor.trends.range.setCurrentText(WHOLE_RUN)
-        monitor.refresh(everything=True)
-        application().processEvents()
+        window.monitor.trends.range.setCurrentText(WHOLE_RUN)
         notes = [entry.text for entry in watched.history.log if entry.kind == "note"]
         window.files.note = "".join(notes[-1:])
-        if what == "trends":
-            range_ns = window_ns or (0, max(1, watched.history.now_ns))
-            words = trends_caption(watched.history, *range_ns, window.files.note)
-            frame = make_frame(watched.history, *range_ns, TimelineView(), with_latency=True)
-            trends_picture(frame, words, monitor.panel.timeline).save(path)
-        else:
-            window.files.with_trends = False
-            window.files.picture(whole_window=what == "window").save(path)
+        window.files.with_trends = False
+        for shot in shots:
+            _picture(window, shot).save(Path(shot.file))
     finally:
         destroy(window)
+
+
+def _picture(window: Window, shot: Shot) -> Picture:
+    watched = window.controller.watched
+    monitor = window.monitor
+    monitor.panel.view.show(*(shot.window_ns or watched.focus_ns or (0, watched.history.now_ns)))
+    monitor.panel.timeline.changed()
+    monitor.refresh(everything=True)
+    application().processEvents()
+    if shot.view != "trends":
+        return window.files.picture(whole_window=shot.view == "window")
+    range_ns = shot.window_ns or (0, max(1, watched.history.now_ns))
+    words = trends_caption(watched.history, *range_ns, window.files.note)
+    frame = make_frame(watched.history, *range_ns, TimelineView(), with_latency=True)
+    return trends_picture(frame, words, monitor.panel.timeline)

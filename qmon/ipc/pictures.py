@@ -1,9 +1,10 @@
 """Pictures for commands that have no window. A child process draws them offscreen, so the caller imports no Qt."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from qmon.ipc.spawn import own_command
 from qmon.model.errors import Failure
@@ -13,10 +14,21 @@ PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 _TIMEOUT_S = 120
 
 
+class Shot(NamedTuple):
+    """A picture of a trace, by default of all of it, in the format that the file's suffix names."""
+
+    file: str
+    view: View = "timeline"
+    window_ns: tuple[int, int] | None = None
+
+
 def draw(trace: Path, picture: Path, view: View = "timeline", window_ns: tuple[int, int] | None = None) -> None:
-    """Draw a recording or another program's trace, by default all of it, in the format that the suffix names."""
-    times = [f"--start-ns={window_ns[0]}", f"--end-ns={window_ns[1]}"] if window_ns else []
-    _run(own_command("picture", f"--view={view}", *times, "--", str(trace), str(picture)), picture)
+    draw_several(trace, [Shot(str(picture), view, window_ns)])
+
+
+def draw_several(trace: Path, shots: list[Shot]) -> None:
+    """Draw a recording or another program's trace. Starting the process takes longer than most pictures."""
+    _run(own_command("picture", "--", str(trace), json.dumps(shots, default=int)), Path(shots[0].file))
 
 
 def draw_station(name: str, picture: Path) -> None:

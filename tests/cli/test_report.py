@@ -46,7 +46,7 @@ def test_the_page_never_replaces_its_recording(qmon, tmp_path):
 
 
 def test_notes_stay_text_on_the_page(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "draw", lambda trace, picture, *_: picture.write_bytes(b"x"))
+    monkeypatch.setattr(pictures, "draw_several", lambda trace, shots: [Path(one.file).touch() for one in shots])
     watched = open_trace(FIXTURE)
     watched.close()
     watched.history.add(Note(0, "<script>alert(1)</script> µ"))

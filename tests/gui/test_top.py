@@ -7,8 +7,9 @@ import pytest
 from PySide6.QtCore import Qt
 
 from qmon.client.views.opening import open_trace
-from qmon.gui.app import draw_picture
+from qmon.gui.app import draw_pictures
 from qmon.gui.panels.waits import WaitsPanel
+from qmon.ipc.pictures import Shot
 from qmon.model.messages import ExternalTraceInfo, Report
 from qmon.model.program.info import Program, StageTraits
 from qmon.model.trace import COMMAND, NEVER, NONE, Activity, Stage
@@ -134,5 +135,5 @@ def test_a_marked_kernel_can_become_the_cycle(window, qtbot):
 def test_an_exported_window_has_the_figures_of_its_range(recording, tmp_path, monkeypatch, window_ns):
     shown = []
     monkeypatch.setattr(WaitsPanel, "setHtml", lambda panel, markup: shown.append(markup))
-    draw_picture(recording, tmp_path / "a.png", "window", window_ns)
+    draw_pictures(recording, [Shot(str(tmp_path / "a.png"), "window", window_ns)])
     assert "Device busy 71." in shown[-1] or "Device busy 70.9" in shown[-1]

@@ -18,10 +18,10 @@ from qmon.storage.pages import render_page
 _PICTURED_EPISODES = 3
 _PICTURED_COMMANDS = 150
 
-Shot = tuple[str, pictures.View, tuple[int, int] | None]
+Figure = tuple[str, pictures.View, tuple[int, int] | None]  # its heading, and what it shows
 
 
-def _shots(history: History) -> Iterator[Shot]:
+def _figures(history: History) -> Iterator[Figure]:
     now_ns, commands = history.now_ns, history.totals.commands
     if history.setup:
         yield "The whole run", "trends", None
@@ -43,10 +43,13 @@ def _shots(history: History) -> Iterator[Shot]:
 
 def _pictures(trace: Path, history: History) -> Iterator[tuple[str, str]]:
     """Each heading, and its PNG in Base64."""
+    figures = list(_figures(history))
     with tempfile.TemporaryDirectory() as folder:
-        for heading, view, window_ns in _shots(history):
-            pictures.draw(trace, picture := Path(folder) / f"{view}.png", view, window_ns)
-            yield heading, base64.b64encode(picture.read_bytes()).decode()
+        shots = [pictures.Shot(f"{folder}/{at}.png", *figure[1:]) for at, figure in enumerate(figures)]
+        if shots:
+            pictures.draw_several(trace, shots)
+        for (heading, _, _), shot in zip(figures, shots, strict=True):
+            yield heading, base64.b64encode(Path(shot.file).read_bytes()).decode()
 
 
 def _log(history: History) -> list[tuple[str, str]]:
