@@ -30,6 +30,7 @@ class SourceInfo:
     rate_is_inferred: bool = False  # then `sample_rate` labels the axes, and does not set the pace
     bit_depth: int | None = None  # of a camera's pixels, where the camera or the file states it
     camera: CameraControls | None = None  # at the start, if exposure and gain can be set; see `CameraChanged`
+    frame_interval_s: float | None = None  # that a stack of images states; it does not set the pace
     is_big_endian: bool = False  # a stream that is received so, and swapped before its upload
 
 

@@ -70,6 +70,7 @@ def _attributes(origin: Origin, options: SaveOptions, wall_time_s: float) -> dic
         "record_bytes": setup.record_bytes,
         "sample_rate": source.sample_rate,
         "centre_frequency": source.centre_frequency,
+        "frame_interval_s": source.frame_interval_s,
     }
     return _known(about)
 

@@ -170,6 +170,10 @@ def scaled(array: StoredArray, own: Stated, near: Stated, field: str) -> StoredA
         scaling = _stated_scaling(array, own, near, field)
     except ValueError as error:
         raise BadInput(f"{array.name} cannot be scaled: {error}. {UNSCALED_REMEDY}") from None
+    return with_scaling(array, scaling)
+
+
+def with_scaling(array: StoredArray, scaling: Scaling) -> StoredArray:
     if not scaling.in_words():
         return array
     values = _Scaled(array, scaling)
