@@ -61,8 +61,8 @@ class _Folder:
     """Finds the files to play. It opens as few as it can, since a folder may have a hundred thousand."""
 
     def __init__(self, path: Path, open_file: Opener) -> None:
-        self.path = path
-        self.name = path.resolve().name or str(path)
+        self.path = path.resolve()  # as a set names its other files
+        self.name = self.path.name or str(path)
         self._open_file = open_file
         self._opened: dict[str, _Member | QmonError] = {}
         self.sizes: dict[str, int] = {}
@@ -153,8 +153,8 @@ class FolderReplay(JoinedReplay):
         whole = {name: member for name, member in members.items() if isinstance(member, _Member)}
         _check_alike(folder.name, whole)
         notices = [f"The folder {folder.name} plays {counted(len(whole), 'file')}, from {next(iter(whole))} on."]
-        notices += self._add_members(path, members)
-        self.files = tuple(dict.fromkeys([*(path / name for name in members), *_files_of(whole)]))
+        notices += self._add_members(folder.path, members)
+        self.files = tuple(dict.fromkeys([*(folder.path / name for name in members), *_files_of(whole)]))
         if strays := sorted(folder.sizes.keys() - {file.name for file in self.files}, key=natural_key):
             notices.append(f"It leaves out {counted(len(strays), 'other file')}: {listing(strays)}.")
         first = next(iter(whole.values())).info

@@ -60,7 +60,14 @@ _MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian 
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
 MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START, _SCALED_OPTIONS)
 NPY = FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field"))
-TIFF = FileFormat("tiff", "TIFF stack", "arrays.tiff", (".tif", ".tiff", ".btf", ".stk", ".lsm"), _TIFF_START)
+TIFF = FileFormat(
+    "tiff",
+    "TIFF stack",
+    "arrays.tiff",
+    (".tif", ".tiff", ".btf", ".stk", ".lsm"),
+    _TIFF_START,
+    (*_SCALED_OPTIONS, "channel"),
+)
 _PICTURE_START = (
     rb"\x89PNG\r\n|BM....\x00{4}..\x00\x00[\x28\x6c\x7c]\x00{3}|P[56](\s|#[^\n]*\n)+\d+(\s|#[^\n]*\n)+\d+\s"
     rb"|\xff\xd8\xff[\xe0-\xef]..(JFIF|Exif|Adobe)|\xff\xd8\xff\xdb\x00"

@@ -150,7 +150,7 @@ def _replay(array: StoredArray, settings: Settings) -> Replay:
         settings, "REPLAY", array.name, stored.format(channels), timeline.rate, held * math.prod(record), notices,
         array.centre_frequency, record=record, rate_is_inferred=array.rate_is_inferred,
     )  # fmt: skip
-    info = replace(info, bit_depth=info.bit_depth or array.bit_depth)
+    info = replace(info, bit_depth=info.bit_depth or array.bit_depth, frame_interval_s=array.frame_interval_s)
     if layout.record_axes == 1:  # the rate of a shot's samples is not the rate of shots
         info = replace(info, rate_is_inferred=True)
     source: Replay

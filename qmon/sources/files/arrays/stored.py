@@ -33,6 +33,7 @@ class StoredArray(ABC):
     parallel = False  # whether several threads may call `read` at once
     image_channels = 0  # values per pixel, if the format says that the array is a stack of images
     bit_depth: int | None = None  # if the file states fewer bits than its type holds
+    frame_interval_s: float | None = None  # of a stack of images
     is_damaged = False  # in a way that `whole_along` cannot detect
     sample_rate: float | None = None
     rate_is_inferred = True

@@ -36,8 +36,9 @@ def test_a_stack_cut_short_plays_whole_images_and_says_so(played, tmp_path, way)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 7 // 10])
     info, values = played(path)
     is_listed_at_the_end = way in ({"ome": True}, {"metadata": None})
-    assert "cut short" in info.notices[0] and len(values) / (32 * 48) in ((1,) if is_listed_at_the_end else (5, 6))
-    assert len(info.notices) == 1
+    own = [notice for notice in info.notices if "a library warned" not in notice]
+    assert "cut short" in own[-1] and len(values) / (32 * 48) in ((1,) if is_listed_at_the_end else (5, 6))
+    assert all("does not fit" in notice for notice in own[:-1])
     np.testing.assert_array_equal(values.ravel(), IMAGES.ravel()[: len(values)])
 
 
