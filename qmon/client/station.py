@@ -13,7 +13,7 @@ from qmon.analysis.summary import summarise
 from qmon.client.link import Address, Line, Link
 from qmon.model.changes import OptionChanges
 from qmon.model.endings import Ending
-from qmon.model.errors import Failure
+from qmon.model.errors import BadInput, Failure, suggest
 from qmon.model.messages import Finished, Message, Private
 from qmon.model.settings import Settings
 from qmon.model.summary import Summary
@@ -47,6 +47,16 @@ class _PendingChange:
     changes: OptionChanges = field(default_factory=OptionChanges)
     reload: bool = False
     thens: list[Then] = field(default_factory=list)
+
+
+def _check_effect(changes: OptionChanges, state: StationState) -> None:
+    """Refuses a typed change that could only be a mistake, since it would do nothing."""
+    if state.live and "rate" in changes.names and changes.values.rate is not None:
+        raise BadInput("A live source sets its own pace, so rate cannot be set. Change it at the source.")
+    regions = dict(state.settings.region)
+    for name, box in changes.entries("region").items():
+        if box is None and name not in regions:
+            raise BadInput(f"There is no region {name} to remove. {suggest(name, regions)}")
 
 
 class StationClient(RunView):
@@ -201,7 +211,9 @@ class StationClient(RunView):
 
     def set_options(self, texts: Iterable[tuple[str, str]]) -> Answer:
         """Returns once they are in force."""
-        return self.call(SetOptions(self.changes_for(texts)))
+        changes = self.changes_for(texts)
+        _check_effect(changes, self.await_state())
+        return self.call(SetOptions(changes))
 
     def fetch(self, wanted: Wanted) -> None:
         """Brings `glance`, or that and the summary, up to date, for a client that follows only the state."""

@@ -69,6 +69,10 @@ def test_a_reading_can_begin_before_its_source_and_outlasts_a_timeout():
         pieces = run.results(timeout_s=0.1)
         with pytest.raises(qmon.Timeout):
             next(pieces)
+        with pytest.raises(qmon.BadInput, match="sets its own pace"):
+            run.set(rate=5)
+        with pytest.raises(qmon.BadInput, match="no region spot"):
+            run.set(region="spot=")
         with ring.Writer(name, 64, 16) as writer:
             assert writer.wait_for_reader(60)
             eventually(lambda: run.status().records_per_s is not None)
