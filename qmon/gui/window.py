@@ -72,6 +72,7 @@ class Window(QMainWindow):
         self._status_s = self._beep_s = 0.0
         self._losses = 0
         self._message = ""
+        self._plan_notices: tuple[str, ...] = ()  # each holds only for as long as the plan has it
         self._triggered_ns: int | None = None
         self._captures = Captures(self.controller, self)
         self._lay_out()
@@ -200,7 +201,9 @@ class Window(QMainWindow):
         camera = adjusted.controls if adjusted else None
         self.tuning.show_settings(controller.settings, None if controller.path else setup, camera)
         self.experiments.show_settings(controller.settings)
-        self._show_message(self._message)
+        outdated = {*self._plan_notices} - {*(setup.plan.notices if setup else ())}
+        self._plan_notices = setup.plan.notices if setup else ()
+        self._show_message("" if self._message in outdated else self._message)
         self.monitor.data.set_editable(controller.path is None and controller.may_control)
         if setup:
             self.monitor.data.show_settings(setup.settings if controller.path else controller.settings, setup)

@@ -51,6 +51,7 @@ def test_a_parameter_out_of_range_is_refused_with_the_range_for_this_source(open
 
 def test_before_a_run_only_a_workload_that_uses_the_kernel_time_shows_it(open_window):
     window = open_window(running=False)
+    assert window.tuning.fields["on_overrun"].box.currentText() == ""  # the source has yet to choose
     for workload in ("busy", "spectrum", "chain", "camera"):
         window.controller.edit("workload", workload)
         assert window.tuning.sliders["kernel_time"].isHidden() == (workload in ("spectrum", "camera"))

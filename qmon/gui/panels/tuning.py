@@ -147,8 +147,8 @@ class TuningPanel(QWidget):
         for field in self.sliders.values():
             field.entry.edit.setPlaceholderText("auto")
         self.workload.setToolTip(tip(f"{plan.description if plan else ''} {explanation(OPTIONS['workload'])}".strip()))
-        if setup and settings.on_overrun is None:
-            self.fields["on_overrun"].show_text(setup.policy)
+        if settings.on_overrun is None:
+            self.fields["on_overrun"].show_text(setup.policy if setup else "")
         camera = (camera or setup.source.camera) if setup else None
         self.camera.show_camera(camera, settings, setup.settings if setup else settings)
         rate.setVisible(camera is None)  # the exposure sets it

@@ -98,14 +98,16 @@ class ChoiceField(Field):
             sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon, minimumContentsLength=8
         )
         self.box.addItems(list(choices))
+        self.box.setPlaceholderText("…")
         self.box.textActivated.connect(self.edited)
         guard_wheel(self.box)
         self.setLayout(row(self.box))
 
     def show_text(self, text: str) -> None:
-        if self.box.findText(text) < 0:
+        """An empty text stands for a choice that is not known yet."""
+        if text and self.box.findText(text) < 0:
             self.box.addItem(text)
-        self.box.setCurrentText(text)
+        self.box.setCurrentIndex(self.box.findText(text))
 
 
 class FlagField(Field):

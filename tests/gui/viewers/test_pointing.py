@@ -174,6 +174,7 @@ def test_regions_and_controls_come_through_a_change_of_workload_and_back(play, w
         assert window.tuning.sliders["kernel_time"].isHidden()
         assert window.tuning.fields["on_overrun"].box.currentText() == "drop"
         wait(lambda kind=kind: data.viewers[0].subject.kind == kind and data.viewers[0].snapshot.previews)
+        assert ("gives no image" in window.message.text()) == (workload == "spectrum")
     sums = data.viewers[0].sums
     assert data.viewers[0].regions.colours == colours
     wait(lambda: len(sums.lines) == 3)
