@@ -58,7 +58,7 @@ def folder_hint(path: Path, info: SourceInfo) -> tuple[str, ...]:
 
 
 class _Folder:
-    """Finds the files to play. It opens as few as it can, since a folder may have a hundred thousand."""
+    """Finds the files to play. It opens as few as it can, since a folder may have very many."""
 
     def __init__(self, path: Path, open_file: Opener) -> None:
         self.path = path.resolve()  # as a set names its other files
@@ -66,12 +66,25 @@ class _Folder:
         self._open_file = open_file
         self._opened: dict[str, _Member | QmonError] = {}
         self.sizes: dict[str, int] = {}
+        self._folders: list[str] = []
         with os.scandir(path) as entries:
             for entry in entries:
-                if not entry.name.startswith(".") and (entry.is_file() or not os.path.exists(entry)):  # noqa: PTH110
-                    self.sizes[entry.name] = entry.stat(follow_symlinks=entry.is_file()).st_size
+                if not entry.name.startswith("."):
+                    self._note(entry)
                 if len(self.sizes) > MAX_FILES:
                     raise BadInput(f"{self.name} has more than {MAX_FILES:,} files, which is the limit. Split it.")
+
+    def _note(self, entry: os.DirEntry[str]) -> None:
+        if entry.is_file():
+            self.sizes[entry.name] = entry.stat().st_size
+        elif entry.is_dir():
+            self._folders.append(entry.name)
+        elif not Path(entry).exists():  # a broken link is an image that is missing
+            self.sizes[entry.name] = 0
+
+    def _refusal(self, cause: str) -> BadInput:
+        inner = f" If the images are in a folder inside, give that one: {listing(sorted(self._folders))}."
+        return BadInput(f"The folder {self.name} {cause}{inner if self._folders else ''}")
 
     def member(self, name: str) -> _Member | QmonError:
         if name not in self._opened:
@@ -97,14 +110,13 @@ class _Folder:
         """The names in order. Files that hold no images are left out, and so is a lone image beside numbered ones."""
         names = sorted((name for name in self.sizes if fnmatch(name.lower(), (wanted or "*").lower())), key=natural_key)
         if not names:
-            what = f"no file like {wanted[:80]}" if wanted else "no files"
-            raise BadInput(f"The folder {self.name} holds {what}. Give the folder that holds the images themselves.")
+            raise self._refusal(f"holds no file like {wanted[:80]}." if wanted else "holds no files.")
         patterns = sorted(by_pattern(names).items(), key=lambda pair: -len(pair[1]))
         if wanted:
             patterns = [(wanted, names)]
         stacks = {pattern: own for pattern, own in patterns[:_MOST_PATTERNS] if self.first_member(own)}
         if not stacks:
-            raise BadInput(f"The folder {self.name} has no images that qmon plays. {self.member(patterns[0][1][0])}")
+            raise self._refusal(f"has no images that qmon plays. {self.member(patterns[0][1][0])}")
         numbered = {pattern: own for pattern, own in stacks.items() if len(own) > 1} or stacks
         first, *others = numbered.values()
         member = self.first_member(first)
@@ -130,16 +142,20 @@ class _Folder:
             alike = by_size.get(self.sizes[name], first)
             is_in_doubt = name in self._opened or isinstance(alike, QmonError)
             members[name] = self.member(name) if is_in_doubt else alike
-        return members
+        has_sets = any(isinstance(one, _Member) and one.images > 1 for one in by_size.values())
+        return self._each_set(names) if has_sets else members
 
     def _each_set(self, names: list[str]) -> dict[str, _Member | QmonError]:
-        """Any file of an OME-TIFF or NDTiff set plays the whole set, so its others are left out."""
-        members = {}
+        """A file of an OME-TIFF or NDTiff set may play the whole set, so its others are left out."""
+        members: dict[str, _Member | QmonError] = {}
         covered: set[Path] = set()
         for name in names:
             if self.path / name not in covered:
-                member = members[name] = self.member(name)
-                covered.update(member.files if isinstance(member, _Member) else ())
+                member = self.member(name)
+                for file in member.files if isinstance(member, _Member) else ():
+                    covered.add(file)
+                    members.pop(file.name, None)  # it played alone, since only this file has the description
+                members[name] = member
         return members
 
 
@@ -152,9 +168,10 @@ class FolderReplay(JoinedReplay):
         members = folder.members(folder.choose(wanted))
         whole = {name: member for name, member in members.items() if isinstance(member, _Member)}
         _check_alike(folder.name, whole)
-        notices = [f"The folder {folder.name} plays {counted(len(whole), 'file')}, from {next(iter(whole))} on."]
-        notices += self._add_members(folder.path, members)
+        about_numbers = self._add_members(folder.path, members)
         self.files = tuple(dict.fromkeys([*(folder.path / name for name in members), *_files_of(whole)]))
+        images = counted(sum(member.images for member in whole.values()), "image")
+        notices = [f"The folder {folder.name} plays {images}, from {next(iter(whole))} on.", *about_numbers]
         if strays := sorted(folder.sizes.keys() - {file.name for file in self.files}, key=natural_key):
             notices.append(f"It leaves out {counted(len(strays), 'other file')}: {listing(strays)}.")
         first = next(iter(whole.values())).info
@@ -192,7 +209,7 @@ class FolderReplay(JoinedReplay):
         if lacking:
             notices.append(f"Numbers are missing before {listing(lacking)}.")
         if errors:
-            notices.append(f"{counted(len(errors), 'file')} cannot be played, and count as gaps. {errors[0]}")
+            notices.append(f"{counted(len(errors), 'file')} cannot be played. Each counts as a gap. {errors[0]}")
         return notices
 
     def _open_member(self, at: int) -> Replay:

@@ -144,7 +144,7 @@ def _contiguous_stack(path: Path, file: Any) -> StoredArray | None:
         return None
     if len(file.pages) > 1:
         second = file.pages[1].aspage()
-        if second.offset < first.dataoffsets[0] + 2 * first.nbytes or second.shaped_description:
+        if second.dataoffsets[:1] != (first.dataoffsets[0] + first.nbytes,) or second.shaped_description:
             return None
     dtype = np.dtype(file.byteorder + first.dtype.char)
     return PlainArray(path.name, PositionalFile(path), first.dataoffsets[0], _stack_shape(first, pages), dtype)

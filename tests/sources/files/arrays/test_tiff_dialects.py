@@ -66,6 +66,21 @@ def test_images_that_the_description_leaves_out_play_too(images_of, tmp_path):
     assert "does not fit its 2 images" in source.words and "invalid TiffData index" in source.words
 
 
+def test_directories_are_not_played_as_the_images_that_imagej_promises(images_of, tmp_path):
+    more = {"extratags": [(65000, "s", 0, "x" * 400, False)]}
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        for image in IMAGES[:3]:
+            file.write(image, description="ImageJ=1.51\nimages=9\n", metadata=None, contiguous=False, **more)
+    content = bytearray(path.read_bytes())
+    with tifffile.TiffFile(path) as file:  # a second directory at the end, as libtiff leaves it after a change
+        first, second = file.pages[0], file.pages[1]
+        link_at = first.offset + 2 + 12 * len(first.tags)
+        content[link_at : link_at + 4] = struct.pack("<I", len(content))
+        content += content[second.offset : second.offset + 6 + 12 * len(second.tags)]
+    path.write_bytes(content)
+    assert images_of(path)[1] == IMAGES[:3].tolist()
+
+
 def test_a_stopped_acquisition_plays_what_there_is_with_its_gaps(images_of, tmp_path):
     places = [(0, time) for time in (0, 1, 2, 5, 6, 8)]
     source, images = images_of(write_pages(tmp_path / "a.ome.tif", IMAGES[:6], [ome_xml(1, 40, places)]))
@@ -78,8 +93,11 @@ def test_a_set_of_files_plays_once_from_its_folder_and_a_missing_one_is_a_gap(im
     for name, image in zip(names, IMAGES, strict=False):
         write_pages(tmp_path / name, [image], [ome_xml(1, 4, [(0, time) for time in range(4)], names)])
     assert images_of(tmp_path)[1] == IMAGES[:4].tolist()
+    for at in (0, 1):  # so that only later files have the description
+        write_pages(tmp_path / names[at], IMAGES[at : at + 1])
+    assert images_of(tmp_path)[1] == IMAGES[:4].tolist()
     (tmp_path / names[2]).unlink()
-    source, images = images_of(tmp_path / names[0])
+    source, images = images_of(tmp_path / names[3])
     assert (images, source.gaps.missing, names[2] in source.words) == (IMAGES[[0, 1, 3]].tolist(), 1, True)
 
 
