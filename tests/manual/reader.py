@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from functools import cache
 from io import StringIO
 from pathlib import Path
 
@@ -33,10 +34,21 @@ def commands(block):
     return [command for line in lines for command in line.split("; ")]
 
 
-def settings_of(arguments):
+@cache
+def command_line():
+    app._register("")
+    return typer.main.get_command(app.app)
+
+
+@cache
+def _settings_parser():
     parser = typer.Typer()
     parser.command()(takes_settings(lambda settings: settings))
-    return parser(arguments, standalone_mode=False)
+    return typer.main.get_command(parser)
+
+
+def settings_of(arguments):
+    return _settings_parser()(arguments, standalone_mode=False)
 
 
 class Reader:
@@ -45,10 +57,8 @@ class Reader:
     def __init__(self):
         self.printed = {}  # by command
         self.statuses = {}
-        self.windows = []  # the station behind each `qmon --source ...`
         self.background = None
         self._open_window = ExitStack()
-        app._register("")
 
     def follow(self, page, shorter=None, instead=None):
         """`shorter` replaces pieces of the page's text, and `instead` has a function for some of its commands."""
@@ -102,12 +112,11 @@ class Reader:
         if "://" not in settings.source:
             eventually(lambda: history.totals.ledger.processed or history.finished)
         assert history.finished is None, history.finished
-        self.windows.append(station)
 
     def _run_here(self, command, arguments):
         self.close_window()
         with redirect_stdout(StringIO()) as output, redirect_stderr(output):
-            self.statuses[command] = app.app(arguments, standalone_mode=False)
+            self.statuses[command] = command_line()(arguments, standalone_mode=False)
         self.printed[command] = output.getvalue()
 
     def _run_program(self, command, words):

@@ -10,13 +10,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import typer
 
-from qmon.cli import app
+import qmon
 from qmon.ipc.spawn import own_command
 from qmon.station.link import local
 from tests.conftest import SharedEngine
-from tests.manual.reader import PAGES, README, ROOT, Reader, blocks, commands, settings_of
+from tests.manual.reader import PAGES, README, ROOT, Reader, blocks, command_line, commands, settings_of
 from tests.stations import BorrowedEngine, eventually
 from tests.systems import posix_only
 
@@ -81,8 +80,9 @@ def test_radio(reader):
 
     def send(command):
         reader.type(f"{command} --port {port} --seconds 0.6")
-        history = reader.windows[-1].session.history
-        eventually(lambda: history.account.counts["upstream"] == 50)
+        with qmon.attach("window") as run:
+            eventually(lambda: run.summary()["losses"]["upstream"] == 50)
+            assert run.status().state == "DATA LOST"
 
     shorter = {"127.0.0.1:5000": f"127.0.0.1:{port}", "--output burst.h5": "--output burst.h5 --rate max"}
     reader.follow("docs/radio.md", shorter, {"python examples/udp_sender.py --seconds 30 --skip 50": send})
@@ -168,8 +168,6 @@ def test_every_command_of_the_manual_has_options_that_exist(tmp_path, monkeypatc
     """This includes those that need an instrument."""
     monkeypatch.chdir(tmp_path)
     Path("lab.toml").touch()
-    app._register("")
-    known = typer.main.get_command(app.app).commands
     found = []
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
@@ -181,4 +179,4 @@ def test_every_command_of_the_manual_has_options_that_exist(tmp_path, monkeypatc
         if arguments[0].startswith("--"):
             settings_of(arguments)
         else:
-            known[arguments[0]].make_context("qmon", arguments[1:])
+            command_line().commands[arguments[0]].make_context("qmon", arguments[1:])
