@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _DAY_S = 86400
-_CLOCK = re.compile(r"(?i)(?:\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T]+)?(\d+):([0-5]\d):([0-6]\d(?:\.\d+)?) *([AP]M)?")
+_CLOCK = re.compile(r"(?i)(?:.{0,30}\d,?[ T]+)?(\d+):([0-5]\d):([0-6]\d(?:\.\d+)?) *([AP]M)?")
 
 
 def clock_seconds(cell: str) -> float:

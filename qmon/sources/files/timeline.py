@@ -16,6 +16,7 @@ _STEP_ERROR = 0.3  # of a step, by which an even time may be off
 _MOST_BREAKS = 0.2  # of the steps; any more are a list of events
 _MOST_SPREAD = 0.6  # of a step; a logger jitters less, and events at random times more
 _UNIX_TIMES_S = (9e8, 4e9)  # the years 1998 to 2096
+_SPREADSHEET_DAYS = (36_000, 55_000)  # 1998 to 2050, or seconds since midnight
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,8 @@ def _unit_s(name: str, times: Floats, unit: str, stated_rate: float | None) -> t
     for seconds in (1.0, 1e-3, 1e-6, 1e-9):
         if _UNIX_TIMES_S[0] < float(times[0]) * seconds < _UNIX_TIMES_S[1]:
             return seconds, ()
-    if not np.array_equal(times, times.round()):
+    may_be_days = _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1]
+    if not (np.array_equal(times, times.round()) or may_be_days):
         return 1.0, ()
     if stated_rate:  # they may well count samples
         return None, ()

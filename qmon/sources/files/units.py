@@ -1,6 +1,7 @@
 """The units in which files state times and rates, and the labels of their time axes."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 _TIME_UNITS = {
@@ -57,7 +58,7 @@ class TimeLabel:
 
 def time_label(*labels: str) -> TimeLabel | None:
     """What a column's or an array's labels say, such as its name and the unit below that. None unless it is time."""
-    text = " ".join(labels)
+    text = unicodedata.normalize("NFKC", " ".join(labels))
     named = words(_BRACKETED.sub(" ", text))
     bracketed = [one.strip() for one in _BRACKETED.findall(text) if one.strip().lower() not in {"", *_FILLER_WORDS}]
     told = [word for word in named if word.lower() not in _FILLER_WORDS]

@@ -6,6 +6,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.errors import BadInput
+from qmon.model.units import counted
 from qmon.sources.files.arrays.axes import note_channels
 from qmon.sources.files.arrays.derived import Stretches
 from qmon.sources.files.arrays.stored import StoredArray
@@ -19,6 +21,11 @@ _SCANNED_ROWS = 1 << 18
 
 def is_digital_rf(file: h5py.File) -> bool:
     return SAMPLES in file and INDEX in file
+
+
+def refuse_channel(name: str, file: h5py.File) -> None:
+    if "digital_rf_version" in file.attrs and SAMPLES not in file:
+        raise BadInput(f"{name} describes a Digital RF channel, which qmon does not play whole. Give one rf@….h5 file.")
 
 
 def _is_filler(rows: NDArray[Any]) -> NDArray[np.bool_]:
@@ -75,6 +82,8 @@ def described(array: StoredArray, dataset: h5py.Dataset) -> StoredArray:
     gaps = _gaps(dataset.parent[INDEX][:].astype(np.int64), stretches)
     if filler := array.whole_along(0) - sum(map(len, stretches)):
         array = Stretches(array, stretches)
-        array.notices += (f"{array.name} has {filler:,} samples of filler where nothing came. They are left out.",)
+        array.notices += (
+            f"{array.name} has filler for {counted(filler, 'sample')} that never came. That is left out.",
+        )
     array.timeline = Timeline(array.sample_rate, gaps)
     return array

@@ -254,6 +254,7 @@ def open_array(path: Path, settings: Settings) -> StoredArray:
         files = stack.enter_context(contextlib.closing(Hdf5Files()))
         file = files.open(path)
         wanted = dict(settings.source_options).get("dataset") or default_dataset(file.root)
+        digital_rf.refuse_channel(path.name, file.root)
         if not wanted and digital_rf.is_digital_rf(file.root):
             wanted = digital_rf.SAMPLES
         choice = choose_dataset(files, Node(file, file.root), wanted)

@@ -17,7 +17,7 @@ from qmon.model.errors import BadInput
 from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import listing
 from qmon.sources.files.clock import clock_seconds, past_midnight
-from qmon.sources.files.units import seconds_in
+from qmon.sources.files.units import seconds_in, time_label
 
 MAX_TEXT_BYTES = 1 << 30
 _HEAD_LINES = 2000
@@ -63,19 +63,21 @@ def _numeric_columns(cells: list[str]) -> tuple[int, ...]:
     return tuple(index for index, cell in enumerate(cells) if number(cell) is not None)
 
 
+def _numeric_length(line: str, delimiter: str) -> int:
+    cells = _Dialect(delimiter).cells(line)
+    return sum(len(cells[at]) for at in _numeric_columns(cells))
+
+
 def _lies_within_cells(delimiter: str, lines: list[str]) -> bool:
-    """Whether commas separate the columns after all, and the other mark only the items of a list in a cell."""
-    commas = _Dialect(",")
+    """Whether another mark separates the columns, and this one only the items of a list in a cell."""
     sample = lines[len(lines) // 2]
-    cells = commas.cells(sample)
-    if len(cells) < 2 or not _numeric_columns(cells):
-        return False
-    if delimiter not in lines[0] and len(commas.cells(lines[0])) == len(cells):  # its header says so
-        return True
-    by_commas, by_other = (
-        sum(len(one[at]) for at in _numeric_columns(one)) for one in (cells, _Dialect(delimiter).cells(sample))
-    )
-    return by_commas > by_other
+    for other in {"\t", ","} - {delimiter}:
+        count = len(_Dialect(other).cells(sample))
+        length = _numeric_length(sample, other)
+        fits_header = delimiter not in lines[0] and len(_Dialect(other).cells(lines[0])) == count
+        if count > 1 and length and (fits_header or length > _numeric_length(sample, delimiter)):
+            return True
+    return False
 
 
 def _dialect(lines: list[str]) -> _Dialect:
@@ -108,17 +110,26 @@ class _Reader:
             raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
         self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
         self._last = next(cells for cells in reversed(self.rows) if self._values(cells))
-        clocks = [at for at, cell in enumerate(self._last) if ":" in cell and not math.isnan(clock_seconds(cell))]
-        self.clocks = tuple(clocks[:1])  # read as one more column, after the others
         start = self._settings_end()
         self.first = next(index for index in range(start, len(head)) if self._starts_table(index))
         self._header, self._incomplete = self._split_above(start)
+        self.clocks = self._clock_columns()[:1]  # read as one more column, after the others
         self._broken_line = ""
         self.left_out: list[tuple[int, str]] = []  # the number and text of each line since the last row of numbers
 
     def _values(self, cells: list[str]) -> list[float] | None:
         found = [number(cells[column]) if column < len(cells) else None for column in self.columns]
         return None if None in found else [value for value in found if value is not None]
+
+    def _clock_columns(self) -> tuple[int, ...]:
+        """Those with a clock time in every row but the last, which may hold totals."""
+        rows = [cells for cells in self.rows[self.first :] if self._values(cells)]
+        first = [at for at, cell in enumerate(rows[0]) if ":" in cell]
+        return tuple(
+            at
+            for at in first
+            if not any(math.isnan(clock_seconds("".join(cells[at : at + 1]))) for cells in rows[:-1] or rows)
+        )
 
     def _settings_end(self) -> int:
         """LabVIEW leaves the table's first column empty, and writes the names of its settings there. Their values are
@@ -154,8 +165,10 @@ class _Reader:
         above = self._header
         last = [cell for at, cell in enumerate(above[-1] if above else []) if at in self.columns]
         has_units = bool(above) and all(map(_UNIT_CELL.fullmatch, last))
-        if last and seconds_in(last[0].strip("()[]")):
-            has_units = True
+        if last and len(above) > 1 and len(above[-2]) == len(above[-1]) and not time_label(last[0]):
+            name = time_label(above[-2][self.columns[0]])
+            has_units |= name is not None and name.is_named
+        has_units |= bool(last and seconds_in(last[0].strip("()[]")))
         return [
             cells[column].lstrip("#% ") for cells in above[-2 if has_units else -1 :] if len(cells) > self.columns[-1]
         ]
@@ -164,7 +177,7 @@ class _Reader:
         columns = (*self.columns, *self.clocks)
         if not self.left_out and any(map(str.strip, lines)):
             try:
-                return np.loadtxt(
+                block = np.loadtxt(
                     self._dialect.tidy("".join(lines)).split("\n"),
                     delimiter=self._dialect.delimiter,
                     usecols=columns,
@@ -173,13 +186,17 @@ class _Reader:
                     comments=None,
                     ndmin=2,
                 )
+                if not np.isnan(block[:, len(self.columns) :]).any():
+                    return block
             except ValueError:
                 pass  # line by line, to see which is wrong
         rows = []
         for line_number, line in enumerate(lines, first_line):
             if not any(cells := self._dialect.cells(line)) or line.lstrip().startswith("#"):
                 continue
-            if (values := self._values(cells)) is None:
+            values = self._values(cells)
+            clock_s = [clock_seconds("".join(cells[at : at + 1])) for at in self.clocks]
+            if values is None or any(map(math.isnan, clock_s)):
                 self.left_out.append((line_number, line.strip()))
             elif self.left_out:
                 line_number, line = self.left_out[0]
@@ -187,7 +204,7 @@ class _Reader:
                     f"Line {line_number:,} of {self._name} lacks a number: {line[:80]!r}. Correct or delete that line."
                 )
             else:
-                rows.append([*values, *(clock_seconds("".join(cells[at : at + 1])) for at in self.clocks)])
+                rows.append(values + clock_s)
         return np.array(rows).reshape(-1, len(columns))
 
     def blocks(self, lines: Iterable[str]) -> Iterator[NDArray[np.float64]]:

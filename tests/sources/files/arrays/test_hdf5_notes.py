@@ -110,5 +110,5 @@ def test_digital_rf_gives_its_rate_and_gaps_and_no_filler(opened, played, tmp_pa
         file["rf_data_index"] = np.array([[5000, 0], [5270, 200]], "u8")
     info, values = played(path)
     assert (info.sample_rate, values.tolist()) == (1500, [*samples[5:100].tolist(), *samples[120:].tolist()])
-    assert "lacks 90 samples" in info.notices[0] and "25 samples of filler" in info.notices[-1]
+    assert "lacks 90 samples" in info.notices[0] and "filler for 25 samples" in info.notices[-1]
     assert opened(path).gaps.frames == (95, 175)

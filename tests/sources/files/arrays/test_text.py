@@ -125,6 +125,8 @@ def timed(path, header, times, form="{:.12g}"):
         ("Time [microseconds],CH1", 1e-6),
         ("t/µs,CH1", 1e-6),
         ("Time (min),CH1", 60),
+        ("Time (min),CH1\n-,-", 60),
+        ("Time\uff08min\uff09,CH1", 60),
         ("Zeit [h],CH1", 3600),
         ("seconds_elapsed,CH1", 1),
         ("Horizontal Units,ns\n\nTIME,CH1", 1e-9),
@@ -140,6 +142,7 @@ def test_the_unit_of_a_time_column(played, tmp_path, header, unit_s):
     [
         "Time (ticks),CH1",
         "time_ticks,CH1",
+        "Time,Pressure\nticks,bar",
         "Time (10 ms),CH1",
         "Horizontal Units,Hz\nSample Interval,0.125\n\nTIME,CH1",
         "Sample Interval,2,fortnights\nSequence,CH1",
@@ -168,6 +171,7 @@ MIDNIGHT = np.datetime64("2024-03-01T23:59:59.900") + ROWS.astype("m8[ms]")
         ("timestamp,CH1", 1_700_000_000_000 + ROWS, "{}"),
         ("Sample rate,1000\nSample,CH1", ROWS, "{}"),
         ("When,CH1", MIDNIGHT, "{}Z"),
+        ("When,CH1", [time.item().strftime("%d %b %Y %H:%M:%S.%f") for time in MIDNIGHT], "{}"),
         ("When,CH1", [time.item().strftime("%d/%m/%Y %I:%M:%S.%f %p") for time in MIDNIGHT], "{}"),
     ],
 )
@@ -179,9 +183,10 @@ def test_a_gap_in_the_times(opened, tmp_path, header, times, form):
 
 
 @pytest.mark.parametrize("header", ["Time (s),Temperature,Valves,Pressure\n", ""])
-def test_a_list_within_a_cell(played, tmp_path, header):
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_list_within_a_cell(played, tmp_path, header, delimiter):
     rows = "".join(f"{n / 2},{a:.3f},0; 0; 0,{b:.3f}\n" for n, (a, b) in enumerate(VOLTS))
-    (tmp_path / "a.csv").write_text(header + rows)
+    (tmp_path / "a.csv").write_text((header + rows).replace(",", delimiter))
     info, values = played(tmp_path / "a.csv")
     assert (info.sample_rate, values.tolist()) == (2, VOLTS.tolist())
     assert "'0; 0; 0'" in info.notices[0]
@@ -197,3 +202,14 @@ def test_tektronix_alternates_i_and_q(played, tmp_path):
     info, values = played(timed(tmp_path / "a.csv", header, np.arange(40) / 8))
     assert (info.format.dtype, info.sample_rate, info.centre_frequency) == ("cf64", 4, 1e6)
     assert values[:2].tolist() == [[0.5, 1.5], [2.5, 3.5]]
+
+
+def test_a_row_of_totals_below_clock_times_is_no_sample(played, tmp_path):
+    info, values = played(timed(tmp_path / "a.csv", "When,CH1", [*MIDNIGHT[:50], "Total"], "{}"))
+    assert (info.sample_rate, len(values)) == (1000, 50)
+    assert "ends before line 52" in info.notices[0]
+
+
+def test_a_spreadsheets_days_are_not_seconds_in_silence(played, tmp_path):
+    info, _ = played(timed(tmp_path / "a.csv", "Timestamp,CH1", 45365.5 + np.arange(50) / 8640))
+    assert "taken as seconds" in info.notices[0]
