@@ -14,7 +14,7 @@ import pytest
 from qmon import ring
 from qmon.engine.producers.shared_ring import SharedRingProducer
 from qmon.model.counts import Ledger
-from qmon.model.errors import BadInput
+from qmon.model.errors import Failure
 from qmon.model.messages import Totals
 from qmon.model.settings import Settings
 from qmon.sources.processes.shared_ring import RingReader
@@ -130,7 +130,7 @@ class Bench:
     def intrude(self):
         with pytest.raises(FileExistsError):
             ring.Writer(self.name, 8, self.slots)
-        with pytest.raises(BadInput):
+        with pytest.raises(Failure):
             RingReader(Settings(source=f"shm:{self.name}"))
 
     def kill_run(self):
