@@ -144,7 +144,7 @@ def test_the_manuals_readers_read_new_files(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("spectra.h5", "spectra.bin"):
         run(output=tmp_path / name, records=3, rate="max", measure="max(input)")
-    manual = (Path(__file__).parents[2] / "docs/reference/results.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/formats.md").read_text(encoding="utf-8")
     readers = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if '"spectra.' in code]
     for code in readers:
         exec(code, names := {"numpy": np, "channels": 1})

@@ -1,4 +1,4 @@
-"""The tables of a recording, and how values become bytes. See docs/reference/recording.md for the format."""
+"""The tables of a recording, and how values become bytes. README.md beside this file gives the format."""
 
 import os
 import zlib

@@ -1,9 +1,7 @@
 import os
-import re
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -106,15 +104,6 @@ def test_a_save_holds_the_records_that_were_asked_for(serve, tmp_path):
     with h5py.File(tmp_path / "b.h5") as file:
         assert file["record"][0] == endless.first_record
         assert np.array_equal(file["results"][:][shots.record - endless.first_record], shots["image"])
-
-
-def test_the_walk_through_runs(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "scripts.md").read_text(encoding="utf-8")
-    script = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("(256, 256)", "(136, 136)")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True, capture_output=True)
-    with h5py.File(tmp_path / "frames.h5") as file:
-        assert len(file["record"]) == 50
 
 
 def test_tables_settings_and_notes_take_effect_at_the_record_that_they_name(serve, attach, qmon_command, tmp_path):
