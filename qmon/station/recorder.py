@@ -23,6 +23,7 @@ from qmon.model.results.preview import Preview
 from qmon.model.results.saving import Saves
 from qmon.model.settings import Settings
 from qmon.model.trace import Rows
+from qmon.storage.files import is_windows_pipe
 from qmon.storage.inputs import files_read, refuse_inputs
 from qmon.storage.locks import FileLock
 from qmon.storage.recording.schema import Event
@@ -39,7 +40,7 @@ _CLOSE_S = 30
 def claim_for_run(name: str | Path, force: bool, settings: Settings) -> Path:
     path = claim_recording(name, force)
     refuse_inputs([path], files_read(settings))
-    if settings.output:
+    if settings.output and not is_windows_pipe(Path(settings.output)):
         output = Path(settings.output).expanduser()
         if path.resolve() in (output.resolve(), Path(f"{output}.gaps.csv").resolve()):
             raise BadInput(f"{path} is the output. Name another file for the recording.")

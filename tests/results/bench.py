@@ -148,7 +148,7 @@ def expand(ranges):
 
 def read_lists(source):
     """The bookkeeping of an HDF5 file, after checking that it is consistent."""
-    with h5py.File(source) as file:
+    with h5py.File(source, locking=False) as file:
         lists = {
             name: file[name][:].tolist() for name in ("record", "gaps", "left_out", "unwritten", "events", "holed")
         }

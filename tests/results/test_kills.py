@@ -187,7 +187,7 @@ def test_a_full_disk_leaves_whole_files_that_list_the_rest(tmp_path, monkeypatch
 
     def write_within(self, offset, buffers):
         if (room := max(0, size - _used(tmp_path)) + self.size - offset) <= 0:
-            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
         return write(self, offset, split(buffers, room)[0])
 
     if is_foreseen:

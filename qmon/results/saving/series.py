@@ -87,8 +87,9 @@ class Series:
             self._locks.callback(self._flusher.close)
             try:
                 self.space = None if is_stream(to.path) else DiskSpace(to.path)
-                holds_data = any(one.is_file() and one.stat().st_size for one in paths if not is_about(one))
-                if self.space is None or not (self._replaced or holds_data):
+                # Lazily, since looking at a Windows pipe would use up its connection.
+                holds_data = (one.is_file() and one.stat().st_size for one in paths if not is_about(one))
+                if self.space is None or not (self._replaced or any(holds_data)):
                     self.begin()
             except OSError as error:
                 raise write_refusal(to.path, error) from None
