@@ -61,6 +61,9 @@ class Viewer(QWidget):
         self.plane = QSpinBox(prefix=f"{subject.plane_name.capitalize()} ", maximum=subject.planes - 1)
         self.plane.setToolTip(tip(f"Which {subject.plane_name} is shown."))
         guard_wheel(self.plane)
+        self._unused = QWidget(self)
+        self._unused.hide()
+        self.own(self.plane)
         self.levels = Levels(levels)
         self.readout, self.status = yielding(label(wraps=True)), yielding(label(faint=True, wraps=True))
         for text in (self.readout, self.status):
@@ -100,6 +103,11 @@ class Viewer(QWidget):
         menu.addAction("Save as PNG, SVG or PDF…", self.saved.emit)
         menu.addAction("Copy", self.copied.emit)
         menu.popup(button.mapToGlobal(button.rect().bottomLeft()))
+
+    def own(self, *controls: QWidget) -> None:
+        """For controls that may never be laid out. With no parent, their connections would keep the viewer for ever."""
+        for control in controls:
+            control.setParent(self._unused)
 
     def add_controls(self, main: Sequence[QWidget], display: Sequence[QWidget] = ()) -> None:
         """The `main` controls are always shown, and the others when Display is pressed."""

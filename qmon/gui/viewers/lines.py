@@ -103,11 +103,12 @@ class LineViewer(Viewer):
         name = self.subject.plane_name
         self.overlays = switch("All", f"Also draw up to seven other {name}s, behind the chosen one.", self._overlay)
         self.overlays.setChecked(not self._is_iq)
+        of_real: list[QWidget] = [self.max_hold, self.shows_peaks, self.shows_waterfall, self.colour_map]
+        self.own(self.overlays, self.size_choice, *of_real)
         main: list[QWidget] = [self.overlays] if self.subject.planes > 1 else []
         if self.subject.fft_size:
             main.append(self.size_choice)
-        of_real = [] if self._is_iq else [self.max_hold, self.shows_peaks, self.shows_waterfall, self.colour_map]
-        return main, [self.average, *of_real]
+        return main, [self.average] if self._is_iq else [self.average, *of_real]
 
     def _choose_fft_size(self, text: str) -> None:
         self.fft_size.clearFocus()

@@ -29,6 +29,7 @@ class _Outline(pg.ROI):  # type: ignore[misc]
         super().__init__((0, 0), rotatable=False, invertible=True)
         self.setAcceptedMouseButtons(Qt.MouseButton.LeftButton | Qt.MouseButton.RightButton)
         self.setZValue(10)
+        self.region = name
         self.name_tag = pg.TextItem(name, anchor=(0, 1))
         self.name_tag.setFont(sized(font, 0.9, bold=True))
         self.name_tag.textItem.document().setDocumentMargin(1)
@@ -99,9 +100,10 @@ class RegionEditor(QObject):
     def _add_outline(self, name: str) -> _Outline:
         outline = _Outline(name, self._owner.font())
         self.outlines[name] = outline
-        outline.sigRegionChangeStarted.connect(lambda: setattr(outline, "is_dragged", True))
-        outline.sigRegionChangeFinished.connect(lambda: self._moved(name))
-        outline.sigClicked.connect(lambda _, event: self._clicked(name, event))
+        # Qt would hold on to a lambda, and through it to the whole viewer.
+        outline.sigRegionChangeStarted.connect(self._grabbed)
+        outline.sigRegionChangeFinished.connect(self._moved)
+        outline.sigClicked.connect(self._clicked)
         self._plot.addItem(outline, ignoreBounds=True)
         return outline
 
@@ -131,8 +133,11 @@ class RegionEditor(QObject):
         name = next(name for name in (f"region{number}" for number in count(1)) if name not in self.boxes)
         self.edited.emit(f"{name}={self._box_of(rect)}")
 
-    def _moved(self, name: str) -> None:
-        outline = self.outlines[name]
+    def _grabbed(self, outline: _Outline) -> None:
+        outline.is_dragged = True
+
+    def _moved(self, outline: _Outline) -> None:
+        name = outline.region
         outline.is_dragged = False
         rect = QRectF(outline.pos(), outline.pos() + outline.size()).normalized()
         if rect.size() == self.rect_of(self.boxes[name]).size():  # it stops at the image's edge, and keeps its size
@@ -141,7 +146,8 @@ class RegionEditor(QObject):
             rect.moveTop(max(image.top(), min(round(rect.top() + 0.5) - 0.5, image.bottom() - rect.height())))
         self.edited.emit(f"{name}={self._box_of(rect)}")
 
-    def _clicked(self, name: str, event: Any) -> None:
+    def _clicked(self, outline: _Outline, event: Any) -> None:
+        name = outline.region
         if not self.is_editable:
             return
         if event.button() == Qt.MouseButton.RightButton:

@@ -39,6 +39,7 @@ class ScalarViewer(Viewer):
         self.shows_all = switch("All", f"Show every {subject.plane_name} at once.", self.redraw)
         self.shows_all.setChecked(subject.planes <= _COLOURED)
         self.threshold = Threshold(self.plot, self.redraw, lambda: self.keep_wanted.emit(self.formula()))
+        self.own(self.shows_all, *self.threshold.controls)
         controls: list[QWidget] = [self.shows_all] if 1 < subject.planes <= _COLOURED else []
         if subject.origin == "device" and not subject.info.dtype.startswith("complex"):
             controls += self.threshold.controls

@@ -1,5 +1,8 @@
 """Regions, tuning, overlaid channels and saturation, with the mouse on real plots."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from PySide6.QtCore import QPointF, Qt
@@ -180,3 +183,18 @@ def test_regions_and_controls_come_through_a_change_of_workload_and_back(play, w
     wait(lambda: len(sums.lines) == 3)
     sums.vb.setMaximumWidth(40)  # each reading now takes a line
     wait(lambda: max(line.yData.max() for line in sums.lines.values()) < 0.6)
+
+
+def test_a_viewer_that_is_replaced_is_freed(play, wait):
+    window = play(np.ones((2, 32, 64), np.uint16), workload="camera", region="a=0,0,4x4")[0]
+    data = window.monitor.data
+
+    def are_freed(viewers):
+        gc.collect()
+        return not viewers
+
+    for workload, kind in (("spectrum", "lines"), ("camera", "image")):
+        earlier = weakref.WeakSet(data.viewers[:1])
+        window.controller.edit("workload", workload)
+        wait(lambda kind=kind: data.viewers[0].subject.kind == kind)
+        wait(lambda earlier=earlier: are_freed(earlier))
