@@ -5,7 +5,6 @@ import gc
 import pyopencl as cl
 
 from qmon.engine.opencl.devices import Device, find_devices
-from qmon.engine.opencl.memory import return_freed_memory
 from qmon.engine.pipeline.tables import GivenTables
 from qmon.engine.run import Run
 from qmon.engine.wiring import Wiring
@@ -13,6 +12,7 @@ from qmon.model.camera import sensor_area
 from qmon.model.crash_log import unexpected
 from qmon.model.endings import Ending
 from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.heap import return_freed_memory
 from qmon.model.messages import Devices, Examine, Finished, ListDevices, Notice, Start
 
 

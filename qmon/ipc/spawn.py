@@ -11,6 +11,7 @@ from typing import Any
 
 import qmon
 from qmon.ipc.console import on_console_close
+from qmon.model.heap import FEW_ARENAS
 
 HELPER_FLAG = "--helper-process"
 REHEARSAL_FLAG = "--rehearsal-process"
@@ -66,8 +67,7 @@ def start_helper() -> Helper:
     """Starts an engine process."""
     # A kernel's printf must not land in the JSON on standard output.
     output = 2 if sys.stderr else subprocess.DEVNULL
-    # By default glibc gives each short-lived thread a new arena, and each arena stays at its peak size.
-    environment = {"MALLOC_ARENA_MAX": "2"} | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = FEW_ARENAS | os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     ours, theirs = connection.Pipe()
     with theirs:
         return ours, spawn(HELPER_FLAG, theirs.fileno(), stdout=output, env=environment)

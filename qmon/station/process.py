@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from qmon.ipc.console import is_terminal
 from qmon.ipc.spawn import STATION_FLAG, spawn
 from qmon.model.errors import Failure
+from qmon.model.heap import FEW_ARENAS
 from qmon.station.link import local
 
 
@@ -31,7 +32,7 @@ class StationProcess:
                 stdin=None if keeps_input else subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=FEW_ARENAS | os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
 
     def discard(self) -> None:

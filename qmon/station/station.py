@@ -9,6 +9,7 @@ from pathlib import Path
 from qmon.analysis.status import status, unanswered
 from qmon.model.crash_log import unexpected
 from qmon.model.errors import BadInput, Failure, QmonError
+from qmon.model.heap import return_freed_memory
 from qmon.model.losses import Place
 from qmon.model.messages import (
     Change,
@@ -336,6 +337,8 @@ class Station:
         if last.recorded and not next_run.settings.record:
             self.session.tell(Notice(f"This run is not being recorded: {last.recorded} ended with the last one."))
         self._settle(next_run, Answer())
+        del last
+        return_freed_memory()
 
     # What clients see
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import platform
 import sys
 import weakref
 from contextlib import suppress
@@ -56,12 +55,6 @@ def new_arena(
     pieces = -(-blocks // most)
     piece_records = -(-blocks // pieces) * block_records
     return Arena(host_blocks(queue, piece_records * record_bytes, pieces, pinned, shared), piece_records, record_bytes)
-
-
-def return_freed_memory() -> None:
-    """glibc keeps freed blocks of under 32 MiB, so the process would stay as large as its largest ring."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _allocate(queue: cl.CommandQueue, nbytes: int, pinned: bool, shared: bool) -> Bytes:
