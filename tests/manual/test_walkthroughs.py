@@ -19,6 +19,8 @@ from tests.manual.reader import PAGES, README, ROOT, Reader, blocks, command_lin
 from tests.stations import BorrowedEngine, eventually
 from tests.systems import posix_only
 
+SMALL_CAMERA = {"sim:camera": "sim:camera --shape 64x64"}
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -35,6 +37,10 @@ def reader(folder, monkeypatch):
     reader = Reader()
     yield reader
     reader.close_window()
+
+
+def skip(command):
+    pass
 
 
 def rows_of(name):
@@ -66,7 +72,7 @@ def test_overrun(reader):
 
 
 def test_camera(reader):
-    reader.follow("docs/camera.md")
+    reader.follow("docs/camera.md", {"(100, 1, 1)": "(63, 1, 1)"})
     assert reader.failures() == {}
     with h5py.File("flashes.h5") as file:
         corner = file["arrays/image"][0, :50, :50]
@@ -114,7 +120,9 @@ def test_overnight(reader, tmp_path, monkeypatch):
     def await_the_alarm(command):
         eventually(lambda: Path("alarms.log").exists() and "overrun" in Path("alarms.log").read_text())
 
-    instead = {"qmon list": list_once_started, "sleep 6": await_the_alarm, "sleep 3": lambda command: None}
+    instead = {"qmon list": list_once_started, "sleep 6": await_the_alarm, "sleep 3": skip}
+    # Each of these takes seconds, and another walk-through runs it on its own recording.
+    instead |= {"qmon report night.qmon --html night.html": skip, "qmon open night.qmon": skip}
     try:
         reader.follow("docs/overnight.md", {"buffers = 32": "buffers = 4"}, instead)
     finally:
@@ -125,7 +133,6 @@ def test_overnight(reader, tmp_path, monkeypatch):
     assert "night" in reader.output_of("qmon list")
     assert " overrun " in reader.output_of("cat")
     assert "That overrun was the alarm test." in reader.output_of("qmon report")
-    assert Path("night.html").exists()
 
 
 def test_scripts(reader):
@@ -136,13 +143,13 @@ def test_scripts(reader):
 
 
 def test_numpy(reader):
-    reader.follow("docs/numpy.md", {"--rate 20 --records": "--rate max --records"})
+    reader.follow("docs/numpy.md", SMALL_CAMERA | {"--rate 20 --records": "--rate max --records"})
     assert reader.failures() == {}
-    assert [float(row["centre"]) for row in rows_of("centres.csv")] == pytest.approx([256] * 20, abs=50)
+    assert [float(row["centre"]) for row in rows_of("centres.csv")] == pytest.approx([32] * 20, abs=8)
 
 
 def test_kernels(reader):
-    reader.follow("docs/kernels.md")
+    reader.follow("docs/kernels.md", SMALL_CAMERA)
     assert reader.failures() == {}
     with h5py.File("bright.h5") as file:
         assert np.array_equal(file["results"], np.maximum(file["input"][:] - 1000.0, 0))
@@ -150,7 +157,7 @@ def test_kernels(reader):
 
 def test_watch(reader):
     example = "python examples/watch/row_by_row.py"
-    shorter = {example: f"{example} --seconds 0.5", "qmon watch -- python": "qmon watch --no-window -- python"}
+    shorter = {example: f"{example} --seconds 0.4", "qmon watch -- python": "qmon watch --no-window -- python"}
     reader.follow("docs/watch.md", shorter)
     assert reader.failures() == {}
     assert "row_by_row.py" in reader.output_of("qmon watch --no-window --record before")
