@@ -44,6 +44,7 @@ def add_program_figures(summary: Summary, program: Program, times: StageTimes) -
     summary["records_per_s"] = pace.per_s(pace.records)
     summary["bytes_per_s"] = pace.per_s(pace.uploaded_bytes)
     summary["download_bytes_per_s"] = pace.per_s(pace.downloaded_bytes)
+    summary["uses_streams"] = program.has_streams
     summary["cycle_commands"] = round(pace.commands / pace.records) if pace.records else None
     summary["loops"] = [loop_summary(loop, sum(times.totals_ns)) for loop in program.loops]
     summary["timed_commands"] = (summary["commands"] or 0) - sum(times.estimated)

@@ -146,7 +146,8 @@ def _speed_rows(summary: Summary) -> Iterator[Row]:
     if summary["headroom"] is not None:
         yield "Headroom", f"{summary['headroom']:.0%} of the deadline unused"
     if summary["commands"] is not None:
-        text = f"{summary['commands']:,} on {counted(summary['queues_used'] or 0, 'queue')}"
+        queues = counted(summary["queues_used"] or 0, "stream" if summary.get("uses_streams") else "queue")
+        text = f"{summary['commands']:,} on {queues}"
         if summary["overlap"] is not None:
             text += f", overlapping for {summary['overlap']:.0%} of the busy time"
         yield "Commands", text

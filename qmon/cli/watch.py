@@ -86,7 +86,7 @@ def watch(
         bool, typer.Option("--json", help="Print the summary as JSON on standard output, after the program's output.")
     ] = False,
 ) -> None:
-    """Run an unmodified OpenCL program, and advise on its speed. Its input, output and exit status pass through."""
+    """Run an unmodified OpenCL or CUDA program, and advise on its speed. Its input, output and status pass through."""
     acquisition, limit_bytes = parse_acquisition(period, buffers), Settings().record_limit if record else _SCRATCH_BYTES
     if record_limit is not None:
         limit_bytes = parse_as(OPTIONS["record_limit"].kind, "record-limit", record_limit)

@@ -95,7 +95,8 @@ def critical_path(piece: Slice, waits: Waits, record: int) -> list[Leg]:
     for command in path:
         name = piece.stages[commands["stage"][command]].name
         for until_ns, cause in zip(waits.edges[command, 1:].tolist(), map(Cause, waits.causes[command]), strict=True):
-            extend(until_ns, f"{name} waiting {cause.phrase}", command, cause)
+            phrase = piece.program.in_own_words(cause.phrase) if piece.program else cause.phrase
+            extend(until_ns, f"{name} waiting {phrase}", command, cause)
         extend(int(commands["end"][command]), f"{name} running", command)
     extend(taken_ns, "result waiting to be collected")
     return legs

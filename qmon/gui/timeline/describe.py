@@ -36,7 +36,7 @@ def describe(scene: Scene, point: QPointF) -> str:
     if (lane := scene.lane_at(point.y())) is None or point.x() > scene.area.right():
         return ""
     if point.x() < scene.area.left() or lane.kind == "untimed":
-        return _LANES[lane.kind].format(buffers=scene.ring_size)
+        return _worded(scene, _LANES[lane.kind].format(buffers=scene.ring_size))
     bar, pixel = scene.bar_at(point), scene.pixel(point.x())
     if lane.kind == "instrument" and scene.silent[pixel] and (silences := scene.history.silences):
         start_ns, end_ns = next(span for span in silences.spans_ns if span[1] >= scene.edges_ns[pixel])
@@ -59,6 +59,11 @@ def describe(scene: Scene, point: QPointF) -> str:
         width = format_ns(int(np.diff(scene.edges_ns)[pixel]))
         lines.append(f"{lane.label}, in this {width}: {shares or 'nothing'}.\nZoom in to see single commands.")
     return "\n".join(lines)
+
+
+def _worded(scene: Scene, text: str) -> str:
+    observed = scene.history.observed
+    return observed.program.in_own_words(text) if observed else text
 
 
 def _records(row: Any) -> str:
@@ -86,7 +91,7 @@ def _command(scene: Scene, bar: Bar) -> str:
     if count > 1:
         lines.append(f"Its chain carried {count:,} records")
     if history.observed:
-        lines += _traits(history.observed.program.stage(row["stage"]))
+        lines += (_worded(scene, line) for line in _traits(history.observed.program.stage(row["stage"])))
     if nbytes > 0:
         lines.append(f"{format_bytes(nbytes)} at {format_byte_rate(nbytes * 1e9 / max(1, length_ns))}")
     if row["call_start"] != NONE:
@@ -98,11 +103,10 @@ def _command(scene: Scene, bar: Bar) -> str:
     if history.observed and scene.piece and row["call_start"] != NONE:
         links = scene.piece.spans[scene.piece.spans["activity"] == Activity.LINK]
         if names := [history.stages[one].name[:60] for one in links["stage"][links["end"] == row["call_start"]][:8]]:
-            lines.append(f"Its wait list: {', '.join(names)}")
+            lines.append(_worded(scene, "Its wait list: ") + ", ".join(names))
     if scene.waits and (waited_ns := int(row["start"] - scene.waits.edges[bar.command, 0])) > 0:
-        lines.append(
-            f"It waited {format_ns(waited_ns)}, mostly because {scene.waits.main_cause(bar.command).sentence}."
-        )
+        cause = _worded(scene, scene.waits.main_cause(bar.command).sentence)
+        lines.append(f"It waited {format_ns(waited_ns)}, mostly because {cause}.")
     return "\n".join(lines)
 
 
@@ -142,7 +146,7 @@ def _span(scene: Scene, bar: Bar) -> str:
 
 def _idle(scene: Scene, bar: Bar) -> str:
     cause, start_ns, end_ns = Cause(bar.row["cause"]), int(bar.row["start"]), int(bar.row["end"])
-    text = f"The device was idle for {format_ns(end_ns - start_ns)}: {cause.sentence}"
+    text = f"The device was idle for {format_ns(end_ns - start_ns)}: {_worded(scene, cause.sentence)}"
     if scene.piece and cause in (Cause.NOT_ENQUEUED, Cause.HOST_BLOCKED, Cause.NO_BUFFER):
         text = with_host(text, scene.piece, start_ns, end_ns)
     return f"{text}."

@@ -1,1 +1,1 @@
-"""Another program, as the OpenCL layer, the tracer or an imported trace shows it."""
+"""Another program, as a layer, the tracer or an imported trace shows it."""

@@ -1,12 +1,23 @@
 """Facts about another program that its trace's rows do not hold. Unknown values are NONE or None."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 from qmon.model.timing.stage_times import StageTimes
 from qmon.model.trace import NONE
 
 MAX_THREADS = 32  # further ones share the next number
 LATE = 1.02  # of the period
+
+Role = Literal["queue", "stream", "default stream", "graph branch"]  # all but the first are CUDA's
+_CUDA_WORDS = {
+    "queue": "stream",
+    "work item": "thread",
+    "group": "block",
+    "Its wait list": "It waits for",
+    "OpenCL": "CUDA",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +38,7 @@ class QueueTraits:
     out_of_order: bool = False
     compute_units: int = NONE
     is_cpu: bool = False
+    role: Role = "queue"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +117,16 @@ class Program:
     loops: tuple[ProgramLoop, ...] = ()  # that qmon found. The first is the main one, which `pace` is of.
     sites: tuple[Site, ...] = ()
     unseen: tuple[str, ...] = ()  # functions through which the program gave the device work that has no rows
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self.queues) and all(queue.role != "queue" for queue in self.queues)
+
+    def in_own_words(self, text: str) -> str:
+        """`text` is qmon's, in OpenCL's words, and has none of the program's names."""
+        for opencl, cuda in _CUDA_WORDS.items() if self.has_streams else ():
+            text = re.sub(rf"\b{opencl}", cuda, text)
+        return text
 
     @property
     def keeps_pace(self) -> bool:

@@ -20,6 +20,7 @@ class IdleSummary(TypedDict):
 
 class ProgramSummary(TypedDict, total=False):
     download_bytes_per_s: float | None
+    uses_streams: bool  # so `queues_used` counts CUDA's streams
     cycle_commands: int | None
     loops: list[LoopSummary]
     device_busy: float | None

@@ -61,8 +61,8 @@ def _device_limit(case: Case) -> Advice | None:
         f"The longest is {name}, with {case.share(busy_ns(longest)[0])}.{case.place_words(longest)}"
     )
     if kind == "kernel" and all(call.share == 1 and call.traits.work_items > 0 for call in commands):
-        evidence += " The kernels fill the device, so more queues cannot help."
-    action = f"Make the kernel {name} faster" if kind == "kernel" else f"Move less data with {name}"
+        evidence += case.words(" The kernels fill the device, so more queues cannot help.")
+    action = f"Make the kernel {name} faster" if kind == "kernel" else f"Move less data with {longest[0].function}"
     return Advice(kind, kind, evidence, action, {}, _NO_CURE, 1e9 / case.period_ns(LoopChange(copies=2)))
 
 

@@ -42,6 +42,7 @@ class Case:
         self.loop = loop
         self.is_sampled = is_sampled
         self.queues = {call.queue for call in loop.commands}
+        self.words = loop.program.in_own_words
         self.pageable = [call for call in loop.commands if is_pageable(call)]
         large = [call for call in loop.commands if call.kind in ("upload", "download") and call.nbytes >= SMALL_BYTES]
         speeds = [1e9 * call.nbytes / max(1, call.run_ns) for call in large if call.traits.pageable is False]

@@ -17,6 +17,10 @@ BATCH_RECORDS = f"{_INDEPENDENT}, process several records per command"
 _SHORT_COMMAND_NS = 20_000
 _BATCH = 16
 _LEAST_ALLOCATING = 0.02  # of the cycle
+_PINNED_MEMORY = {  # by how the function's name begins
+    "cl": ", such as a mapped CL_MEM_ALLOC_HOST_PTR buffer",
+    "cu": ", from cudaMallocHost or cudaHostRegister (pin_memory in PyTorch, empty_pinned in CuPy)",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +47,7 @@ def _pageable(case: Case) -> Iterator[Finding]:
         "pageable",
         calls[0].kind,
         evidence + case.place_words(calls),
-        f"Give {name} pinned memory" + ", such as a mapped CL_MEM_ALLOC_HOST_PTR buffer" * name.startswith("cl"),
+        f"Give {name} pinned memory{_PINNED_MEMORY.get(name[:2], '')}",
         f"With {case.pinned}",
         LoopChange(case.link_bytes_per_s),
     )
@@ -64,11 +68,15 @@ def _blocking(case: Case) -> Iterator[Finding]:
     evidence = f"{waiting} for {case.share(sum(call.call_ns for call in calls))} of each cycle."
     evidence += case.place_words(calls)
     if len(case.queues) > 1 and 10 * busy_ns(case.loop.commands)[1] < case.loop.period_ns * case.loop.records:
-        evidence += f" Meanwhile the other {'queue has' if len(case.queues) == 2 else 'queues have'} nothing to do."
+        others = "queue has" if len(case.queues) == 2 else "queues have"
+        evidence += case.words(f" Meanwhile the other {others} nothing to do.")
     action = "enqueue the next record before waiting for this one"
     if transfers := sorted({call.function for call in waits if call.is_command}):
-        action = f"make {' and '.join(transfers[:2])} non-blocking, and enqueue the next record before waiting"
-    needs = [case.pinned] * bool(case.pageable) + ["a second queue"] * (change.copies > 1)
+        cure = f"make {' and '.join(transfers[:2])} non-blocking"
+        if case.loop.program.has_streams:
+            cure = f"use the Async form of {' and '.join(transfers[:2])}"
+        action = f"{cure}, and enqueue the next record before waiting"
+    needs = [case.pinned] * bool(case.pageable) + [case.words("a second queue")] * (change.copies > 1)
     cure = f"With {' and '.join(needs)} as well" if needs else "With two records in flight"
     yield Finding("blocking", "host", evidence, f"{_INDEPENDENT}, {action}", cure, change)
 
@@ -144,25 +152,45 @@ def _queues(case: Case) -> Iterator[Finding]:
         return
     copies = 4 if case.helps(LoopChange(copies=4), LoopChange(copies=2)) else 2
     count = copies * len(case.queues)
-    evidence = f"All records share {counted(len(case.queues), 'queue')}. {case.busy_words()}"
-    action = f"{_INDEPENDENT}, spread the records over {count} queues"
-    yield Finding("queues", kind, evidence + place, action, f"With {count} queues", LoopChange(copies=copies))
+    shared = case.words(counted(len(case.queues), "queue"))
+    if len(case.queues) == 1 and all(call.is_on_default_stream for call in loop.commands):
+        shared = "the default stream"
+    evidence = f"All records share {shared}. {case.busy_words()}"
+    queues = case.words(f"{count} queues")
+    action = f"{_INDEPENDENT}, spread the records over {queues}"
+    yield Finding("queues", kind, evidence + place, action, f"With {queues}", LoopChange(copies=copies))
+
+
+def _default_stream(case: Case) -> Iterator[Finding]:
+    """A program with streams of its own may still leave some commands on the default one."""
+    calls = [call for call in case.loop.commands if call.is_on_default_stream]
+    if not 0 < len(calls) < len(case.loop.commands):
+        return
+    name, calls = most(calls, lambda call: call.run_ns, lambda call: call.name)
+    evidence = f"{name} runs on the default stream, which takes turns with the program's other streams."
+    evidence += f" {case.busy_words()}{case.place_words(calls, 'It is enqueued from')}"
+    action = f"{_INDEPENDENT}, put all of a record's commands on that record's stream"
+    change = LoopChange(leaves_default_stream=True)
+    yield Finding("queues", calls[0].kind, evidence, action, "With nothing on the default stream", change)
 
 
 def _sharing(case: Case) -> Iterator[Finding]:
     if calls := [call for call in case.loop.calls if call.name in GL_CALLS]:
         name, calls = most(calls, _longer_ns, lambda call: call.name)
         share = case.share(sum(map(_longer_ns, calls)))
-        evidence = f"{name} takes {share} of each cycle, handing objects over between OpenGL and OpenCL."
+        evidence = (
+            f"{name} takes {share} of each cycle, handing objects over between OpenGL and {case.words('OpenCL')}."
+        )
+        verbs = "Map and unmap" if case.loop.program.has_streams else "Acquire and release"
         yield Finding(
             "sharing",
             "host",
             evidence + case.place_words(calls),
-            "Acquire and release OpenGL objects only for the records that are drawn",
+            f"{verbs} OpenGL objects only for the records that are drawn",
             "If few records are drawn",
             LoopChange(keeps_gl_objects=True),
         )
 
 
 # Of two changes with about the same gain, the earlier here comes first, so that noise does not decide.
-FINDERS = (_sharing, _compilation, _merging, _pageable, _blocking, allocation, _batch, _queues)
+FINDERS = (_sharing, _compilation, _merging, _pageable, _blocking, allocation, _batch, _default_stream, _queues)

@@ -44,6 +44,7 @@ class Call:
     nbytes: int = NONE
     engine: tuple[str, str] | None = None  # the device, and the part of it that the command occupies
     share: float = 1.0  # of that engine
+    is_on_default_stream: bool = False
     alone_ns: float = 0  # how long the command would have run with the engine to itself
     think_ns: float = 0  # the time since its thread's previous call returned
     asleep_ns: float = 0  # the part of that in which the thread slept
@@ -172,6 +173,7 @@ class Loop:
                 nbytes,
                 engine,
                 share,
+                self.program.queue(queue).role == "default stream",
             )
 
     def _host_calls(self, spans: Rows) -> Iterable[Call]:

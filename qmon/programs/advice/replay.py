@@ -27,6 +27,7 @@ class LoopChange:
     merges: bool = False  # a record's small transfers of one kind become one
     batch: int = 1  # records that share the costs of each call
     keeps_gl_objects: bool = False
+    leaves_default_stream: bool = False  # its commands go to another stream of their record
 
 
 @dataclass(slots=True, eq=False)
@@ -81,6 +82,7 @@ class _Replay:
         self._commands: dict[Call, _Step] = {}
         self._lines: dict[tuple[int, int], _Step] = {}  # the last command of each copy of each queue
         self._turns: dict[int, dict[int, int]] = defaultdict(dict)  # by queue, the place of each record that uses it
+        self._own_streams = {call.record: call.queue for call in loop.commands if not call.is_on_default_stream}
         self._dropped: set[Call] = set()
         self._merged_ns: dict[Call, float] = {}
         for group in small_transfers(loop) if change.merges else ():
@@ -146,12 +148,18 @@ class _Replay:
         return _Step(length_ns, call.engine, call.share)
 
     def _order(self, call: Call, command: _Step, scale: float) -> None:
-        loop, change, turns = self._loop, self._change, self._turns[call.queue]
+        loop = self._loop
+        change = self._change
+        queue = call.queue
+        if change.leaves_default_stream and call.is_on_default_stream:
+            queue = self._own_streams.get(call.record, queue)
+        turns = self._turns[queue]
         for other in call.after:
-            if other in self._commands:
+            takes_turns = call.is_on_default_stream != other.is_on_default_stream and call.record != other.record
+            if other in self._commands and not (takes_turns and change.leaves_default_stream):
                 gap_ns = loop.gap_ns if other.queue == call.queue and not change.reorders else loop.crossing_ns
                 command.follow(self._commands[other], gap_ns * scale)
-        line = call.queue, turns.setdefault(call.record, len(turns)) % change.copies
+        line = queue, turns.setdefault(call.record, len(turns)) % change.copies
         in_order = call.ahead and not (change.reorders and call.queue in loop.serialised)
         if in_order and line in self._lines:
             command.follow(self._lines[line], loop.gap_ns * scale)

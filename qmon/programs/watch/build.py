@@ -1,4 +1,4 @@
-"""Building the layer on first use. Builds are kept in the user's cache, under a hash of their sources."""
+"""Building the layers on first use. Builds are kept in the user's cache, under a hash of their sources."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ def _compiler() -> list[str]:
     if find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
     raise Failure(
-        "qmon watch builds a small OpenCL layer on first use, and found no C compiler. "
+        "qmon watch builds a small layer on first use, and found no C compiler. "
         "Install gcc or clang, or install qmon with its [compiler] extra."
     )
 
@@ -45,7 +45,7 @@ def _compile(*arguments: str | Path) -> None:
     except OSError as error:
         raise Failure(f"Cannot run {command[0]}: {error.strerror}. Set CC to a C compiler.") from None
     if done.returncode:
-        raise Failure(f"{command[0]} could not build the OpenCL layer. Set CC to another compiler.\n{done.stderr}")
+        raise Failure(f"{command[0]} could not build the layer. Set CC to another compiler.\n{done.stderr}")
 
 
 def _shim_options(loader: Path, scratch: Path) -> list[str | Path]:
@@ -72,23 +72,30 @@ def unversioned_folder(shim: Path) -> Path:
 
 
 def build_layer(loader: Path | None = None) -> Path:
-    """Builds the layer. Given a `loader` without layer support, builds a shim for it, in a folder of its own."""
+    """Builds OpenCL's layer. Given a `loader` without layer support, builds a shim for it, in a folder of its own."""
+    if loader:
+        return _build("opencl", LOADER_NAME, loader)
+    return _build("opencl", "qmon_watch.dll" if os.name == "nt" else "libqmon_watch.so")
+
+
+def build_cuda_layer() -> Path:
+    return _build("cuda", "libqmon_watch_cuda.so")
+
+
+def _build(api: str, name: str, loader: Path | None = None) -> Path:
+    sources = sorted([*_SOURCES.glob("*.[ch]"), *_SOURCES.glob(f"{api}/*.[ch]")])
     digest = hashlib.sha256(f"{platform.machine()} {platform.libc_ver()} {loader} {os.environ.get('CC')}".encode())
-    for source in sorted(_SOURCES.rglob("*.[ch]")):
+    for source in sources:
         digest.update(source.read_bytes())
     folder = user_cache_path("qmon", appauthor=False) / f"layer-{digest.hexdigest()[:16]}"
-    path = folder / (LOADER_NAME if loader else "qmon_watch.dll" if os.name == "nt" else "libqmon_watch.so")
+    path = folder / name
     try:
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             with scratch_folder(folder) as scratch:
                 options = _shim_options(loader, scratch) if loader else []
-                _compile(
-                    *sorted([*_SOURCES.glob("*.c"), *_SOURCES.glob("opencl/*.c")]),
-                    *options,
-                    "-o",
-                    built := scratch / path.name,
-                )
+                built = scratch / name
+                _compile(*(source for source in sources if source.suffix == ".c"), *options, "-o", built)
                 if loader:
                     unversioned_folder(path).mkdir(exist_ok=True)
                     (scratch / "link").symlink_to(Path("..", path.name))
@@ -97,5 +104,5 @@ def build_layer(loader: Path | None = None) -> Path:
     except OSError as error:
         if not path.exists():  # Windows cannot replace a layer that another qmon has just built and is using
             cure = "Make that folder writable" if os.name == "nt" else "Set XDG_CACHE_HOME to another folder"
-            raise Failure(f"Cannot store the OpenCL layer in {folder}: {error.strerror}. {cure}.") from None
+            raise Failure(f"Cannot store the layer in {folder}: {error.strerror}. {cure}.") from None
     return path

@@ -59,10 +59,15 @@ class Catalogue:
             return info
         devices = list(dict.fromkeys(queue.device for queue in self._queues))
         names = []
-        for number, queue in enumerate(self._queues):
+        seen: Counter[str] = Counter()
+        for queue in self._queues:
             remarks = [f"device {devices.index(queue.device)}"] * (len(devices) > 1)
             remarks += ["out of order"] * queue.out_of_order
-            names.append(f"Queue {number} ({', '.join(remarks)})" if remarks else f"Queue {number}")
+            name = f"{queue.role.capitalize()} {seen[queue.role]}"
+            if queue.role == "default stream" and not seen[queue.role]:
+                name = "Default stream"
+            seen[queue.role] += 1
+            names.append(f"{name} ({', '.join(remarks)})" if remarks else name)
         program = replace(info.program, stages=tuple(traits for _, traits in self._stages), queues=tuple(self._queues))
         return replace(
             info,

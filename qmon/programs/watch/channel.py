@@ -22,6 +22,7 @@ IS_COUNTED = 1 << 9
 IS_UNSEEN = 1 << 10
 MAKES_GATE = 1 << 11
 OPENS_GATE = 1 << 12
+IS_UNDESCRIBED = 1 << 13
 _RING_ENTRIES = 1 << 18
 
 ENTRY = np.dtype(
@@ -31,15 +32,15 @@ ENTRY = np.dtype(
     + [(name, "i8") for name in ("size", "groups", "event")]
 )
 _LANE = np.dtype(
-    [("device_name", "S128"), ("device", "u8"), ("compute_units", "i4")]
-    + [(name, "?") for name in ("out_of_order", "is_cpu", "shares_memory", "in_use")]
+    [("device_name", "S128"), ("device", "u8"), ("compute_units", "i2"), ("role", "u1")]
+    + [(name, "?") for name in ("uses_host_clock", "out_of_order", "is_cpu", "shares_memory", "in_use")]
 )
 _COUNTERS = {"process": 0, "written": 1, "settled_ns": 2, "read": 8, "seen": 16, "dropped": 17}  # in 8-byte words
 _FILE = np.dtype(
     [
         ("counters", "i8", 24),
         ("lanes", _LANE, 256),
-        ("names", "S128", 4096),
+        ("names", "S128", 16384),
         ("places", "S512", 1024),
         ("ring", ENTRY, _RING_ENTRIES),
     ]
@@ -70,7 +71,11 @@ class CallChannel:
         return int(self._counters[_COUNTERS[name]])
 
     def name(self, number: int) -> str:
-        return str(self._names[number].decode(errors="replace"))
+        """A name that fills its slot runs on into the next."""
+        parts = [self._names[number]]
+        while len(parts[-1]) == self._names.itemsize:
+            parts.append(self._names[number + len(parts)])
+        return b"".join(parts).decode(errors="replace")
 
     def read(self) -> tuple[Rows, int]:
         """The new entries, and the time before which every call has now been reported."""

@@ -4,10 +4,11 @@ import numpy as np
 
 from qmon.model.timing.clock_fit import ClockFit
 from qmon.model.timing.timestamp_check import Reading, TimestampCheck, is_conclusive, judge
-from qmon.model.trace import NEVER, Rows
+from qmon.model.trace import NEVER, NONE, Rows, Times
 from qmon.programs.watch.channel import IS_BLOCKING
 
 FALSE_TIMESTAMP = 1000  # no real timestamp is this small. Rusticl's are always 0, 1, 2 and 3.
+_TIMESTAMPS = ("queued", "submitted", "start", "end")
 _TIGHTER = 4
 _READINGS_PER_BATCH = 4
 _MAX_READINGS = 48
@@ -63,7 +64,15 @@ class WatchedClock:
         notice = self.check.notice(f"of {device}")
         return notice if self.is_checked or not notice else f"{notice} The program ended before the tick was precise."
 
-    def add(self, entries: Rows) -> None:
+    def to_host(self, entries: Rows) -> dict[str, Times]:
+        """The timestamps of these commands by name, with NONE for those that were not read."""
+        self._add(entries)
+        return {
+            name: np.where(entries[name] > 0, np.maximum(0, self.fit.to_host(entries[name])), NONE)
+            for name in _TIMESTAMPS
+        }
+
+    def _add(self, entries: Rows) -> None:
         """Updates `fit` from the tightest bracket among these commands."""
         known = np.where(entries["queued"] > 0, entries["queued"], entries["start"])
         blocked_ns = np.where(entries["flags"] & IS_BLOCKING, (entries["end"] - known) * self.check.tick_ns, 0)
@@ -76,3 +85,15 @@ class WatchedClock:
             self.fit.add(int(known[best]), *sorted((int(entries["call_start"][best]), int(after_ns[best]))))
         else:
             self._width_ns += self._width_ns // 8 + 1
+
+
+class HostClock(WatchedClock):
+    """For timestamps that the layer has converted already, as CUDA's does."""
+
+    def __init__(self, epoch_ns: int) -> None:
+        super().__init__()
+        self.is_checked = True
+        self._epoch_ns = epoch_ns
+
+    def to_host(self, entries: Rows) -> dict[str, Times]:
+        return {name: np.maximum(0, entries[name] - self._epoch_ns) for name in ("start", "end")}

@@ -142,9 +142,10 @@ def why_nothing_was_seen(
             "qmon is running as administrator, and OpenCL on Windows then ignores the layer that qmon watch needs. "
             "Start qmon watch from an ordinary terminal, or use qmon.tracer."
         )
+    apis = "OpenCL or CUDA" if "QMON_WATCH_CUPTI" in environment else "OpenCL"
     if status and not (loaders or notes):
-        return "The program failed before it used OpenCL, or it found no OpenCL driver. See its own messages."
-    opening = f"The program {'has not loaded' if status is None else 'does not seem to use'} OpenCL"
+        return f"The program failed before it used {apis}, or it found no {apis} driver. See its own messages."
+    opening = f"The program {'has not loaded' if status is None else 'does not seem to use'} {apis}"
     if loaders or notes:
         opening = "The program loaded OpenCL but made no command queue"
     return (

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from time import perf_counter_ns
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qmon.model.program.calls import activity_of
-from qmon.model.program.info import QueueTraits, StageTraits
+from qmon.model.program.info import QueueTraits, Role, StageTraits
 from qmon.model.trace import COMMAND, NEVER, NONE, SPAN, Activity, Rows, StageKind, Times, join, to_rows
 from qmon.programs.watch.catalogue import Catalogue
 from qmon.programs.watch.channel import (
@@ -20,6 +21,7 @@ from qmon.programs.watch.channel import (
     IS_KERNEL,
     IS_LINK,
     IS_PAGEABLE,
+    IS_UNDESCRIBED,
     IS_UNSEEN,
     IS_UNTIMED,
     IS_UPLOAD,
@@ -27,10 +29,10 @@ from qmon.programs.watch.channel import (
     OPENS_GATE,
     CallChannel,
 )
-from qmon.programs.watch.clock import FALSE_TIMESTAMP, WatchedClock
+from qmon.programs.watch.clock import FALSE_TIMESTAMP, HostClock, WatchedClock
 from qmon.programs.watch.links import ORIGIN, Links
+from qmon.programs.watch.names import kernel_name
 
-_TIMESTAMPS = ("queued", "submitted", "start", "end")
 _TRAITS = ("call", "kernel", "flags", "thread", "size", "groups")
 _MIXERS = np.random.default_rng(0).integers(1, 1 << 62, len(_TRAITS)) | 1
 _KINDS: dict[int, StageKind] = {IS_KERNEL: "kernel", IS_UPLOAD: "upload", IS_DOWNLOAD: "download"}
@@ -59,6 +61,7 @@ class Process:
         self.id = channel.counter("process")
         self.queues: list[int] = []  # by lane
         self.untimed = self.unplaced = 0  # commands with no timestamps, and those past the limit of queues
+        self.has_commands = False
         self._kept, self._links = np.empty(0, ENTRY), Links()
         self._counted_ns: int | None = None  # the last call, while the layer is only counting
         self.gaps_ns: list[tuple[int, int]] = []  # of the last `take`: when commands were counted but not timed
@@ -95,8 +98,10 @@ class Process:
         if (device := int(lane["device"])) not in self._devices:
             name = lane["device_name"].decode(errors="replace").strip()
             alike = sum(other.partition(" #")[0] == name for other, _ in self._devices.values())
-            self._devices[device] = f"{name} #{alike + 1}" if alike else name, WatchedClock()
-        traits = bool(lane["out_of_order"]), int(lane["compute_units"]), bool(lane["is_cpu"])
+            clock = HostClock(self._epoch_ns) if lane["uses_host_clock"] else WatchedClock()
+            self._devices[device] = f"{name} #{alike + 1}" if alike else name, clock
+        role = get_args(Role)[lane["role"]]
+        traits = bool(lane["out_of_order"]), int(lane["compute_units"]), bool(lane["is_cpu"]), role
         self.queues.append(self._catalogue.queue(QueueTraits(self._devices[device][0], *traits)))
 
     def take(self, until_ns: int) -> tuple[Rows, Rows]:
@@ -109,6 +114,7 @@ class Process:
         self._kept = self._kept.compress(~due)
 
         queues, stages = np.array([*self.queues, NONE])[entries["lane"]], self._stages(entries)
+        self.has_commands |= bool((entries["flags"] & (IS_COMMAND | IS_UNSEEN)).any())
         self._add_sites(entries, stages)
         timed = (entries["flags"] & IS_UNTIMED == 0) & (entries["start"] > FALSE_TIMESTAMP)
         timed &= entries["end"] >= entries["start"]
@@ -158,8 +164,8 @@ class Process:
 
     def _stages(self, entries: Rows) -> Times:
         columns = np.array([entries[name] for name in _TRAITS], np.int64)
-        columns[-2:, entries["kernel"] == 0] = NONE
-        columns[_TRAITS.index("flags")] &= ~(IS_BETWEEN | IS_COUNTED)
+        columns[-2:, entries["flags"] & IS_KERNEL == 0] = NONE
+        columns[_TRAITS.index("flags")] &= ~(IS_BETWEEN | IS_COUNTED | IS_UNDESCRIBED)
         _, firsts, alike = np.unique(_MIXERS @ columns, return_index=True, return_inverse=True)
         stages = np.empty(len(firsts), np.int64)
         for at in np.argsort(entries["call_start"][firsts]):
@@ -173,23 +179,26 @@ class Process:
                 groups,
             )
             kind = _KINDS.get(flags & (IS_KERNEL | IS_UPLOAD | IS_DOWNLOAD), "other")
-            stages[at] = self._catalogue.stage(self.channel.name(kernel), kind, traits)
+            stages[at] = self._catalogue.stage(self._command_name(kernel), kind, traits)
             if flags & IS_UNSEEN:
                 self._catalogue.unseen[traits.call] = None
         return stages[alike]
 
+    def _command_name(self, number: int) -> str:
+        name = self.channel.name(number)
+        return kernel_name(name) if self.channel.lanes["role"].any() else name
+
     def _commands(self, entries: Rows, queues: Times, stages: Times) -> Rows:
         commands = np.full(len(entries), NONE, COMMAND)
         commands["queue"], commands["stage"] = queues, stages
-        commands["bytes"] = np.where(entries["kernel"] == 0, entries["size"], NONE)
+        commands["bytes"] = np.where(entries["flags"] & IS_KERNEL, NONE, entries["size"])
         commands["call_start"], commands["call_end"] = entries["call_start"], entries["call_end"]
         for clock, its in self._by_device(entries):
             its = its & (entries["flags"] & IS_COUNTED == 0)
             if not its.any():
                 continue
-            clock.add(own := entries.compress(its))
-            for name in _TIMESTAMPS:
-                commands[name][its] = np.where(own[name] > 0, np.maximum(0, clock.fit.to_host(own[name])), NONE)
+            for name, times_ns in clock.to_host(entries.compress(its)).items():
+                commands[name][its] = times_ns
         return commands
 
     def _spans(self, entries: Rows, queues: Times, stages: Times) -> Rows:

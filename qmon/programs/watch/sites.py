@@ -1,6 +1,7 @@
 """The places in a watched program from which its calls come. layer/places.h says how the layer writes them."""
 
 import os
+import re
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,9 @@ from qmon.model.program.info import Site
 _MAX_SITES = 2000
 _MAX_FUNCTION = 80
 _NM_TIMEOUT_S = 10
+_CUDA_RUNTIME = re.compile(
+    r"(^| )(libcudart_static_|__cuda|cudart::|cuda(Launch|Graph|Mem|Malloc|Free|Host|\w+Synchronize))|__device_stub_"
+)
 
 
 @lru_cache(8)
@@ -30,17 +34,32 @@ def _functions(path: str) -> list[tuple[int, int, str]]:
     return found
 
 
+def _function_at(path: str, address: int) -> str | None:
+    for start, end, name in _functions(path):
+        if start <= address < end:
+            return name.replace("(anonymous namespace)::", "").partition("(")[0].partition("@")[0]
+    return None
+
+
+def _is_of_cuda(function: str, path: str) -> bool:
+    """CUDA's runtime may be linked into a program, where each kernel also has a host function of its own name."""
+    if _CUDA_RUNTIME.search(function):
+        return True
+    name = function.partition("<")[0].split()[-1].rpartition("::")[2]
+    return any("__device_stub_" in other and f"{len(name)}{name}" in other for _, _, other in _functions(path))
+
+
 def _in_words(place: bytes) -> str:
     if not place.startswith(b"@"):
         return place.decode(errors="replace")
     digits, _, path = place[1:].partition(b" ")
-    address = int(digits, 16)
+    addresses = [int(one, 16) for one in digits.split(b",")]
     file = Path(path.decode(errors="replace")).name
-    for start, end, name in _functions(os.fsdecode(path)):
-        if start <= address < end:
-            function = name.replace("(anonymous namespace)::", "").partition("(")[0].partition("@")[0]
+    for address in addresses:
+        function = _function_at(os.fsdecode(path), address)
+        if function and not _is_of_cuda(function, os.fsdecode(path)):
             return f"{function[:_MAX_FUNCTION]} in {file}"
-    return f"{file}+0x{address:x}"
+    return f"{file}+0x{addresses[0]:x}" if len(addresses) == 1 else file
 
 
 class Sites:

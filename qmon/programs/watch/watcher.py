@@ -26,6 +26,7 @@ from qmon.model.units import counted
 from qmon.programs.reports import why_no_cycle
 from qmon.programs.watch.catalogue import Catalogue
 from qmon.programs.watch.channel import CallChannel
+from qmon.programs.watch.cupti import notice_of, why_unwatched, with_cuda_layer
 from qmon.programs.watch.loaders import loaders_in_use, portable_path, why_nothing_was_seen, with_layer
 from qmon.programs.watch.process import Process
 from qmon.programs.writer import ProgramWriter
@@ -34,7 +35,7 @@ from qmon.storage.recording.writer import RecordingWriter
 _POLL_S = 0.05
 _MAX_DELAY_NS = 1_000_000_000  # how long later commands wait for an unfinished one before they are recorded
 _SILENCE_NS = 10_000_000_000
-_STARTING_S = 5.0  # how long a child that outlives the program may take to start using OpenCL
+_STARTING_S = 5.0  # how long a child that outlives the program may take to start using the device
 _WINDOWS_ERRORS = 1 << 31  # exit statuses from here on are known in hexadecimal, such as 0xC0000005
 _MEMORY = Path("/dev/shm")
 _MIN_FREE_BYTES = 128 << 20
@@ -114,10 +115,10 @@ class Watcher:
             code = errno.EACCES if os.sep in command[0] and Path(command[0]).exists() else errno.ENOENT
             raise CannotStart(command[0], OSError(code, os.strerror(code)))
         self.program: subprocess.Popen[bytes] | None = None
-        self.waits_for_children = True  # that use OpenCL, once the program itself has ended
+        self.waits_for_children = True  # that use a device, once the program itself has ended
         # Windows would look beside qmon's own python.exe before PATH, and would not find a .bat or .cmd file.
         self._command, self._say = [program, *command[1:]] if sys.platform == "win32" else command, tell
-        self._environment = with_layer(dict(os.environ), program, loader)
+        self._environment = with_cuda_layer(with_layer(dict(os.environ), program, loader))
         if times_all:
             self._environment["QMON_WATCH_TIME_ALL"] = "1"
         self._file = program
@@ -133,6 +134,7 @@ class Watcher:
         self._missed_by_ended = self._untimed = self._probe_ns = 0
         self._wait_until_s: float | None = None
         self._has_explained = False
+        self._has_commands = False
         self._notified: set[str] = set()
 
     @property
@@ -148,7 +150,7 @@ class Watcher:
             raise CannotStart(self._command[0], error) from None
 
     def follow(self) -> int:
-        """Records until the program has ended, and its children that use OpenCL have too. Returns its exit status."""
+        """Records until the program has ended, and its children that use a device have too. Returns its exit status."""
         assert self.program
         polled_s = time.monotonic()
         try:
@@ -184,7 +186,7 @@ class Watcher:
             return True
         self._notify(
             writer,
-            f"The program left process {left[0]} running, which has not used OpenCL and is no longer watched. "
+            f"The program left process {left[0]} running, which has not used a device and is no longer watched. "
             "If that is the one to watch, start it in the foreground.",
         )
         return False
@@ -237,10 +239,17 @@ class Watcher:
             self._notify(
                 writer, "qmon fell behind the program, and missed some of its calls. The summary says how many."
             )
+        cuda_notices = [notice_of(note, self._environment) for note in self._notes("cuda")]
+        for notice in filter(None, cuda_notices):
+            self._notify(writer, notice)
         if self._processes:
             self._explain_what_is_lacking(writer, last)
-        else:
+        elif not any(cuda_notices):
             self._explain_silence(writer, now_ns, last)
+
+    def _notes(self, suffix: str) -> list[str]:
+        """What a layer has left in each process's note."""
+        return [path.read_text(errors="replace") for path in self._folder.glob(f"*.{suffix}")]
 
     def _runs(self, process_id: int) -> bool:
         return self.program.poll() is None if self.program and self.program.pid == process_id else _running(process_id)
@@ -249,6 +258,7 @@ class Watcher:
         channel = process.channel
         self._missed_by_ended += channel.counter("seen") - channel.received + process.unplaced
         self._untimed += process.untimed
+        self._has_commands |= process.has_commands
         self._catalogue.free(process.queues)
         self._processes[channel.path] = None
 
@@ -261,8 +271,11 @@ class Watcher:
             self._notify(writer, f"Nothing was seen: the layer could not write its file in {self._folder.parent}.")
         elif last or (now_ns > _SILENCE_NS and not self._has_explained):
             self._has_explained = True
-            notes = [path.read_text(errors="replace") for path in self._folder.glob("*.note")]
+            notes = self._notes("note")
             why = why_nothing_was_seen(self._file, self.program.returncode, notes, self._loaders, self._environment)
+            if self._notes("cuda") and not notes:
+                why = "The program set CUDA up but gave it no work."
+            why += why_unwatched(self._environment)
             self._notify(writer, f"{'Nothing was seen.' if last else 'Nothing has been seen yet.'} {why}")
 
     def _explain_what_is_lacking(self, writer: ProgramWriter, last: bool) -> None:
@@ -273,7 +286,8 @@ class Watcher:
         if self._untimed:
             failed = f"{counted(self._untimed, 'command')} failed or got no timestamps from the driver."
             self._notify(writer, f"{failed} Only their calls are shown.")
-        elif not any(one.call.startswith("clEnqueue") for one in writer.info.program.stages):
-            self._notify(writer, "Nothing was seen: the program used OpenCL, but none of its commands finished.")
+        elif not self._has_commands:
+            api = "CUDA" if self._notes("cuda") else "OpenCL"
+            self._notify(writer, f"Nothing was seen: the program used {api}, but none of its commands finished.")
         if self._cycle and (problem := why_no_cycle(self._cycle, writer.info.stages)):
             self._notify(writer, f"{problem} qmon chose the cycle itself.")

@@ -1,14 +1,20 @@
-/* What the code in this folder needs from a layer for one API. That layer has a folder of its own, as opencl/ does,
-   and fills in entries between `begin_call` and `report`. Nothing here, and nothing in the reader, knows its API. */
+/* What the code in this folder needs from a layer for one API. That layer has a folder of its own, as opencl/ and
+   cuda/ do, and fills in entries between `begin_call` and `report`. Nothing here knows its API. */
 #pragma once
 
 #include "channel.h"
 
-/* The beginning of the file name of the API's loader. Its functions are never the place of a call. */
-extern const char LOADER_PREFIX[];
+extern const struct api {
+    const char *const *libraries; /* how their file names begin, up to a NULL. They are never the place of a call. */
+    int place_depth; /* callers in a place: more than one if part of the API may be linked into the program */
+    bool may_hold_locks; /* of the API's own, while a hook runs */
+} API_TRAITS;
 
 /* Writes the names of the intercepted functions, at indexes below FIRST_FREE_NAME. */
 void name_calls(struct channel *opened);
+
+/* Runs before each sweep, for an API whose timestamps have to be fetched together. */
+void collect_timestamps(bool is_last);
 
 /* Fills in a command's timestamps, or sets IS_UNTIMED. Returns false if it has yet to finish. Unless `all` is set,
    the start and the end are enough. */

@@ -21,6 +21,7 @@ enum {
     IDLE_SWEEPS = 500, /* then the sweeper ends, so that it never keeps a process alive */
     OUT_OF_ORDER_CHECKS = 256, /* unfinished commands checked per queue and sweep */
     BUSY_CALLS = 16, /* the program counts as busy above this many calls between two sweeps */
+    LONGEST_NAME = 32 * NAME_BYTES - 1,
     SAMPLED = 16, /* in a busy program, QUEUED and SUBMIT are read for one command in this many */
 };
 
@@ -33,13 +34,15 @@ mutex tables = UNLOCKED;
 struct channel *_Atomic channel;
 
 static struct entry inboxes[2][INBOX_ENTRIES];
-static int filling, inbox_count, name_count = FIRST_FREE_NAME;
+static int filling, inbox_count, lane_count;
+static int16_t sorted_names[MAX_NAMES];
+static int name_count, free_name = FIRST_FREE_NAME;
 static bool sweeper_runs, stopped;
 static _Atomic bool has_finished_events;
 
 static mutex sweeping = UNLOCKED; /* guards what follows; take it before `tables` */
 static struct unfinished *first[MAX_LANES], *last[MAX_LANES];
-static int unfinished_count, finished_count;
+static int unfinished_count, finished_count, part_count;
 static uint64_t finished_events[INBOX_ENTRIES]; /* events whose timestamps have been read */
 static int64_t written, read_so_far;
 
@@ -51,6 +54,20 @@ static void write_entry(const struct entry *entry)
         channel->ring[written++ % RING_ENTRIES] = *entry;
     else if (!(entry->flags & IS_LINK))
         channel->dropped++;
+}
+
+void report_part(const struct entry *part)
+{
+    if (!(part->flags & IS_LINK)) {
+        channel->seen++;
+        part_count++;
+    }
+    write_entry(part);
+}
+
+static bool must_be_kept(const struct entry *entry)
+{
+    return entry->flags & IS_COMMAND && (entry->flags & IS_UNDESCRIBED || !(entry->flags & IS_COUNTED));
 }
 
 static void keep(const struct entry *entry)
@@ -100,8 +117,9 @@ static int sweep_lane(int lane, bool busy)
 }
 
 /* Call this with `sweeping` held. Returns whether there was anything to do. */
-static bool sweep(bool busy)
+static bool sweep(bool busy, bool is_last)
 {
+    collect_timestamps(is_last);
     lock(&tables);
     int64_t settled_ns = now_ns();
     struct entry *inbox = inboxes[filling];
@@ -111,7 +129,7 @@ static bool sweep(bool busy)
     unlock(&tables);
 
     for (int at = 0; at < count; at++)
-        ((inbox[at].flags & (IS_COMMAND | IS_COUNTED)) == IS_COMMAND ? keep : write_entry)(&inbox[at]);
+        (must_be_kept(&inbox[at]) ? keep : write_entry)(&inbox[at]);
     int finished = 0;
     for (int lane = 0; lane < MAX_LANES; lane++) {
         if (first[lane])
@@ -122,7 +140,8 @@ static bool sweep(bool busy)
     if (!busy)
         release_finished();
     lock(&tables);
-    review_sampling(finished);
+    review_sampling(finished, part_count);
+    part_count = 0;
     unlock(&tables);
     channel->written = written;
     channel->settled_ns = settled_ns;
@@ -137,7 +156,7 @@ static void run_sweeper(void)
         int64_t before = seen;
         bool busy = (seen = channel->seen) - before > BUSY_CALLS;
         lock(&sweeping);
-        idle = !stopped && sweep(busy) ? 0 : idle + 1;
+        idle = !stopped && sweep(busy, false) ? 0 : idle + 1;
         lock(&tables);
         keeps_running = sweeper_runs = !stopped && (idle < IDLE_SWEEPS || inbox_count);
         if (!keeps_running)
@@ -164,8 +183,7 @@ bool report(struct entry *call, uint32_t wait_count, void *const *waits)
         call->thread = thread_id();
         inboxes[filling][inbox_count++] = *call;
         for (uint32_t at = 0; at < wait_count; at++)
-            inboxes[filling][inbox_count++] =
-                (struct entry){.flags = IS_LINK, .call_start = call->call_start, .event = (uintptr_t)waits[at]};
+            inboxes[filling][inbox_count++] = new_link(call->call_start, (uintptr_t)waits[at]);
         if (!sweeper_runs) {
             channel->settled_ns = call->call_start;
             sweeper_runs = start_thread(run_sweeper);
@@ -176,21 +194,13 @@ bool report(struct entry *call, uint32_t wait_count, void *const *waits)
 }
 
 /* The wait is bounded, since the caller may be a driver's callback that the sweeper is waiting for. */
-static bool try_lock_sweeping(int timeout_ms)
-{
-    while (!try_lock(&sweeping)) {
-        if (!timeout_ms--)
-            return false;
-        sleep_ms(1);
-    }
-    return true;
-}
+static bool try_lock_sweeping(int timeout_ms) { return try_lock_for(&sweeping, timeout_ms); }
 
 void sweep_now(void)
 {
     if (channel && try_lock_sweeping(5)) {
         if (!stopped)
-            sweep(false);
+            sweep(false, false);
         unlock(&sweeping);
     }
 }
@@ -209,7 +219,7 @@ void stop_reporting(void)
         return;
     bool mine = channel && try_lock_sweeping(1000);
     if (mine && !stopped)
-        sweep(false);
+        sweep(false, true);
     lock(&tables);
     stopped = true;
     unlock(&tables);
@@ -217,15 +227,53 @@ void stop_reporting(void)
         unlock(&sweeping);
 }
 
-int number_name(const char name[NAME_BYTES])
+int claim_lane(const struct lane *wanted)
+{
+    for (int at = 0; at < lane_count; at++) {
+        struct lane *lane = &channel->lanes[at];
+        bool is_alike = lane->out_of_order == wanted->out_of_order && lane->role == wanted->role;
+        if (!lane->in_use && lane->device == wanted->device && is_alike) {
+            lane->in_use = true;
+            return at;
+        }
+    }
+    if (!channel || lane_count == MAX_LANES)
+        return NO_LANE;
+    channel->lanes[lane_count] = *wanted;
+    return lane_count++;
+}
+
+static char *name_at(int number) { return (char *)channel->names + number * NAME_BYTES; }
+
+/* Call this with `tables` held. `rank` is the name's place in `sorted_names`. */
+static int add_name(const char *name, int rank)
+{
+    size_t length = strnlen(name, LONGEST_NAME);
+    int number = free_name, slots = length / NAME_BYTES + 1;
+    if (!channel || number + slots > MAX_NAMES)
+        return 0;
+    memcpy(name_at(number), name, length);
+    free_name += slots;
+    memmove(&sorted_names[rank + 1], &sorted_names[rank], (name_count++ - rank) * sizeof *sorted_names);
+    return sorted_names[rank] = number;
+}
+
+int number_name(const char *name)
 {
     lock(&tables);
-    int at = FIRST_FREE_NAME;
-    while (at < name_count && strcmp(channel->names[at], name))
-        at++;
-    if (channel && at == name_count && at < MAX_NAMES)
-        memcpy(channel->names[name_count++], name, NAME_BYTES);
-    int number = at < name_count ? at : 0;
+    int low = 0, high = name_count, number = 0;
+    while (low < high && !number) {
+        int middle = (low + high) / 2;
+        int order = strncmp(name, name_at(sorted_names[middle]), LONGEST_NAME);
+        if (order < 0)
+            high = middle;
+        else if (order > 0)
+            low = middle + 1;
+        else
+            number = sorted_names[middle];
+    }
+    if (!number)
+        number = add_name(name, low);
     unlock(&tables);
     return number;
 }
@@ -236,11 +284,25 @@ void note_setup(const char *call, int status)
         return;
     char text[NAME_BYTES];
     snprintf(text, sizeof text, "%s %d", call, status);
-    write_note(text);
+    write_note("note", text);
 }
 
-static void before_fork(void) { lock(&tables); }
-static void in_parent(void) { unlock(&tables); }
+static bool fork_holds_sweeping;
+
+/* A sweep may hold a driver's lock, which a child would wait for at its exit. */
+static void before_fork(void)
+{
+    bool holds = try_lock_sweeping(100);
+    lock(&tables);
+    fork_holds_sweeping = holds;
+}
+
+static void in_parent(void)
+{
+    if (fork_holds_sweeping)
+        unlock(&sweeping);
+    unlock(&tables);
+}
 
 /* The parent's channel and commands stay the parent's. A child that makes a queue gets a channel of its own. */
 static void in_child(void)
@@ -251,7 +313,8 @@ static void in_child(void)
     inbox_count = unfinished_count = finished_count = 0;
     written = read_so_far = 0;
     memset(first, 0, sizeof first);
-    name_count = FIRST_FREE_NAME;
+    lane_count = name_count = 0;
+    free_name = FIRST_FREE_NAME;
     forget_places();
     forget_sampling();
     forget_channel();

@@ -6,7 +6,7 @@
 #include "system.h"
 
 enum { MAX_LANES = 256, RING_ENTRIES = 1 << 18, NO_LANE = -1 };
-enum { MAX_NAMES = 4096, FIRST_FREE_NAME = 160, NAME_BYTES = 128, MAX_PLACES = 1024, PLACE_BYTES = 512 };
+enum { MAX_NAMES = 16384, FIRST_FREE_NAME = 160, NAME_BYTES = 128, MAX_PLACES = 1024, PLACE_BYTES = 512 };
 
 enum {
     IS_COMMAND = 1 << 0,
@@ -22,6 +22,7 @@ enum {
     IS_UNSEEN = 1 << 10, /* the call gave the device work that the layer cannot time */
     MAKES_GATE = 1 << 11, /* `event` is one that the host will set */
     OPENS_GATE = 1 << 12,
+    IS_UNDESCRIBED = 1 << 13, /* `read_timestamps` tells what the command did, so it is kept even if only counted */
 };
 
 struct entry {
@@ -36,16 +37,25 @@ struct entry {
     uint64_t event;
 };
 
+static inline struct entry new_link(int64_t call_start, uint64_t event)
+{
+    return (struct entry){.flags = IS_LINK, .call_start = call_start, .event = event};
+}
+
 static inline struct entry new_call(int call, int lane, int flags)
 {
     return (struct entry){.call = call, .lane = lane, .flags = flags, .size = -1, .groups = -1};
 }
 
-/* A slot that describes a queue. After the queue is released, another of the same kind may reuse it. */
+enum role { QUEUE, STREAM, DEFAULT_STREAM, GRAPH_BRANCH };
+
+/* A slot that describes a queue or a stream. After that is released, another of the same kind may reuse it. */
 struct lane {
     char device_name[NAME_BYTES];
     uint64_t device;
-    int32_t compute_units;
+    int16_t compute_units;
+    uint8_t role;
+    uint8_t uses_host_clock; /* for its timestamps */
     uint8_t out_of_order, is_cpu, shares_memory, in_use;
 };
 
@@ -74,8 +84,11 @@ extern struct channel *_Atomic channel;
 /* Call this with `tables` held. */
 void open_channel(void);
 
-/* The index of a name in the channel, or 0 once the table is full. */
-int number_name(const char name[NAME_BYTES]);
+/* Call this with `tables` held. Returns NO_LANE if all are in use. */
+int claim_lane(const struct lane *wanted);
+
+/* The index of a name in the channel, or 0 once the table is full. A long name runs on through further slots. */
+int number_name(const char *name);
 
 /* Until there is a channel, leaves the outcome of the latest step of the program's set-up for the reader. */
 void note_setup(const char *call, int status);
@@ -83,6 +96,9 @@ void note_setup(const char *call, int status);
 /* Reports a call that has returned, with its wait list. A timed command's event is released once its timestamps have
    been read. Returns false if there was no room; the caller then still owns the event. */
 bool report(struct entry *call, uint32_t wait_count, void *const *waits);
+
+/* For `read_timestamps`, where one call made several commands: writes one of the others, or a link of any of them. */
+void report_part(const struct entry *part);
 
 /* Reads the timestamps of finished commands and releases their events, without waiting for the sweeper. */
 void sweep_now(void);

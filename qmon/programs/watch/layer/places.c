@@ -19,13 +19,14 @@ void forget_places(void) {}
 #include <link.h>
 #include <unistd.h>
 
-enum { MAX_FRAMES = 10, MAX_PYTHON_FRAMES = 40 };
+enum { MAX_FRAMES = 48, MAX_DEPTH = 8, MAX_PYTHON_FRAMES = 40 };
 
 static int place_count = 1;
 
 struct caller {
     uintptr_t address, base;
     const char *path; /* empty for the program itself, and NULL if the address is in no file */
+    uintptr_t outer[MAX_DEPTH]; /* the addresses of its own callers in that file, up to a 0 */
 };
 
 static int match_file(struct dl_phdr_info *file, size_t size, void *data)
@@ -56,7 +57,25 @@ static const char *file_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* The first function on the stack that is neither the layer's nor the loader's. */
+static bool is_of_the_api(const char *path)
+{
+    for (const char *const *name = API_TRAITS.libraries; *name; name++)
+        if (!strncmp(file_name(path), *name, strlen(*name)))
+            return true;
+    return false;
+}
+
+static void add_outer(struct caller *caller, void *const *frames, int count)
+{
+    for (int at = 0; at < count && at < API_TRAITS.place_depth - 1 && at < MAX_DEPTH - 1; at++) {
+        struct caller outer = locate(frames[at]);
+        if (!outer.path || outer.base != caller->base)
+            return;
+        caller->outer[at] = outer.address;
+    }
+}
+
+/* The first function on the stack that is neither the layer's nor the API's. */
 static struct caller native_caller(void)
 {
     void *frames[MAX_FRAMES];
@@ -66,15 +85,20 @@ static struct caller native_caller(void)
         struct caller caller = locate(frames[at]);
         if (!caller.path)
             break;
-        if (caller.base != own_base && strncmp(file_name(caller.path), LOADER_PREFIX, strlen(LOADER_PREFIX)))
+        if (caller.base != own_base && !is_of_the_api(caller.path)) {
+            add_outer(&caller, frames + at + 1, count - at - 1);
             return caller;
+        }
     }
     return (struct caller){0};
 }
 
 static void describe_native(struct caller caller, char text[PLACE_BYTES])
 {
-    int length = snprintf(text, PLACE_BYTES, "@%zx %s", (size_t)(caller.address - caller.base), caller.path);
+    int length = sprintf(text, "@%zx", (size_t)(caller.address - caller.base));
+    for (const uintptr_t *outer = caller.outer; *outer; outer++)
+        length += sprintf(text + length, ",%zx", (size_t)(*outer - caller.base));
+    length += snprintf(text + length, PLACE_BYTES - length, " %s", caller.path);
     if (!*caller.path && readlink("/proc/self/exe", text + length, PLACE_BYTES - 1 - length) < 0)
         *text = 0;
 }
@@ -109,7 +133,7 @@ static void *python_thread(struct caller caller)
     pthread_once(&once, find_python);
     void *thread = has_python && Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
     bool is_binding = strstr(caller.path, "/pyopencl/") || strstr(caller.path, "/libffi"); /* as under ctypes */
-    if (!thread || is_binding || PyGILState_Check())
+    if (!thread || (is_binding && !API_TRAITS.may_hold_locks) || PyGILState_Check())
         return thread;
     bool is_first = PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(thread)) == thread;
     return is_first && !PyThreadState_Next(thread) ? thread : NULL;

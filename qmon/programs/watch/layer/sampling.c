@@ -154,12 +154,13 @@ static void review_counting(int64_t time_ns)
         start_slice(time_ns);
 }
 
-void review_sampling(int finished)
+void review_sampling(int finished, int parts)
 {
+    state.commands_before_slice -= parts; /* `begin_call` never saw them */
     if (state.counts)
         review_counting(now_ns());
     else
-        review_timing(now_ns(), finished);
+        review_timing(now_ns(), finished + parts);
 }
 
 void forget_sampling(void)

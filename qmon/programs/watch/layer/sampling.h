@@ -10,8 +10,9 @@ void begin_call(struct entry *call);
 /* Call this as soon as the driver has returned. */
 void end_call(struct entry *call);
 
-/* The sweeper calls this with `tables` held, and with the number of timed commands that have just finished. */
-void review_sampling(int finished);
+/* The sweeper calls this with `tables` held, and with the number of timed commands that have just finished.
+   `parts` are the further commands that their calls made. */
+void review_sampling(int finished, int parts);
 
 /* In the child of a fork, with `tables` held. */
 void forget_sampling(void);

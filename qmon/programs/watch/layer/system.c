@@ -12,17 +12,28 @@ static bool name_file(char *path, size_t size)
     return folder && (size_t)snprintf(path, size, "%s/%" PRId64 "-%" PRId64 ".calls", folder, process, time) < size;
 }
 
-void write_note(const char *text)
+void write_note(const char *suffix, const char *text)
 {
     char path[4096];
     const char *folder = getenv("QMON_WATCH_FOLDER");
-    if (!folder || (size_t)snprintf(path, sizeof path, "%s/%" PRId64 ".note", folder, process_id()) >= sizeof path)
+    int64_t process = process_id();
+    if (!folder || (size_t)snprintf(path, sizeof path, "%s/%" PRId64 ".%s", folder, process, suffix) >= sizeof path)
         return;
     FILE *file = fopen(path, "w");
     if (file) {
         fputs(text, file);
         fclose(file);
     }
+}
+
+bool try_lock_for(mutex *which, int timeout_ms)
+{
+    while (!try_lock(which)) {
+        if (!timeout_ms--)
+            return false;
+        sleep_ms(1);
+    }
+    return true;
 }
 
 #ifdef _WIN32

@@ -16,6 +16,7 @@ typedef pthread_mutex_t mutex;
 
 void lock(mutex *which);
 bool try_lock(mutex *which);
+bool try_lock_for(mutex *which, int timeout_ms);
 void unlock(mutex *which);
 
 /* The clock of Python's time.perf_counter_ns. */
@@ -38,8 +39,8 @@ bool start_thread(void (*work)(void));
 /* Creates and maps a zeroed file in the folder that QMON_WATCH_FOLDER names. Returns NULL on failure. */
 void *map_new_file(size_t size);
 
-/* Replaces this process's note in the same folder. */
-void write_note(const char *text);
+/* Replaces this process's note with that suffix, in the same folder. */
+void write_note(const char *suffix, const char *text);
 
 /* True once Windows has killed an exiting process's other threads, and is unloading its DLLs. */
 bool drivers_have_shut_down(void);

@@ -5,7 +5,7 @@
 #include "../api.h"
 #include "opencl.h"
 
-const char LOADER_PREFIX[] = "libOpenCL";
+const struct api API_TRAITS = {.libraries = (const char *const[]){"libOpenCL", NULL}, .place_depth = 1};
 
 _Static_assert((int)DISPATCH_SIZE <= (int)FIRST_FREE_NAME, "a function's name has its index in the dispatch table");
 
@@ -15,6 +15,8 @@ void name_calls(struct channel *opened)
     HOOKS(NAME)
     memset(opened->names[0], 0, NAME_BYTES); /* index 0 means none, and its function is never reported */
 }
+
+void collect_timestamps(bool is_last) { (void)is_last; }
 
 void release_event(uint64_t event) { ON_OBJECT(clReleaseEvent)((handle)(uintptr_t)event); }
 

@@ -13,7 +13,7 @@ static struct queue {
     int lane, references;
     struct request request;
 } *queues;
-static int queue_count, lane_count;
+static int queue_count;
 
 static struct cached_kernel {
     handle kernel;
@@ -58,31 +58,17 @@ static struct lane describe(handle device, cl_ulong flags)
 {
     struct lane lane = {.device = (uintptr_t)device, .in_use = true};
     cl_ulong type = 0;
-    cl_uint unified = 0;
+    cl_uint unified = 0, units = 0;
     info_function get_info = GET_INFO(clGetDeviceInfo);
     read_name(get_info, device, CL_DEVICE_NAME, lane.device_name);
-    get_info(device, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof lane.compute_units, &lane.compute_units, NULL);
+    get_info(device, CL_DEVICE_MAX_COMPUTE_UNITS, sizeof units, &units, NULL);
     get_info(device, CL_DEVICE_TYPE, sizeof type, &type, NULL);
     get_info(device, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof unified, &unified, NULL);
+    lane.compute_units = units < INT16_MAX ? units : INT16_MAX;
     lane.out_of_order = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
     lane.is_cpu = (type & CL_DEVICE_TYPE_CPU) != 0;
     lane.shares_memory = lane.is_cpu || unified;
     return lane;
-}
-
-static int claim_lane(const struct lane *wanted)
-{
-    for (int at = 0; at < lane_count; at++) {
-        struct lane *lane = &channel->lanes[at];
-        if (!lane->in_use && lane->device == wanted->device && lane->out_of_order == wanted->out_of_order) {
-            lane->in_use = true;
-            return at;
-        }
-    }
-    if (!channel || lane_count == MAX_LANES)
-        return NO_LANE;
-    channel->lanes[lane_count] = *wanted;
-    return lane_count++;
 }
 
 void add_queue(handle queue, handle device, cl_ulong flags, const struct request *request)
@@ -208,5 +194,4 @@ void forget_channel(void)
     for (int at = 0; at < queue_count; at++)
         queues[at].lane = NO_LANE;
     memset(kernels, 0, sizeof kernels);
-    lane_count = 0;
 }

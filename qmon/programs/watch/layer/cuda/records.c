@@ -1,0 +1,104 @@
+#include "records.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../api.h"
+#include "launches.h"
+
+enum { BUFFER_BYTES = 1 << 16 };
+
+/* What `top` calls a copy, by CUPTI's number for its direction, and a fill. */
+static const char *const COMMAND_NAMES[] = {
+    NULL,          "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA", "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD",
+    "Memcpy DtoA", "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP", "Memcpy",      "Memset",
+};
+enum { OTHER_COPY = 11, FILL = 12 };
+
+void name_calls(struct channel *opened)
+{
+    for (int at = 1; at <= FILL; at++)
+        strcpy(opened->names[at], COMMAND_NAMES[at]);
+}
+
+static struct node kernel_node(const struct kernel_record *record)
+{
+    struct node node = {.start_ns = record->start, .end_ns = record->end, .stream = record->stream, .flags = IS_KERNEL};
+    node.kernel = record->name ? number_name(record->name) : 0;
+    node.groups = volume(record->grid);
+    node.size = node.groups * volume(record->block);
+    return node;
+}
+
+static struct node copy_node(const struct copy_record *record)
+{
+    struct node node = {.start_ns = record->start, .end_ns = record->end, .stream = record->stream, .kernel = FILL};
+    node.size = record->bytes;
+    node.groups = -1;
+    if (record->kind == FILL_RECORD)
+        return node;
+    node.kernel = record->direction && record->direction < OTHER_COPY ? record->direction : OTHER_COPY;
+    if (record->direction == HOST_TO_DEVICE || record->direction == HOST_TO_ARRAY)
+        node.flags = IS_UPLOAD | (record->source == PAGEABLE_MEMORY ? IS_PAGEABLE : 0);
+    if (record->direction == DEVICE_TO_HOST || record->direction == ARRAY_TO_HOST)
+        node.flags = IS_DOWNLOAD | (record->destination == PAGEABLE_MEMORY ? IS_PAGEABLE : 0);
+    return node;
+}
+
+/* Returns false if the record is of another kind, or of a command that has not finished. */
+static bool read_record(const void *record, struct node *node, uint32_t *correlation)
+{
+    const struct kernel_record *kernel = record;
+    const struct peer_copy_record *peer = record;
+    if (kernel->kind == KERNEL_RECORD) {
+        *node = kernel_node(kernel);
+        *correlation = kernel->correlation;
+    } else if (kernel->kind == COPY_RECORD || kernel->kind == FILL_RECORD || kernel->kind == PEER_COPY_RECORD) {
+        *node = copy_node(&peer->copy);
+        *correlation = kernel->kind == PEER_COPY_RECORD ? peer->correlation : peer->copy.correlation;
+    } else {
+        return false;
+    }
+    return node->end_ns != 0;
+}
+
+void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
+{
+    *buffer = malloc(BUFFER_BYTES);
+    *size = *buffer ? BUFFER_BYTES : 0;
+    *most_records = 0;
+}
+
+/* From CUPTI's clock, which is the wall clock, to the layer's. */
+static int64_t clock_offset_ns(void)
+{
+    int64_t offset_ns = 0, narrowest_ns = INT64_MAX;
+    for (int reading = 0; reading < 3; reading++) {
+        uint64_t timestamp = 0;
+        int64_t before_ns = now_ns();
+        cuda.cuptiGetTimestamp(&timestamp);
+        int64_t width_ns = now_ns() - before_ns;
+        if (width_ns < narrowest_ns) {
+            narrowest_ns = width_ns;
+            offset_ns = before_ns + width_ns / 2 - (int64_t)timestamp;
+        }
+    }
+    return offset_ns;
+}
+
+void take_buffer(handle context, uint32_t stream, uint8_t *buffer, size_t size, size_t used)
+{
+    (void)context, (void)stream, (void)size;
+    int64_t offset_ns = clock_offset_ns();
+    void *record = NULL;
+    while (channel && !cuda.cuptiActivityGetNextRecord(buffer, used, &record)) {
+        struct node node;
+        uint32_t correlation;
+        if (!read_record(record, &node, &correlation))
+            continue;
+        node.start_ns += offset_ns;
+        node.end_ns += offset_ns;
+        add_record(correlation, node);
+    }
+    free(buffer);
+}
