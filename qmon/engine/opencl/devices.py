@@ -11,6 +11,7 @@ import pyopencl as cl
 from platformdirs import user_cache_path
 
 from qmon.engine.opencl.driver_checks import ClockReader, check_user_events
+from qmon.engine.opencl.invokers import keep_invokers_in_memory
 from qmon.engine.opencl.native import device_uuid
 from qmon.engine.opencl.pocl_wheel import name_the_processor
 from qmon.model.errors import BadInput, Failure
@@ -102,6 +103,7 @@ class Device:
         if not os.environ.get("PYOPENCL_NO_CACHE"):
             _check_cache_folder()
         name_the_processor(self.cl)
+        keep_invokers_in_memory()
         self.context = cl.Context([self.cl])
         self._programs: dict[tuple[str, tuple[str, ...]], cl._cl._Program] = {}
         self.turn_ns: dict[object, float] = {}  # the time of one iteration of each calibrated spin kernel
