@@ -48,3 +48,4 @@ def export(
     if suffix in PICTURE_SUFFIXES:
         with replacing(path) as scratch:
             draw(file, scratch, view, window_ns if start or end else None)
+    say(f"Wrote {path}.")

@@ -118,8 +118,8 @@ class Monitor(DockArea):
     def _refresh_data(self, at_once: bool = False) -> None:
         self.data.refresh(self.watched.history, not self.panel.view.follows, at_once)
 
-    def trend_frame(self) -> TrendFrame:
-        return self.trends.frame(self.watched.history, self.panel.view)
+    def trend_frame(self, reaches_view: bool = False) -> TrendFrame:
+        return self.trends.frame(self.watched.history, self.panel.view, reaches_view)
 
     def _refresh_trends(self) -> None:
         """The trends go on while the timeline is frozen, so that no overrun passes unseen."""

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QStackedWidget
 from qmon.analysis.caption import caption
 from qmon.gui.export import Picture, timeline_picture, widget_picture
 from qmon.gui.monitor import Monitor
+from qmon.gui.trends.frame import TrendFrame
 
 
 @dataclass
@@ -34,13 +35,13 @@ class WindowPictures:
             return self._of_page()
         frame = None
         if with_trends and self.has_trends:
-            frame = self.monitor.trend_frame()
-        return timeline_picture(self.monitor.panel.timeline, self._caption(frame is not None), frame)
+            frame = self.monitor.trend_frame(reaches_view=True)
+        return timeline_picture(self.monitor.panel.timeline, self._caption(frame), frame)
 
     def of_window(self) -> Picture:
         if not self.shows_monitor:
             return self._of_page()
-        words = self._caption(self.monitor.docks["trends"].is_on_screen)
+        words = self._caption(self.monitor.trend_frame() if self.monitor.docks["trends"].is_on_screen else None)
         current = widget_picture(self.pages.window(), words, self.monitor.theme)
 
         def draw(painter: QPainter) -> None:
@@ -53,10 +54,9 @@ class WindowPictures:
         now = datetime.now().astimezone()
         return widget_picture(self.pages, [f"qmon, {now:%Y-%m-%d %H:%M:%S %z}"], self.monitor.theme)
 
-    def _caption(self, with_trends: bool) -> list[str]:
+    def _caption(self, frame: TrendFrame | None) -> list[str]:
         view = self.monitor.panel.view
         trends_ns = None
-        if with_trends:
-            frame = self.monitor.trend_frame()
+        if frame:
             trends_ns = (frame.start_ns, min(frame.end_ns, frame.history.now_ns))
         return caption(self.monitor.watched.history, view.start_ns, view.end_ns, trends_ns=trends_ns)

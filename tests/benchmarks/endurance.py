@@ -146,6 +146,8 @@ class Operator:
 class DayOperator(Operator):
     def actions(self):
         controller = self.controller
+        if controller.station.restarting and controller.settings.workload == LAB:
+            return {self.zoom: 1}  # until the station has that workload, a change would start another station
         if controller.session is None:
             return {self.window.toggle_run: 1}
         if controller.session.stopping or controller.session.restarting:
@@ -173,6 +175,7 @@ class DayOperator(Operator):
     def settle(self, spin):
         """Memory use depends on the settings, so this starts a new run with the first ones."""
         controller = self.controller
+        spin(lambda: not controller.station.restarting)
         if controller.session is None:
             self.window.toggle_run()
         super().settle(spin)
@@ -211,6 +214,7 @@ def endure(options, folder):
     controller = window.controller
     controller.ask = lambda *_: True  # stopping a recorded run asks for confirmation
     operator = (Operator if is_night else DayOperator)(window, common, options.seed, folder)
+    station_pid = controller.state.pid
     faults = Counter()
 
     def check_ledger():
@@ -235,6 +239,8 @@ def endure(options, folder):
         cells = (f"{(time.monotonic() - began_s) / 60:.1f}", operator.done.total(), f"{kept:,}", *checkpoint(operator))
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
     operator.script.close()
+    if controller.state.pid != station_pid:
+        faults["the station was replaced, so its figures are not of one process"] += 1
     controller.stop()
     spin(lambda: not controller.station.busy)
     print(f"\nEach process: MB, threads, file handles.\nOperator: {dict(operator.done)}")

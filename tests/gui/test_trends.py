@@ -1,16 +1,21 @@
 """The trends, the wall display and the captions, on a run that overran and was cured."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QColor
 
 from qmon.analysis.caption import caption
+from qmon.analysis.history.figures import figures_between
 from qmon.client.views.static import StaticView
 from qmon.gui.timeline.marks import marks_between
 from qmon.gui.timeline.scale import TimeScale, find_folds
+from qmon.gui.trends.paint import place_flags
 from qmon.model.messages import Changed
 from tests.steady import PERIOD_NS, Steady
 
@@ -80,6 +85,34 @@ def test_the_logbook_picture_can_include_the_trends(window, tmp_path):
         window.files.save_picture(tmp_path / "p.svg", whole_window=False)
         svg = (tmp_path / "p.svg").read_text()
         assert "Queue 1" in svg and ("Buffers in use" in svg) == ("The trends show" in svg) == with_trends
+
+
+def test_the_trends_of_a_picture_reach_back_to_the_timeline(open_window):
+    steady = Steady(100 * PERIOD_NS)
+    for _ in range(30):
+        steady.run(100)
+    window = open_window(running=False)
+    window.controller.watch(StaticView(steady.history))
+    window.monitor.panel.view.show(100 * SECOND_NS, 101 * SECOND_NS)
+    assert window.monitor.trend_frame().start_ns > 200 * SECOND_NS
+    assert any(line.startswith("The trends show 220 s") for line in window.files.picture(whole_window=False).caption)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1000), st.integers(30, 400)), min_size=1, max_size=8))
+def test_each_flag_touches_its_own_moment_and_only_the_latest_covers_another(flags):
+    flags.sort()
+    places = place_flags(flags, 0, 1000, 40)
+    assert len(flags) - 1 in places
+    assert all(one[1] <= other[0] for one, other in pairwise(sorted(places.values())))
+    for at, (left, right) in places.items():
+        assert 0 <= left <= flags[at][0] <= right + 1 <= 1001
+        assert at in (0, len(flags) - 1) or left >= flags[at - 1][0]
+
+
+def test_a_ranges_rate_counts_its_results_and_not_its_arrivals():
+    history = Steady().run(100, latency=50)
+    assert figures_between(history, 0, 40 * PERIOD_NS).records_per_s is None
+    assert figures_between(history, 60 * PERIOD_NS, 80 * PERIOD_NS).records_per_s == 1000
 
 
 def test_full_screen_is_a_wall_display_and_escape_leaves_it(window, qapp, qtbot):

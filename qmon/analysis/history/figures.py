@@ -14,7 +14,7 @@ _MAX_FILLS = 200_000
 class Figures:
     """None where nothing was measured."""
 
-    records_per_s: float | None
+    records_per_s: float | None  # of the results in the range; the latency is of the records that arrived in it
     lost: int  # in the overruns that touch the range
     longest_latency_ns: float | None
     least_headroom: float | None
@@ -34,9 +34,10 @@ def figures_between(history: History, start_ns: int, end_ns: int) -> Figures:
         latencies_ns = series.latency_s * 1e9
         deadlines_ns = series.deadline_s * 1e9
     else:
-        arrived = (fills["complete"] >= start_ns) & (fills["complete"] < end_ns)
-        fills = fills[arrived & (fills["outcome"] == Outcome.PROCESSED)]
-        per_s = float(fills["count"].sum()) * 1e9 / (end_ns - start_ns) or None
+        fills = fills[fills["outcome"] == Outcome.PROCESSED]
+        finished = (fills["end"] >= start_ns) & (fills["end"] < end_ns)
+        per_s = float(fills["count"][finished].sum()) * 1e9 / (end_ns - start_ns) or None
+        fills = fills[(fills["complete"] >= start_ns) & (fills["complete"] < end_ns)]
         latencies_ns = (fills["end"] - fills["complete"]).astype(float)
         deadlines_ns = np.where(fills["deadline"] == NONE, np.nan, fills["deadline"])
     with np.errstate(all="ignore"):

@@ -38,10 +38,10 @@ class Coverage:
 
 def coverage(records: int, shown: int) -> str:
     if records <= shown:
-        return "every record"
+        return "every result"
     if records < 2 * shown:
-        return f"showing {100 * shown // records}% of records"
-    return f"showing 1 record in {float(f'{records / shown:.2g}'):,.0f}"
+        return f"showing {100 * shown // records}% of results"
+    return f"showing 1 result in {float(f'{records / shown:.2g}'):,.0f}"
 
 
 def trend_coverage(points: Sequence[Point], latest: Preview) -> str:

@@ -36,8 +36,8 @@ class _Card(QWidget):
         self.setVisible(advice is not None)
         if advice is None:
             return
-        for heading in (self.action, self.summary):
-            heading.setText(f"{rank}. {advice.action}")
+        self.action.setText(f"{rank}. {advice.action}")
+        self.summary.setText(f"{rank}. {advice.action} {advice.gain}".rstrip())
         self.evidence.setText(f"{advice.evidence} {advice.gain}")
         for part in (self.action, self.evidence):
             part.setVisible(is_open)

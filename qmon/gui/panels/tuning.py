@@ -54,7 +54,7 @@ class TuningPanel(QWidget):
         self._workload_spec = workload_spec
         self.sliders = {
             name: SliderField(
-                "Records/s" if name == "rate" else title(OPTIONS[name]),
+                title(OPTIONS[name]),
                 explanation(OPTIONS[name]),
                 OPTIONS[name].kind,
                 steps,

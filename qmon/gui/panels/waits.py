@@ -1,6 +1,7 @@
 """How the time in view was spent, and the critical path of the selected record."""
 
 import html
+from collections.abc import Callable
 
 from PySide6.QtWidgets import QFrame, QTextBrowser
 
@@ -16,6 +17,7 @@ from qmon.model.trace import NONE
 from qmon.model.units import format_ns
 
 _MAX_STAGES = 8
+_BEHIND_OTHERS = (Cause.DEPENDENCY, Cause.QUEUE, Cause.DEVICE_BUSY)
 
 
 def _table(title: str, rows: list[tuple[str, str, str]]) -> str:
@@ -32,11 +34,14 @@ def _percent(share: float) -> str:
     return "&lt;0.1%" if share < 0.0005 else f"{share:.1%}"
 
 
-def _causes(shares: dict[Cause, float], theme: Theme) -> list[tuple[str, str, str]]:
-    return [
-        (theme.cause(cause), _percent(shares[cause]), cause.label)
-        for cause in sorted(shares, key=lambda one: -shares[one])
-    ]
+def _wait_colour(cause: Cause, theme: Theme) -> str:
+    """A command that waits for other commands is no fault of the driver's, unless the device is idle meanwhile."""
+    return theme.faint if cause in _BEHIND_OTHERS else theme.cause(cause)
+
+
+def _causes(shares: dict[Cause, float], colour: Callable[[Cause], str]) -> list[tuple[str, str, str]]:
+    largest_first = sorted(shares, key=lambda one: -shares[one])
+    return [(colour(cause), _percent(shares[cause]), cause.label) for cause in largest_first]
 
 
 def _breakdown(history: History, view: View, parts: Breakdown, theme: Theme) -> str:
@@ -46,8 +51,8 @@ def _breakdown(history: History, view: View, parts: Breakdown, theme: Theme) -> 
         for one in sorted(busiest[:_MAX_STAGES])
     ]
     tables = (
-        _table(f"Device idle {1 - parts.busy:.1%}", _causes(parts.idle, theme)),
-        _table("Why commands waited", _causes(parts.waits, theme)),
+        _table(f"Device idle {1 - parts.busy:.1%}", _causes(parts.idle, theme.cause)),
+        _table("Why commands waited", _causes(parts.waits, lambda cause: _wait_colour(cause, theme))),
     )
     overlap = "" if parts.overlap is None else f" ({parts.overlap:.0%} of it overlapped)"
     sampled = "<p>Estimated from samples of the visible range.</p>" if parts.sampled else ""
@@ -65,7 +70,7 @@ def _path(history: History, view: View, theme: Theme) -> str:
     rows, records = [], numbered("record", view.record, fills["count"][0])
     for leg in legs:
         ran = theme.faint if leg.command == NONE else colours[piece.commands["stage"][leg.command]]
-        rows.append((ran if leg.cause is None else theme.cause(leg.cause), format_ns(leg.length_ns), leg.text))
+        rows.append((ran if leg.cause is None else _wait_colour(leg.cause, theme), format_ns(leg.length_ns), leg.text))
     return (
         _table(f"Critical path of {records}: {format_ns(sum(leg.length_ns for leg in legs))}", rows) + "<br>"
         if legs

@@ -8,6 +8,7 @@ from qmon.model.settings import OPTIONS, Option
 from qmon.model.units import exact_number
 
 _LABELS = {
+    "rate": "Records/s",
     "fft_size": "FFT size",
     "dtype": "Sample type (dtype)",
     "param": "Parameters",

@@ -24,7 +24,8 @@ _TITLE_HEIGHT = 1.75
 _AXIS_HEIGHT = 1.35
 _TICK_SPACING = 6.5
 _KEY_WIDTH = 1.2
-_FLAG_REACH = 2.5  # how far a label may lie from what it names
+_LEAST_FLAG_WIDTH = 3
+_FLAG_GAP_PX = 3
 
 
 class TrendLayout:
@@ -238,18 +239,44 @@ class TrendPainting:
             )
 
     def _flags(self, area: QRectF) -> None:
-        """Names the latest marks and losses for which there is room, in a row under the first plot."""
+        """Names the marks and losses in a row under the first plot. A notch shows the moment that each names."""
         theme = self._theme
         named = (mark for mark in self._frame.marks if mark.text)
         flags = [(self._layout.x(mark.time_ns), mark.text, theme.raised, theme.text) for mark in named]
         for first, _ in self._bands(4 * self._line_px):
             flags.append((area.left() + first, "lost", theme.overrun, theme.on_colour))
-        free_until = area.right()
-        for x, text, fill, pen in sorted(flags, reverse=True):
-            width = self._metrics.horizontalAdvance(text) + self._line_px / 2
-            left = max(area.left(), min(x, free_until - width))  # it moves left to make way for a later one
-            if x - _FLAG_REACH * self._line_px <= left + width <= free_until + 1:
-                free_until = left - 3
-                room = QRectF(left, area.top(), width, area.height())
-                self._painter.fillRect(room, colour(fill))
-                self._text(room, text, pen, _MIDDLE)
+        flags.sort()
+        margin_px = self._line_px / 2
+        wanted = [(x, self._metrics.horizontalAdvance(text) + margin_px) for x, text, _, _ in flags]
+        places = place_flags(wanted, area.left(), area.right(), _LEAST_FLAG_WIDTH * self._line_px)
+        for at, (left, right) in places.items():
+            x, text, fill, pen = flags[at]
+            room = QRectF(left, area.top(), right - left, area.height())
+            self._painter.fillRect(room, colour(fill))
+            self._painter.fillRect(QRectF(x - 1, area.top() - 2, 2, 2 + area.height() / 4), colour(theme.text))
+            text = self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, room.width() - margin_px + 1)
+            self._text(room, text, pen, _MIDDLE)
+
+
+def place_flags(
+    flags: list[tuple[float, float]], left_px: float, right_px: float, least_px: float
+) -> dict[int, tuple[float, float]]:
+    """The ends of each flag that has room, by its index. `flags` has the position and width of each, in order.
+
+    A flag begins at its position. It moves left to make way for a later one, but leaves the one before it half of the
+    room between them, and is shortened instead. Only the latest may cover others.
+    """
+    places = {}
+    free_until = right_px
+    for at in reversed(range(len(flags))):
+        x, width = flags[at]
+        free_from = left_px
+        if 0 < at < len(flags) - 1:
+            earlier_x, earlier_width = flags[at - 1]
+            free_from = earlier_x + min(earlier_width + _FLAG_GAP_PX, (x - earlier_x) / 2)
+        left = max(free_from, min(x, free_until - width))
+        right = min(left + width, free_until)
+        if x <= right + 1 and right - left >= min(least_px, width - 1):
+            places[at] = (left, right)
+            free_until = left - _FLAG_GAP_PX
+    return places

@@ -115,6 +115,9 @@ class TrendsPanel(QWidget):
         self.canvas.theme = theme
         self.canvas.update()
 
-    def frame(self, history: History, view: View) -> TrendFrame:
+    def frame(self, history: History, view: View, reaches_view: bool = False) -> TrendFrame:
+        """With `reaches_view`, the range also goes back to a little before what the timeline shows."""
         start_ns, end_ns = trend_range_ns(history, _RANGES_NS[self.range.currentText()])
+        if reaches_view and view.start_ns < start_ns:
+            start_ns = max(0, view.start_ns - (end_ns - view.start_ns) // 10)
         return make_frame(history, start_ns, end_ns, view, self.latency.isChecked())

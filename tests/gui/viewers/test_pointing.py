@@ -62,7 +62,7 @@ def test_a_region_is_drawn_moved_named_and_removed_and_its_sum_is_numpys(play, w
     viewer.transposes.click()
     assert (viewer.regions.outlines["spot"].pos().x(), viewer.regions.outlines["spot"].size().x()) == (4.5, 6)
     sums = drawn(window, wait, 1)
-    wait(lambda: "every record" in sums.status.text())
+    wait(lambda: "every result" in sums.status.text())
     assert sums.subject.info.name == "spot" and history.totals.ledger.lost == 0
     viewer.regions.edited.emit("spot=")
     wait(lambda: not history.setup.settings.region and not viewer.regions.outlines)

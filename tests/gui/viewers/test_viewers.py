@@ -109,7 +109,7 @@ def test_an_image_and_its_sums_are_read_zoomed_frozen_and_exported(open_window, 
 
     window.monitor.panel.toggle_freeze()
     sums = drawn(window, wait, 1)
-    wait(lambda: "every record" in sums.status.text())
+    wait(lambda: "every result" in sums.status.text())
     single = [one.means[1] for _, one in sums.snapshot.trends[0] if one.records == 1]
     assert single and set(single) <= set(frames[:, 4, 4].tolist())
 
