@@ -25,6 +25,7 @@ from first_frame import EMPTY_PLOT, FIRST_FRAME, until_line_s
 from night import write_night
 
 import qmon
+from qmon.analysis.saving import saves_of
 from qmon.client.link import Address
 from qmon.ipc.spawn import own_command
 from qmon.model.results.saving import save_request
@@ -166,13 +167,11 @@ class Operator:
         dark.capture.click()
         self.wait(lambda: not dark.origin.text().startswith("Capturing"))
 
-    def add_region(self, region):
+    def set_region(self, region):
         self.controller.edit("region", region)
         self.wait(lambda: not self.controller.pending_options)
 
     def save(self, file):
-        from qmon.analysis.saving import saves_of
-
         request = save_request(file, {"records": str(FRAMES)})
         self.controller.send(request)
         history = self.controller.watched.history
@@ -191,9 +190,11 @@ def attached(name):
 
 
 def camera(size):
-    """Tables, regions and saving, on a running camera. Their plain forms start from frames in memory."""
+    """Tables, regions and saving, on a running camera. Their plain forms start from frames in memory.
+
+    Adding a region compiles a kernel, unless the driver has it from an earlier run of this benchmark.
+    """
     shape = "{}x{}".format(*size.frame)
-    regions = (f"spot{number}={number},{number},{30 + number}x40" for number in range(9))
     for name in ("script", "command", "window"):
         np.save(f"{name}.npy", np.random.default_rng(len(name)).random(size.frame, np.float32))
     frames = partial(plain.paced_frames, size.frame, FRAMES_PER_S)
@@ -201,6 +202,7 @@ def camera(size):
         "Load a table": ("NumPy", cost(plain.load_table, "script.npy", frames(1))),
         "Capture a table": ("NumPy", cost(plain.capture, frames(FRAMES))),
         "Add a region": ("NumPy", cost(plain.region, frames(1))),
+        "Move a region": ("NumPy", cost(plain.region, frames(1))),
         f"Save {FRAMES} frames": ("h5py", cost(plain.save, "plain.h5", frames(FRAMES))),
     }
 
@@ -213,14 +215,16 @@ def camera(size):
             "script",
             cost(lambda: run.set(table={"dark": "script.npy"})),
             cost(run.capture, "dark", FRAMES),
-            cost(lambda: run.set(region=next(regions))),
+            cost(lambda: run.set(region="a=0,0,30x40")),
+            cost(lambda: run.set(region="a=5,5,30x40")),
             cost(lambda: run.save("script.h5", records=FRAMES).wait(gaps=True)),
         )
         yield from rows(
             "command",
             command("set", run.name, "table=dark=command.npy"),
             command("capture", run.name, "dark", "--records", FRAMES),
-            command("set", run.name, f"region={next(regions)}"),
+            command("set", run.name, "region=b=0,0,30x40"),
+            command("set", run.name, "region=b=5,5,30x40"),
             command("save", run.name, "command.h5", "--records", FRAMES),
         )
         with attached(run.name) as operator:
@@ -228,7 +232,8 @@ def camera(size):
                 "window",
                 cost(operator.load, "window.npy"),
                 cost(operator.capture),
-                cost(operator.add_region, next(regions)),
+                cost(operator.set_region, "c=0,0,30x40"),
+                cost(operator.set_region, "c=5,5,30x40"),
                 cost(operator.save, "window.h5"),
             )
 

@@ -17,6 +17,7 @@ from qmon.gui.timeline.marks import marks_between
 from qmon.gui.timeline.scale import TimeScale, find_folds
 from qmon.gui.trends.paint import place_flags
 from qmon.model.messages import Changed
+from qmon.model.units import format_ns
 from tests.steady import PERIOD_NS, Steady
 
 SECOND_NS = 10**9
@@ -95,7 +96,8 @@ def test_the_trends_of_a_picture_reach_back_to_the_timeline(open_window):
     window.controller.watch(StaticView(steady.history))
     window.monitor.panel.view.show(100 * SECOND_NS, 101 * SECOND_NS)
     assert window.monitor.trend_frame().start_ns > 200 * SECOND_NS
-    assert any(line.startswith("The trends show 220 s") for line in window.files.picture(whole_window=False).caption)
+    shown = window.files.picture(whole_window=False).caption
+    assert any(line.startswith(f"The trends show {format_ns(220 * SECOND_NS)}") for line in shown)
 
 
 @given(st.lists(st.tuples(st.integers(0, 1000), st.integers(30, 400)), min_size=1, max_size=8))
@@ -191,7 +193,7 @@ def test_labels_cover_no_plot(window):
     canvas = window.monitor.trends.canvas
     image, layout = canvas.grab().toImage(), canvas.lay_out()
     assert not any(layout.flags.intersects(area) for area in layout.areas)
-    fills = [image.pixelColor(round(layout.x(at * SECOND_NS)) + 2, round(layout.flags.top()) + 1) for at in (4, 6)]
+    fills = [image.pixelColor(round(layout.x(at * SECOND_NS)) + 2, round(layout.flags.bottom()) - 1) for at in (4, 6)]
     assert fills == [QColor(window.theme.overrun), QColor(window.theme.raised)]
 
 

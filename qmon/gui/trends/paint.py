@@ -253,7 +253,7 @@ class TrendPainting:
             x, text, fill, pen = flags[at]
             room = QRectF(left, area.top(), right - left, area.height())
             self._painter.fillRect(room, colour(fill))
-            self._painter.fillRect(QRectF(x - 1, area.top() - 2, 2, 2 + area.height() / 4), colour(theme.text))
+            self._painter.fillRect(QRectF(x - 2, area.top() - 2, 4, 4), colour(theme.text))
             text = self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, room.width() - margin_px + 1)
             self._text(room, text, pen, _MIDDLE)
 
