@@ -104,7 +104,10 @@ def _describe_range(history: History, start_ns: int, end_ns: int) -> str:
     if len(changes) > _MAX_CHANGES:
         words.insert(0, counted(len(changes) - _MAX_CHANGES, "earlier change"))
     changed = f" Changed: {'; '.join(words)}." if words else ""
-    return f"{extent}: {', '.join(parts)}.{changed}"
+    overruns = [one for one in history.episodes.all if one.start_ns < end_ns and one.end_ns > start_ns]
+    causes = "; ".join(dict.fromkeys(one.cause for one in overruns if one.cause))
+    cause = f" Cause: {causes}." if causes else ""
+    return f"{extent}: {', '.join(parts)}.{cause}{changed}"
 
 
 def _describe_totals(history: History) -> str:

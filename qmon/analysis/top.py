@@ -9,7 +9,7 @@ from qmon.model.messages import Report
 from qmon.model.summary import Summary, TopRow
 from qmon.model.timing.stage_times import StageTimes
 from qmon.model.trace import Stage, StageKind
-from qmon.model.units import format_ns
+from qmon.model.units import counted, format_ns
 
 _SHOWN = 5
 _LEAST_SHOWN_SHARE = 0.01
@@ -90,5 +90,5 @@ def top_words(summary: Summary) -> Iterator[tuple[str, str]]:
     for rank, row in enumerate(summary["top"][:_SHOWN], 1):
         if row["share"] >= _LEAST_SHOWN_SHARE:
             label = " (estimated)" if row.get("estimated") else ""
-            each = f"{row['count']:,} of {format_ns(row['mean_s'] * 1e9)} each"
+            each = f"{counted(row['count'], 'command')}, {format_ns(row['mean_s'] * 1e9)} each"
             yield f"Top {rank}", f"{row['name'][:_MAX_NAME]}: {row['share']:.0%} of the device time, {each}{label}"

@@ -25,7 +25,7 @@ def test_peaks_skip_shoulders_and_what_is_not_a_number():
     assert peaks(np.full(5, -np.inf), 3, 1) == []
 
 
-@pytest.mark.parametrize(("step", "words"), [(1, "every record"), (12, "showing 1 record in 12")])
+@pytest.mark.parametrize(("step", "words"), [(1, "every result"), (12, "showing 1 result in 12")])
 def test_coverage_counts_good_records(step, words):
     coverage = Coverage()
     for at in range(100):
