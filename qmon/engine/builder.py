@@ -232,6 +232,7 @@ def _plan(
         name: GivenShape(table.values.shape, table.origin) for name, table in tables.items() if not table.is_set_aside
     }
     plan = make_plan(workload, replace(settings, batch=records), info, frames, device.names, shapes, device.has_doubles)
+    plan = replace(plan, notices=(*plan.notices, *(text for table in tables.values() for text in table.notices)))
     return without_uploads(plan) if info.peer else plan
 
 

@@ -13,6 +13,7 @@ from qmon.model.arrays import Table
 from qmon.model.errors import BadInput, suggest
 from qmon.model.plan import Plan
 from qmon.model.settings import Settings
+from qmon.sources.interface.library_warnings import LibraryWarnings
 from qmon.workloads.file import Workload
 
 ReadArray = Callable[[str], NDArray[Any]]
@@ -28,6 +29,7 @@ class GivenTable:
     origin: str  # a description for the operator
     file: str | None = None
     is_set_aside: bool = False  # the running workload has no table that it fits, but a later one may
+    notices: tuple[str, ...] = ()  # of what a library warned of in its file
 
 
 GivenTables = dict[str, GivenTable]
@@ -84,7 +86,9 @@ def given_tables(
         elif old is not None and old.file == file and (old.is_set_aside or not (file and edit.reload)):
             given[name] = old
         elif file:
-            given[name] = GivenTable(read_array(file), Path(file).name, file)
+            with LibraryWarnings().listening() as heard:
+                values = read_array(file)
+            given[name] = GivenTable(values, Path(file).name, file, notices=heard.notices(Path(file).name))
     return given
 
 

@@ -2,6 +2,8 @@ import logging
 import warnings
 from threading import Thread
 
+import numpy as np
+
 from qmon.sources.interface.library_warnings import LibraryWarnings
 
 
@@ -35,3 +37,12 @@ def test_the_warnings_of_other_threads_go_their_usual_way():
         thread.join()
     assert heard.texts == []
     assert [str(one.message) for one in usual] == ["elsewhere"]
+
+
+def test_a_warning_about_a_tables_file_is_a_notice(run, tmp_path):
+    """NumPy warns of a header that Python 2 wrote."""
+    np.save(tmp_path / "frames.npy", np.ones((2, 16, 16), "u2"))
+    np.save(dark := tmp_path / "dark.npy", np.zeros((16, 16), "f4"))
+    dark.write_bytes(dark.read_bytes().replace(b"(16, 16), }  ", b"(16L, 16L), }"))
+    session = run(source=tmp_path / "frames.npy", workload="camera", table=f"dark={dark}")
+    assert any("While reading dark.npy, a library warned" in text for text in session.summary()["notices"])

@@ -83,7 +83,7 @@ def described(array: StoredArray, dataset: h5py.Dataset) -> StoredArray:
     if filler := array.whole_along(0) - sum(map(len, stretches)):
         array = Stretches(array, stretches)
         array.notices += (
-            f"{array.name} has filler for {counted(filler, 'sample')} that never came. That is left out.",
+            f"{array.name} has filler for {counted(filler, 'sample')} that never came. It is left out.",
         )
     array.timeline = Timeline(array.sample_rate, gaps)
     return array
