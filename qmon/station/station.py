@@ -41,6 +41,7 @@ from qmon.station.session import Session
 from qmon.workloads.file import python_files
 
 STEP_S = 0.03
+_IDLE_STEP_S = 0.4
 _SILENT_S = 1.5
 _MAX_WAITING = 1000
 _EXPLAINED_EPISODES = 16
@@ -125,12 +126,17 @@ class Station:
         """Whether the run has ended, but its files are still closing or its alarms still running."""
         return not self.session.running and (self._alarm_command.busy or self.session.saving)
 
+    @property
+    def _is_idle(self) -> bool:
+        """Whether nothing will happen after a run until a client asks."""
+        return not (self.single_run or self._is_ending or self._is_closing or self._next_run)
+
     def pump(self) -> list[Message]:
-        """Waits up to `STEP_S` for news, or until `wake` is called."""
+        """Waits briefly for news, or until `wake` is called."""
         session = self.session
         messages = session.pump(STEP_S)
         if not (messages or session.running):
-            self._engine.inbox.pause(STEP_S)
+            self._engine.inbox.pause(_IDLE_STEP_S if self._is_idle else STEP_S)
         for message in messages:
             if isinstance(message, Devices):
                 self._devices = message.devices

@@ -135,7 +135,7 @@ class Server:
     def _arrive(self, client: Connection, poll: Poll | None) -> None:
         """On the client's thread. A window that only follows the run is served with the next report."""
         self._arrivals.put((client, poll))
-        if poll and (poll.commands or poll.wanted != "history"):
+        if not self._station.session.running or (poll and (poll.commands or poll.wanted != "history")):
             self._station.wake()
 
     @property
