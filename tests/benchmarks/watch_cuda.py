@@ -145,14 +145,14 @@ def judged(cause, faulty, cured):
     clean = sum(all(advice["cause"] != cause for advice in one["advice"]) for _, one in cured)
     before, after = (median(rate for rate, _ in side) for side in (faulty, cured))
     gains = [
-        float(advice["predicted_gain"].split(" times as fast")[0].split()[-1])
+        advice["predicted_records_per_s"] / one["records_per_s"]
         for _, one in faulty
         for advice in one["advice"]
         if advice["cause"] == cause
     ]
     predicted = median(gains or [float("nan")])
     return (
-        f"{first} of {len(faulty)} | {clean} of {len(cured)} | {predicted:.1f} | {after / before:.2f} "
+        f"{first} of {len(faulty)} | {clean} of {len(cured)} | {predicted:.2f} | {after / before:.2f} "
         f"| {predicted * before / after - 1:+.0%} | {before:.0f}, {after:.0f}"
     )
 

@@ -133,6 +133,8 @@ def _batch(case: Case) -> Iterator[Finding]:
         shown_ns = loop.program.mean_command_ns or mean_ns
         evidence = f"A command runs for {format_ns(shown_ns)} on average. {case.busy_words()}"
         evidence += case.place_words(calls, "The costliest calls come from")
+        if loop.program.has_streams and not any("Graph" in call.function for call in loop.commands):
+            evidence += " A CUDA graph of the cycle would also save calls, even if records depend on each other."
         cure = f"With {_BATCH} records per command"
         yield Finding("batch", "host", evidence, BATCH_RECORDS, cure, LoopChange(batch=_BATCH))
 

@@ -32,4 +32,4 @@ def kernel_name(symbol: str) -> str:
         name = name.replace(" >", ">").strip() or symbol
     if len(name) <= _LONGEST:
         return name
-    return f"{name[: _LONGEST - 7]}...{zlib.crc32(symbol.encode()) & 0xFFFF:04x}"
+    return f"{name[: _LONGEST - 7].rstrip(' ,:')}...{zlib.crc32(symbol.encode()) & 0xFFFF:04x}"

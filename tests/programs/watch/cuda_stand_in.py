@@ -11,8 +11,8 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 
-LEGACY, PER_THREAD = 0, 2
-UPLOAD, DOWNLOAD, ON_DEVICE = 1, 2, 8
+LEGACY = 0
+UPLOAD, DOWNLOAD = 1, 2
 _PAGEABLE, _PINNED = 1, 2
 _numbers = itertools.count(100)
 _ends_ns = defaultdict(int)  # of each stream's last command, and of each event
@@ -73,7 +73,8 @@ def launch(stream, name, length_us=1, runs=True, status=0):
 
 
 def copy(stream, direction, nbytes, length_us=1, pageable=False):
-    with call("cudaMemcpyAsync_v3020 cuMemcpyAsync", struct.pack("4P", 0, 0, nbytes, stream)) as number:
+    function = "cuMemcpyHtoDAsync_v2" if direction == UPLOAD else "cuMemcpyAsync"
+    with call(f"cudaMemcpyAsync_v3020 {function}", struct.pack("4P", 0, 0, nbytes, stream)) as number:
         run_copy(number, stream, direction, nbytes, length_us, _PAGEABLE if pageable else _PINNED)
 
 

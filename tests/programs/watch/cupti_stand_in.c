@@ -11,7 +11,7 @@
 enum { RECORD_BYTES = 128, MAX_RECORDS = 1 << 16, INVALID = 1 };
 
 static const char *const NAMES[] = {
-    "", "cuLaunchKernel", "cuLaunchKernel_ptsz", "cuMemcpyAsync", "cuMemcpyHtoD_v2", "cuMemsetD8Async",
+    "", "cuLaunchKernel", "cuLaunchKernel_ptsz", "cuMemcpyAsync", "cuMemcpyHtoDAsync_v2",
     "cuGraphLaunch", "cuGraphExecUpdate_v2", "cuStreamCreate", "cuStreamDestroy_v2", "cuStreamSynchronize",
     "cuCtxSynchronize", "cuEventRecord", "cuStreamWaitEvent", "cuEventSynchronize", "cuStreamBeginCapture_v2",
     "cuStreamEndCapture", "cuMemAlloc_v2", "cuMemFree_v2", "cuMemPrefetchAsync", "cudaMemcpyAsync_v3020",
@@ -141,6 +141,7 @@ int cuptiActivityEnable(int kind)
     return getenv("STAND_IN_OLD_GPU") && VERSION > 130000 ? 2 : 0;
 }
 
+int cuptiFinalize(void) { return 0; }
 int cuptiActivityDisable(int kind) { return is_traced[kind] = 0; }
 int cuptiGetDeviceId(handle context, uint32_t *device) { return *device = 0; }
 

@@ -139,7 +139,7 @@ def test_sampling_switches_the_records_off_and_keeps_the_counts_exact(toolkits, 
         time.sleep(0.05)
         for turn in range(3000):
             launch_graph(7, stream, *["node"] * (11 if turn < 2000 else 5))
-            launch(stream, "kernel")
+            launch(stream, "kernel") if turn % 2 else copy(stream, UPLOAD, 4096)
             if turn == 1999:
                 tell("cuGraphExecUpdate_v2", 7)
         launch(stream, "rare", 50)
@@ -148,7 +148,7 @@ def test_sampling_switches_the_records_off_and_keeps_the_counts_exact(toolkits, 
         print(cuda_stand_in.cupti.stand_in_records_made())
     """
     result = watch(*python(script))
-    assert counts(result) == {"node": 31_400, "Memcpy HtoD": 3400, "kernel": 3000, "rare": 1, "Memcpy DtoH": 1}
+    assert counts(result) == {"node": 31_400, "Memcpy HtoD": 4900, "kernel": 1500, "rare": 1, "Memcpy DtoH": 1}
     assert result.summary["timed_commands"] <= int(result.output) < result.summary["commands"]
     means_s = {row["name"]: row["mean_s"] for row in result.summary["top"]}
     assert (means_s["node"], means_s["rare"]) == pytest.approx((3e-6, 50e-6))

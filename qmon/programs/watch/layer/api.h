@@ -6,6 +6,7 @@
 
 extern const struct api {
     const char *const *libraries; /* how their file names begin, up to a NULL. They are never the place of a call. */
+    int high_rate_ns; /* commands that finish faster than one in this long are sampled */
     int place_depth; /* callers in a place: more than one if part of the API may be linked into the program */
     bool may_hold_locks; /* of the API's own, while a hook runs */
 } API_TRAITS;

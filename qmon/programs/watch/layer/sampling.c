@@ -1,5 +1,5 @@
-/* Timing a command costs about 10 us on NVIDIA, which is twice the cost of launching it. So while commands finish at
-   a high rate, the layer alternates between timed stretches, each of several whole cycles, and longer stretches in
+/* Timing a command costs about 10 us in NVIDIA's OpenCL and 2 us in CUDA, where launching it costs 5. So at a high
+   rate, the layer alternates between timed stretches, each of several whole cycles, and longer stretches in
    which it only counts. Even then it times the first few commands of each kind, so that a rare one is never missed. */
 
 #include "sampling.h"
@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api.h"
 #include "places.h"
 
 #ifndef HIGH_RATE_NS
-#define HIGH_RATE_NS 100000 /* for each command: 10,000 a second */
+#define HIGH_RATE_NS API_TRAITS.high_rate_ns
 #endif
 
 enum {

@@ -15,6 +15,7 @@ enum { MAX_FUNCTIONS = 2048 }; /* of the driver, and of the runtime */
 const struct api API_TRAITS = {
     .libraries = (const char *const[]){"libcupti.", "libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft",
                                        "libcurand", "libcusolver", "libcusparse", "libnpp", NULL},
+    .high_rate_ns = 125000, /* timing a kernel that the program waits for costs 3 us */
     .place_depth = 8,
     .may_hold_locks = true,
 };
@@ -71,12 +72,21 @@ static void describe_kernel(struct entry *command, const struct launch_shape *sh
     }
 }
 
-/* Returns false if the call only adds a node to a graph. */
+static void describe_copy(struct entry *command, const struct function *function, const struct callback *data)
+{
+    if (function->direction) {
+        command->kernel = function->direction;
+        command->size = ((const struct copy_parameters *)data->parameters)->bytes;
+        command->flags |= flags_of_copy(function->direction);
+    }
+    if (function->stream_at == NO_STREAM && (!function->direction || flags_of_copy(function->direction)))
+        command->flags |= IS_BLOCKING;
+}
+
+/* Returns false if the call gives the device no work, as when it only adds a node to a graph. */
 static bool begin_command(struct call *call, const struct function *function, const struct callback *data)
 {
     struct stream_name stream = stream_of(function, data);
-    if (is_captured(stream))
-        return false;
     struct entry *command = &call->entry;
     command->flags = IS_COMMAND;
     command->event = data->correlation;
@@ -88,12 +98,14 @@ static bool begin_command(struct call *call, const struct function *function, co
     } else if (function->action < LAUNCH_GRAPH) {
         needed = KERNELS;
         describe_kernel(command, shape_of(function, data), data->kernel);
-    } else if (function->stream_at == NO_STREAM) {
-        command->flags |= IS_BLOCKING;
+    } else {
+        describe_copy(command, function, data);
     }
+    if (!command->size || is_captured(stream))
+        return false;
     begin_call(command);
     call->traced = 0;
-    if (command->flags & IS_COUNTED && command->flags & IS_KERNEL) {
+    if (command->flags & IS_COUNTED && command->kernel) { /* its call has told all that is needed */
         command->event = 0;
     } else {
         command->lane = lane_of(stream);
@@ -217,18 +229,17 @@ static void on_callback(void *own, int domain, uint32_t id, const void *informat
     errno = programs_errno;
 }
 
-static int enable_callbacks(int domain, struct function *functions)
+/* CUPTI refuses the functions that are newer than the driver, and no program can call those. */
+static void enable_callbacks(int domain, struct function *functions)
 {
     for (int id = 1; id < MAX_FUNCTIONS; id++) {
         const char *name = NULL;
         if (cuda.cuptiGetCallbackName(domain, id, &name) || !name)
             continue;
         functions[id] = describe_function(name);
-        int status = functions[id].action == IGNORED ? 0 : cuda.cuptiEnableCallback(true, subscription, domain, id);
-        if (status)
-            return status;
+        if (functions[id].action != IGNORED)
+            cuda.cuptiEnableCallback(true, subscription, domain, id);
     }
-    return 0;
 }
 
 int start_following(void)
@@ -239,16 +250,16 @@ int start_following(void)
     status = cuda.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
     if (!status)
         status = start_tracing();
-    if (!status)
-        status = enable_callbacks(DRIVER_DOMAIN, driver_functions);
-    if (!status)
-        status = enable_callbacks(RUNTIME_DOMAIN, runtime_functions);
     if (status) {
         stop_tracing();
         cuda.cuptiUnsubscribe(subscription);
+        cuda.cuptiFinalize(); /* or the driver would refuse another CUPTI */
+        return status;
     }
-    is_following = !status;
-    return status;
+    enable_callbacks(DRIVER_DOMAIN, driver_functions);
+    enable_callbacks(RUNTIME_DOMAIN, runtime_functions);
+    is_following = true;
+    return 0;
 }
 
 void stop_following(void)

@@ -10,7 +10,8 @@ typedef void *handle; /* a context, a stream, an event or a function */
 
 enum { DRIVER_DOMAIN = 1, RUNTIME_DOMAIN = 2 };
 enum { COPY_RECORD = 1, FILL_RECORD = 2, KERNEL_RECORD = 10, PEER_COPY_RECORD = 22 };
-enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HOST_TO_ARRAY = 3, ARRAY_TO_HOST = 4 };
+enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HOST_TO_ARRAY = 3, ARRAY_TO_HOST = 4, DEVICE_TO_DEVICE = 8 };
+enum { OTHER_COPY = 11, FILL = 12 }; /* the layer's own additions to those directions */
 enum { PAGEABLE_MEMORY = 1, FORCED_FLUSH = 1, NON_BLOCKING_STREAM = 1, MULTIPROCESSOR_COUNT = 16 };
 enum { OLDEST_VERSION = 18 /* CUDA 11.8 to 12.1 */, FIRST_UNKNOWN_VERSION = 140000 /* CUDA 14 */ };
 enum { HAS_OTHER_SUBSCRIBER = 39 };
@@ -36,6 +37,11 @@ struct launch_shape {
 };
 
 static inline int64_t volume(const uint32_t sides[3]) { return (int64_t)sides[0] * sides[1] * sides[2]; }
+
+/* Of a plain copy, or of a fill of bytes. */
+struct copy_parameters {
+    uint64_t to, from, bytes;
+};
 
 struct stream_parameters {
     handle *stream;
@@ -79,7 +85,7 @@ typedef void delivery_function(handle context, uint32_t stream, uint8_t *buffer,
     X(cuptiActivityRegisterCallbacks, request_function *, delivery_function *) X(cuptiActivityFlushAll, uint32_t) \
     X(cuptiActivityEnable, int) X(cuptiActivityDisable, int) X(cuptiGetTimestamp, uint64_t *)                     \
     X(cuptiActivityGetNextRecord, uint8_t *, size_t, void **) X(cuptiGetDeviceId, handle, uint32_t *)             \
-    X(cuptiGetResultString, int, const char **) X(cuptiGetVersion, uint32_t *)
+    X(cuptiGetResultString, int, const char **) X(cuptiGetVersion, uint32_t *) X(cuptiFinalize, void)
 #define DRIVER_FUNCTIONS(X) \
     X(cuDriverGetVersion, int *) X(cuDeviceGetName, char *, int, int) X(cuDeviceGetAttribute, int *, int, int)
 

@@ -79,12 +79,24 @@ static const struct rule {
     {"*", IGNORED, NO_STREAM},
 };
 
+static int direction_of(const char *name)
+{
+    if (!fnmatch("cuMemcpyHtoD*_v2*", name, 0))
+        return HOST_TO_DEVICE;
+    if (!fnmatch("cuMemcpyDtoH*_v2*", name, 0))
+        return DEVICE_TO_HOST;
+    if (!fnmatch("cuMemcpyDtoD*_v2*", name, 0))
+        return DEVICE_TO_DEVICE;
+    return fnmatch("cuMemsetD8[A_]*", name, 0) ? 0 : FILL;
+}
+
 struct function describe_function(const char *name)
 {
     const struct rule *rule = RULES;
     while (fnmatch(rule->pattern, name, 0))
         rule++;
     struct function function = {.action = rule->action, .stream_at = rule->stream_at};
+    function.direction = direction_of(name);
     function.default_stream = strstr(name, "_pt") ? PER_THREAD_STREAM : LEGACY_STREAM;
     snprintf(function.name, sizeof function.name, "%.*s", (int)strcspn(name, "_"), name);
     return function;

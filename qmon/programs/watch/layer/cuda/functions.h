@@ -33,6 +33,7 @@ enum { NO_STREAM = -1, FUNCTION_BYTES = 64 };
 struct function {
     enum action action;
     int stream_at; /* the offset of the stream among its parameters */
+    int direction; /* of a copy whose name tells it, and which has `copy_parameters`; otherwise 0 */
     handle default_stream; /* what a NULL stream means, or none */
     _Atomic int number; /* of the name, once it is in the channel */
     char name[FUNCTION_BYTES]; /* as a program writes it */

@@ -4,9 +4,9 @@
 #include "table.h"
 
 enum {
-    FETCH_EVERY_NS = 10000000,
     QUIET_NS = 200000000, /* after this, no more of a call's records are expected */
-    PATIENCE_NS = 1000000000, /* for a record, once that of a later command in its stream has come */
+    OVERTAKEN_QUIET_NS = 20000000, /* the same, once that of a later command in its stream has come */
+    PATIENCE_NS = 1000000000, /* for the first record, from then on */
     MAX_GRAPHS = 1024,
 };
 
@@ -32,8 +32,7 @@ static mutex matching = UNLOCKED; /* guards all of this; take it before `tables`
 static void *launches;
 static _Atomic int awaited_count;
 static uint32_t latest_in_lane[MAX_LANES]; /* the call of the last record that came */
-static int64_t fetched_ns;
-static bool has_fetched_all;
+static _Atomic bool has_fetched_all;
 
 static struct key key_of(uint32_t correlation) { return (struct key){NULL, (void *)(uintptr_t)correlation}; }
 
@@ -121,15 +120,8 @@ void add_record(uint32_t correlation, struct node node)
     unlock(&matching);
 }
 
-void collect_timestamps(bool is_last)
-{
-    if (is_last || (awaited_count && now_ns() - fetched_ns > FETCH_EVERY_NS)) {
-        /* Unless forced, this leaves a buffer that has an unfinished command for later. */
-        cuda.cuptiActivityFlushAll(is_last ? FORCED_FLUSH : 0);
-        fetched_ns = now_ns();
-    }
-    has_fetched_all = is_last;
-}
+bool awaits_records(void) { return awaited_count; }
+void expect_no_more_records(void) { has_fetched_all = true; }
 
 static bool has_all_its_records(struct launch *launch, const struct entry *command)
 {
@@ -142,7 +134,7 @@ static bool has_all_its_records(struct launch *launch, const struct entry *comma
         const struct graph *slot = slot_of(launch->graph);
         bool is_as_before = slot->version == launch->graph_version && slot->is_steady && !slot->varies &&
                             slot->nodes->count == launch->nodes->count;
-        return is_as_before || time_ns - launch->delivered_ns > (is_overtaken ? 2 * FETCH_EVERY_NS : QUIET_NS);
+        return is_as_before || time_ns - launch->delivered_ns > (is_overtaken ? OVERTAKEN_QUIET_NS : QUIET_NS);
     }
     if (is_overtaken && !launch->overtaken_ns)
         launch->overtaken_ns = time_ns;

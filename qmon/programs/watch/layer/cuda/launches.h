@@ -8,6 +8,8 @@
 bool expect_records(struct entry *command, bool may_be_several, handle graph);
 
 void add_record(uint32_t correlation, struct node node);
+bool awaits_records(void);
+void expect_no_more_records(void);
 
 /* Its earlier launches no longer tell what it does. */
 void forget_graph(handle graph);

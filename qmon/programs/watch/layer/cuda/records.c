@@ -6,19 +6,25 @@
 #include "../api.h"
 #include "launches.h"
 
-enum { BUFFER_BYTES = 1 << 16 };
+enum { BUFFER_BYTES = 1 << 16, FETCH_MS = 10, IDLE_FETCHES = 100, LONGEST_WAIT_MS = 200 };
 
 /* What `top` calls a copy, by CUPTI's number for its direction, and a fill. */
 static const char *const COMMAND_NAMES[] = {
     NULL,          "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA", "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD",
     "Memcpy DtoA", "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP", "Memcpy",      "Memset",
 };
-enum { OTHER_COPY = 11, FILL = 12 };
 
 void name_calls(struct channel *opened)
 {
     for (int at = 1; at <= FILL; at++)
         strcpy(opened->names[at], COMMAND_NAMES[at]);
+}
+
+int flags_of_copy(int direction)
+{
+    if (direction == HOST_TO_DEVICE || direction == HOST_TO_ARRAY)
+        return IS_UPLOAD;
+    return direction == DEVICE_TO_HOST || direction == ARRAY_TO_HOST ? IS_DOWNLOAD : 0;
 }
 
 static struct node kernel_node(const struct kernel_record *record)
@@ -38,10 +44,9 @@ static struct node copy_node(const struct copy_record *record)
     if (record->kind == FILL_RECORD)
         return node;
     node.kernel = record->direction && record->direction < OTHER_COPY ? record->direction : OTHER_COPY;
-    if (record->direction == HOST_TO_DEVICE || record->direction == HOST_TO_ARRAY)
-        node.flags = IS_UPLOAD | (record->source == PAGEABLE_MEMORY ? IS_PAGEABLE : 0);
-    if (record->direction == DEVICE_TO_HOST || record->direction == ARRAY_TO_HOST)
-        node.flags = IS_DOWNLOAD | (record->destination == PAGEABLE_MEMORY ? IS_PAGEABLE : 0);
+    node.flags = flags_of_copy(node.kernel);
+    if (node.flags && (node.flags == IS_UPLOAD ? record->source : record->destination) == PAGEABLE_MEMORY)
+        node.flags |= IS_PAGEABLE;
     return node;
 }
 
@@ -101,4 +106,56 @@ void take_buffer(handle context, uint32_t stream, uint8_t *buffer, size_t size, 
         add_record(correlation, node);
     }
     free(buffer);
+}
+
+/* Fetching has a thread of its own: it lasts as long as a program's threads keep filling buffers, and the sweeper
+   must go on meanwhile. Like the sweeper, the thread ends when it is idle. */
+static mutex fetching = UNLOCKED;
+static _Atomic bool fetcher_runs, has_stopped;
+static _Thread_local bool fork_holds_fetching;
+
+static void run_fetcher(void)
+{
+    for (int idle = 0; idle < IDLE_FETCHES && !has_stopped;) {
+        sleep_ms(FETCH_MS);
+        idle = awaits_records() ? 0 : idle + 1;
+        lock(&fetching);
+        if (!idle && !has_stopped)
+            cuda.cuptiActivityFlushAll(0); /* this leaves a buffer that has an unfinished command for later */
+        unlock(&fetching);
+    }
+    fetcher_runs = false;
+}
+
+/* A child would inherit the locks that a fetch holds. */
+static void before_fork(void) { fork_holds_fetching = try_lock_for(&fetching, LONGEST_WAIT_MS); }
+
+static void after_fork(void)
+{
+    if (fork_holds_fetching)
+        unlock(&fetching);
+}
+
+static void guard_forks(void) { pthread_atfork(before_fork, after_fork, after_fork); }
+
+static void fetch_the_rest(void)
+{
+    has_stopped = true;
+    if (try_lock_for(&fetching, LONGEST_WAIT_MS)) {
+        cuda.cuptiActivityFlushAll(FORCED_FLUSH);
+        unlock(&fetching);
+    }
+    expect_no_more_records();
+}
+
+void collect_timestamps(bool is_last)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (is_last) {
+        fetch_the_rest();
+    } else if (awaits_records() && !atomic_exchange(&fetcher_runs, true)) {
+        pthread_once(&once, guard_forks);
+        if (!start_thread(run_fetcher))
+            fetcher_runs = false;
+    }
 }

@@ -118,8 +118,10 @@ static bool try_library(const char *path)
     if (!status) {
         tell("started", path, "");
         watch_for_profilers(library);
-    } else {
-        tell(status == HAS_OTHER_SUBSCRIBER ? "profiler" : "refused", path, reason);
+    } else if (status != HAS_OTHER_SUBSCRIBER) {
+        tell("refused", path, reason);
+    } else if (!has_told) { /* or else the other is a CUPTI that has just failed, and its failure is the news */
+        tell("profiler", path, reason);
     }
     return !status || status == HAS_OTHER_SUBSCRIBER;
 }

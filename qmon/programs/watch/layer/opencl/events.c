@@ -5,7 +5,11 @@
 #include "../api.h"
 #include "opencl.h"
 
-const struct api API_TRAITS = {.libraries = (const char *const[]){"libOpenCL", NULL}, .place_depth = 1};
+const struct api API_TRAITS = {
+    .libraries = (const char *const[]){"libOpenCL", NULL},
+    .high_rate_ns = 100000,
+    .place_depth = 1,
+};
 
 _Static_assert((int)DISPATCH_SIZE <= (int)FIRST_FREE_NAME, "a function's name has its index in the dispatch table");
 
