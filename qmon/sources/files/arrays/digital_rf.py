@@ -82,8 +82,6 @@ def described(array: StoredArray, dataset: h5py.Dataset) -> StoredArray:
     gaps = _gaps(dataset.parent[INDEX][:].astype(np.int64), stretches)
     if filler := array.whole_along(0) - sum(map(len, stretches)):
         array = Stretches(array, stretches)
-        array.notices += (
-            f"{array.name} has filler for {counted(filler, 'sample')} that never came. It is left out.",
-        )
+        array.notices += (f"{array.name} has filler for {counted(filler, 'sample')} that never came. It is left out.",)
     array.timeline = Timeline(array.sample_rate, gaps)
     return array
