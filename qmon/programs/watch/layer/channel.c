@@ -287,8 +287,22 @@ void note_setup(const char *call, int status)
     write_note("note", text);
 }
 
-static void before_fork(void) { lock(&tables); }
-static void in_parent(void) { unlock(&tables); }
+static bool fork_holds_sweeping;
+
+/* A sweep may hold a driver's lock, which a child would wait for at its exit. */
+static void before_fork(void)
+{
+    bool holds = try_lock_sweeping(100);
+    lock(&tables);
+    fork_holds_sweeping = holds;
+}
+
+static void in_parent(void)
+{
+    if (fork_holds_sweeping)
+        unlock(&sweeping);
+    unlock(&tables);
+}
 
 /* The parent's channel and commands stay the parent's. A child that makes a queue gets a channel of its own. */
 static void in_child(void)
