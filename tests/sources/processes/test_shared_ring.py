@@ -381,6 +381,12 @@ def test_a_waiting_reader_survives_the_removal_of_its_file(writer, reader, name)
     assert source.begin().story() == [1]
 
 
+def remove_file(name):
+    """Frees the name at once. Older Windows, and Wine, keep a deleted file's name while the file is open."""
+    path = ring.path_of(name)
+    path.rename(path.with_suffix(".removed")).unlink()
+
+
 def pass_a_file_check():
     time.sleep(0.11)
 
@@ -388,7 +394,7 @@ def pass_a_file_check():
 def test_a_writer_whose_file_is_removed_can_be_found_again(writer, reader, name):
     sender = writer()
     send(sender, 1)
-    ring.path_of(name).unlink()
+    remove_file(name)
     pass_a_file_check()
     send(sender, 2)
     source = reader().begin()
@@ -398,7 +404,7 @@ def test_a_writer_whose_file_is_removed_can_be_found_again(writer, reader, name)
 
 def test_a_writer_that_waits_for_a_reader_replaces_its_file_too(writer, reader, name):
     sender = writer()
-    ring.path_of(name).unlink()
+    remove_file(name)
     assert not sender.has_reader()
     reader().begin()
     assert sender.has_reader()
@@ -407,7 +413,7 @@ def test_a_writer_that_waits_for_a_reader_replaces_its_file_too(writer, reader, 
 def test_a_removed_ring_is_kept_while_it_is_read(writer, reader, name):
     sender = writer()
     first = reader().begin()
-    ring.path_of(name).unlink()
+    remove_file(name)
     pass_a_file_check()
     send(sender, 1)
     assert first.story() == [1]
@@ -420,7 +426,7 @@ def test_a_removed_ring_is_kept_while_it_is_read(writer, reader, name):
 
 def test_a_writer_leaves_the_name_to_one_that_took_it_meanwhile(writer, reader, name):
     first = writer()
-    ring.path_of(name).unlink()
+    remove_file(name)
     second = writer()
     source = reader().begin()
     pass_a_file_check()
@@ -434,7 +440,7 @@ def test_a_writer_counts_its_drops_across_a_removal(name):
         writer.claim()
         writer.publish()
         assert writer.claim() is None
-        ring.path_of(name).unlink()
+        remove_file(name)
         writer.wait_for_reader(0)
         assert (writer.claim() is not None, writer.dropped) == (True, 1)
 

@@ -109,7 +109,8 @@ def test_a_number_that_is_cut_short_is_not_played_as_another(played, tmp_path):
 
 
 def timed(path, header, times, form="{:.12g}"):
-    path.write_text(header + "\n" + "".join(f"{form.format(time)},{n % 7}.5\n" for n, time in enumerate(times)))
+    rows = "".join(f"{form.format(time)},{n % 7}.5\n" for n, time in enumerate(times))
+    path.write_text(f"{header}\n{rows}", encoding="utf-8")
     return path
 
 
