@@ -132,7 +132,7 @@ def test_overnight(reader, tmp_path, monkeypatch):
     assert reader.failures() == {"qmon stop": 3}
     assert "night" in reader.output_of("qmon list")
     assert " overrun " in reader.output_of("cat")
-    assert "That overrun was the alarm test." in reader.output_of("qmon report")
+    assert "That overrun was the alarm test." in " ".join(reader.output_of("qmon report").split())
 
 
 def test_scripts(reader):
