@@ -45,6 +45,9 @@ for package in ("hdf5plugin", "imagecodecs", "genicam", "harvesters", "pymmcore"
         datas += [(path, path.parent.relative_to(folder.parent)) for path in loaded]
 if find_spec("scipy"):
     modules.append("scipy.io")
+if nvidia := find_spec("nvidia"):  # CUPTI, for `qmon watch`
+    for folder in map(Path, nvidia.submodule_search_locations):
+        datas += [(path, path.parent.relative_to(folder.parent)) for path in folder.glob("cu*/lib/*.so*")]
 
 if pocl := find_spec("pocl_binary_distribution"):
     # The loader, the driver and its headers find each other by their relative paths in site-packages.
@@ -60,7 +63,7 @@ analysis = Analysis(
     binaries=binaries,
     datas=datas,
     hiddenimports=modules,
-    excludes=["hypothesis", "matplotlib", "mypy", "pandas", "pytest", "setuptools", "tkinter", "ziglang"],
+    excludes=["hypothesis", "IPython", "matplotlib", "mypy", "pandas", "pytest", "setuptools", "tkinter", "ziglang"],
 )
 for entries in (analysis.binaries, analysis.datas):
     entries[:] = [

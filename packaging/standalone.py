@@ -13,5 +13,7 @@ if sys.platform == "linux":
         os.environ["LD_LIBRARY_PATH"] = users_path
     os.environ["PYINSTALLER_RESET_ENVIRONMENT"] = "1"  # so the engine process sets the path up again for itself
     os.environ["COMPILER_PATH"] = str(Path(__file__).with_name("linker"))  # where PoCL looks for `ld` first
+    # A Qt program that qmon starts must not load the build's plug-ins. qmon finds them through PyInstaller's qt.conf.
+    del os.environ["QT_PLUGIN_PATH"], os.environ["QML2_IMPORT_PATH"]
 
 main()

@@ -51,6 +51,11 @@ def main() -> None:
             from qmon.programs.traces.large_trace import read_for_parent
 
             read_for_parent(int(sys.argv[2]))
+        if sys.argv[1:2] == ["--loader-probe-process"]:
+            from qmon.programs.watch.loaders import print_platform_status
+
+            print_platform_status(sys.argv[2])
+            return
         with ExitStack() as stack:
             opens_a_window = _opens_a_run_window(sys.argv[1:])
             if opens_a_window:

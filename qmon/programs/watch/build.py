@@ -30,10 +30,10 @@ def _compiler() -> list[str]:
         return [found]
     if find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc"]
-    raise Failure(
-        "qmon watch builds a small layer on first use, and found no C compiler. "
-        "Install gcc or clang, or install qmon with its [compiler] extra."
-    )
+    cure = "Install gcc or clang"
+    if not getattr(sys, "frozen", False):  # the stand-alone folder cannot hold that extra
+        cure += ", or install qmon with its [compiler] extra"
+    raise Failure(f"qmon watch builds a small layer on first use, and found no C compiler. {cure}.")
 
 
 def _compile(*arguments: str | Path) -> None:

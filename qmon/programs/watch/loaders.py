@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from qmon.ipc.spawn import own_command
 from qmon.model.errors import BadInput
 from qmon.programs.watch.build import LOADER_NAME, UNVERSIONED_NAME, build_layer, unversioned_folder
 
@@ -21,7 +22,7 @@ _FAILURES = {
     -1: ("CL_DEVICE_NOT_FOUND", "The program found no device of the type that it asked for", "See qmon devices."),
     -2: ("CL_DEVICE_NOT_AVAILABLE", "The program's device was not available", "Another program may hold it."),
 }
-_PROBE = "import ctypes as c, sys; print(c.CDLL(sys.argv[1]).clGetPlatformIDs(0, None, c.byref(c.c_uint())))"
+_PROBE_FLAG = "--loader-probe-process"  # repeated in __main__, which must not import this module
 _PROBE_TIMEOUT_S = 20
 
 
@@ -110,10 +111,15 @@ def _failure(call: str, status: int) -> str:
     return f"{problem}: {call} returned {name}. {cure}".strip()
 
 
+def print_platform_status(loader: str) -> None:
+    """Runs in a process of its own, since a driver may crash or hang."""
+    print(ctypes.CDLL(loader).clGetPlatformIDs(0, None, ctypes.byref(ctypes.c_uint())))
+
+
 def _finds_no_platform(loader: Path, environment: dict[str, str]) -> bool:
     """ocl-icd loads no layer if it has no driver, so it is asked directly."""
     with suppress(subprocess.TimeoutExpired):
-        command = [sys.executable, "-I", "-c", _PROBE, str(loader)]
+        command = own_command(_PROBE_FLAG, str(loader))
         done = subprocess.run(
             command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_TIMEOUT_S
         )

@@ -262,6 +262,9 @@ def test_without_a_compiler_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr("qmon.programs.watch.build.find_spec", lambda name: None)
     with pytest.raises(Failure, match=r"\[compiler\] extra"):
         build_layer()
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    with pytest.raises(Failure, match=r"gcc or clang\.$"):
+        build_layer()
 
 
 def test_the_examples_compile(workshop):
