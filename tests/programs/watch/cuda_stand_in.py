@@ -10,13 +10,13 @@ import struct
 import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
+from functools import cache
 
 LEGACY = 0
 UPLOAD, DOWNLOAD = 1, 2
 _PAGEABLE, _PINNED = 1, 2
 _numbers = itertools.count(100)
 _ends_ns = defaultdict(int)  # of each stream's last command, and of each event
-_names = {}
 cupti = None
 
 
@@ -28,8 +28,12 @@ def start(driver="libcuda.so.1"):
             cupti = ctypes.CDLL(f"libcupti.so.{version}", os.RTLD_NOLOAD)
 
 
+@cache
 def _address(text):
-    return ctypes.addressof(_names.setdefault(text, ctypes.create_string_buffer(text.encode())))
+    """Of a copy that outlasts the interpreter, as CUPTI's names do: the last records are fetched at exit."""
+    strdup = ctypes.CDLL(None).strdup
+    strdup.restype = ctypes.c_void_p
+    return strdup(text.encode())
 
 
 @contextmanager

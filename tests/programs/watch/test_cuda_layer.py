@@ -45,6 +45,7 @@ def toolkits(workshop, stand_ins, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(workshop / "driver"))
     monkeypatch.setenv("STAND_IN_DRIVER", "13000")
     monkeypatch.setenv("PYTHONPATH", str(HERE))
+    monkeypatch.setenv("PYTHONMALLOC", "debug")  # which overwrites freed memory
     return versions
 
 
