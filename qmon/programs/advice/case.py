@@ -41,7 +41,8 @@ class Case:
     def __init__(self, loop: Loop, is_sampled: bool) -> None:
         self.loop = loop
         self.is_sampled = is_sampled
-        self.queues = {call.queue for call in loop.commands}
+        lanes = {call.queue for call in loop.commands}
+        self.queues = {lane for lane in lanes if loop.program.queue(lane).role != "graph branch"} or lanes
         self.words = loop.program.in_own_words
         self.pageable = [call for call in loop.commands if is_pageable(call)]
         large = [call for call in loop.commands if call.kind in ("upload", "download") and call.nbytes >= SMALL_BYTES]
