@@ -31,7 +31,7 @@ class Extras:
             return []
         for measure in self._measures:
             if measure.array == INPUT:
-                self._of_input[measure] = _measured(self._program, Samples(self._program, upload).values(), measure)
+                self._of_input[measure] = _measured(self._program, Samples(self._program, upload).centred(), measure)
         return self._program.take_steps()
 
     def add(self, steps: list[Step], results: list[ArrayInfo], arrays: Collection[str]) -> list[ArrayInfo]:

@@ -30,6 +30,16 @@ def test_the_input_is_measured_before_a_kernel_changes_it(saved):
     assert np.array_equal(got["max(input)"], records.max(axis=1))
 
 
+@pytest.mark.parametrize(("dtype", "component", "silence"), [("cu8", np.uint8, 128), ("cu16", np.uint16, 32768)])
+def test_the_magnitude_of_unsigned_iq_is_measured_from_silence(saved, dtype, component, silence):
+    pairs = np.random.default_rng(1).integers(-40, 40, (3, 64, 2))
+    records = (pairs + silence).astype(component).reshape(3, -1)
+    got = saved(records, workload="copy", dtype=dtype, measure="max(input),mean(input)")
+    magnitudes = np.hypot(pairs[..., 0], pairs[..., 1])
+    assert np.allclose(got["max(input)"], magnitudes.max(axis=1))
+    assert np.allclose(got["mean(input)"], magnitudes.mean(axis=1))
+
+
 def test_radio_gives_the_whole_band_beside_unchanged_raw_output(saved, process):
     records = np.random.default_rng(1).normal(size=(3, 128)).astype(np.float32).view(np.complex64)
     options = {"workload": "radio", "dtype": "cf32", "fft_size": 4, "sample_rate": 1e4, "centre_frequency": 1e8}

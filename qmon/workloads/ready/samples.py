@@ -56,6 +56,13 @@ class Samples:
         residual = self._read("split_long(part).y") if self._component == "int32" else None
         return replace(self._read("(float)part"), residual=residual)
 
+    def centred(self) -> Signal:
+        """The values, but with silence at zero if they are unsigned I/Q, which has it in the middle of its range."""
+        if not (self._is_complex and self._component.startswith("uint")):
+            return self.values()
+        silence = np.iinfo(self._component).max // 2 + 1
+        return self._read(f"((float)part - {silence}.0f)")
+
     def scaled(self, shift: int) -> Signal:
         """Doubles times 2 ** `shift`, with each channel's largest brought near 1 so that its power fits a float."""
         program = self._program
