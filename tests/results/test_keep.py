@@ -113,6 +113,17 @@ def test_the_files_hold_the_kept_records_and_list_the_events(blocks, before, aft
     assert (status.events, status.skipped, bench.totals.unwritten) == (len(set(fates.values()) - {None}), 0, 0)
 
 
+@pytest.mark.parametrize("batch", [1, 12])
+@pytest.mark.parametrize(("record_frames", "kept"), [(0, [3, 4, 5, 6, 7]), (6, [4, 5, 6])], ids=["signal", "shots"])
+def test_the_records_of_a_signal_cover_all_the_time_around_a_match(tmp_path, batch, record_frames, kept):
+    options = {"keep": "peak > 0", "keep_before": "25ms", "keep_after": "2ms", "output": tmp_path / "o.h5"}
+    bench = Bench(results=(IMAGE, PEAK), source={"record_frames": record_frames}, **options)
+    for first in range(0, 12, batch):
+        bench.put(first, batch, np.arange(first, first + batch) == 6)
+    bench.close()
+    assert checked_records(tmp_path / "o.h5") == kept
+
+
 @pytest.mark.parametrize(
     ("formula", "holds"),
     [

@@ -24,6 +24,8 @@ from qmon.model.results.saving import StartSaving
 from qmon.model.results.spans import Span
 from qmon.model.units import format_byte_rate, format_bytes, format_ns
 
+_ROUNDING_S = 1e-8  # so that a time of whole records gains none
+
 
 def span_in_run(text: str | None, setup: Setup) -> Span:
     """A file that plays as fast as it can has no pace of its own, so a time there is a time of its signal."""
@@ -33,6 +35,14 @@ def span_in_run(text: str | None, setup: Setup) -> Span:
         return span
     frames = source.format.frames_in(setup.record_bytes)
     return Span(math.ceil(round(span.amount * source.sample_rate / frames, 6)), "records")
+
+
+def margin_in_run(text: str | None, setup: Setup) -> Span:
+    """The span around a match. In a continuous signal, it includes the record in which the time ends."""
+    span = span_in_run(text, setup)
+    if span.unit != "s" or not span or setup.source.record_frames or not (setup.paced and setup.rate):
+        return span
+    return replace(span, slack_s=max(0, 1 / setup.rate - _ROUNDING_S))
 
 
 def history_bytes(before: Span, record_bytes: int, records_per_s: float | None) -> int | None:

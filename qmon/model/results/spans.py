@@ -15,6 +15,7 @@ MIN_FILE_BYTES = 1 << 10
 class Span:
     amount: float = 0
     unit: Literal["s", "records", "B"] = "records"
+    slack_s: float = 0  # by which a time may be exceeded, so that whole records cover all of it
 
     @classmethod
     def parse(cls, text: str) -> "Span":

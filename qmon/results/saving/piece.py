@@ -92,4 +92,4 @@ def positions(span: Span, block: Block, start: int, end: int) -> NDArray[np.floa
 
 
 def reach(span: Span) -> float:
-    return span.amount * 1e9 + _ROUNDING_NS if span.unit == "s" else span.amount
+    return (span.amount + span.slack_s) * 1e9 + _ROUNDING_NS if span.unit == "s" else span.amount

@@ -13,7 +13,7 @@ from qmon.model.messages import Totals
 from qmon.model.results.columns import Columns, choose_columns, follow_columns, newcomers, parts_read, row_bytes
 from qmon.model.results.condition import LAST, condition_of
 from qmon.model.results.file_names import format_of
-from qmon.model.results.needs import span_in_run
+from qmon.model.results.needs import margin_in_run, span_in_run
 from qmon.model.results.saving import KeptEvent, SavingStatus, StartSaving
 from qmon.model.results.spans import Span
 from qmon.model.units import format_bytes
@@ -64,7 +64,7 @@ class Save:
         self._columns_of = {origin: self._columns}  # for as long as the past has pieces of that origin
         self._reads = parts_read(self._condition, setup) if self._condition else {}
         self.before = span_in_run(options.keep_before, setup)
-        past = Past(self.before if self._condition else Span(int(self._keeps_last)))
+        past = Past(margin_in_run(options.keep_before, setup) if self._condition else Span(int(self._keeps_last)))
         self.row_bytes = row_bytes(self._columns)
         self.budget = budget_for(setup, self.row_bytes, past.span, options.keep_memory, rate)
         if self.keeps_all and self.before and not (to.is_output or options.keep_memory):
@@ -72,7 +72,7 @@ class Save:
             self.budget = Budget(budget_for(setup, self.row_bytes, self.before, None, rate).limit_bytes)
         self._most_queued = _MAX_QUEUED_PIECES
         self.memory = Memory(self.budget, past, copier, never_skips=to.is_output)
-        self._keeper = Keeper(past, span_in_run(options.keep_after, setup)) if self._condition else None
+        self._keeper = Keeper(past, margin_in_run(options.keep_after, setup)) if self._condition else None
         has_input = self.has_input = any(column.is_input for column in self._columns)
         self.copies = not to.is_output or has_input or bool(past.span) or options.keep_memory is not None
         self._warm_bytes = None if has_input or past.span.unit == "s" or past.span.amount > 1 else _WARM_BYTES

@@ -49,8 +49,9 @@ def _sizes(setup: Setup) -> list[tuple[str, int]]:
 def _memory_text(before: object, budget: Budget) -> str:
     most = format_bytes(budget.limit_bytes)
     if budget.history_bytes is None:
-        return f"The history of {before} may take up to {most} of memory, as the source's rate requires."
-    return f"The history of {before} takes {format_bytes(budget.history_bytes)} of memory, and saving it up to {most}."
+        return f"With keep-before {before}, the history may take up to {most} of memory, as the source's rate requires."
+    held = format_bytes(budget.history_bytes)
+    return f"With keep-before {before}, the history takes {held} of memory, and up to {most} while it is saved."
 
 
 def _ending_text(status: SavingStatus) -> str:
