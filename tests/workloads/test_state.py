@@ -21,6 +21,7 @@ from qmon.model.processing import (
 )
 
 FRAMES = np.random.default_rng(4).integers(1000, size=(23, 4, 8)).astype(np.uint16)
+GAINS = FRAMES / 512
 CAMERA = {"workload": "camera", "dtype": "u16", "shape": "4x8", "param": "average=5"}
 RADIO = {"workload": "radio", "dtype": "ci16", "fft_size": 4, "sample_rate": 1e4, "param": "tune_khz=1,decimation=4"}
 # Each launch leaves its mark, so that one from warming up or from a withdrawn chain would show.
@@ -194,21 +195,21 @@ def test_a_table_is_replaced_captured_and_cleared_at_the_records_that_are_named(
 
 def test_a_change_of_settings_names_only_the_tables_that_it_changes(live, tables):
     run = live(**CAMERA, table=tables(dark=FRAMES[0]))
-    run.change(table=tables(gain=FRAMES[1]))
+    run.change(table=tables(gain=GAINS[1]))
     run.change(table="dark=", param="average=2")
     reasons = ["the table gain is gain.npy", "param is average=2; the table dark is its default"]
     assert [one.reason for one in run.all(ResultsChanged)] == reasons
 
 
 def test_a_table_that_is_named_again_is_filled_afresh(live, tables):
-    run = live(**CAMERA, table=tables(gain=FRAMES[0]))
+    run = live(**CAMERA, table=tables(gain=GAINS[0]))
     run.send(CaptureTable("dark", 2))
-    tables(gain=FRAMES[1])
+    tables(gain=GAINS[1])
     run.answer(
         Changed,
         lambda: run.session.send(Change(OptionChanges(run.session.settings, frozenset({"table.dark", "table.gain"})))),
     )
-    assert np.array_equal(run.send(FetchTable("gain"), TableValues).values, FRAMES[1])
+    assert np.array_equal(run.send(FetchTable("gain"), TableValues).values, GAINS[1])
     assert not run.send(FetchTable("dark"), TableValues).values.any()
 
 
@@ -237,7 +238,7 @@ def test_tables_follow_a_change_of_workload_where_they_fit_and_wait_where_they_d
         'version = 2\ntables = { dark = { shape = ["rows", "columns"] }, gain = { shape = 3 } }\n'
         'stages = [{ name = "up", upload = "frame" }]'
     )
-    session = start(source=tmp_path / "in.bin", loop=True, rate=500, table=tables(gain=FRAMES[1]), **CAMERA)
+    session = start(source=tmp_path / "in.bin", loop=True, rate=500, table=tables(gain=GAINS[1]), **CAMERA)
     session.add_tap((heard := []).append)
 
     def await_origins(origins):
@@ -259,6 +260,7 @@ def test_tables_follow_a_change_of_workload_where_they_fit_and_wait_where_they_d
         ({"drak": np.zeros((4, 8))}, "Did you mean dark"),
         ({"gain": np.full((4, 8), np.inf)}, "NaN, infinite or too large"),
         ({"gain": np.ones((4, 8), complex)}, "are complex"),
+        ({"gain": FRAMES[0] + 200}, "like a flat frame in counts. Load"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(process, tables, given, words):

@@ -18,6 +18,8 @@ from qmon.workloads.file import Workload
 
 ReadArray = Callable[[str], NDArray[Any]]
 
+_MAX_MEDIAN_GAIN = 50  # below the counts of any usable flat frame, even of 8 bits
+
 
 def no_files(name: str) -> NDArray[Any]:
     raise BadInput(f"This engine was given no reader of array files, so it cannot read {name}.")
@@ -126,4 +128,9 @@ def table_values(table: Table, given: GivenTable | None) -> NDArray[Any]:
     if not (np.array_equal(cast, values) if dtype.kind in "iu" else np.isfinite(cast).all()):
         fault = "do not fit" if dtype.kind in "iu" else "are NaN, infinite or too large"
         raise BadInput(f"{wrong} {fault}. Replace those values.")
+    if table.is_flat_field and given and (median := float(np.median(values))) > _MAX_MEDIAN_GAIN:
+        raise BadInput(
+            f"The table {name} holds factors near 1, and {given.origin} has a median of {median:,.0f}, like a flat "
+            "frame in counts. Load (flat - dark).mean() / (flat - dark) instead, or capture the table."
+        )
     return values
