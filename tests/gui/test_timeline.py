@@ -280,6 +280,18 @@ def test_records_whose_estimated_start_times_overlap_are_drawn_one_after_another
     assert len(rects) >= 10 and all(one.right() <= later.left() + 1 for one, later in pairwise(rects))
 
 
+def test_a_new_fit_of_the_clock_does_not_split_a_queue_into_levels(show):
+    history = Steady().run(100)
+
+    def heights():
+        return [bar.rect.height() for bar in show(history).timeline.scene.bars if bar.kind == "command"]
+
+    before = heights()
+    commands = history.detail.commands.rows
+    commands["start"][commands["stage"] == 1] -= 40_000
+    assert before and heights() == before
+
+
 @pytest.mark.parametrize("records", [20, 2000])  # single bars, and shares of a pixel
 def test_a_silence_is_not_drawn_as_writing(show, records):
     history = Steady().run(records)

@@ -172,7 +172,7 @@ def _ahead(piece: Slice) -> Times:
     """For each command, the one before it in its queue. A driver may run an out-of-order queue in order."""
     commands = piece.commands
     ahead = _previous(commands["queue"], commands["start"])
-    passed = _at(commands["end"], ahead) > commands["start"]
+    passed = _at(commands["end"], ahead) > commands["start"] + piece.false_overlap_ns
     return np.where(passed | (not piece.in_order and passed.any()), NONE, ahead)
 
 

@@ -15,6 +15,7 @@ MAX_ROWS = 1_000_000
 _KEPT_SHARE = 0.6
 _EXCERPT_ROWS = 5000
 _MAX_EXCERPTS = 30
+_CLOCK_SLACK_NS = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,11 @@ class Slice:
     drained: bool = False  # the trace already shows every record that a live source has sent
     gathers: bool = False  # under an automatic batch, a chain could have started with its first record
     program: Program | None = None  # if this is another program's trace
+
+    @property
+    def false_overlap_ns(self) -> int:
+        """How far commands that ran in turn may seem to overlap, if the device's clock was fitted anew between them."""
+        return _CLOCK_SLACK_NS if self.in_order and not self.program else 0
 
 
 class Detail:

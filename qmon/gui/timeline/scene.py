@@ -240,7 +240,7 @@ class Scene:
         if not self.is_timed:
             return
         self.waits = explain(piece)
-        self._add_commands(piece.commands)
+        self._add_commands(piece)
         idle = self.waits.idle
         self._add_idle(idle[history.detail.missing.covered(idle["start"], idle["end"]) == 0])
 
@@ -302,14 +302,15 @@ class Scene:
             if self.bars and self.bars[-1].row is idle:
                 self._shorten_last_bar(start_ns, end_ns)
 
-    def _add_commands(self, commands: Rows) -> None:
+    def _add_commands(self, piece: Slice) -> None:
         """The slice holds whole chains, and so behind a long backlog thousands of commands that are out of view."""
+        commands = piece.commands
         stages = self.history.stages
         ran = (commands["end"] >= self.start_ns) & (commands["start"] <= self.end_ns)
         called = (commands["call_end"] >= self.start_ns) & (commands["call_start"] <= self.end_ns)
         shown = np.flatnonzero(ran | called)
         self._stages_in_view.update(commands["stage"][ran].tolist())
-        for at, level in zip(shown.tolist(), _levels(commands[shown]), strict=True):
+        for at, level in zip(shown.tolist(), _levels(commands[shown], piece.false_overlap_ns), strict=True):
             command = commands[at]
             record, _, queue, stage, _, call_start_ns, call_end_ns, _, _, start_ns, end_ns = command.item()
             name, kind, same = stages[stage].name, stages[stage].kind, {"row": command, "record": record, "command": at}
@@ -420,13 +421,14 @@ def _longer_labels(name: str, record: int, count: int) -> tuple[str, ...]:
     return () if record == NONE else (f"{name} #{record:,}",)
 
 
-def _levels(commands: Rows) -> list[tuple[int, int]]:
+def _levels(commands: Rows, false_overlap_ns: int) -> list[tuple[int, int]]:
     """Stack commands that overlap in one queue. Returns each command's level and its queue's number of levels."""
     ends_ns: dict[int, list[int]] = {}
     placed = []
     for queue, start_ns, end_ns in zip(*(commands[name].tolist() for name in ("queue", "start", "end")), strict=True):
         ends = ends_ns.setdefault(queue, [])
-        level = next((at for at, one in enumerate(ends) if one <= start_ns + (end_ns - start_ns) // 20), len(ends))
+        free_by_ns = start_ns + max(false_overlap_ns, (end_ns - start_ns) // 20)
+        level = next((at for at, one in enumerate(ends) if one <= free_by_ns), len(ends))
         ends[level : level + 1] = [end_ns]
         placed.append((queue, level))
     return [(level, len(ends_ns[queue])) for queue, level in placed]

@@ -84,6 +84,12 @@ def test_an_unrelated_command_ahead_is_the_queue():
     assert wait(two_uploads(queue=0), 1) == {"QUEUE": 400}
 
 
+def test_a_new_fit_of_the_clock_does_not_turn_the_command_ahead_into_another_queue():
+    trace = two_uploads(queue=0)
+    trace.commands["end"][0] += 740
+    assert wait(trace, 1) == {"QUEUE": 400}
+
+
 def test_a_ready_command_behind_another_queue_is_device_busy():
     assert wait(two_uploads(queue=1), 1) == {"DEVICE_BUSY": 350, "LAUNCH": 50}
 
