@@ -63,7 +63,8 @@ def format_bytes(count: float) -> str:
 
 
 def format_byte_rate(bytes_per_s: float) -> str:
-    power = min(4, int(math.log10(bytes_per_s) // 3)) if bytes_per_s >= 1 else 0
+    rounded = float(f"{bytes_per_s:.3g}")
+    power = min(4, int(math.log10(rounded) // 3)) if rounded >= 1 else 0
     return f"{_figures(bytes_per_s / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}/s"
 
 

@@ -64,6 +64,7 @@ def test_any_text_is_refused_or_survives_being_written_back(name, text):
         (units.format_ns(999), "999 ns"),
         (units.format_bytes(3 << 20), "3 MiB"),
         (units.format_byte_rate(5.4e10), "54 GB/s"),
+        (units.format_byte_rate(999_800), "1 MB/s"),
         (units.format_rate(21000.4), "21,000"),
         (units.format_rate(0.05), "0.05"),
     ],

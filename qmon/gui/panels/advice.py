@@ -37,7 +37,7 @@ class _Card(QWidget):
         if advice is None:
             return
         self.action.setText(f"{rank}. {advice.action}")
-        self.summary.setText(f"{rank}. {advice.action} {advice.gain}".rstrip())
+        self.summary.setText(" · ".join(filter(None, [f"{rank}. {advice.action}", advice.gain])))
         self.evidence.setText(f"{advice.evidence} {advice.gain}")
         for part in (self.action, self.evidence):
             part.setVisible(is_open)

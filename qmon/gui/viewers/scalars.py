@@ -135,7 +135,8 @@ class ScalarViewer(Viewer):
         each = points[-1][1].records
         if self.threshold.is_on.isChecked():
             kept = f"{int(self.threshold.kept.sum()):,} of {len(points):,}"
-            what = f"{kept} records" if all(one.records == 1 for _, one in points) else f"records in {kept} points"
+            is_exact = all(one.records == 1 for _, one in points)
+            what = f"{kept} records" if is_exact else f"records at {kept} plotted points"
             return [f"{self.formula()} keeps {what}", trend_coverage(points, latest)]
         return [
             f"Up to record {latest.record:,}",
