@@ -100,10 +100,9 @@ def test_pulses(reader):
     assert reader.failures() == {}
     shots = rows_of("heights.csv")
     assert len(shots) == 2000
-    (counts,) = np.load("spectrum.npy")[:, 0]
+    centres, counts = np.loadtxt("spectrum.csv", delimiter=",", skiprows=1, unpack=True)
     assert counts.sum() == sum(row["accepted"] == "1" for row in shots)
-    upper_half = np.linspace(100, 4000, len(counts))[128:]
-    assert upper_half[counts[128:].argmax()] == pytest.approx(3000, abs=150)
+    assert centres[128:][counts[128:].argmax()] == pytest.approx(3000, abs=150)
 
 
 @posix_only("nohup")
