@@ -5,6 +5,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,3 +69,12 @@ def test_an_unusable_home_folder_is_named(tmp_path, monkeypatch, lists_devices):
         monkeypatch.setattr(devices.cl, "get_platforms", list)
     with pytest.raises(Failure, match=r"file/home/\.cache.* cannot be written.*XDG_CACHE_HOME"):
         devices.Device(None)
+
+
+def test_the_engine_loads_with_an_unusable_home_folder_so_that_it_can_name_it(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file" / "home"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.delenv("PYOPENCL_NO_CACHE", raising=False)
+    done = subprocess.run([sys.executable, "-m", "qmon", "run", "--records", "1"], capture_output=True, text=True)
+    assert "cannot be written" in done.stderr and "Traceback" not in done.stderr

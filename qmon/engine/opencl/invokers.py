@@ -5,8 +5,6 @@ That takes 0.3 ms each time, and a ring has a `Kernel` for each stage of each bu
 
 from typing import Any
 
-from pyopencl import invoker
-
 
 class _InMemory(dict[Any, Any]):
     def store_if_not_present(self, key: Any, value: Any) -> None:
@@ -14,4 +12,6 @@ class _InMemory(dict[Any, Any]):
 
 
 def keep_invokers_in_memory() -> None:
+    from pyopencl import invoker  # which makes the cache folder, so that must have been checked
+
     invoker.invoker_cache = _InMemory()
