@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from qmon.model.errors import BadInput
 from qmon.model.samples import MAX_CHANNELS
 from qmon.model.settings import Settings
 from qmon.model.units import counted
@@ -70,9 +71,12 @@ def _timeline(name: str, table: TextTable, axes: list[int], rate: float | None, 
     return Timeline(rate, counts.gaps()) if counts else Timeline(rate)
 
 
-def _open(path: Path, settings: Settings, guess: bool) -> StoredArray:
+def _read(path: Path) -> TextTable:
     with opening(path.name, "a table"):
-        table = read_table(path)
+        return read_table(path)
+
+
+def _array(path: Path, table: TextTable, settings: Settings, guess: bool) -> StoredArray:
     count = table.values.shape[1]
     names = [
         next((label for label in labels if label), f"column {column + 1}") for column, labels in enumerate(table.labels)
@@ -119,9 +123,12 @@ def _paired(rows: StoredArray, values: NDArray[np.float64], timeline: Timeline, 
 
 
 def open_array(path: Path, settings: Settings) -> StoredArray:
-    return _open(path, settings, guess=not settings.shape)
+    return _array(path, _read(path), settings, guess=not settings.shape)
 
 
 def open_table(path: Path, settings: Settings) -> StoredArray:
-    """In a workload's table, a column that rises evenly is a value like any other."""
-    return _open(path, settings, guess=False)
+    """In a workload's table, a column that rises evenly is a value like any other, and none may be left out."""
+    table = _read(path)
+    if table.flaw:
+        raise BadInput(f"{table.flaw}. Correct it.")
+    return _array(path, table, settings, guess=False)

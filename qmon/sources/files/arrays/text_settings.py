@@ -2,7 +2,7 @@
 
 import re
 
-from qmon.sources.files.arrays.text_table import number
+from qmon.sources.files.arrays.text_dialect import number
 from qmon.sources.files.stated import Stated
 from qmon.sources.files.units import hertz_in, seconds_in
 

@@ -1,11 +1,11 @@
 """Finding and reading the table of numbers in a text file, below whatever an instrument wrote above it."""
 
-import csv
 import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,22 @@ from numpy.typing import NDArray
 from qmon.model.errors import BadInput
 from qmon.model.units import counted
 from qmon.sources.files.arrays.stored import listing
+from qmon.sources.files.arrays.text_dialect import SPREADSHEET_ERROR, find_dialect, number, numeric_columns
 from qmon.sources.files.clock import clock_seconds, past_midnight
 from qmon.sources.files.units import seconds_in, time_label
 
 MAX_TEXT_BYTES = 1 << 30
 _HEAD_LINES = 2000
+_MARK_LINES = 50
 _BLOCK_LINES = 1 << 14
 _ALIKE_LINES = 20  # this many numbers of equal length indicate a fixed-width format
 _UNIT_CELL = re.compile(r"(?i)[(\[].*[)\]]|.?[sva]|seconds?|volts?|amps?|ampere|sequence|counter|")
-_DECIMAL_COMMA = re.compile(r'\s*"?[-+]?\d+(,\d+)?([eE][-+]?\d+)?"?\s*')
+_SPOILT_NUMBER = re.compile(rf"(?i)n/?a|null|{SPREADSHEET_ERROR.pattern}|[^\w#]*\d+([.,\uff0e]\d+)?(e[-+]?\d+)?\W*")
+_GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\s]\d{3})+([.,]\d+)?")
+# By a decimal mark: a number in which the other mark, if it is one, lies between thousands.
+_THOUSANDS = {
+    mark: re.compile(rf"(?<![\w.,:])[-+]?[1-9]\d{{0,2}}[{other}]\d{{3}}(?![\w.,])") for mark, other in (".,", ",.")
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,78 +41,17 @@ class TextTable:
     remarks: list[list[str]]  # the cells of the first lines, among which an instrument notes its settings
     notices: tuple[str, ...]
     is_cut: bool
+    flaw: str  # in words, the first line or column that is left out though it may be meant as numbers; or empty
     clock_s: NDArray[np.float64] | None  # of each row, if a column holds clock times
-
-
-@dataclass(frozen=True, slots=True)
-class _Dialect:
-    delimiter: str | None  # None for spaces
-
-    def tidy(self, line: str) -> str:
-        line = line.replace("∞", "inf").replace("−", "-")
-        return line if self.delimiter == "," else line.replace(",", ".")
-
-    def cells(self, line: str) -> list[str]:
-        if self.delimiter is None:
-            return [cell.strip('"') for cell in self.tidy(line).split()]
-        cells = next(csv.reader([self.tidy(line)], delimiter=self.delimiter, skipinitialspace=True), [])
-        return [cell.strip() for cell in cells]
-
-
-def number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", ".") if re.fullmatch(r"[-+]?(0,\d+|\d+,(?!\d{3}$)\d+([eE].*)?)", cell) else cell)
-    except ValueError:
-        return None
-
-
-def _numeric_columns(cells: list[str]) -> tuple[int, ...]:
-    return tuple(index for index, cell in enumerate(cells) if number(cell) is not None)
-
-
-def _numeric_length(line: str, delimiter: str) -> int:
-    cells = _Dialect(delimiter).cells(line)
-    return sum(len(cells[at]) for at in _numeric_columns(cells))
-
-
-def _lies_within_cells(delimiter: str, lines: list[str]) -> bool:
-    """Whether another mark separates the columns, and this one only the items of a list in a cell."""
-    sample = lines[len(lines) // 2]
-    for other in {"\t", ","} - {delimiter}:
-        count = len(_Dialect(other).cells(sample))
-        length = _numeric_length(sample, other)
-        fits_header = delimiter not in lines[0] and len(_Dialect(other).cells(lines[0])) == count
-        if count > 1 and length and (fits_header or length > _numeric_length(sample, delimiter)):
-            return True
-    return False
-
-
-def _dialect(lines: list[str]) -> _Dialect:
-    """Judged by the later lines, since the first are often the instrument's settings."""
-    body = lines[len(lines) // 2 :]
-    for delimiter in (";", "\t", "|"):
-        if 2 * sum(delimiter in line for line in body) > len(body) and not _lies_within_cells(delimiter, lines):
-            return _Dialect(delimiter)
-    if 2 * sum("," in line for line in body) <= len(body):
-        return _Dialect(None)
-    if all(all(map(_DECIMAL_COMMA.fullmatch, line.split())) for line in body):
-        # The commas may be decimal commas. Comma-separated integers would have no leading zeros, exponents or spaces
-        # between numbers, and their header would contain a comma.
-        has_one_name = "," not in lines[0] and _DECIMAL_COMMA.fullmatch(lines[min(1, len(lines) - 1)])
-        if (has_one_name and not lines[0].startswith("#")) or any(
-            re.search(r",0\d|-0,|\d[eE]|\d +[-+\d]", line) for line in lines if line.lstrip(' "+-')[:1].isdigit()
-        ):
-            return _Dialect(None)
-    return _Dialect(",")
 
 
 class _Reader:
     def __init__(self, name: str, head: list[str]) -> None:
         self._name = name
         filled = [line for line in head if line.strip(' \t\n,;"')]
-        self._dialect = _dialect(filled)
+        self._dialect = find_dialect(filled)
         self.rows = [self._dialect.cells(line) for line in head]
-        later = [_numeric_columns(self._dialect.cells(line)) for line in filled[len(filled) // 2 :]]
+        later = [numeric_columns(self._dialect.cells(line)) for line in filled[len(filled) // 2 :]]
         if not (patterns := Counter(filter(None, later))):
             raise BadInput(f"{name} is text with no table of numbers. Check that it is the right file.")
         self.columns = max(patterns, key=lambda columns: (patterns[columns] * len(columns), len(columns)))
@@ -114,12 +60,42 @@ class _Reader:
         self.first = next(index for index in range(start, len(head)) if self._starts_table(index))
         self._header, self._incomplete = self._split_above(start)
         self.clocks = self._clock_columns()[:1]  # read as one more column, after the others
+        self._above = [(at, line.strip()) for at, line in enumerate(head[start : self.first], start + 1)]
+        self._decimal_mark = self._sure_decimal_mark(head[self.first :])
         self._broken_line = ""
         self.left_out: list[tuple[int, str]] = []  # the number and text of each line since the last row of numbers
 
     def _values(self, cells: list[str]) -> list[float] | None:
         found = [number(cells[column]) if column < len(cells) else None for column in self.columns]
         return None if None in found else [value for value in found if value is not None]
+
+    def _written_numbers(self, line: str) -> list[str]:
+        cells = self._dialect.as_written(line)
+        return [cells[at] for at in self.columns if at < len(cells)]
+
+    def _sure_decimal_mark(self, lines: list[str]) -> str:
+        """Where either mark is read as decimal: the only one that the numbers show to be so, or else empty."""
+        if self._dialect.delimiter == ",":
+            return ""
+        numbers = chain.from_iterable(map(self._written_numbers, lines[:_MARK_LINES]))
+        sure = "".join(cell for cell in numbers if number(cell) is not None and not _GROUPED_DIGITS.fullmatch(cell))
+        marks = [mark for mark in _THOUSANDS if mark in sure]
+        return marks[0] if len(marks) == 1 else ""
+
+    def _refuse_thousands(self, lines: list[str], first_line: int) -> None:
+        """1.053 beside 20,84 would be read as a thousandth of itself."""
+        mark = self._decimal_mark
+        other = ".,".replace(mark, "")
+        if not mark or other not in "".join(lines):
+            return
+        for line_number, line in enumerate(lines, first_line):
+            if not _THOUSANDS[mark].search(line) or self._values(self._dialect.cells(line)) is None:
+                continue
+            if cell := next(filter(_THOUSANDS[mark].fullmatch, self._written_numbers(line)), None):
+                raise BadInput(
+                    f"Line {line_number:,} of {self._name} has {cell}, where other numbers have {mark!r} before their "
+                    "decimals. Save it with one decimal mark, and none between thousands."
+                )
 
     def _clock_columns(self) -> tuple[int, ...]:
         """Those with a clock time in every row but the last, which may hold totals."""
@@ -151,11 +127,10 @@ class _Reader:
 
     def _split_above(self, start: int) -> tuple[list[list[str]], int]:
         """The rows of the header, and how many rows of samples lie between it and the first that is complete."""
-        above = [
-            cells[1:] if cells[0] in ("#", "%") else cells for cells in self.rows[start : self.first] if any(cells)
-        ]
+        rows = [cells for cells in self.rows[start : self.first] if any(cells) and self._values(cells) is None]
+        above = [cells[1:] if cells[0] in ("#", "%") else cells for cells in rows]
         header = [cells for cells in above if not self.is_partial(cells)]
-        worded = [at for at, cells in enumerate(header) if not set(self.columns) & set(_numeric_columns(cells))]
+        worded = [at for at, cells in enumerate(header) if not set(self.columns) & set(numeric_columns(cells))]
         if worded and len(header[worded[-1]]) > self.columns[-1] and len(self.columns) > 1:
             header = header[: worded[-1] + 1]
         return header, len(above) - len(header)
@@ -174,6 +149,7 @@ class _Reader:
         ]
 
     def _block(self, lines: list[str], first_line: int) -> NDArray[np.float64]:
+        self._refuse_thousands(lines, first_line)
         columns = (*self.columns, *self.clocks)
         if not self.left_out and any(map(str.strip, lines)):
             try:
@@ -192,8 +168,9 @@ class _Reader:
                 pass  # line by line, to see which is wrong
         rows = []
         for line_number, line in enumerate(lines, first_line):
-            if not any(cells := self._dialect.cells(line)) or line.lstrip().startswith("#"):
+            if self._dialect.is_no_row(line):
                 continue
+            cells = self._dialect.cells(line)
             values = self._values(cells)
             clock_s = [clock_seconds("".join(cells[at : at + 1])) for at in self.clocks]
             if values is None or any(map(math.isnan, clock_s)):
@@ -234,7 +211,25 @@ class _Reader:
         return len("".join(self._dialect.cells(line)[self.columns[-1] :][:1]).partition(".")[2])
 
     def is_partial(self, cells: list[str]) -> bool:
-        return self.columns[0] in _numeric_columns(cells)
+        first = "".join(cells[self.columns[0] :][:1])
+        return number(first) is not None or bool(_SPOILT_NUMBER.fullmatch(first))
+
+    def _may_be_row(self, line: str) -> bool:
+        cells = self._dialect.cells(line)
+        if self._values(cells) is not None:  # a header of numbers
+            return False
+        has_numbers = len(cells) > self.columns[-1] and bool(set(self.columns) & set(numeric_columns(cells)))
+        return has_numbers or self.is_partial(cells) or not any(cells)
+
+    def flaw(self) -> str:
+        above = [(at, line) for at, line in self._above if not self._dialect.is_no_row(line)]
+        for line_number, line in (*above[-1:], *self.left_out[:1]):
+            if self._may_be_row(line):
+                return f"Line {line_number:,} of {self._name} lacks a number: {line[:80]!r}"
+        grouped = [at for at, cell in enumerate(self._last) if _GROUPED_DIGITS.fullmatch(cell)]
+        if unread := sorted({*self._partly_filled, *grouped} - set(self.columns)):
+            return f"Column {unread[0] + 1} of {self._name} does not have a plain number in every row"
+        return ""
 
     def remarks(self) -> list[list[str]]:
         """Where spaces separate the columns, they also lie within a setting, so its line is one cell."""
@@ -258,17 +253,18 @@ class _Reader:
             if cell and at not in (*self.columns, *self.clocks)
         ]:
             notices += (f"{self._name} has columns that are not numbers, which are left out: {listing(other)}.",)
-        if partly := [str(column + 1) for column in self._partly_filled()]:
+        if partly := [str(column + 1) for column in self._partly_filled]:
             notices += (
                 f"{self._name} has columns with numbers in only some rows, which are left out: {listing(partly)}.",
             )
         return notices
 
+    @cached_property
     def _partly_filled(self) -> list[int]:
         """Columns with numbers in only some rows, such as a short channel. A number after a name is a setting."""
         found: set[int] = set()
         for cells in self.rows[self.first :]:
-            numeric = _numeric_columns(cells) if self._values(cells) else ()
+            numeric = numeric_columns(cells) if self._values(cells) else ()
             found.update(at for at in numeric if at == 0 or not cells[at - 1] or at - 1 in numeric)
         return sorted(found - set(self.columns))
 
@@ -288,4 +284,5 @@ def read_table(path: Path) -> TextTable:
         values: NDArray[Any] = np.concatenate(list(reader.blocks(reader.whole_lines(chain(head, file)))))
     labels = [reader.labels(column) for column in reader.columns]
     clock_s = past_midnight(values[:, -1]) if reader.clocks else None
-    return TextTable(values[:, : len(labels)], labels, reader.remarks(), reader.notices(), reader.is_cut, clock_s)
+    values = values[:, : len(labels)]
+    return TextTable(values, labels, reader.remarks(), reader.notices(), reader.is_cut, reader.flaw(), clock_s)
