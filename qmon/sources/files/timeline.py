@@ -15,6 +15,7 @@ Floats = NDArray[np.floating[Any]]
 _STEP_ERROR = 0.3  # of a step, by which an even time may be off
 _MOST_BREAKS = 0.2  # of the steps; any more are a list of events
 _MOST_SPREAD = 0.6  # of a step; a logger jitters less, and events at random times more
+_MOST_WANDER = 1.5  # steps
 _UNIX_TIMES_S = (9e8, 4e9)  # the years 1998 to 2096
 _SPREADSHEET_DAYS = (36_000, 55_000)  # 1998 to 2050, or seconds since midnight
 
@@ -42,6 +43,11 @@ class Spacing:
     def is_even(self) -> bool:
         """Between the breaks, and as far as the times' digits can show."""
         return self.wander <= max(_STEP_ERROR * self.step, self.resolution)
+
+    @property
+    def has_rate(self) -> bool:
+        """Not so for events at random times. Rows in pairs, as of a minimum and a maximum, keep to their mean."""
+        return self.is_even or self.spread < _MOST_SPREAD * self.step or self.wander < _MOST_WANDER * self.step
 
     def gaps(self) -> Gaps:
         return Gaps(tuple(self.breaks.tolist()), self.missing, unit="row")
@@ -115,7 +121,7 @@ def read_timeline(name: str, values: NDArray[Any], unit: str, stated_rate: float
         unit = "s"
     times = values if values.dtype.kind == "f" else values.astype(np.float64)
     found = spacing(times)
-    if found is None or not (found.is_even or found.spread < _MOST_SPREAD * found.step):
+    if found is None or not found.has_rate:
         uneven = f"The times in {name} are not evenly spaced. Its rows are played as if they were."
         return Timeline(stated_rate, notices=(uneven,))
     unit_s, notices = _unit_s(name, times, unit, stated_rate)

@@ -55,3 +55,10 @@ def test_each_segment_of_a_sequence_follows_a_gap():
 def test_whole_numbers_with_no_unit_are_not_seconds_in_silence():
     assert "taken as seconds" in read_timeline("a", np.arange(0, 500, 10), "").notices[0]
     assert read_timeline("a", np.arange(500), "", stated_rate=1e6).rate == 1e6
+
+
+def test_rows_in_pairs_give_their_mean_rate():
+    """As an oscilloscope saves the minimum and the maximum of each interval."""
+    timeline = read_timeline("a", np.repeat(np.arange(1000) * 0.0012, 2), "s")
+    assert (timeline.gaps.frames, timeline.rate) == ((), pytest.approx(2 / 0.0012, rel=0.001))
+    assert "not evenly spaced" in timeline.notices[0]
