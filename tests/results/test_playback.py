@@ -122,3 +122,14 @@ def test_the_rate_of_a_shots_samples_is_not_the_rate_of_shots(run, tmp_path):
     np.save(path := tmp_path / "shots.npy", np.zeros((300, 1000), "i2"))
     history = run(source=path, channels=1, sample_rate=1e9, workload="copy").history
     assert (history.setup.source.sample_rate, history.setup.paced, history.totals.ledger.processed) == (1e9, False, 300)
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.npy"])
+def test_holed_and_padded_records_are_still_marked_when_saved_again(run, tmp_path, name):
+    times = np.r_[0:150, 160:360]
+    np.savetxt(log := tmp_path / "log.csv", np.c_[times, np.sin(times)], header="time_s CH1")
+    options = {"workload": "copy", "arrays": "input", "record_size": 800, "rate": "max"}
+    run(source=log, output=tmp_path / name, **options)
+    run(source=tmp_path / name, output=tmp_path / "again.h5", **options)
+    with h5py.File(tmp_path / "again.h5") as file:
+        assert file["holed"][:].tolist() == [1, 3]

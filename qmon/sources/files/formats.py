@@ -56,7 +56,7 @@ HDF5 = FileFormat("hdf5", "HDF5 or NeXus file", "arrays.hdf5", (".h5", ".hdf5", 
 CSV = FileFormat("csv", "Table in text", "arrays.text", (".csv", ".tsv", ".txt"))
 _WAV_START = rb"(RIF[FX]|RF64)....WAVE|riff\x2e\x91"
 _MATLAB_START = rb"MATLAB \d|.{124}(\x00\x01IM|\x01\x00MI)[\x00\x0e\x0f]\0\0"
-_MATLAB_4_TYPES = {0: 8, 10: 4, 20: 4, 30: 2, 40: 2, 50: 1}  # of little-endian matrices, with the bytes of a value
+_MATLAB_4_TYPES = {0: 8, 1: 4, 2: 4, 3: 2, 4: 2, 5: 1}  # with the bytes of a value
 _TIFF_START = rb"II\*\0|MM\0\*|II\+\0\x08\0|MM\0\+\0\x08"
 MATLAB = FileFormat("mat", "MATLAB file", "arrays.matlab", (".mat",), _MATLAB_START, _SCALED_OPTIONS)
 NPY = FileFormat("npy", "NumPy file", "arrays.npy", (".npy",), rb"\x93NUMPY", ("transpose", "field"))
@@ -100,9 +100,12 @@ def _is_hdf5(path: Path) -> bool:
 
 def _is_matlab_4(path: Path, head: bytes) -> bool:
     """Version 4, which PicoScope writes, has no signature. Its first matrix starts with five numbers and a name."""
-    kind, rows, columns, is_complex, name_bytes = struct.unpack("<5I", head[:20].ljust(20, b"\0"))
+    is_big = head[:3] in (b"\0\0\3", b"\0\0\4")
+    code, rows, columns, is_complex, name_bytes = struct.unpack(">5I" if is_big else "<5I", head[:20].ljust(20, b"\0"))
+    kind, storage = divmod(code - 1000 * is_big, 10)
     return (
         kind in _MATLAB_4_TYPES
+        and storage <= 2  # numbers, text or a sparse matrix
         and is_complex <= 1
         and bool(re.fullmatch(rb"[A-Za-z]\w{0,62}\0", head[20 : 20 + name_bytes]))
         and 0 < rows * columns * _MATLAB_4_TYPES[kind] < path.stat().st_size
@@ -180,9 +183,10 @@ def identify(path: Path, settings: Settings) -> FileFormat:
 
 def _unused_options(settings: Settings, form: FileFormat) -> tuple[str, ...]:
     known = (*form.options, "format")
-    if "dataset" in known:  # a misspelt choice must not let another array play
-        source_options(settings, *known)
     unused = [name for name, _ in settings.source_options if name not in known]
+    is_misspelt = any(all(name not in other.options for other in FORMATS) for name in unused)
+    if is_misspelt or "dataset" in known:  # or else other samples would play than those asked for
+        source_options(settings, *known)
     return (f"This format has no option {', '.join(unused)[:200]}, so that is ignored.",) if unused else ()
 
 
@@ -225,6 +229,7 @@ def _open_format(path: Path, form: FileFormat, settings: Settings, in_folder: bo
     if saved and (array or form in (HDF5, SIGMF) or saved.holds(path.stat().st_size / saved.row_bytes)):
         source.files = tuple(dict.fromkeys((*source.files, saved.path)))
         source.gaps = saved.gaps(source.info.frames or 0)
+        source.info = replace(source.info, notices=source.info.notices + saved.notices(path.name))
     return source, array is not None
 
 

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.results.file_names import about_path
 from qmon.model.settings import Settings
+from qmon.model.units import counted
 from qmon.sources.files.arrays.hdf5_results import is_results_file
 from qmon.sources.files.arrays.stored import Box, LoadedArray, PlainArray, StoredArray, choose, opening
 from qmon.sources.files.arrays.text_table import read_table
 from qmon.sources.files.positional import PositionalFile
-from qmon.sources.interface.gaps import Gaps
+from qmon.sources.interface.gaps import Gaps, true_ranges
 
 _OWN_COLUMNS = 2  # of a CSV file: the record's number and its time
 
@@ -38,6 +39,7 @@ class Saved:
     rows: int
     is_closed: bool
     gap_rows: NDArray[np.int64]  # the row that follows each gap
+    marked_rows: tuple[range, ...]  # those that are holed or padded
     missing: int  # records
     left_out: int
     columns: tuple[Column, ...]  # those in the other file
@@ -53,7 +55,15 @@ class Saved:
     def gaps(self, frames: int) -> Gaps:
         """For a replay that has this many frames. Only one that plays whole rows can say where they lie."""
         each, rest = divmod(frames, max(1, self.rows))
-        return Gaps(() if rest else tuple((self.gap_rows * each).tolist()), self.missing, self.left_out)
+        if rest:
+            return Gaps((), self.missing, self.left_out)
+        return Gaps(tuple(self.gap_rows.tolist()), self.missing, self.left_out, filled=self.marked_rows).scaled(each)
+
+    def notices(self, name: str) -> tuple[str, ...]:
+        if not self.marked_rows:
+            return ()
+        records = counted(sum(map(len, self.marked_rows)), "record")
+        return (f"{name} lists {records} with a gap or with padding. Saved results list the same samples as holed.",)
 
 
 def _column(about: dict[str, Any]) -> Column:
@@ -61,6 +71,13 @@ def _column(about: dict[str, Any]) -> Column:
     is_raw = [axis.name for axis in axes] == ["byte"]
     array = ArrayInfo(about["name"], np.dtype(about["dtype"]).name, axes, is_raw=is_raw)
     return Column(array, about.get("sample_rate"), about.get("centre_frequency"), about.get("bit_depth"))
+
+
+def _marked_rows(file: h5py.File) -> tuple[range, ...]:
+    holed = file["holed"][:] if "holed" in file else []
+    padded = file["padded"][:, 0] if "padded" in file else []
+    marked = np.union1d(holed, padded)
+    return true_ranges(np.isin(file["record"][:], marked)) if len(marked) else ()
 
 
 def _read(path: Path) -> Saved | None:
@@ -74,7 +91,8 @@ def _read(path: Path) -> Saved | None:
         left_out = int(file["left_out"][:, 1].sum()) if "left_out" in file else 0
         columns = tuple(map(_column, json.loads(file.attrs.get("beside", "[]"))))
         is_closed = bool(file.attrs.get("produced", -1) != -1)
-        return Saved(path, rows, is_closed, gap_rows.clip(0, rows), int(gaps[:, 1].sum()), left_out, columns)
+        missing = int(gaps[:, 1].sum())
+        return Saved(path, rows, is_closed, gap_rows.clip(0, rows), _marked_rows(file), missing, left_out, columns)
 
 
 def read_saved(path: Path, is_hdf5: bool) -> Saved | None:

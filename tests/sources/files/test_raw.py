@@ -53,3 +53,9 @@ def test_packets_and_messages_are_swapped_once_with_the_silence_in_their_gaps(op
 def test_what_cannot_be_big_endian_is_refused(opened, source, dtype, words):
     with pytest.raises(BadInput, match=words):
         opened(source, dtype=dtype, source_options=BIG)
+
+
+def test_a_misspelt_option_is_refused(played, tmp_path):
+    VALUES.astype(">i2").tofile(tmp_path / "a.dat")
+    with pytest.raises(BadInput, match=r"no option 'byteorder'.*byte-order"):
+        played(tmp_path / "a.dat", dtype="i16", source_options="byteorder=big")

@@ -13,6 +13,7 @@ from qmon.sources.files.arrays.stored import as_text, choose_array_or_table, cho
 from qmon.sources.files.sample_format import is_sample_type
 
 _PART = re.compile(r"data_\d{6}")  # Dectris detectors link to each file of a series under such a name
+_MATLAB_NUMBERS = re.compile(r"double|single|u?int\d+")
 _USUAL_PLACE = re.compile(r"entry\w*/data|exchange")
 
 
@@ -31,11 +32,18 @@ def _is_group(found: Node | Missing | None) -> bool:
     return isinstance(found, Node) and isinstance(found.item, h5py.Group)
 
 
+def _is_matlab_internal(dataset: h5py.Dataset) -> bool:
+    """MATLAB stores text, objects, the shapes of empty arrays and the parts of sparse ones as numbers too."""
+    if kind := _text(dataset, "MATLAB_class"):
+        return not _MATLAB_NUMBERS.fullmatch(kind) or "MATLAB_empty" in dataset.attrs
+    return dataset.name.endswith(("/data", "/ir", "/jc")) and "MATLAB_sparse" in dataset.parent.attrs
+
+
 def _is_numeric(found: Node | Missing | None) -> bool:
     if not (isinstance(found, Node) and isinstance(found.item, h5py.Dataset) and found.item.shape):
         return False
     try:
-        return is_sample_type(found.item.dtype) and _text(found.item, "MATLAB_class") not in ("char", "logical")
+        return is_sample_type(found.item.dtype) and not _is_matlab_internal(found.item)
     except TypeError:  # NumPy has no such type
         return False
 

@@ -1,3 +1,5 @@
+import struct
+
 import h5py
 import numpy as np
 import pytest
@@ -131,3 +133,45 @@ def test_keysights_counts_play_as_volts(played, tmp_path):
     channel = {"Data": VALUES[:, 0], "XInc": 2.0, "XUnits": "ns", "YInc": 0.25, "YOrg": 3.0}
     info, values = played(mat(tmp_path / "a.mat", "7", Channel_1=channel))
     assert (info.sample_rate, values.ravel().tolist()) == (5e8, (VALUES[:, 0] / 4 + 3).tolist())
+
+
+def matlab_object(name):
+    """As MATLAB saves a string, a datetime or a table: class 17 with no shape, and a matrix that refers elsewhere."""
+
+    def element(kind, data):
+        return struct.pack("<2I", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def flags(of_class):
+        return element(6, struct.pack("<2I", of_class, 0))
+
+    reference = flags(13) + element(5, struct.pack("<2i", 6, 1)) + element(1, b"") + element(6, bytes(24))
+    names = b"".join(element(1, text) for text in (name, b"MCOS", b"string"))
+    return element(14, flags(17) + names + element(14, reference))
+
+
+def test_objects_in_a_matlab_workspace_do_not_keep_its_array_from_playing(played, tmp_path):
+    objects = matlab_object(b"note") + matlab_object(b"started")
+    path = mat(tmp_path / "a.mat", "7", x=VALUES, Fs=1e6)
+    path.write_bytes(path.read_bytes() + objects)
+    info, values = played(path)
+    assert (info.sample_rate, values.tolist()) == (1e6, VALUES.tolist())
+    assert "holds 2 objects" in info.notices[0]
+    path.write_bytes(mat(path, "7", Fs=1e6).read_bytes() + objects)
+    with pytest.raises(BadInput, match="2 objects, such as a table"):
+        played(path)
+
+
+def test_what_matlab_7_3_stores_of_objects_and_of_empty_and_sparse_arrays_is_no_signal(played, tmp_path):
+    path = mat(tmp_path / "a.mat", "7.3", x=VALUES[:9], started=np.ones(6, "u4"), nothing=np.zeros(2, "u8"))
+    with h5py.File(path, "r+") as file:
+        file["started"].attrs["MATLAB_class"] = np.bytes_("datetime")
+        file["nothing"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_empty=1)
+        file["eye/data"] = file["eye/ir"] = file["eye/jc"] = np.ones(20)
+        file["eye"].attrs["MATLAB_sparse"] = 20
+    assert played(path)[1].tolist() == VALUES[:9].tolist()
+
+
+def test_a_big_endian_matlab_4_file(played, tmp_path):
+    header = struct.pack(">5I", 1000, len(VALUES), 2, 0, 2) + b"x\0"
+    (tmp_path / "a.mat").write_bytes(header + VALUES.astype(">f8").tobytes("F"))
+    assert played(tmp_path / "a.mat")[1].tolist() == VALUES.tolist()
