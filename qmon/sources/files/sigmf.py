@@ -241,6 +241,9 @@ def _play(name: str, recording: _Recording, settings: Settings) -> RawFile:
     if rate is None and about.sample_rate is not None and settings.sample_rate is None:
         notices += (f"{name} has the sample rate {str(about.sample_rate)[:40]}, which is ignored. Set sample-rate.",)
     frequencies = {hertz for one in captures if (hertz := _tuning(one)) is not None}
+    unread = [one.frequency for one in captures if one.frequency is not None and _tuning(one) is None]
+    if unread and settings.centre_frequency is None:
+        notices += (f"{name} has the frequency {str(unread[0])[:40]}, which is ignored. Set centre-frequency.",)
     if len(frequencies) > 1:
         notices += (
             f"{name} was retuned while it was recorded, between {min(frequencies):,.12g} and {max(frequencies):,.12g} "

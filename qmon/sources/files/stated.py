@@ -1,6 +1,7 @@
 """The rate and tuning that a file states in attributes, properties or variables, under their usual names."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ _INTERVALS = (
 )
 _INTERVAL_UNITS = ("wf_xunit_string", "horizontal_units", "XUnits", "Xunits")
 _CENTRES = ("centre_frequency", "center_frequency", "centre_freq", "center_freq", "InputCenter")
+_WITH_UNIT = re.compile(r"([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?) *([^\W\d]\D*)")
 _UNREADABLE = (OSError, KeyError, TypeError, ValueError, RuntimeError)
 
 Factor = Callable[[str], float | None]  # of a unit, or None if it is unknown
@@ -68,6 +70,9 @@ class Stated:
         for usual_name in names:
             name, unit = self._unit_in_name(usual_name, factor_of)
             value = self.number(name)
+            if value is None and (written := _WITH_UNIT.fullmatch(self.text(name))):
+                value = float(written[1])
+                unit = written[2]
             if not value:
                 continue
             unit = unit or self.text(f"{name}_units", f"{name}_unit") or other_unit

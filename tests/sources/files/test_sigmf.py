@@ -169,3 +169,8 @@ def test_filters_restart_after_each_gap_in_each_play(run, tmp_path, batch, rate)
     with h5py.File(tmp_path / "o.h5") as file:
         assert (file["holed"][:].tolist(), file["restarted"][:].tolist()) == ([2, 4, 9, 11], [2, 5, 9, 12])
         assert np.flatnonzero(file["arrays/baseband"][:].reshape(14, -1).any(axis=1)).tolist() == [0, 1, 4, 7, 8, 11]
+
+
+def test_a_frequency_that_is_no_number_is_named(played, tmp_path):
+    info, _ = played(save(tmp_path, captures=[core(sample_start=0, frequency="433,92 MHz")]))
+    assert info.centre_frequency is None and "frequency 433,92 MHz" in info.notices[0]

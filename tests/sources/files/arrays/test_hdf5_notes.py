@@ -112,3 +112,8 @@ def test_digital_rf_gives_its_rate_and_gaps_and_no_filler(opened, played, tmp_pa
     assert (info.sample_rate, values.tolist()) == (1500, [*samples[5:100].tolist(), *samples[120:].tolist()])
     assert "lacks 90 samples" in info.notices[0] and "filler for 25 samples" in info.notices[-1]
     assert opened(path).gaps.frames == (95, 175)
+
+
+@pytest.mark.parametrize("stated", [{"sample_rate": "2.5 MHz"}, {"sample_rate": b"2.5e3kS/s"}, {"dt": "400 ns"}])
+def test_a_rate_that_is_written_with_its_unit(played, tmp_path, stated):
+    assert played(save(tmp_path / "a.h5", stated))[0].sample_rate == 2.5e6
