@@ -11,8 +11,9 @@ from qmon.model.results.preview import MAX_CROPS, WAVEFORM_FRAMES, WHOLE_BYTES, 
 from qmon.model.results.tiles import kind_of
 from qmon.model.results.viewports import Viewports
 from qmon.model.samples import Bytes
+from qmon.results.correction import correction_of
 from qmon.results.reducer import Latest, Reducer
-from qmon.results.sink import ResultBlock, Sink
+from qmon.results.sink import Provenance, ResultBlock, Sink
 
 _PREVIEWS_PER_NS = 60e-9
 _BURST = 32
@@ -24,10 +25,10 @@ _INPUT_BYTES_WITH_LARGE_RESULTS = 8 << 10  # smaller, since input is then copied
 class PreviewSink(Sink, RunListener):
     """Takes up to 60 records per second, and every record's scalars.
 
-    The scheduling thread only ever copies small arrays. Large results go to a `Reducer`.
+    The scheduling thread only ever copies small arrays. Large results and corrected images go to a `Reducer`.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, provenance: Provenance) -> None:
         self._credit = float(_BURST)
         self._credited_ns = 0
         self._ordinal = 0
@@ -35,7 +36,11 @@ class PreviewSink(Sink, RunListener):
         self._first_record: float = 0  # earlier records were computed for other axes
         self._reducer = Reducer()
         self._setup: Setup | None = None
+        self._provenance = provenance
         self.change(setup)
+
+    def describe(self, provenance: Provenance) -> None:
+        self._provenance = provenance
 
     def change(self, setup: Setup) -> None:
         results = setup.plan.results
@@ -50,7 +55,8 @@ class PreviewSink(Sink, RunListener):
         self._setup, self._results = setup, results
         self._shapes = tuple(info.shape for info in results)
         typed_bytes = sum(info.nbytes for info in results if not info.is_raw)
-        self._is_large = typed_bytes > WHOLE_BYTES
+        self._correction = correction_of(setup.plan, self._provenance)
+        self._is_large = typed_bytes > WHOLE_BYTES or self._correction is not None
         frames = max(WAVEFORM_FRAMES, shot_frames(setup.source), 0 if typed_bytes else setup.settings.fft_size)
         frames = min(frames, form.frames_in(_INPUT_BYTES_WITH_LARGE_RESULTS if self._is_large else _MAX_INPUT_BYTES))
         self._input_bytes = 0 if setup.source.peer else min(setup.record_bytes, form.nbytes(max(1, frames)))
@@ -90,7 +96,7 @@ class PreviewSink(Sink, RunListener):
             self._skipped = result
 
     def _last_of(self, result: ResultBlock, data: Bytes | None) -> Latest:
-        return result, tuple(result.parts), self._results, self._ordinal - 1, data
+        return result, tuple(result.parts), self._results, self._correction, self._ordinal - 1, data
 
     def _input(self, result: ResultBlock, at: int) -> Bytes:
         assert result.block.data is not None

@@ -11,6 +11,7 @@ from qmon.model.arrays import ArrayInfo
 from qmon.model.results.preview import WHOLE_BYTES, Preview
 from qmon.model.results.tiles import Array, Crop, Tile, cut_image, cut_lines, kind_of, plane_count, whole_tile
 from qmon.model.samples import Bytes
+from qmon.results.correction import Correction
 from qmon.results.sink import ResultBlock
 
 _INTERVAL_S = 0.025
@@ -24,8 +25,9 @@ _KEPT_RECORDS = 8  # a Freeze request arrives a few records late
 _KEPT_BYTES = 128 << 20
 _FINAL_BYTES = 64 << 20
 
-# A block, its parts, their types, and its last record's ordinal and input. A tuple, as one is made per block.
-Latest = tuple[ResultBlock, tuple[Bytes, ...], tuple[ArrayInfo, ...], int, Bytes | None]
+# A block, its parts, their types and correction, and its last record's ordinal and input.
+# A tuple, as one is made per block.
+Latest = tuple[ResultBlock, tuple[Bytes, ...], tuple[ArrayInfo, ...], Correction | None, int, Bytes | None]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,15 +35,34 @@ class _Record:
     preview: Preview
     results: tuple[ArrayInfo, ...]
     arrays: dict[int, Array]  # copies of its large results
+    correction: Correction | None
 
     def has(self, crop: Crop) -> bool:
         """False if the crop was meant for another workload."""
         return crop.result in self.arrays and 0 <= crop.plane < plane_count(self.results[crop.result])
 
+    def _is_corrected(self, crop: Crop) -> bool:
+        return self.correction is not None and self.correction.result == crop.result
+
+    def _levels(self, crop: Crop) -> Array | None:
+        if self.correction is None or crop.saturation is None or not self._is_corrected(crop):
+            return None
+        return self.correction.levels(crop.saturation)
+
+    def whole(self, crop: Crop) -> Tile:
+        """A window has no tables, so it could not find the saturated pixels of a corrected image."""
+        tile = whole_tile(crop.result, self.results[crop.result], self.arrays[crop.result], crop.plane)
+        if not self._is_corrected(crop):
+            return tile
+        levels = self._levels(crop)
+        return replace(tile, saturated=np.zeros(tile.values.shape, bool) if levels is None else tile.values >= levels)
+
     def _cut(self, crop: Crop, samples: bool) -> Tile:
         info = self.results[crop.result]
         whole = whole_tile(crop.result, info, self.arrays[crop.result], crop.plane)
-        return cut_image(whole, crop, samples) if kind_of(info) == "image" else cut_lines(whole, crop)
+        if kind_of(info) == "image":
+            return cut_image(whole, crop, samples, self._levels(crop))
+        return cut_lines(whole, crop)
 
     def details(self, crops: list[Crop], samples: bool = False) -> tuple[Tile, ...]:
         return tuple(self._cut(crop, samples) for crop in crops if self.has(crop))
@@ -104,12 +125,14 @@ class Reducer:
 
     def reduce(self, latest: Latest) -> Preview | None:
         """Returns None if the pool reused the memory before the preview was finished."""
-        result, parts, results, ordinal, data = latest
+        result, parts, results, correction, ordinal, data = latest
         block, crops = result.block, self.crops
         arrays = {at: parts[at][-1].view(info.dtype) for at, info in enumerate(results) if not info.is_raw}
         large = {
             at: one for at, one in arrays.items() if one.nbytes > WHOLE_BYTES and kind_of(results[at]) != "scalars"
         }
+        if correction:
+            large[correction.result] = arrays[correction.result]
         preview = Preview(
             block.record + block.count - 1,
             np.empty(0, np.uint8) if data is None else data,
@@ -121,7 +144,7 @@ class Reducer:
         has_time = time.monotonic() >= self._subsamples_until_s
         is_watched = any(crop.result in large for crop in crops)
         copies = bool(large) and (self._closing.is_set() or (has_time and is_watched))
-        record = _Record(preview, results, self._copy(large) if copies else large)
+        record = _Record(preview, results, self._copy(large) if copies else large, correction)
         if not copies:
             record = self._with_tiles(record, crops, samples=True)
         if not result.is_intact:
@@ -177,8 +200,8 @@ class Reducer:
         self.turn()
         for record in dict.fromkeys([*self._frozen.values(), *list(self._kept)[-1:]]):
             crops = [crop for crop in self.crops if record.has(crop)] or [Crop(min(record.arrays))]
-            planes = {(crop.result, crop.plane) for crop in crops}
-            tiles = tuple(whole_tile(at, record.results[at], record.arrays[at], plane) for at, plane in planes)
+            planes = {(crop.result, crop.plane): crop for crop in crops}
+            tiles = tuple(map(record.whole, planes.values()))
             if sum(tile.nbytes for tile in tiles) <= _FINAL_BYTES:
                 self._made.append(replace(record.preview, details=tiles, is_repeat=True))
         self.latest = self._done = None

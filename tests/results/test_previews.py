@@ -11,7 +11,7 @@ from qmon.model.results.tiles import Crop
 from qmon.model.results.viewports import Viewports
 from qmon.results.previews import PreviewSink
 from qmon.results.reducer import Reducer
-from qmon.results.sink import ResultBlock
+from qmon.results.sink import Provenance, ResultBlock
 from qmon.station.link.previews import for_window, is_viewport
 
 INFO = ArrayInfo("image", "float32", (Axis("row", 512), Axis("column", 512)))
@@ -22,7 +22,7 @@ WHOLE, ZOOMED = Crop(0, pixels=(128, 128)), Crop(0, first=(100, 200), end=(140, 
 def offer(reducer, record, reused=False):
     parts = [(IMAGE + record).view(np.uint8).reshape(1, -1)]
     result = ResultBlock(Block(record, 1, 0, 0), parts, record, reused_below=[record + reused])
-    reducer.latest = (result, tuple(parts), (INFO,), record, None)
+    reducer.latest = (result, tuple(parts), (INFO,), None, record, None)
     reducer.turn()
     assert len(result.users) == 1  # the scheduler's own
     return reducer.take()
@@ -73,7 +73,7 @@ def test_a_frozen_record_can_be_zoomed_long_after():
 
 def test_a_large_block_costs_only_a_few_copies_and_the_last_of_a_burst_is_shown(run):
     setup = run(records=1, record_size="4KiB", rate="max").history.setup
-    sink = PreviewSink(setup)
+    sink = PreviewSink(setup, Provenance())
     for at in range(20):
         block = Block(256 * at, 256, 0, 1, data=np.zeros(256 * 4096, np.uint8))
         sink.put(ResultBlock(block, [np.zeros((256, setup.result_bytes), np.uint8)]))
@@ -100,7 +100,7 @@ def test_no_preview_mixes_two_records_and_the_last_comes_whole(start, tmp_path, 
 def test_records_from_before_a_retuning_are_not_previewed_after_it(run):
     radio = {"source": "sim:radio", "workload": "radio", "records": 1}
     before, after = (run(param=f"tune_khz={khz}", **radio).history.setup for khz in (300, 550))
-    sink = PreviewSink(before)
+    sink = PreviewSink(before, Provenance())
 
     def put(record):
         block = Block(record, 1, 0, 1, data=np.zeros(before.record_bytes, np.uint8))

@@ -17,7 +17,7 @@ from qmon.model.source_kinds import SourceInfo
 # "regions" is the image on which regions lie. "band" is a radio's whole band, and "tuned" a result beside it.
 Role = Literal["plain", "regions", "band", "tuned", "shot"]
 
-_SATURATED_SHARE = 0.95  # below full scale, since a dark frame may have been subtracted
+_SATURATED_SHARE = 0.95  # below full scale, since a camera may clip early, or a workload subtract an offset
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,7 +46,8 @@ def serve(
     def open_sinks(setup: Setup, source: Source, provenance: Provenance) -> list[Sink]:
         closing = Closing(lambda text: send(Notice(text)), max(1, setup.settings.hang_timeout / 2), given_up)
         open_saving = partial(SavingSink, source_files=source.files, send=send, closing=closing)
-        return [PreviewSink(setup), LiveSink(setup, send, ended_readers), saving_sink(setup, provenance, open_saving)]
+        previews = PreviewSink(setup, provenance)
+        return [previews, LiveSink(setup, send, ended_readers), saving_sink(setup, provenance, open_saving)]
 
     Worker(
         Wiring(

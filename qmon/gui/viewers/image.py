@@ -211,6 +211,10 @@ class ImageViewer(Viewer):
         height, width = (max(1, round(pixels * share)) for pixels, share in zip(crop.pixels, shares, strict=True))
         return replace(crop, pixels=self._swapped((width, height)))
 
+    def crops(self) -> list[Crop]:
+        """The engine also cuts a small image, while tables correct it."""
+        return [self.crop()]
+
     def _tiles(self) -> tuple[Tile | None, Tile | None]:
         """A sample of the whole image, and the part in view."""
         subject, preview, crop = self.subject, self.snapshot.latest, self.crop()

@@ -126,17 +126,24 @@ def _mean(values: Array, step: Pair) -> Array:
     return means
 
 
-def cut_image(whole: Tile, crop: Crop, samples: bool = False) -> Tile:
-    """With `samples`, pixels are subsampled instead of averaged, which is faster but can miss a small feature."""
+def cut_image(whole: Tile, crop: Crop, samples: bool = False, levels: Array | None = None) -> Tile:
+    """With `samples`, pixels are subsampled instead of averaged, which is faster but can miss a small feature.
+
+    The whole tile's own marks, or else `levels` with one for each pixel, take the place of the crop's saturation.
+    """
     (top, bottom, down), (left, right, across) = _span(whole, crop, 0), _span(whole, crop, 1)
     part, step = whole.values[top:bottom, left:right], (down, across)
     is_exact = step == (1, 1)
     with np.errstate(all="ignore"):
         values = part[::down, ::across].copy() if samples or is_exact else _mean(part, step)
-    tile = replace(whole, values=values, first=(top, left), step=step, is_sampled=samples and not is_exact, crop=crop)
+    tile = Tile(whole.result, values, whole.plane, (top, left), step, is_sampled=samples and not is_exact, crop=crop)
     if crop.saturation is None:
         return tile
-    saturated = (values if samples else part) >= crop.saturation
+    looked_at = np.s_[top:bottom:down, left:right:across] if samples else np.s_[top:bottom, left:right]
+    if whole.saturated is not None:
+        saturated = whole.saturated[looked_at]
+    else:
+        saturated = (values if samples else part) >= (crop.saturation if levels is None else levels[looked_at])
     if not (count := int(np.count_nonzero(saturated))):
         return tile
     marks = saturated if samples or is_exact else _bin(saturated, step, np.logical_or, bool)

@@ -83,6 +83,25 @@ def test_clipping_shows_the_bit_depth_and_masked_pixels_stay_out_of_the_levels(p
     wait(lambda: viewer.saturation == 15564)
 
 
+def test_saturation_is_that_of_the_camera_and_not_of_the_corrected_image(play, wait, tmp_path):
+    frames = np.full((2, 16, 24), 3000, np.uint16)
+    frames[:, 4:6] = 4095
+    gain = np.full((16, 24), 0.8)
+    gain[12:] = 1.6
+    gain[0] = 0
+    np.savez(tables := tmp_path / "tables.npz", gain=gain, dark=np.full((16, 24), 300))
+    window, viewer = play(frames, workload="camera", bit_depth=12, table=f"gain={tables}#gain,dark={tables}#dark")
+
+    def marks_the_clipped_rows():
+        return np.array_equal(viewer.tile and viewer.tile.saturated, frames[0] == 4095)
+
+    wait(marks_the_clipped_rows)
+    window.controller.stop()
+    wait(lambda: viewer.subject.whole(viewer.snapshot.latest, 0) is not None)
+    viewer.redraw()
+    assert marks_the_clipped_rows()
+
+
 def test_an_image_of_nan_says_so(play, wait):
     _, viewer = play(np.full((2, 16, 24), np.nan, np.float32), workload="camera")
     wait(viewer.warning.isVisible)
