@@ -18,7 +18,10 @@ def _device(values):
     """A queue, and a call that runs the kernel over that many values."""
     import pyopencl as cl
 
+    from qmon.engine.opencl.pocl_wheel import name_the_processor
+
     context = cl.create_some_context(False)
+    name_the_processor(context.devices[0])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     kernel = cl.Program(context, KERNEL).build().power
     buffers = [cl.Buffer(context, cl.mem_flags.READ_WRITE, values * size) for size in (2, 4)]
