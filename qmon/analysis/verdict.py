@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from qmon.analysis.history.history import History
 from qmon.analysis.saving import saves_of
+from qmon.analysis.status import HELD_WARNING
 from qmon.model.endings import Ending, ending_text
 from qmon.model.losses import LOSS_KINDS
 from qmon.model.notices import NoticeKind, Subsystem
@@ -114,6 +115,19 @@ def _earlier_runs(summary: Summary) -> Iterator[str]:
             yield text
 
 
+def _blind_spot(summary: Summary) -> str:
+    """Why this run may have lost data that it could not count, or an empty string."""
+    source = summary["source"]
+    settings = summary["settings"]
+    assert source and settings
+    if source["kind"] == "LIVE" and summary["held_s"] and settings.get("on-overrun") != "wait":
+        return f"The source had to wait for {format_ns(summary['held_s'] * 1e9)}. {HELD_WARNING}"
+    unit = summary["loss_unit"]
+    if summary["lost_upstream"] is None and (summary["packets"] or unit == "message"):
+        return f"The {unit}s have no numbers, so one that never reached this computer would not be missed."
+    return ""
+
+
 def _what_ran(summary: Summary) -> str:
     source = summary["source"]
     settings = summary["settings"]
@@ -143,6 +157,8 @@ def verdict_rows(summary: Summary) -> list[Row]:
         verdict = "Data was lost."
     elif not summary["records"]["processed"]:
         verdict = "No record arrived."
+    elif blind_spot := _blind_spot(summary):
+        verdict = f"This run counted no loss. {blind_spot}"
     elif earlier:
         verdict = "This run counted no loss."
     else:

@@ -126,3 +126,18 @@ def test_the_verdict_of_a_good_run(run, tmp_path):
     rows = dict(verdict_rows(summarise(session.history, session.assessment)))
     assert list(rows) == ["Verdict", "Ran", "Kept"] and rows["Verdict"] == "Nothing was lost."
     assert rows["Kept"] == f"6 records (384 KiB) in 2 files, {tmp_path / 'n-0001.npy'} to n-0002.npy."
+
+
+def test_a_run_that_could_not_see_a_loss_does_not_say_that_there_was_none(run):
+    summary = run(workload="copy", rate="max", records=2).summary()
+    live = summary | {"source": {"kind": "LIVE", "name": "a stream"}, "held_s": 0.0}
+    packets = {"received": 9, "discarded": 0, "socket_dropped": 0, "unplaced": 0}
+
+    def verdict(**changes):
+        return dict(verdict_rows(live | changes))["Verdict"]
+
+    assert verdict(held_s=7.0).startswith("This run counted no loss. The source had to wait for 7 s.")
+    assert "The packets have no numbers" in verdict(packets=packets)
+    assert "The messages have no numbers" in verdict(loss_unit="message")
+    assert verdict(held_s=7.0, settings=summary["settings"] | {"on-overrun": "wait"}) == "Nothing was lost."
+    assert verdict(packets=packets, lost_upstream=0) == "Nothing was lost."

@@ -73,7 +73,10 @@ def test_a_file_at_its_own_rate_waits_so_that_its_output_is_whole(run, numbered,
     assert (tmp_path / "out.bin").read_bytes() == (tmp_path / "in.bin").read_bytes()
 
 
-@pytest.mark.parametrize(("options", "episodes"), [({}, 1), ({"on_overrun": "wait"}, 0)])
+@pytest.mark.parametrize(
+    ("options", "episodes"),
+    [({"sample_rate": 1000}, 1), ({"max_memory": "32MiB"}, 1), ({"sample_rate": 1000, "on_overrun": "wait"}, 0)],
+)
 def test_blocking_a_sender_with_a_clock_is_a_loss_unless_the_user_chose_it(monkeypatch, settings, options, episodes):
     with closing(ThreadEngine()) as engine:
         verdicts = iter([True])
@@ -82,7 +85,6 @@ def test_blocking_a_sender_with_a_clock_is_a_loss_unless_the_user_chose_it(monke
             source=f'cmd:"{sys.executable}" -c "import sys; sys.stdout.buffer.write(bytes(16 << 22))"',
             workload="copy",
             record_size=1 << 22,
-            sample_rate=1000,
             buffers=2,
             batch=1,
             host_time="40ms",

@@ -45,9 +45,8 @@ class StreamProducer(ThreadedProducer):
         self._padded_bytes = 0
         self._room_made = Doorbell()
         self._is_held = False
-        rate = self._declared_rate
         waits_by_default = source.can_be_held and settings.on_overrun is None
-        self._holds = Holds(rate, self.record_bytes) if rate and waits_by_default else None
+        self._holds = Holds(self._declared_rate, self.record_bytes) if waits_by_default else None
         self._freshness = Freshness()
         self._marked_ns: int | None = None  # the moment for which the source has been marked
         self._scratch = np.empty(_SCRATCH_BYTES, np.uint8)
