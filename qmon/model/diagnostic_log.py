@@ -22,9 +22,11 @@ MAX_FILE_BYTES = 1 << 20
 _MAX_ENTRY_LETTERS = 20_000
 _MAX_WAITING = 256  # entries
 _PATIENCE_S = 1
+_HIDDEN = "(not shown)"
+_LEAST_SECRET_LETTERS = 4  # hiding a shorter text, such as "-" or "1", would garble every entry
 _SECRET_WORD = re.compile(r"""[^\s'"=\\]{8,}""")
 
-_secrets: set[str] = set()
+_secrets: dict[str, str] = {}  # each with what is written in its place
 
 
 def path() -> Path:
@@ -35,15 +37,20 @@ def _beside(suffix: str) -> Path:
     return path().with_name(path().name + suffix)
 
 
-def keep_secret(text: str) -> None:
-    """This process's later entries hold neither the text nor its longer words, which an error may quote alone."""
-    if text.strip():
-        _secrets.update((text, *_SECRET_WORD.findall(text)))
+def keep_secret(text: str, after: str = "") -> None:
+    """This process's later entries hold neither the text nor its longer words, which an error may quote alone.
+
+    A very short text is hidden only where it follows `after`.
+    """
+    if text and after:
+        _secrets[after + text] = after + _HIDDEN
+    if len(text.strip()) >= _LEAST_SECRET_LETTERS:
+        _secrets.update(dict.fromkeys((text, *_SECRET_WORD.findall(text)), _HIDDEN))
 
 
 def _entry(text: str) -> bytes:
     for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, "(not shown)")
+        text = text.replace(secret, _secrets[secret])
     if len(text) > _MAX_ENTRY_LETTERS:
         half = _MAX_ENTRY_LETTERS // 2
         text = f"{text[:half]} … {text[-half:]}"

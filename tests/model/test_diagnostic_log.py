@@ -7,7 +7,8 @@ import pytest
 from qmon import __version__
 from qmon.model import diagnostic_log
 from qmon.model.crash_log import unexpected
-from qmon.model.messages import Notice
+from qmon.model.endings import Ending
+from qmon.model.messages import Finished, Notice, Report, Totals
 from qmon.station.run_log import RunLog
 from tests.systems import posix_only
 
@@ -15,7 +16,7 @@ from tests.systems import posix_only
 @pytest.fixture
 def log(tmp_path, monkeypatch):
     monkeypatch.setenv("QMON_LOG", str(tmp_path / "logs" / "qmon.log"))
-    monkeypatch.setattr(diagnostic_log, "_secrets", set())
+    monkeypatch.setattr(diagnostic_log, "_secrets", {})
     return diagnostic_log.path()
 
 
@@ -45,6 +46,8 @@ def test_an_unexpected_error_names_the_log_with_its_traceback(log):
     [
         {"on_alarm": "curl -H 'Token: hunter2-token' \"$QMON_EVENT\""},
         {"source": "cmd:fetch --password=hunter2-token -"},
+        {"source": "cmd:TOKEN=hunter2-token fetch -"},
+        {"source": "cmd:fetch\thunter2-token"},
         {"source": "py:card:Card", "source_options": "api_key=hunter2-token"},
     ],
 )
@@ -53,6 +56,28 @@ def test_a_secret_is_left_out_wherever_it_is_quoted(settings, log, monkeypatch, 
     RunLog(settings(**options)).see(Notice("The server refused hunter2-token."))
     unexpected("It", raised(ValueError(options)))
     assert "The server refused" in log.read_text() and "hunter2" not in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({"source": "cmd:fetch -"}, "cmd:fetch (not shown)"),
+        ({"source": 'cmd:"my fetch" 1'}, 'cmd:"my fetch" (not shown)'),
+        ({"source": "py:card:Card", "source_options": "key=1"}, "key=(not shown)"),
+    ],
+)
+def test_a_short_secret_does_not_garble_the_log(settings, log, monkeypatch, options, shown):
+    monkeypatch.setattr(diagnostic_log, "write_soon", diagnostic_log.write)
+    RunLog(settings(**options)).see(Notice("Saved 1 record to night-0001.h5."))
+    assert shown in log.read_text() and "Saved 1 record to night-0001.h5." in log.read_text()
+
+
+def test_the_ending_has_every_kind_of_loss(settings, monkeypatch):
+    monkeypatch.setattr(diagnostic_log, "write_soon", (entries := []).append)
+    run_log = RunLog(settings())
+    run_log.see(Report(totals=Totals(lost_upstream=16, held_ns=7 * 10**9, losses={"host_stage": 2})))
+    run_log.see(Finished(Ending.STOPPED))
+    assert entries[-1].endswith("Losses: upstream=16, host_stage=2\nThe source was held for 7 s.")
 
 
 def test_a_run_with_endless_notices_leaves_room_for_others(settings, log, monkeypatch):
