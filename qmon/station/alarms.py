@@ -164,7 +164,7 @@ class Alarms:
         for alarm in ALARMS:
             message = alarm.condition(look)
             if alarm.needs_quiet:
-                is_new = now_ns - self._last_held_ns[alarm] > quiet_ns
+                is_new = self._began_ns(alarm) - self._last_held_ns[alarm] > quiet_ns
             else:
                 is_new = alarm.is_momentary or not self._holding.get(alarm)
             self._holding[alarm] = message
@@ -172,6 +172,13 @@ class Alarms:
                 self._last_held_ns[alarm] = now_ns
             if message and is_new:
                 yield alarm, message
+
+    def _began_ns(self, alarm: Alarm) -> int:
+        """An overloaded engine reports seldom, so the time between its reports need not have been quiet."""
+        episodes = self._history.episodes.all
+        if alarm.event == Place.RING.value and episodes and episodes[-1].end_ns > self._last_held_ns[alarm]:
+            return episodes[-1].start_ns
+        return self._history.now_ns
 
     def _details(self, event: str, message: str) -> dict[str, object]:
         totals = self._history.totals

@@ -93,6 +93,16 @@ def test_once_for_an_episode_with_the_details_in_variables(tmp_path):
     assert lines[-1] == 'bench failure the "lid" is $HOME; 100%' and told == []
 
 
+def test_an_overrun_that_is_seldom_reported_is_one_episode(tmp_path):
+    history, log = History(), tmp_path / "log"
+    alarms = WaitedAlarms(append_to(log, "QMON_EVENT"), history)
+    for count, second in enumerate((3, 6, 9), 1):
+        losses = to_rows([second, 1, 0, 0, Outcome.DROPPED, (second - 3) * S, second * S], LOSS)
+        history.add(Report(time_ns=second * S, totals=Totals(Ledger(count, dropped=count)), losses=losses))
+        alarms.update()
+    assert log.read_text().split() == ["overrun"]
+
+
 @pytest.mark.parametrize(("command", "words"), [("exit 7", "exit status 7"), (f"{SLEEP} && exit 0", "timed out after")])
 def test_a_command_that_fails_or_hangs_is_reported(command, words, capfd):
     told = []
