@@ -14,7 +14,9 @@ from qmon.cli.report import report
 from qmon.cli.save import save
 from qmon.model.errors import BadInput
 from qmon.model.messages import Notice
+from qmon.results.saving import series
 from qmon.results.saving.forecast import LOW_S, forecast
+from qmon.results.saving.space import DiskSpace
 from qmon.station.alarms import Alarms
 from qmon.station.metrics import Metrics
 from qmon.station.session import Session
@@ -88,6 +90,23 @@ def test_a_duration_that_cannot_fit_is_warned_of_at_once(tmp_path, small_disk, d
         any(isinstance(one, Notice) and "will not fit: it has 12 h to go" in one.text for one in bench.sent)
         == is_warned
     )
+
+
+@pytest.mark.parametrize(("minutes", "is_low"), [(4, False), (5, True)])
+def test_a_disk_that_something_else_keeps_filling_is_low(tmp_path, small_disk, monkeypatch, minutes, is_low):
+    now_s = [0]
+    small_disk(30 * 10**8)
+    space = DiskSpace(tmp_path / "o.h5", lambda: now_s[0])
+    for minute in range(1, minutes + 1):
+        now_s[0] = 60 * minute
+        small_disk((30 - minute) * 10**8)
+        space.update()
+    monkeypatch.setattr(series, "DiskSpace", lambda _: space)
+    bench = Bench(output=tmp_path / "o.h5")
+    disk = bench.status().disk
+    bench.close()
+    assert disk.is_low == is_low
+    assert (disk.full_in_s == pytest.approx(25 * 60, rel=0.01)) == is_low
 
 
 class Heard(list):

@@ -35,7 +35,7 @@ def _run_seconds_left(setup: Setup, report: Report, records_per_s: float | None)
 
 
 class Forecaster:
-    """Adds up what the saves write to each disk. It does not foresee what other programs will write."""
+    """Adds up what the saves write to each disk, or takes the rate at which it has been filling if that is higher."""
 
     def __init__(self) -> None:
         self._processed: deque[tuple[int, int]] = deque()  # recent times and counts, from the first record on
@@ -82,6 +82,8 @@ class Forecaster:
                 times_s.append(left * (save.row_bytes + BOOKKEEPING_BYTES) / rates[save])
             planned_s = min(times_s, default=None)
             total = sum(rates[other] for other in spaces if spaces[other].name == space.name) if rates[save] else 0
+            if not (save.is_stopped or save.request.snapshot):
+                total = max(total, space.fall_bytes_per_s)
             was_low = key in self._disks and self._disks[key].is_low
             disk = disks[key] = forecast(space.name, space.free_bytes, total, planned_s, was_low)
             is_too_long = planned_s is not None and disk.full_in_s is not None and not disk.fits

@@ -3,12 +3,15 @@
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
 _RESERVE_BYTES = 64 << 20  # for the ends of all files, the recording's among them
 _RESERVE_SHARE = 1 / 8  # of a very small disk
 _READ_S = 1.0
+_FALL_STEP_S = 60
+_FALL_STEPS = 5  # so that copying a file there is no trend
 
 
 class DiskFull(OSError):
@@ -22,6 +25,9 @@ class DiskSpace:
         self._folder = path.resolve().parent
         self.name = str(next(one for one in (self._folder, *self._folder.parents) if os.path.ismount(one)))
         self._clock = clock
+        self.fall_bytes_per_s = 0.0  # at least this much was used in each of the last minutes, by any program
+        self._falls: deque[float] = deque(maxlen=_FALL_STEPS)
+        self._step_began: tuple[float, int] | None = None  # the time and the free bytes
         self._read()
 
     def _read(self) -> None:
@@ -30,6 +36,17 @@ class DiskSpace:
         self.free_bytes = max(0, usage.free - int(min(_RESERVE_BYTES, usage.total * _RESERVE_SHARE)))
         self._read_bytes = self.free_bytes
         self._read_s = self._clock()
+        self._follow_fall(self._read_s, usage.free)
+
+    def _follow_fall(self, now_s: float, free_bytes: int) -> None:
+        if self._step_began:
+            began_s, began_bytes = self._step_began
+            if now_s - began_s < _FALL_STEP_S:
+                return
+            self._falls.append((began_bytes - free_bytes) / (now_s - began_s))
+        self._step_began = now_s, free_bytes
+        if len(self._falls) == _FALL_STEPS:
+            self.fall_bytes_per_s = max(0.0, min(self._falls))
 
     def update(self, wanted_bytes: int = 0) -> None:
         """Asks the system once a second, and more often as the room runs out."""
