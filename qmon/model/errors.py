@@ -18,9 +18,11 @@ class BadInput(QmonError):
     exit_status = 2
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint for an unknown name: the closest known name, or else all of them."""
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A hint for an unknown name: the closest known name, or else `otherwise` or all of them."""
     names = list(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean {close[0]}?"
+    if otherwise:
+        return otherwise
     return f"Choose from {', '.join(names)}." if names else "There are none to choose from."

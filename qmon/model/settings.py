@@ -408,4 +408,6 @@ LIVE_OPTIONS = frozenset({
 def find_option(key: str) -> Option:
     if option := OPTIONS.get(key.strip().removeprefix("--").replace("-", "_")):
         return option
-    raise BadInput(f"There is no option {key[:60]!r}. {suggest(key, (option.key for option in OPTIONS.values()))}")
+    keys = (option.key for option in OPTIONS.values())
+    hint = suggest(key, keys, "A workload's own parameters go under param, and qmon run --help lists the options.")
+    raise BadInput(f"There is no option {key[:60]!r}. {hint}")
