@@ -37,7 +37,7 @@ class _DeclaredClock:
         return self._declared_ns if is_measured and is_kept else None
 
 
-class _MeasuredClock:
+class MeasuredClock:
     """An instrument makes up for each delay, so it stays on one schedule. A program that works flat out wanders."""
 
     def __init__(self) -> None:
@@ -48,8 +48,13 @@ class _MeasuredClock:
             self._marks.append((time_ns, records))
 
     def period_before_hold_ns(self) -> float | None:
-        marks = list(self._marks)
+        period_ns = self.period_ns()
         self._marks.clear()
+        return period_ns
+
+    def period_ns(self) -> float | None:
+        """None unless the sender has kept to a schedule. Any thread may ask."""
+        marks = self._marks.copy()
         if len(marks) < _LEAST_MARKS:
             return None
         times_ns, records = np.array(marks, float).T
@@ -65,7 +70,7 @@ class Holds:
     """Counts the episodes in which a sender that follows a clock was held for too long."""
 
     def __init__(self, rate: float | None, record_bytes: int) -> None:
-        self._clock = _DeclaredClock(rate) if rate else _MeasuredClock()
+        self._clock = _DeclaredClock(rate) if rate else MeasuredClock()
         self._pipe_records = _SENDERS_BUFFER_BYTES / record_bytes
         self._period_ns: float | None = None  # once the sender is known to follow a clock
         self._held_ns = 0  # in this episode

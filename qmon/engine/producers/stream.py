@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qmon.acquisition.buffers import Block
-from qmon.acquisition.holding import Holds
+from qmon.acquisition.holding import Holds, MeasuredClock
 from qmon.acquisition.live import Arrival, Intake
 from qmon.acquisition.pace import INTAKE_NS
 from qmon.engine.pipeline.build import Build
@@ -19,6 +19,7 @@ from qmon.model.messages import Setup, Totals
 from qmon.model.samples import Bytes
 from qmon.model.settings import Settings
 from qmon.model.stamps import Stamps
+from qmon.model.units import counted
 from qmon.plugin import Overflow
 from qmon.sources.interface.stream import LASTING_BYTES, Stream
 
@@ -28,6 +29,8 @@ _SCRATCH_BYTES = 4 << 20
 _MOST_HOLE_BYTES = 8 << 20
 _HOLE_NS = 1_000_000_000  # the longest gap to fill with silence, which the intake absorbs as a burst
 _HOLD_NS = 20_000_000
+_CLOCK_SEARCH_NS = 60_000_000_000
+_CLOCK_LOOK_NS = 1_000_000_000
 
 
 class StreamProducer(ThreadedProducer):
@@ -47,6 +50,8 @@ class StreamProducer(ThreadedProducer):
         self._is_held = False
         waits_by_default = source.can_be_held and settings.on_overrun is None
         self._holds = Holds(self._declared_rate, self.record_bytes) if waits_by_default else None
+        self._early_clock = MeasuredClock() if settings.on_overrun != "wait" else None  # until it is found
+        self._clock_look_ns = 0
         self._freshness = Freshness()
         self._marked_ns: int | None = None  # the moment for which the source has been marked
         self._scratch = np.empty(_SCRATCH_BYTES, np.uint8)
@@ -79,6 +84,21 @@ class StreamProducer(ThreadedProducer):
 
     def watch(self, ran_ns: int, setup: Setup) -> None:
         self._limit_holes(self.instrument.pace.period_ns)
+        if self.source.stale_bytes and self._clock_look_ns <= self._now_ns() < _CLOCK_SEARCH_NS:
+            self._clock_look_ns += _CLOCK_LOOK_NS
+            self._tell_of_stale_start()
+
+    def _tell_of_stale_start(self) -> None:
+        """Only once the sender is known for an instrument, since a program that can wait has left no gap."""
+        is_paced_by_qmon = self.instrument.held_ns > 0
+        if is_paced_by_qmon or self._early_clock is None or self._early_clock.period_ns() is None:
+            return
+        self._early_clock = None
+        records = math.ceil(self.source.stale_bytes / self.record_bytes)
+        self.source.tell(
+            "The sender began before qmon was ready, so expect old samples and a gap in about the first "
+            f"{counted(records, 'record')}. To avoid that, let qmon start it, with --source cmd:COMMAND."
+        )
 
     def _limit_holes(self, period_ns: float) -> None:
         records = max(1, int(_HOLE_NS / period_ns)) if period_ns else _MOST_HOLE_BYTES
@@ -202,6 +222,8 @@ class StreamProducer(ThreadedProducer):
             self._deliver(arrival, count)
             if self._holds:
                 self._holds.see(self._record, now_ns)
+            if self.source.stale_bytes and (clock := self._early_clock):
+                clock.see(self._record, now_ns)
         if self._partial and intake.filling is None:
             intake.filling = self._arrival()
 

@@ -32,6 +32,7 @@ class Pipe(StreamAssembler):
         self._outlives_writer = outlives_writer
         self._writer_began = 0  # the position of the present writer's first byte
         self._marked_position = 0
+        self._may_have_backlog = file is not None
         self._attach(file)
 
     def _attach(self, file: io.FileIO | None) -> None:
@@ -43,6 +44,10 @@ class Pipe(StreamAssembler):
         if self.queue:
             return self.pour(into.data)
         assert self._file is not None
+        if self._may_have_backlog:
+            self._may_have_backlog = False
+            if (waiting_bytes := system_pipes.waiting_bytes(self._file.fileno())) >= system_pipes.BLOCKING_BYTES:
+                self.stale_bytes = waiting_bytes
         try:
             count = self._file.readinto(into.data) if self._is_flowing else None
             if count is None and self.wait_until(partial(system_pipes.wait_until_readable, self._file.fileno())):

@@ -6,6 +6,7 @@ import sys
 import time
 
 _BUFFER_BYTES = 1 << 20
+BLOCKING_BYTES = 4 << 10 if sys.platform == "win32" else 32 << 10  # a shell's pipe may be full with this much
 
 if sys.platform == "win32":
     import _winapi

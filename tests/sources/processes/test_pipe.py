@@ -1,6 +1,8 @@
 import ctypes
+import os
 import socket
 import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from threading import Thread
@@ -10,9 +12,13 @@ import pytest
 import zmq
 from scipy.signal import welch
 
+from qmon.acquisition.holding import MeasuredClock
+from qmon.engine.producers import stream
 from qmon.model.errors import BadInput
 from qmon.model.samples import DTYPES, SampleFormat
 from qmon.model.source_kinds import PIPE, kind_of, names_a_file
+from qmon.station.engines import ThreadEngine
+from qmon.station.session import Session
 from tests.notices import news_of
 from tests.sources.programs import python
 from tests.systems import WINDOWS, posix_only, windows_only
@@ -63,6 +69,27 @@ def test_bursts_into_two_buffers_lose_nothing_under_drop(start, until, named_pip
     session.wait()
     assert session.history.totals.ledger.processed == 64
     assert (tmp_path / "o").read_bytes() == data
+
+
+@posix_only("on Windows, qmon connects to a named pipe only once it is ready")
+@pytest.mark.parametrize(
+    ("early_bytes", "period_ns", "is_told"), [(40960, 1, True), (4096, 1, False), (40960, None, False)]
+)
+def test_an_instrument_that_filled_the_pipe_early_gets_a_notice(
+    settings, until, monkeypatch, tmp_path, early_bytes, period_ns, is_told
+):
+    monkeypatch.setattr(MeasuredClock, "period_ns", lambda _: period_ns)
+    monkeypatch.setattr(stream, "_CLOCK_LOOK_NS", 0)
+    os.mkfifo(path := tmp_path / "pipe")
+    with path.open("r+b", buffering=0) as pipe, closing(ThreadEngine()) as engine:
+        pipe.write(bytes(early_bytes))
+        with closing(Session(settings(source=path, workload="copy", record_size=4096), engine)) as session:
+            until(session, lambda: session.history.totals.ledger.processed == early_bytes // 4096)
+            pipe.write(bytes(4096))
+            until(session, lambda: session.history.totals.ledger.processed > early_bytes // 4096)
+            pipe.close()
+            session.wait()
+    assert sum("about the first 10 records" in one for one in session.summary()["notices"]) == is_told
 
 
 def test_changes_during_a_stream_lose_and_shift_nothing(start, until, named_pipe, tmp_path):
