@@ -24,6 +24,7 @@ from qmon.gui.export import Picture
 from qmon.gui.parts.widgets import ask
 from qmon.gui.pictures import WindowPictures
 from qmon.gui.viewers.export import plot_picture
+from qmon.gui.viewers.values import has_table, save_table
 from qmon.model import diagnostic_log
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
@@ -186,10 +187,17 @@ class FileActions(QObject):
     def save_plot(self, viewer: "Viewer") -> None:
         data = self._monitor.data
         with data.held():
-            path = name_to_save(self._window, "Export the plot", "", _PICTURES)
+            formats = _PICTURES | {"CSV": "csv"} if has_table(viewer.subject) else _PICTURES
+            path = name_to_save(self._window, "Export the plot", "", formats)
             if path and viewer in data.viewers:
-                picture = plot_picture(viewer, self._controller.watched.history, self.note)
-                self.guarded(lambda: self._write(picture, path))
+                self.guarded(lambda: self._write_plot(viewer, path))
+
+    def _write_plot(self, viewer: "Viewer", path: Path) -> None:
+        if path.suffix.lower() == ".csv":
+            save_table(viewer.subject, viewer.snapshot, path)
+            self._controller.noticed.emit(f"Saved {path}, with record {viewer.snapshot.latest.record:,}.")
+        else:
+            self._write(plot_picture(viewer, self._controller.watched.history, self.note), path)
 
     def _write(self, picture: Picture, path: Path) -> None:
         if path.suffix.lower() == ".png" and not self.background.busy:  # compressing it would pause the window

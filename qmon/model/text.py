@@ -8,3 +8,8 @@ def as_valid(text: str) -> str:
 
 def is_valid(text: str) -> bool:
     return as_valid(text) == text
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file. A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

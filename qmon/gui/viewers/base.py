@@ -20,6 +20,7 @@ from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, holding, label, row, sized, tip, tool, yielding
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
+from qmon.gui.viewers.values import has_table
 from qmon.model.messages import Setup
 from qmon.model.results.tiles import MAX_PIXELS, Array, Crop
 from qmon.model.settings import Settings
@@ -100,7 +101,8 @@ class Viewer(QWidget):
     def _offer_export(self, button: QWidget) -> None:
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        menu.addAction("Save as PNG, SVG or PDF…", self.saved.emit)
+        formats = "PNG, SVG, PDF or CSV" if has_table(self.subject) else "PNG, SVG or PDF"
+        menu.addAction(f"Save as {formats}…", self.saved.emit)
         menu.addAction("Copy", self.copied.emit)
         menu.popup(button.mapToGlobal(button.rect().bottomLeft()))
 

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 
 from qmon.model.results.columns import Columns
+from qmon.model.text import as_cell
 from qmon.results.formats.arrays import RawData
 from qmon.results.formats.disk import as_bytes
 from qmon.results.formats.rows import Rows, joined
@@ -22,7 +23,7 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
 def _headings(columns: Columns) -> list[str]:
     headings = ["record", "time_s"]
     for array in (column.array for column in columns):
-        name = f"'{array.name}" if array.name.startswith(("=", "+", "-", "@")) else array.name  # not a formula
+        name = as_cell(array.name)
         headings += [name] if array.size == 1 else [f"{name}[{index}]" for index in range(array.size)]
     return headings
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
 from qmon.model.messages import Report
+from qmon.model.text import as_cell
 from qmon.model.trace import NONE, Rows
 from qmon.storage.traces import cells
 from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_keys, span_name
@@ -14,11 +15,6 @@ from qmon.storage.traces.exported import MISSING, OUTCOMES, About, span_keys, sp
 _TIMES = ("start", "end", "call_start", "call_end", "queued", "submitted", "complete", "deadline")
 _COUNTS = ("record", "count", "buffer", "holder", "bytes")
 COLUMNS = ("type", "name", "kind", "queue", *(f"{name}_ns" for name in _TIMES), *_COUNTS)
-
-
-def _text(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
 def _csv(*lines: Iterable[Any], ending: str = "\r\n") -> bytes:
@@ -46,7 +42,7 @@ def _table(rows: Rows, *labels: cells.Part) -> bytes:
 
 def _tables(report: Report, about: About) -> Iterator[bytes]:
     def labels(keys: Rows, words: Callable[[Any], Iterable[str]]) -> cells.Cells:
-        return cells.labels(keys, lambda key: _csv(map(_text, words(key)), ending=""))
+        return cells.labels(keys, lambda key: _csv(map(as_cell, words(key)), ending=""))
 
     commands = report.commands
     stages = labels(commands["stage"], lambda at: ("command", about.stages[at].name, about.stages[at].kind))
@@ -62,9 +58,9 @@ def write_csv(file: BinaryIO, reports: Iterable[Report], about: About) -> None:
     file.write(
         _csv(
             COLUMNS,
-            *(_line("about", _text(value), key) for key, value in facts.items() if value),
+            *(_line("about", as_cell(value), key) for key, value in facts.items() if value),
             *(_line("missing", MISSING, "", "", *stretch) for stretch in about.missing),
-            *(_line("log", _text(words), kind, "", time_ns, time_ns) for time_ns, kind, words in about.log),
+            *(_line("log", as_cell(words), kind, "", time_ns, time_ns) for time_ns, kind, words in about.log),
         )
     )
     for report in reports:

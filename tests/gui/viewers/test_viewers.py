@@ -3,6 +3,7 @@ import pytest
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QImage
 
+from qmon.gui import file_actions
 from qmon.gui.viewers.export import plot_caption, plot_picture
 from qmon.gui.viewers.levels import SATURATED
 
@@ -208,3 +209,18 @@ def test_a_plot_of_nan_points_to_the_sample_type_and_its_axis_is_in_megahertz(op
     viewer = drawn(open_window(source=tmp_path / "a.bin", loop=True, rate=50, **radio), wait)
     assert viewer.warning.isVisible() and "read as cf32.\nCheck its sample type" in viewer.warning.toPlainText()
     assert viewer.plot.across.labelString() == "Frequency (MHz)"
+
+
+def test_the_histogram_of_a_run_that_has_ended_is_saved_as_a_table(open_window, wait, tmp_path, monkeypatch):
+    shots = np.zeros((53, 32), np.int16)
+    shots[:, 20] = np.random.default_rng(1).integers(100, 900, len(shots))
+    np.save(tmp_path / "shots.npy", shots)
+    options = {"workload": "pulses", "channels": 1, "batch": 10, "param": "low=100,high=900,bins=8"}
+    window = open_window(source=tmp_path / "shots.npy", **options)
+    viewer = drawn(window, wait, 3)
+    wait(lambda: viewer.snapshot.latest.record == len(shots) - 1)
+    monkeypatch.setattr(file_actions, "name_to_save", lambda *arguments: tmp_path / "spectrum.csv")
+    viewer.saved.emit()
+    counts, edges = np.histogram(shots[:, 20], 8, (100, 900))
+    rows = [f"{edge + 50:g},{count}" for edge, count in zip(edges[:-1], counts, strict=True)]
+    assert (tmp_path / "spectrum.csv").read_text().splitlines() == ["value (counts),histogram", *rows]
