@@ -32,7 +32,7 @@ FAULTS = {
     "--default-stream": "queues",
 }
 TORCH = (sys.executable, ROOT / "tests/benchmarks/torch_programs.py")
-HARMLESS = ("threads", "fork", "reset", "unfinished", "busy", "_exit", "killed", "profiler-first", "profiler-later")
+HARMLESS = ("threads", "fork", "reset", "unfinished", "_exit", "killed", "profiler-first", "profiler-later")
 AT_ONCE = 15  # programs that set themselves up together, and then run one at a time
 TIMEOUT_S = 60
 
@@ -187,7 +187,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="of each cost")
     parser.add_argument("--length", type=float, default=3, help="of each round, in seconds")
     parser.add_argument("--costs", default="empty,100us,100us-waited,copies,graphs,torch")
-    parser.add_argument("--models", default="efficientnet_b0,swin_t")
+    parser.add_argument("--models", default="resnet50,convnext_tiny")
     parser.add_argument("--keep", type=Path, help="a folder for the programs and their recordings")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
