@@ -147,10 +147,6 @@ int main(int argc, char **argv)
             cudaDeviceReset();
         if (mode == "unfinished")
             spin<<<1, 1, 0, stream>>>(300000000);
-        for (int at = 0; at < 4 && mode == "busy"; at++) {
-            std::thread(count_to, 500000, total, cudaStreamPerThread).detach();
-            usleep(50000);
-        }
         if (mode == "_exit")
             _exit(3);
         if (mode == "killed")

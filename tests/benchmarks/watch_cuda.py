@@ -63,7 +63,8 @@ def outlives_qmon(folder, signal_name):
 def compared(folder, name, *command):
     alone = run(*command)
     status, output, told, result = watch(folder / f"harm-{name}.qmon", "--", *command)
-    is_same = output == alone.stdout and status == (alone.returncode if alone.returncode >= 0 else 137)
+    status_alone = alone.returncode if alone.returncode >= 0 else 128 - alone.returncode
+    is_same = (output, status) == (alone.stdout, status_alone)
     outcome = f"same: {output!r}" if is_same else f"DIFFERS: {status} {output!r}, {alone.returncode} {alone.stdout!r}"
     return f"| {name} | {outcome} | {result['commands']} commands, {result['missed_calls']} missed | {told} |"
 
@@ -187,7 +188,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="of each cost")
     parser.add_argument("--length", type=float, default=3, help="of each round, in seconds")
     parser.add_argument("--costs", default="empty,100us,100us-waited,copies,graphs,torch")
-    parser.add_argument("--models", default="resnet50,convnext_tiny")
+    parser.add_argument("--models", default="efficientnet_b0,swin_t")
     parser.add_argument("--keep", type=Path, help="a folder for the programs and their recordings")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
