@@ -1,6 +1,7 @@
 """Another program in the window: its Top table, its threads' lanes and its cycle."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,3 +138,19 @@ def test_an_exported_window_has_the_figures_of_its_range(recording, tmp_path, mo
     monkeypatch.setattr(WaitsPanel, "setHtml", lambda panel, markup: shown.append(markup))
     draw_pictures(recording, [Shot(str(tmp_path / "a.png"), "window", window_ns)])
     assert "Device busy 71." in shown[-1] or "Device busy 70.9" in shown[-1]
+
+
+def test_a_cuda_model_that_starts_slowly_shows_its_records_and_whole_names(open_window):
+    path = Path(__file__).parents[1] / "programs/advice/cuda/efficientnet.qmon"
+    window = open_window(running=False)
+    window.controller.watch(open_trace(path), path)
+    panel = window.monitor.panel
+    panel.show_all()
+    panel.fit()
+    history = window.controller.watched.history
+    assert len(history.detail.commands.between(panel.view.start_ns, panel.view.end_ns)) > 100
+    waits = WaitsPanel()
+    waits.refresh(history, panel.view, panel.timeline.make_scene(900, 400, 1).theme)
+    names = waits.toPlainText().partition("by stage")[2].strip().splitlines()[2::3]
+    assert len(set(names)) == 8
+    assert set(names) <= {stage.name for stage in history.stages}

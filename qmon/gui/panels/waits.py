@@ -1,6 +1,7 @@
 """How the time in view was spent, and the critical path of the selected record."""
 
 import html
+from collections import defaultdict
 from collections.abc import Callable
 
 from PySide6.QtWidgets import QFrame, QTextBrowser
@@ -17,6 +18,7 @@ from qmon.model.trace import NONE
 from qmon.model.units import format_ns
 
 _MAX_STAGES = 8
+_MAX_NAME = 60
 _BEHIND_OTHERS = (Cause.DEPENDENCY, Cause.QUEUE, Cause.DEVICE_BUSY)
 
 
@@ -44,12 +46,17 @@ def _causes(shares: dict[Cause, float], colour: Callable[[Cause], str]) -> list[
     return [(colour(cause), _percent(shares[cause]), cause.label) for cause in largest_first]
 
 
+def _stages(history: History, shares: dict[int, float], colours: list[str]) -> list[tuple[str, str, str]]:
+    """The busiest, in their own order. Another program's kernel has a stage for each size, and one row here."""
+    by_row: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for stage in sorted(shares):
+        by_row[colours[stage], history.stages[stage].name[:_MAX_NAME]] += shares[stage]
+    busiest = sorted(by_row, key=lambda row: -by_row[row])[:_MAX_STAGES]
+    return [(colour, _percent(share), name) for (colour, name), share in by_row.items() if (colour, name) in busiest]
+
+
 def _breakdown(history: History, view: View, parts: Breakdown, theme: Theme) -> str:
-    colours, busiest = stage_colours(history, view, theme), sorted(parts.stages, key=lambda one: -parts.stages[one])
-    stages = [
-        (colours[one], _percent(parts.stages[one]), history.stages[one].name[:24])
-        for one in sorted(busiest[:_MAX_STAGES])
-    ]
+    stages = _stages(history, parts.stages, stage_colours(history, view, theme))
     tables = (
         _table(f"Device idle {1 - parts.busy:.1%}", _causes(parts.idle, theme.cause)),
         _table("Why commands waited", _causes(parts.waits, lambda cause: _wait_colour(cause, theme))),

@@ -122,7 +122,12 @@ class TimelinePanel(QWidget):
     def fit(self) -> None:
         view, history = self.view, self.timeline.watched.history
         if not view.follows:
+            commands = history.detail.commands
+            shown_ns = commands.rows["start"][commands.index(view.start_ns) : commands.index(view.end_ns)]
             view.zoom(history, (view.fitting_span_ns(history, view.end_ns) or view.span_ns) / view.span_ns)
+            # A program may spend most of its time starting up, so that the middle of the range is empty.
+            if len(shown_ns) and commands.index(view.start_ns) == commands.index(view.end_ns):
+                view.start_ns = int(shown_ns[len(shown_ns) // 2]) - view.span_ns // 2
         view.fits, view.whole = True, False
         self.refresh(at_once=True)
         self.timeline.changed()
