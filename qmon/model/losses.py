@@ -80,7 +80,7 @@ LOSS_KINDS = (
         "held",
         Place.UPSTREAM,
         "time",
-        "qmon fell behind and blocked a live sender {}, so an unknown number of samples may be missing.",
+        "qmon blocked a live sender {}, so an unknown number of samples may be missing.",
         "Sender blocked",
     ),
     LossKind(

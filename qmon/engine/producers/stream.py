@@ -86,14 +86,15 @@ class StreamProducer(ThreadedProducer):
         self._limit_holes(self.instrument.pace.period_ns)
         if self.source.stale_bytes and self._clock_look_ns <= self._now_ns() < _CLOCK_SEARCH_NS:
             self._clock_look_ns += _CLOCK_LOOK_NS
-            self._tell_of_stale_start()
+            self._count_stale_start()
 
-    def _tell_of_stale_start(self) -> None:
+    def _count_stale_start(self) -> None:
         """Only once the sender is known for an instrument, since a program that can wait has left no gap."""
         is_paced_by_qmon = self.instrument.held_ns > 0
         if is_paced_by_qmon or self._early_clock is None or self._early_clock.period_ns() is None:
             return
         self._early_clock = None
+        self.source.losses["held"] += 1
         records = math.ceil(self.source.stale_bytes / self.record_bytes)
         self.source.tell(
             "The sender began before qmon was ready, so expect old samples and a gap in about the first "

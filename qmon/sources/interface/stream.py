@@ -21,7 +21,7 @@ class Stream(LiveSource):
     can_be_held = True  # whether the sender waits when nothing is read
     lost_upstream: int | None = None  # packets or messages that never arrived, according to sequence numbers
     packets: PacketCounts | None = None
-    stale_bytes = 0  # what waited when reading began, if that was enough to have blocked the sender
+    stale_bytes = 0  # what waited before reading began, if that was enough to have blocked the sender
     max_hole_bytes = 8 << 20  # the longest gap that is filled with silence; set by the engine
     record_bytes = 1  # the engine sets it, so that a gap too long to fill can be shortened by whole records
     memory_lasts = False  # set by the engine: whether what `receive` stores stays in place for `LASTING_BYTES` more

@@ -33,6 +33,8 @@ class Pipe(StreamAssembler):
         self._writer_began = 0  # the position of the present writer's first byte
         self._marked_position = 0
         self._may_have_backlog = file is not None
+        if file is not None:  # before the pipe is enlarged
+            self.stale_bytes = system_pipes.blocking_bytes(file.fileno())
         self._attach(file)
 
     def _attach(self, file: io.FileIO | None) -> None:
@@ -46,8 +48,7 @@ class Pipe(StreamAssembler):
         assert self._file is not None
         if self._may_have_backlog:
             self._may_have_backlog = False
-            if (waiting_bytes := system_pipes.waiting_bytes(self._file.fileno())) >= system_pipes.BLOCKING_BYTES:
-                self.stale_bytes = waiting_bytes
+            self.stale_bytes = max(self.stale_bytes, system_pipes.blocking_bytes(self._file.fileno()))
         try:
             count = self._file.readinto(into.data) if self._is_flowing else None
             if count is None and self.wait_until(partial(system_pipes.wait_until_readable, self._file.fileno())):

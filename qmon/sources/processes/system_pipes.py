@@ -6,7 +6,8 @@ import sys
 import time
 
 _BUFFER_BYTES = 1 << 20
-BLOCKING_BYTES = 4 << 10 if sys.platform == "win32" else 32 << 10  # a shell's pipe may be full with this much
+_SHELL_PIPE_BYTES = 4 << 10 if sys.platform == "win32" else 64 << 10
+_FULL_SHARE = 0.7  # writes that do not fill whole pages leave room unused
 
 if sys.platform == "win32":
     import _winapi
@@ -57,6 +58,9 @@ if sys.platform == "win32":
             return int(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])
         except OSError:  # closed, or a file
             return 0
+
+    def _capacity_bytes(descriptor: int) -> int:
+        return _SHELL_PIPE_BYTES
 
     def is_disconnected(descriptor: int) -> bool:
         """Whether a read failed only because the writer closed the pipe or called DisconnectNamedPipe."""
@@ -110,5 +114,15 @@ else:
             return 0
         return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
 
+    def _capacity_bytes(descriptor: int) -> int:
+        can_ask = hasattr(fcntl, "F_GETPIPE_SZ") and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+        return fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ) if can_ask else _SHELL_PIPE_BYTES
+
     def is_disconnected(descriptor: int) -> bool:
         return False  # the end of a pipe is an empty read, never an error
+
+
+def blocking_bytes(descriptor: int) -> int:
+    """What waits in a pipe if that is enough to block its writer, or else 0."""
+    nbytes = waiting_bytes(descriptor)
+    return nbytes if nbytes >= _FULL_SHARE * _capacity_bytes(descriptor) else 0

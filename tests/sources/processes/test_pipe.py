@@ -73,9 +73,9 @@ def test_bursts_into_two_buffers_lose_nothing_under_drop(start, until, named_pip
 
 @posix_only("on Windows, qmon connects to a named pipe only once it is ready")
 @pytest.mark.parametrize(
-    ("early_bytes", "period_ns", "is_told"), [(40960, 1, True), (4096, 1, False), (40960, None, False)]
+    ("early_bytes", "period_ns", "is_told"), [(65536, 1, True), (40960, 1, False), (65536, None, False)]
 )
-def test_an_instrument_that_filled_the_pipe_early_gets_a_notice(
+def test_an_instrument_that_filled_the_pipe_early_has_lost_samples(
     settings, until, monkeypatch, tmp_path, early_bytes, period_ns, is_told
 ):
     monkeypatch.setattr(MeasuredClock, "period_ns", lambda _: period_ns)
@@ -89,7 +89,8 @@ def test_an_instrument_that_filled_the_pipe_early_gets_a_notice(
             until(session, lambda: session.history.totals.ledger.processed > early_bytes // 4096)
             pipe.close()
             session.wait()
-    assert sum("about the first 10 records" in one for one in session.summary()["notices"]) == is_told
+    assert sum("about the first 16 records" in one for one in session.summary()["notices"]) == is_told
+    assert session.history.account.losses.get("held", 0) == is_told
 
 
 def test_changes_during_a_stream_lose_and_shift_nothing(start, until, named_pipe, tmp_path):
