@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from qmon.acquisition.buffers import Block
 from qmon.model.arrays import ArrayInfo, Axis
 from qmon.model.errors import BadInput
+from qmon.model.results.columns import parts_read
 from qmon.model.results.condition import Condition
 from qmon.model.results.file_names import series_of
 from qmon.model.results.saving import save_request
@@ -164,6 +165,28 @@ def test_bad_options_are_refused(texts):
 def test_a_formula_must_name_scalars(tmp_path, keep, words):
     with pytest.raises(BadInput, match=words):
         Bench(results=(IMAGE, PEAK), output=tmp_path / "o.h5", keep=keep)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("keep", ["peak > -30", "-30.0 < peak", "peak[0] <= -30", "-30 < peak < 1", "not peak > -30"])
+def test_a_threshold_in_db_on_linear_power_is_refused_with_its_linear_value(tmp_path, keep):
+    with pytest.raises(BadInput, match=r"For -30 dB, write 0\.001\.$"):
+        Bench(results=(replace(PEAK, is_power=True),), output=tmp_path / "o.h5", keep=keep)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("keep", "is_power"), [("peak > -30", False), ("peak > 1e-3", True), ("peak - 5 > -3", True), ("-peak < 3", True)]
+)
+def test_other_thresholds_are_accepted(keep, is_power):
+    setup = make_setup((IMAGE, replace(PEAK, is_power=is_power)))
+    assert parts_read(Condition(keep), setup) == {"peak": 1}
+
+
+def test_a_measure_of_a_spectrum_is_linear_power_too(start, tmp_path):
+    session = start(workload="spectrum", output=tmp_path / "o.h5", keep="max(spectra) > -20", records=4)
+    session.wait()
+    assert str(session.history.finished.error).endswith("For -20 dB, write 0.01.")
     assert not list(tmp_path.iterdir())
 
 

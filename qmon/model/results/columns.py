@@ -205,4 +205,9 @@ def parts_read(condition: Condition, setup: Setup) -> dict[str, int]:
             )
         if index is not None and index >= array.size:
             raise BadInput(f"The formula of keep names {name}[{index}], and the last is {name}[{array.size - 1}].")
+        if array.is_power and (limit := condition.negative_limits.get(name)):
+            raise BadInput(
+                f"The formula of keep compares {name} with {limit:g}, but that is linear power, which is never "
+                f"negative. Only its plot is in dB. For {limit:g} dB, write {10 ** (limit / 10):.4g}."
+            )
     return {name: parts[name] for name, _ in condition.reads}

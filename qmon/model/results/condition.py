@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -52,6 +53,7 @@ class Condition:
         self.text = text.strip()
         self.reads: list[tuple[str, int | None]] = []  # each result that it names, and the index into it
         self.measures: list[str] = []  # those of them that the device must add, such as max(image)
+        self.negative_limits: dict[str, float] = {}  # by the name of each result that it compares with one
         if len(self.text) > MAX_LENGTH:
             raise ValueError(text)
         try:
@@ -70,6 +72,12 @@ class Condition:
     def _read(self, name: str, index: int | None = None) -> _Term:
         self.reads.append((name, index))
         return lambda values: values[name][:, index or 0].astype(np.float64)
+
+    def _note_limit(self, result: ast.expr, limit: ast.expr) -> None:
+        match limit:
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as size)) if size:
+                name = ast.unparse(result.value if isinstance(result, ast.Subscript) else result)
+                self.negative_limits[name] = -size
 
     def _compile(self, node: ast.expr) -> _Term:
         match node:
@@ -93,6 +101,9 @@ class Condition:
                 return _joined(_OPERATORS[type(operator)], [self._compile(one) for one in operands])
             case ast.Compare(left=left, ops=operators, comparators=others):
                 terms = [self._compile(one) for one in (left, *others)]
+                for first, second in itertools.pairwise((left, *others)):
+                    self._note_limit(first, second)
+                    self._note_limit(second, first)
                 pairs = [_applied(_OPERATORS[type(one)], *terms[at : at + 2]) for at, one in enumerate(operators)]
                 return _joined(np.logical_and, pairs)
         raise SyntaxError
