@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from qmon.analysis.history.log import Difference, Entry
+from qmon.analysis.history.log import Difference, Entry, change_entry
 from qmon.gui.parts.labels import change_with_labels, with_labels
 
 
@@ -42,3 +44,13 @@ def test_file_names_and_commands_stay_as_they_are(message):
 )
 def test_a_change_of_settings_names_its_controls(change, shown):
     assert change_with_labels(Entry(0, "change", str(change), changes=(change,))) == shown
+
+
+def test_a_changed_parameter_is_shown_by_its_label_and_exported_by_its_key(start):
+    session = start(source="sim:pulses", workload="pulses", param="high=4000", records=1)
+    session.wait()
+    before = session.history.setup
+    after = replace(before, settings=before.settings.with_options({"param": "high=3250"}))
+    entry = change_entry(0, before, after)
+    assert change_with_labels(entry) == "Highest height (counts) 4000 → 3250"
+    assert entry.text == "param high=4000 → high=3250"

@@ -1,6 +1,6 @@
 """The entries of a run's event log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
 
@@ -21,6 +21,7 @@ class Difference:
     before: str
     after: str
     table: str = ""  # its name, where the subject is `table`
+    labels: tuple[tuple[str, str], ...] = ()  # of the workload's parameters by name, where the subject is `param`
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.subject, self.table, self.before, "→", self.after)))
@@ -63,9 +64,14 @@ def _differences(before: Setup, after: Setup) -> list[Difference]:
     old = before.resolved
     new = after.resolved
     names = new.differences(old)
-    found = [
-        Difference(OPTIONS[name].key, old.text(name) or "default", new.text(name)) for name in names if name != "table"
-    ]
+    found = []
+    for name in names:
+        change = Difference(OPTIONS[name].key, old.text(name) or "default", new.text(name))
+        if name == "param":
+            parameters = before.plan.parameters | after.plan.parameters
+            change = replace(change, labels=tuple((key, one.label) for key, one in parameters.items() if one.label))
+        if name != "table":
+            found.append(change)
     for table in sorted({table for table, _ in {*old.table} ^ {*new.table}}):
         old_file, new_file = (PurePath(dict(one.table).get(table, "no file")).name for one in (old, new))
         found.append(Difference("table", old_file, new_file, table))

@@ -74,7 +74,7 @@ def _entries_text(option: Option, change: Difference) -> str:
         if old != new and option.name == "region":
             words.append(f"{name} {'removed' if new is None else 'added' if old is None else 'moved'}")
         elif old != new:
-            words.append(f"{name} {_entry_text(old)} → {_entry_text(new)}")
+            words.append(f"{dict(change.labels).get(name, name)} {_entry_text(old)} → {_entry_text(new)}")
     return ", ".join(words)
 
 
