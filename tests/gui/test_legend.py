@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from PySide6.QtGui import QColor
+from PySide6.QtGui import QColor, QFontMetricsF
 
 from qmon.gui.parts.theme import THEMES, load_theme
-from qmon.gui.timeline.legend import legend_of
+from qmon.gui.timeline.legend import Key, lay_out_legend, legend_of
 from qmon.gui.timeline.view import View
 from qmon.model.trace import Stage
 from tests.gui.colour_vision import VISIONS, distances
@@ -43,3 +43,22 @@ def test_the_stages_of_a_radio_are_far_apart_in_colour(name):
     colours = load_theme(name).stage_colours(tuple(Stage(f"stage {at}", kind) for at, kind in enumerate(kinds)))
     assert distances(np.array([QColor(one).getRgbF()[:3] for one in colours]), "normal").min() > 0.05
     assert set(colours) <= {one for kind in load_theme(name).stages.values() for one in kind}
+
+
+def legend_names(names, font):
+    metrics = QFontMetricsF(font)
+    entries = lay_out_legend({"Stages": [Key(name, "red") for name in names]}, 2000, metrics)[1:]
+    assert all(metrics.horizontalAdvance(entry.name) <= entry.name_width for entry in entries)
+    return [entry.name for entry in entries]
+
+
+def test_a_long_name_keeps_both_of_its_ends(qapp):
+    family = "vectorized_elementwise_kernel_" * 3
+    first, second = legend_names([f"{family}add", f"{family}mul"], qapp.font())
+    assert first.startswith("vector") and "…" in first
+    assert (first[-3:], second[-3:]) == ("add", "mul")
+
+
+def test_names_that_differ_only_in_the_middle_stay_whole(qapp):
+    names = [f"vectorized_elementwise_kernel_{one}_of_contiguous_float_tensors" for one in ("add", "mul")]
+    assert legend_names(names, qapp.font()) == names

@@ -1,7 +1,9 @@
 """The timeline's legend. It lists what the run can show, not what one frame does, so that it stands still."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QFontMetricsF
 
 from qmon.analysis.history.history import History
@@ -123,13 +125,21 @@ def _record_keys(history: History, view: View, theme: Theme) -> list[Key]:
     return keys
 
 
+def _short_names(keys: list[Key], metrics: QFontMetricsF) -> list[str]:
+    """Kernels of one family share the start of their names. Those that would still read alike stay whole."""
+    short = {key.name: metrics.elidedText(key.name, Qt.TextElideMode.ElideMiddle, _MAX_NAME_PX) for key in keys}
+    uses = Counter(short.values())
+    return [short[key.name] if uses[short[key.name]] == 1 else key.name for key in keys]
+
+
 def lay_out_legend(legend: Legend, width: float, metrics: QFontMetricsF) -> list[LegendEntry]:
     """A group starts a new row unless all of it fits into the present one."""
     entries: list[LegendEntry] = []
     row = 0
     left = _LEFT_PX
     for at, (heading, keys) in enumerate(legend.items()):
-        widths = [min(metrics.horizontalAdvance(key.name) + 2, _MAX_NAME_PX) for key in keys]
+        names = _short_names(keys, metrics)
+        widths = [min(metrics.horizontalAdvance(name) + 2, width - _LEFT_PX - SWATCH_PX) for name in names]
         heading_px = metrics.horizontalAdvance(f"{heading}:") + 2
         if entries and left + heading_px + sum(widths) + len(keys) * (SWATCH_PX + _GAP_PX) > width:
             row += 1
@@ -137,7 +147,7 @@ def lay_out_legend(legend: Legend, width: float, metrics: QFontMetricsF) -> list
         entries.append(LegendEntry(f"{heading}:", None, row, left - SWATCH_PX, heading_px))
         left += heading_px + _GAP_PX / 2
         last_row = _MAX_ROWS - len(legend) + at  # leaves a row for each later group
-        for shown, (key, name_px) in enumerate(zip(keys, widths, strict=True)):
+        for shown, (key, name, name_px) in enumerate(zip(keys, names, widths, strict=True)):
             if row >= last_row and left + SWATCH_PX + name_px > width - _MORE_PX * (shown < len(keys) - 1):
                 entries.append(LegendEntry(f"+{len(keys) - shown} more", None, row, left - SWATCH_PX, _MORE_PX))
                 left = width
@@ -145,7 +155,7 @@ def lay_out_legend(legend: Legend, width: float, metrics: QFontMetricsF) -> list
             if left + SWATCH_PX + name_px > width:
                 row += 1
                 left = _LEFT_PX
-            entries.append(LegendEntry(key.name, key, row, left, name_px))
+            entries.append(LegendEntry(name, key, row, left, name_px))
             left += SWATCH_PX + name_px + _GAP_PX
         left += _GAP_PX
     return entries
