@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from functools import partial
@@ -24,6 +25,7 @@ from qmon.programs.watch.watcher import Watcher
 from qmon.storage.recording.writer import claim_recording
 
 _SCRATCH_BYTES = 256 << 20
+_WINDOW_POLL_S = 0.1
 
 
 def _print_notice(text: str) -> None:
@@ -57,6 +59,17 @@ def _forwarding_signals(watcher: Watcher) -> Iterator[None]:
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)
+
+
+def _wait_for_window(window: subprocess.Popen[bytes], watcher: Watcher) -> None:
+    """A signal to end, now or while the program ran, closes the window."""
+    with _forwarding_signals(watcher):
+        if watcher.waits_for_children and window.poll() is None:
+            _print_notice("The program has ended. Close the window to finish.")
+        while watcher.waits_for_children and window.poll() is None:
+            time.sleep(_WINDOW_POLL_S)
+    window.terminate()
+    window.wait()
 
 
 def _own_status(status: int) -> int:
@@ -113,9 +126,5 @@ def watch(
                     with redirect_stdout(sys.stderr):
                         print_rows(in_words(recording.summary()))
         if window:
-            if not watcher.waits_for_children:  # qmon received a signal to stop
-                window.terminate()
-            elif window.poll() is None:
-                _print_notice("The program has ended. Close the window to finish.")
-            window.wait()
+            _wait_for_window(window, watcher)
     raise typer.Exit(_own_status(status))

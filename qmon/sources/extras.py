@@ -17,8 +17,12 @@ EXTRAS = {
 }
 
 
+def setup_command(extra: str) -> str:
+    return f"`{'py -3' if sys.platform == 'win32' else 'python3'} packaging/launch.py setup {extra}`"
+
+
 def how_to_install(extra: str) -> str:
-    setup = f"`{'py -3' if sys.platform == 'win32' else 'python3'} packaging/launch.py setup {extra}`"
+    setup = setup_command(extra)
     if getattr(sys, "frozen", False):
         return f"Build this stand-alone folder again after {setup}."
     return f"Install it with `pip install {' '.join(EXTRAS[extra])}`, or for the launcher with {setup}."

@@ -13,6 +13,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from qmon.model.errors import Failure
+from qmon.sources.extras import setup_command
 from qmon.storage.files import scratch_folder
 
 LOADER_NAME = "libOpenCL.so.1"
@@ -32,7 +33,7 @@ def _compiler() -> list[str]:
         return [sys.executable, "-m", "ziglang", "cc"]
     cure = "Install gcc or clang"
     if not getattr(sys, "frozen", False):  # the stand-alone folder cannot hold that extra
-        cure += ", or install qmon with its [compiler] extra"
+        cure += f", or qmon's own with `pip install ziglang`, or for the launcher with {setup_command('compiler')}"
     raise Failure(f"qmon watch builds a small layer on first use, and found no C compiler. {cure}.")
 
 

@@ -30,17 +30,21 @@ def _in_toolkits(roots: list[Path]) -> list[Path]:
     return [root / folder for root in roots for folder in _TOOLKIT_FOLDERS]
 
 
+def _in_extra() -> list[Path]:
+    wheels = find_spec("nvidia")
+    packages = list(wheels.submodule_search_locations or ()) if wheels else []
+    return [folder.resolve() for package in packages for folder in Path(package).glob("cu*/lib")]
+
+
 def cupti_folders(environment: dict[str, str]) -> list[Path]:
     """Where the layer may find CUPTI, best first: the user's choice, the `cuda` extra, and then any toolkit."""
     chosen = [Path(environment[name]) for name in ("CUDA_HOME", "CUDA_PATH") if environment.get(name)]
-    wheels = find_spec("nvidia")
-    packages = list(wheels.submodule_search_locations or ()) if wheels else []
     toolkits = [Path("/usr/local/cuda"), *sorted(Path("/usr/local").glob("cuda-*"), reverse=True), Path("/opt/cuda")]
     if compiler := shutil.which("nvcc", path=environment.get("PATH")):
         toolkits.insert(0, Path(compiler).resolve().parents[1])
     folders = [
         *_in_toolkits(chosen),
-        *(folder for package in packages for folder in Path(package).glob("cu*/lib")),
+        *_in_extra(),
         *_library_path(environment),
         *_in_toolkits(toolkits),
         *map(Path, _SYSTEM_FOLDERS),
@@ -57,10 +61,10 @@ def with_cuda_layer(environment: dict[str, str]) -> dict[str, str]:
 
 
 def why_unwatched(environment: dict[str, str]) -> str:
-    """What keeps the layer out of any CUDA program, as a sentence to append. Empty if nothing does."""
+    """What in the environment keeps the layer out of any CUDA program, as a sentence. Empty if nothing does."""
     if environment.get(INJECTION) and "QMON_WATCH_CUPTI" not in environment:
-        return f" qmon cannot watch CUDA while {INJECTION} names another tool."
-    return " qmon watches CUDA on Linux only." * (sys.platform != "linux")
+        return f"qmon cannot watch CUDA while {INJECTION} names another tool. Unset it to watch CUDA."
+    return ""
 
 
 def _why_absent(driver: str, folders: str) -> str:
@@ -95,6 +99,8 @@ def notice_of(note: str, environment: dict[str, str]) -> str | None:
             reason = f"{library} does not fit this GPU, or the driver for CUDA {driver} ({detail})."
         if is_programs_own == "1":
             reason += " The program loaded that file itself, so it needs a build for this driver."
+        elif Path(library).parent.resolve() in _in_extra():
+            reason += " That file is from qmon's extra. Set CUDA_HOME to a toolkit that fits, or update the driver."
         else:
             reason += f" Set CUDA_HOME to a toolkit that fits, or use qmon's extra. {how_to_install('cuda')}"
     return f"The program uses CUDA, and runs unwatched: {reason}"

@@ -41,11 +41,22 @@ _MEMORY = Path("/dev/shm")
 _MIN_FREE_BYTES = 128 << 20
 
 
+def _how_to_start(program: str) -> str:
+    first_word, _, arguments = program.partition(" ")
+    if Path(program).is_file() and program.endswith(".py") and not shutil.which(program):
+        return f"Put its interpreter first, as in `qmon watch -- python {program}`."
+    if os.name == "posix" and "/" not in program and shutil.which(f"./{program}"):
+        return f"For the one in this folder, write ./{program}."
+    if arguments and shutil.which(first_word):
+        return "Leave out the quotes around the command."
+    return "Check the command after --."
+
+
 class CannotStart(BadInput):
     """Its exit status is the one that a shell would give."""
 
     def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(f"Cannot run {program}: {error.strerror}. Check the command after --.")
+        super().__init__(f"Cannot run {program}: {error.strerror}. {_how_to_start(program)}")
         self.exit_status = 127 if error.errno == errno.ENOENT else 126
 
 
@@ -275,7 +286,9 @@ class Watcher:
             why = why_nothing_was_seen(self._file, self.program.returncode, notes, self._loaders, self._environment)
             if self._notes("cuda") and not notes:
                 why = "The program set CUDA up but gave it no work."
-            why += why_unwatched(self._environment)
+            why = f"{why_unwatched(self._environment)} {why}".lstrip()
+            if sys.platform != "linux":
+                why += " qmon watches CUDA on Linux only."
             self._notify(writer, f"{'Nothing was seen.' if last else 'Nothing has been seen yet.'} {why}")
 
     def _explain_what_is_lacking(self, writer: ProgramWriter, last: bool) -> None:

@@ -7,7 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+import pytest
+
 from qmon.ipc.spawn import own_command
+from qmon.programs.watch.watcher import CannotStart
 from tests.console import OWN_CONSOLE, press_ctrl_c
 from tests.systems import WINDOWS, WINE
 
@@ -72,3 +76,38 @@ def test_a_missing_program_harms_no_recording(tmp_path):
     running = started("--record", path, "--force", "--", "no-such-program")
     assert "Cannot run no-such-program" in running.communicate()[1]
     assert (running.returncode, path.read_text()) == (127, "mine")
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows looks for a program in the current folder")
+@pytest.mark.parametrize(
+    ("typed", "cure"),
+    [
+        ("acquire", "write ./acquire."),
+        ("train.py", "`qmon watch -- python train.py`"),
+        ("./train.py", "`qmon watch -- python ./train.py`"),
+        ("sh train.sh", "Leave out the quotes"),
+        ("aquire", "Check the command"),
+    ],
+)
+def test_a_mistyped_command_gets_its_cure(watch, tmp_path, monkeypatch, typed, cure):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "acquire").touch(0o755)
+    (tmp_path / "train.py").touch()
+    with pytest.raises(CannotStart) as refusal:
+        watch(typed)
+    assert cure in str(refusal.value)
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows has no SIGTERM")
+def test_a_request_to_end_after_the_program_closes_the_window_and_keeps_the_status(tmp_path, monkeypatch):
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    command = own_command("watch", "--", sys.executable, "-c", "raise SystemExit(7)")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
+        assert any("Close the window" in line for line in running.stderr)
+        (window,) = psutil.Process(running.pid).children()
+        running.terminate()
+        status = running.wait()
+        if is_left := window.is_running():
+            window.kill()
+    assert (status, is_left, list(tmp_path.glob("*/watched.qmon"))) == (7, False, [])

@@ -251,6 +251,23 @@ def test_a_card_that_one_cupti_refuses_gets_the_older_one_or_the_reason(toolkits
     assert ("does not fit this GPU" in result.told and "CUPTI_ERROR_INVALID_DEVICE" in result.told) != (12 in installed)
 
 
+def test_a_refused_cupti_of_the_extra_does_not_ask_for_the_extra(tmp_path, monkeypatch):
+    (folder := tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    own, other = (
+        cupti.notice_of(f"refused\n13000\n{one}/libcupti.so.13\nCUPTI_ERROR_INVALID_DEVICE\n0\n", {})
+        for one in (folder, tmp_path)
+    )
+    assert "from qmon's extra. Set CUDA_HOME" in own
+    assert ("pip install" in own, "pip install" in other) == (False, True)
+
+
+def test_another_tool_is_the_first_reason_given_for_seeing_nothing(toolkits, watch, monkeypatch):
+    monkeypatch.setenv(cupti.INJECTION, "nsight.so")
+    result = watch(*python("launch(0, 'kernel')"))
+    assert result.told.startswith(f"Nothing was seen. qmon cannot watch CUDA while {cupti.INJECTION} names")
+
+
 def test_nvidias_opencl_driver_gets_no_cupti(toolkits, watch):
     script = f"from cuda_stand_in import *; ctypes.CDLL('libcuda.so.1'); start('libnvidia-opencl.so.1'); {WHICH}"
     result = watch(sys.executable, "-SBc", script)

@@ -260,7 +260,7 @@ def test_without_a_compiler_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr("qmon.programs.watch.build.find_spec", lambda name: None)
-    with pytest.raises(Failure, match=r"\[compiler\] extra"):
+    with pytest.raises(Failure, match=r"`pip install ziglang`.*launch.py setup compiler`"):
         build_layer()
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     with pytest.raises(Failure, match=r"gcc or clang\.$"):
