@@ -16,6 +16,8 @@ _CLEARLY_BETTER = 1.25
 _BEYOND_ANY_NOISE = 1.25  # as a gain
 _SPARE = 0.2  # of the cycle
 _RING_MARGIN = 1.25
+_MANY_LAUNCHES = 20  # in a cycle
+_LONGEST_PREPARING_NS = 100_000  # a longer pause before a launch is the program's own work
 _NO_CURE = f"No change that qmon can model would gain {WORTHWHILE - 1:.0%} or more."
 _GIVE_PERIOD = "If it is waiting for an instrument, give qmon the period and buffer count to see headroom."
 
@@ -64,6 +66,27 @@ def _device_limit(case: Case) -> Advice | None:
         evidence += case.words(" The kernels fill the device, so more queues cannot help.")
     action = f"Make the kernel {name} faster" if kind == "kernel" else f"Move less data with {longest[0].function}"
     return Advice(kind, kind, evidence, action, {}, _NO_CURE, 1e9 / case.period_ns(LoopChange(copies=2)))
+
+
+def _launch_limit(case: Case) -> Advice | None:
+    """A framework's own work before each launch is spread too thinly to name, but a graph leaves all of it out."""
+    loop = case.loop
+    launches = [call for call in loop.commands if call.kind == "kernel" and "Graph" not in call.function]
+    if not (loop.program.has_streams and loop.times_calls) or len(launches) < _MANY_LAUNCHES * loop.records:
+        return None
+    preparing_ns = sum(call.think_ns - call.asleep_ns for call in launches if call.think_ns < _LONGEST_PREPARING_NS)
+    launching_ns = preparing_ns + sum(call.cost_ns for call in launches)
+    if loop.share_of_cycle(launching_ns) <= DOMINANT or loop.share_of_cycle(busy_ns(loop.commands)[0]) > DOMINANT:
+        return None
+    evidence = (
+        f"The host spends {case.share(launching_ns)} of each cycle preparing and launching "
+        f"{case.each_cycle(len(launches))} kernels. {case.busy_words()}"
+    )
+    action = (
+        "If every cycle launches the same kernels, capture them once in a CUDA graph and launch that "
+        "(cudaStreamBeginCapture, or torch.cuda.graph in PyTorch)"
+    )
+    return Advice("graph", "host", evidence, action, {}, "qmon cannot predict the gain.")
 
 
 def _host_limit(case: Case) -> Assessment:
@@ -117,7 +140,7 @@ def assess(loop: Loop, is_sampled: bool, latency_ns: float) -> Assessment:
     if findings and not any(finding.cause == "allocation" for finding in findings):
         findings += _allocation_after(case, findings[0].change)
     advice = [_advise(case, finding) for finding in findings]
-    if not advice and (limit := _device_limit(case)):
+    if not advice and (limit := _device_limit(case) or _launch_limit(case)):
         advice.append(limit)
     if advice:
         return Assessment(advice[0].bottleneck, tuple(advice))

@@ -28,6 +28,16 @@ class Comparison:
         return [("Before", _words(self.before)), ("After", _words(self.after)), ("Verdict", self.verdict)]
 
 
+def _causes(advice: list[dict[str, Any]], uses_streams: bool) -> str:
+    words = ", ".join(one["cause"] for one in advice)
+    return words.replace("queues", "streams") if uses_streams else words
+
+
+def _side(summary: Mapping[str, Any]) -> dict[str, Any]:
+    figures = {name: summary[name] for name in _FIGURES}
+    return figures | {"uses_streams": bool(summary.get("uses_streams"))}
+
+
 def _words(side: dict[str, Any]) -> str:
     parts: list[Any] = [
         side["records_per_s"] and f"{format_rate(side['records_per_s'])} records/s",
@@ -35,7 +45,7 @@ def _words(side: dict[str, Any]) -> str:
         side["overlap"] is not None and f"overlap {side['overlap']:.0%}",
         side["latency_s"]["p99"] and f"p99 latency {format_ns(side['latency_s']['p99'] * 1e9)}",
         side["headroom"] is not None and f"headroom {side['headroom']:.0%}",
-        side["advice"] and f"advice: {', '.join(one['cause'] for one in side['advice'])}",
+        side["advice"] and f"advice: {_causes(side['advice'], side['uses_streams'])}",
     ]
     return ", ".join(filter(None, parts)) or "No commands."
 
@@ -68,7 +78,7 @@ def compare_summaries(before: Mapping[str, Any], after: Mapping[str, Any]) -> Co
         speed = "about as fast as" if abs(ratio - 1) < _SAME else f"{ratio:.2f} times as fast as"
         verdict = f"The second is {speed} the first, in {unit}/s, from one run of each."
     if cured:
-        verdict += f" No longer advised: {', '.join(one['cause'] for one in cured)}"
+        verdict += f" No longer advised: {_causes(cured, bool(before.get('uses_streams')))}"
         verdict += f" ({predicted_ratio:.2f} times as fast was predicted)." if predicted_ratio else "."
-    sides = ({name: side[name] for name in _FIGURES} for side in (before, after))
-    return Comparison(next(sides), next(sides), basis, ratio, predicted_ratio, [one["cause"] for one in cured], verdict)
+    causes = [one["cause"] for one in cured]
+    return Comparison(_side(before), _side(after), basis, ratio, predicted_ratio, causes, verdict)

@@ -60,13 +60,13 @@ class Script:
         self.spans.append((NONE, NONE, NONE, NONE, Activity.SLEEP, 1000 * self.now, 1000 * (self.now + lasts)))
         self.now += lasts
 
-    def summary(self, acquisition=None, as_the_tracer_sees_it=False, is_cpu=False):
+    def summary(self, acquisition=None, as_the_tracer_sees_it=False, is_cpu=False, role="queue"):
         stages, traits = zip(*self.stages, strict=True)
         commands, spans, records = to_rows(self.commands, COMMAND), to_rows(self.spans, SPAN), Records(acquisition)
         if as_the_tracer_sees_it:
             commands["call_start"] = commands["call_end"] = NONE
             spans, traits = spans[:0], ()
-        queues = (QueueTraits("Card", self.out_of_order, 100, is_cpu),) * 4
+        queues = (QueueTraits("Card", self.out_of_order, 100, is_cpu, role),) * 4
         program = Program(traits, queues, acquisition, missed=0, pinned_bytes_per_s=50e9)
         info, end_ns = ExternalTraceInfo("script", stages, tuple("abcd"), program=program), int(commands["end"].max())
         commands, fills = records.add(commands, info, NEVER)
@@ -288,3 +288,17 @@ def test_a_device_that_idles_with_commands_enqueued_is_the_drivers_delay():
         last = script.enqueue(name, 0, 100, groups=800)
     script.call("clFinish", event=last)
     assert script.summary()["idle"][0]["cause"] == "driver"
+
+
+@pytest.mark.parametrize(
+    ("role", "before_each", "before_all", "cause"),
+    [("stream", 60, 0, "graph"), ("queue", 60, 0, "host"), ("stream", 0, 9000, "host")],
+)
+def test_a_graph_is_advised_only_where_cudas_launches_take_the_time(role, before_each, before_all, cause):
+    script = Script()
+    for _ in range(40):
+        script.now += before_all
+        for layer in range(30):
+            script.now += before_each
+            script.enqueue(f"layer{layer}", 0, 25, groups=800)
+    assert [advice["cause"] for advice in script.summary(role=role)["advice"]] == [cause]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from qmon.client.views.opening import open_trace
+from qmon.programs.advice.comparison import compare_summaries
 from qmon.programs.recounted import Recounted
 
 RECORDINGS = Path(__file__).parent / "cuda"
@@ -58,3 +59,16 @@ def test_a_sampled_model_has_the_counts_of_pytorchs_profiler():
         summary = recording.summary()
     assert summary["timed_commands"] < summary["commands"]
     assert (summary["commands"], len(summary["top"])) == (11_282, 27)
+
+
+def test_a_model_that_launches_hundreds_of_short_kernels_is_told_to_use_a_graph():
+    with closing(open_trace(RECORDINGS / "efficientnet.qmon")) as recording:
+        (advice,) = recording.summary()["advice"]
+    assert (advice["cause"], advice["predicted_records_per_s"]) == ("graph", None)
+    assert "torch.cuda.graph" in advice["action"]
+
+
+def test_a_comparison_speaks_of_streams_and_its_json_keeps_the_cause():
+    comparison = compare_summaries(analysed("c-default-stream")[1], analysed("c-cured")[1])
+    text = str(comparison.rows())
+    assert (text.count("streams"), "queue" in text, comparison.cured) == (2, False, ["queues"])
