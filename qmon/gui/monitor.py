@@ -82,7 +82,7 @@ class Monitor(DockArea):
             if watched.focus_ns:
                 self.panel.view.show(*watched.focus_ns)
             elif not isinstance(watched, StationClient):
-                self.panel.show_all()
+                self.panel.show_main_part()
         self.refresh(everything=True)
 
     def refresh(self, everything: bool = False) -> None:

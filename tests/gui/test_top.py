@@ -154,3 +154,25 @@ def test_a_cuda_model_that_starts_slowly_shows_its_records_and_whole_names(open_
     names = waits.toPlainText().partition("by stage")[2].strip().splitlines()[2::3]
     assert len(set(names)) == 8
     assert set(names) <= {stage.name for stage in history.stages}
+
+
+def opened_cuda(open_window, name):
+    path = Path(__file__).parents[1] / f"programs/advice/cuda/{name}.qmon"
+    window = open_window(running=False)
+    window.controller.watch(open_trace(path), path)
+    return window
+
+
+def test_a_program_that_mostly_starts_up_opens_on_its_main_loop(open_window):
+    window = opened_cuda(open_window, "pytorch-pageable")
+    view, history = window.monitor.panel.view, window.controller.watched.history
+    assert view.span_ns < history.now_ns / 20
+    assert len(history.detail.commands.between(view.start_ns, view.end_ns)) > 0.9 * history.totals.commands
+    assert not view.whole
+
+
+def test_a_closed_item_of_advice_begins_with_its_change(open_window):
+    window = opened_cuda(open_window, "graphs")
+    assert window.monitor.panel.view.whole
+    window.advice.refresh(window.controller.watched.assessment, False)
+    assert window.advice.cards[1].summary.text().startswith("2. Process several records per command, if a record does")

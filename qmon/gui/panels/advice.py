@@ -13,6 +13,14 @@ _MARGIN_PX = 8
 _MAX_RESERVED_LINES = 24  # in a very narrow panel, longer advice scrolls
 
 
+def _change_first(action: str) -> str:
+    """A line that is cut short must show the change, and not only the condition with which an action may begin."""
+    condition, _, change = action.partition(", ")
+    if not (condition.startswith("If ") and change):
+        return action
+    return f"{change[0].upper()}{change[1:]}, if {condition.removeprefix('If ')}"
+
+
 class _Card(QWidget):
     """One item of advice. Cards are reused, so that new figures never move a button from under the pointer."""
 
@@ -37,7 +45,7 @@ class _Card(QWidget):
         if advice is None:
             return
         self.action.setText(f"{rank}. {advice.action}")
-        self.summary.setText(" · ".join(filter(None, [f"{rank}. {advice.action}", advice.gain])))
+        self.summary.setText(" · ".join(filter(None, [f"{rank}. {_change_first(advice.action)}", advice.gain])))
         self.evidence.setText(f"{advice.evidence} {advice.gain}")
         for part in (self.action, self.evidence):
             part.setVisible(is_open)

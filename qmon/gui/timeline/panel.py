@@ -139,6 +139,17 @@ class TimelinePanel(QWidget):
         self.view.follows, self.view.whole = follows, True
         self.timeline.changed()
 
+    def show_main_part(self) -> None:
+        """The whole run, or the main loop of a program that spent most of its time on other things."""
+        history = self.timeline.watched.history
+        self.show_all()
+        if not (history.observed and history.observed.program.loops):
+            return
+        start_ns, end_ns = history.observed.program.pace.longest_stay_ns
+        if 0 < 2 * (end_ns - start_ns) < history.now_ns:
+            self.view.show(start_ns, end_ns)
+            self.timeline.changed()
+
     def jump(self, time_ns: int, record: int = NONE) -> None:
         self.view.centre(self.timeline.watched.history, time_ns)
         self.view.record = record
