@@ -25,6 +25,7 @@ _DATA_SHARE = 0.43  # of the width beside the sidebar
 _ADVICE_SHARE = 0.25  # of the same, where there are no plots
 _BAND_SHARE = 0.56  # of the height
 _TIMELINE_SHARE = 0.58  # of the height
+_MOST_CONTROLS_SHARE = 0.68  # of the same, which the timeline and the controls take before those have to scroll
 
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 
@@ -42,6 +43,10 @@ class Scrolling(QScrollArea):
     def minimumSizeHint(self) -> QSize:
         width = self._content.minimumSizeHint().width() + self.verticalScrollBar().sizeHint().width()
         return QSize(width, super().minimumSizeHint().height())
+
+    @property
+    def content_height_px(self) -> int:
+        return max(self._content.heightForWidth(self._content.width()), self._content.minimumSizeHint().height())
 
 
 class Dock(QDockWidget):
@@ -137,6 +142,10 @@ class DockArea(QMainWindow):
         dock = self.docks[name] = Dock(name)
         if widget is not None:
             dock.setWidget(widget)
+        if name == _SETTINGS[0] and isinstance(widget, Scrolling):
+            widget.verticalScrollBar().rangeChanged.connect(
+                self._keep_default_sizes, Qt.ConnectionType.QueuedConnection
+            )
         dock.setParent(self)
         dock.set_locked(self.is_locked)
         if self._is_arranged:
@@ -257,6 +266,9 @@ class DockArea(QMainWindow):
         self.resizeDocks([settings, timeline], [sidebar, left - sidebar - gap_px], _ACROSS)
         self.resizeDocks([below, band, data, advice], [left, plots, plots, plots], _ACROSS)
         top = round(self.height() * _first_share(old.get("rows"), _TIMELINE_SHARE))
+        if isinstance(controls := self.docks[_SETTINGS[0]].widget(), Scrolling):
+            needed_px = settings.y() + controls.content_height_px + gap_px
+            top = max(top, min(needed_px, round(_MOST_CONTROLS_SHARE * self.height())))
         self.resizeDocks([timeline, below], [top, self.height() - top], _DOWN)
         band_px = round(_BAND_SHARE * self.height()) * band.is_available
         advice_px = 1  # it asks for the height that it needs

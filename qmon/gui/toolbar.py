@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QMenu, QTabBar, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QMenu, QStyle, QStyleOptionComboBox, QTabBar, QWidget
 
 from qmon.gui.controller import Controller
 from qmon.gui.dialogs.source import SourceDialog, confirm_file, pick_file, with_source
@@ -25,14 +25,23 @@ PAGES = {
 _FILE, _OTHER = "Replay a file…", "Camera, pipe, network or card…"
 
 
-def _picker(help: str) -> QComboBox:
-    box = QComboBox(
-        sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon, minimumContentsLength=10
-    )
-    box.setToolTip(tip(help))
-    box.setMaximumWidth(320)
-    guard_wheel(box)
-    return box
+class _Picker(QComboBox):
+    """It gives up its width to the buttons, and a name that then does not fit ends in an ellipsis."""
+
+    def __init__(self, help: str) -> None:
+        super().__init__(minimumContentsLength=10)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setToolTip(tip(help))
+        self.setMaximumWidth(320)
+        guard_wheel(self)
+
+    def initStyleOption(self, option: QStyleOptionComboBox) -> None:
+        super().initStyleOption(option)
+        field = QStyle.SubControl.SC_ComboBoxEditField
+        room = self.style().subControlRect(QStyle.ComplexControl.CC_ComboBox, option, field, self)
+        option.currentText = self.fontMetrics().elidedText(
+            option.currentText, Qt.TextElideMode.ElideRight, room.width()
+        )
 
 
 class Toolbar(QWidget):
@@ -57,10 +66,8 @@ class Toolbar(QWidget):
         )
         self.record.setCheckable(True)
         self.save = SaveButton(controller)
-        self.device, self.source = (
-            _picker("The OpenCL device. Choosing another starts a new run."),
-            _picker("Where the records come from."),
-        )
+        self.device = _Picker("The OpenCL device. Choosing another starts a new run.")
+        self.source = _Picker("Where the records come from.")
         self.device.activated.connect(self._choose_device)
         self.source.textActivated.connect(self._choose_source)
         self.presets = button("Presets", "Example settings that work on any device.", lambda: None)
@@ -75,7 +82,7 @@ class Toolbar(QWidget):
                 self.save,
                 self.record,
                 label("Device"),
-                (self.device, 8),
+                (self.device, 11),
                 label("Source"),
                 (self.source, 8),
                 self.presets,

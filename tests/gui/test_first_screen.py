@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 from PySide6.QtCore import QPoint, QRect, Qt
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QStyleOptionComboBox, QWidget
 
 from qmon.analysis.advice.advice import Advice, Assessment
 from qmon.analysis.history.log import Entry
@@ -73,6 +73,31 @@ def test_the_first_screen_has_the_daily_controls_and_the_first_advice_in_full(op
     assert viewer.canvas.y() < 2 * viewer.display.height() and not viewer.levels.isVisible()
     viewer.display.click()
     assert viewer.levels.isVisible() and viewer.max_hold.isVisible()
+
+
+def test_every_parameter_of_pulses_fits_on_a_laptops_screen(open_window, wait, qtbot):
+    window = open_window(source="sim:pulses", workload="pulses")
+    wait(lambda: window.monitor.data.viewers and len(window.tuning.parameters) == 5)
+    assert window.width() <= 1366 and window.height() <= 720
+    qtbot.waitUntil(lambda: all(map(is_fully_visible, window.tuning.parameters.values())))
+    assert is_fully_visible(window.monitor.trends.canvas)
+
+
+def test_the_name_of_a_device_is_whole_or_ends_in_an_ellipsis(open_window, qapp):
+    box = open_window(running=False).toolbar.device
+    qapp.processEvents()
+
+    def shown(name):
+        box.clear()
+        box.addItem(name)
+        box.setCurrentIndex(0)
+        box.initStyleOption(option := QStyleOptionComboBox())
+        return option.currentText
+
+    assert shown("0: NVIDIA GeForce RTX 4090") == "0: NVIDIA GeForce RTX 4090"
+    long_name = shown("0: cpu-skylake-avx512-Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz (CPU)")
+    assert long_name.startswith("0: cpu-skylake") and long_name.endswith("…")
+    assert box.fontMetrics().horizontalAdvance(long_name) < box.width()
 
 
 def test_the_advice_panel_grows_for_long_advice_and_opens_the_others_on_request(open_window, qapp):
