@@ -67,13 +67,16 @@ class _Record:
     def details(self, crops: list[Crop], samples: bool = False) -> tuple[Tile, ...]:
         return tuple(self._cut(crop, samples) for crop in crops if self.has(crop))
 
-
-def _overview(result: int, info: ArrayInfo, array: Array, plane: int) -> Tile:
-    whole = whole_tile(result, info, array, plane)
-    if kind_of(info) == "image":
-        return replace(cut_image(whole, Crop(result, pixels=_OVERVIEW_PIXELS), samples=True), crop=None)
-    points = int(np.clip(_OVERVIEW_VALUES // len(whole.values), *_OVERVIEW_POINTS))
-    return replace(cut_lines(whole, Crop(result, pixels=(1, points)), len(whole.values)), crop=None)
+    def overview(self, crop: Crop) -> Tile:
+        """All of the crop's image, or all the lines of its result."""
+        result = crop.result
+        if kind_of(self.results[result]) == "image":
+            saturation = crop.saturation if self._is_corrected(crop) else None  # otherwise a window can tell
+            everything = Crop(result, crop.plane, pixels=_OVERVIEW_PIXELS, saturation=saturation)
+            return replace(self._cut(everything, samples=True), crop=None)
+        whole = whole_tile(result, self.results[result], self.arrays[result])
+        points = int(np.clip(_OVERVIEW_VALUES // len(whole.values), *_OVERVIEW_POINTS))
+        return replace(cut_lines(whole, Crop(result, pixels=(1, points)), len(whole.values)), crop=None)
 
 
 class Reducer:
@@ -164,12 +167,11 @@ class Reducer:
         return {at: spare[at] for at in large}
 
     def _with_tiles(self, record: _Record, crops: tuple[Crop, ...], samples: bool) -> _Record:
-        overviews = []
-        for at, array in record.arrays.items():
-            info = record.results[at]
-            planes = {crop.plane for crop in crops if crop.result == at and record.has(crop)}
-            for plane in planes if planes and kind_of(info) == "image" else {0}:
-                overviews.append(_overview(at, info, array, plane))
+        overviews: list[Tile] = []
+        for at in record.arrays:
+            planes = {crop.plane: crop for crop in crops if crop.result == at and record.has(crop)}
+            is_by_plane = planes and kind_of(record.results[at]) == "image"
+            overviews += map(record.overview, planes.values() if is_by_plane else [Crop(at)])
         details = record.details([crop for crop in crops if crop.record is None], samples)
         return replace(record, preview=replace(record.preview, overviews=tuple(overviews), details=details))
 

@@ -219,7 +219,8 @@ class ImageViewer(Viewer):
         """A sample of the whole image, and the part in view."""
         subject, preview, crop = self.subject, self.snapshot.latest, self.crop()
         if whole := subject.whole(preview, crop.plane):
-            return cut_image(whole, Crop(0, pixels=_STATISTICS_PIXELS), samples=True), cut_image(whole, crop)
+            everything = Crop(0, pixels=_STATISTICS_PIXELS, saturation=crop.saturation)
+            return cut_image(whole, everything, samples=True), cut_image(whole, crop)
         overview = subject.overview(preview, crop.plane)
         return overview, subject.detail(preview, crop) or overview
 
@@ -253,7 +254,7 @@ class ImageViewer(Viewer):
         if self.frozen or time.monotonic() - self._statistics_s > _STATISTICS_S:
             self._statistics_s = time.monotonic()
             self._follow_bit_depth(tile.values if tile.step == (1, 1) else sample)
-            self._show_statistics(self._usable(sample))
+            self._show_statistics(self._usable(overview, sample))
             self._nonfinite = nonfinite_words(tile.values)
             self.warn_if_empty(tile.values)
         levels, colours = self.levels.range, palette(self.colour_map.currentText(), self.theme.base)
@@ -279,12 +280,16 @@ class ImageViewer(Viewer):
     def _words(self) -> str:
         return self.subject.info.name + (f" ({self.subject.unit})" if self.subject.unit else "")
 
-    def _usable(self, sample: Array) -> Array:
+    def _usable(self, overview: Tile, sample: Array) -> Array:
         """Detectors mask pixels with their highest value, which would turn the rest of the image black."""
-        finite: Array = sample[np.isfinite(sample)].astype(float)
-        if self.saturation is None or not (finite < self.saturation).any():
-            return finite
-        return finite[finite < self.saturation]
+        saturated = overview.saturated
+        if not overview.is_corrected and self.saturation is not None:
+            saturated = sample >= self.saturation
+        usable = np.isfinite(sample)
+        if saturated is not None and (usable & ~saturated).any():
+            usable &= ~saturated
+        values: Array = sample[usable].astype(float)
+        return values
 
     def _show_statistics(self, finite: Array) -> None:
         if not len(finite):

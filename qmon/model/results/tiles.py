@@ -48,6 +48,7 @@ class Tile:
     is_sampled: bool = False  # each value is the first pixel of its step
     saturated: Array | None = None  # true where any pixel of a step is saturated
     saturated_count: int = 0
+    is_corrected: bool = False  # saturation was judged before a dark frame and a flat field, so `values` do not tell it
     crop: Crop | None = None  # the request that this tile answers
 
     @property
@@ -139,6 +140,7 @@ def cut_image(whole: Tile, crop: Crop, samples: bool = False, levels: Array | No
     tile = Tile(whole.result, values, whole.plane, (top, left), step, is_sampled=samples and not is_exact, crop=crop)
     if crop.saturation is None:
         return tile
+    tile = replace(tile, is_corrected=whole.saturated is not None or levels is not None)
     looked_at = np.s_[top:bottom:down, left:right:across] if samples else np.s_[top:bottom, left:right]
     if whole.saturated is not None:
         saturated = whole.saturated[looked_at]

@@ -33,7 +33,7 @@ NOT_STORED = {
     # The rows have tables of their own.
     "Report": "since_ns oldest_used changing_ns commands fills spans losses previews detailed",
     "Preview": "details is_repeat",  # these fields, and those of Tile, are specific to one window
-    "Tile": "saturated saturated_count crop",
+    "Tile": "saturated saturated_count is_corrected crop",
 }
 
 # Any integer type will do for a column. Write one that older recordings lack as `name=value`, with its value there,

@@ -102,6 +102,26 @@ def test_saturation_is_that_of_the_camera_and_not_of_the_corrected_image(play, w
     assert marks_the_clipped_rows()
 
 
+@pytest.mark.parametrize("side", [16, 512])
+def test_automatic_levels_leave_out_what_the_camera_clipped_whatever_the_flat_field(play, wait, tmp_path, side):
+    frames = np.full((2, side, side), 1000, np.uint16)
+    gain = np.ones((side, side))
+    quarter = side // 4
+    frames[:, :quarter] = 4095
+    gain[:quarter] = 0.1  # clipped, though it shows 409.5
+    frames[:, -quarter:] = 3000
+    gain[-quarter:] = 2  # not clipped, though it shows 6,000
+    np.save(table := tmp_path / "gain.npy", gain)
+    window, viewer = play(frames, workload="camera", bit_depth=12, table=f"gain={table}")
+    wait(lambda: viewer.tile and viewer.tile.saturated_count)
+    wait(lambda: viewer.levels.range == (1000, 6000))
+    window.controller.stop()
+    wait(lambda: viewer.subject.whole(viewer.snapshot.latest, 0) is not None)
+    window.monitor.panel.toggle_freeze()  # so that the next drawing takes the levels anew
+    viewer.redraw()
+    assert viewer.levels.range == (1000, 6000)
+
+
 def test_an_image_of_nan_says_so(play, wait):
     _, viewer = play(np.full((2, 16, 24), np.nan, np.float32), workload="camera")
     wait(viewer.warning.isVisible)
