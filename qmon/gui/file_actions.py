@@ -24,7 +24,7 @@ from qmon.gui.export import Picture
 from qmon.gui.parts.widgets import ask
 from qmon.gui.pictures import WindowPictures
 from qmon.gui.viewers.export import plot_picture
-from qmon.gui.viewers.values import has_table, save_table
+from qmon.gui.viewers.values import save_values, value_formats
 from qmon.model import diagnostic_log
 from qmon.model.errors import QmonError
 from qmon.station.permissions import code_in
@@ -187,14 +187,13 @@ class FileActions(QObject):
     def save_plot(self, viewer: "Viewer") -> None:
         data = self._monitor.data
         with data.held():
-            formats = _PICTURES | {"CSV": "csv"} if has_table(viewer.subject) else _PICTURES
-            path = name_to_save(self._window, "Export the plot", "", formats)
+            path = name_to_save(self._window, "Export the plot", "", _PICTURES | value_formats(viewer.subject))
             if path and viewer in data.viewers:
                 self.guarded(lambda: self._write_plot(viewer, path))
 
     def _write_plot(self, viewer: "Viewer", path: Path) -> None:
-        if path.suffix.lower() == ".csv":
-            save_table(viewer.subject, viewer.snapshot, path)
+        if path.suffix.lower()[1:] in value_formats(viewer.subject).values():
+            save_values(viewer.subject, viewer.snapshot, viewer.plane.value(), path)
             self._controller.noticed.emit(f"Saved {path}, with record {viewer.snapshot.latest.record:,}.")
         else:
             self._write(plot_picture(viewer, self._controller.watched.history, self.note), path)

@@ -18,6 +18,7 @@ class Axis:
     start: float = 0.0
     step: float = 1.0
     wraps: bool = False  # in an FFT's order: the upper half lies below `start`
+    bins_of: str = ""  # for a histogram's bins: the name of what was sorted into them
 
     def values(self) -> NDArray[np.float64]:
         index = np.arange(self.size, dtype=np.float64)
@@ -38,6 +39,7 @@ class ArrayInfo:
     is_raw: bool = False  # plain bytes, whose meaning the workload does not state
     is_extra: bool = False  # a result that raw output leaves out: a measure, a region, or a download marked so
     is_host: bool = False  # the result of a host stage, which no download fills
+    is_accumulated: bool = False  # each value covers all the records since the last reset
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,3 +1,4 @@
+import json
 import os
 from contextlib import closing, suppress
 
@@ -251,3 +252,11 @@ def test_a_pipe_whose_reader_exits_is_named_as_the_cause(tmp_path):
         with pytest.raises(Failure, match="The program that was reading it has exited or closed it") as caught:
             bench.close()
     assert "space" not in str(caught.value)
+
+
+def test_the_axes_of_a_histogram_have_only_the_keys_that_earlier_releases_read(run, tmp_path):
+    options = {"source": "sim:pulses", "workload": "pulses", "param": "low=0,high=80,bins=8", "arrays": "histogram"}
+    run(output=tmp_path / "o.h5", records=2, **options)
+    with h5py.File(tmp_path / "o.h5") as file:
+        bins = json.loads(file["results"].attrs["axes"])[-1]
+    assert bins == {"name": "value", "size": 8, "unit": "counts", "start": 5, "step": 10, "wraps": False}

@@ -34,7 +34,7 @@ class Scale:
     def of(cls, axis: Axis) -> "Scale":
         start = axis.start - axis.step * (axis.size // 2) * axis.wraps
         unit = axis.unit.replace("cycles a ", "cycles/")  # results files keep the older spelling
-        return cls(axis.name, unit, start, axis.step or 1.0, axis.size)
+        return cls(axis.bins_of or axis.name, unit, start, axis.step or 1.0, axis.size)
 
     def value(self, index: Any) -> Any:
         return self.start + self.step * index
@@ -59,6 +59,10 @@ class Subject:
     @property
     def is_spectrum(self) -> bool:
         return tiles.is_spectrum(self.info)
+
+    @property
+    def is_histogram(self) -> bool:
+        return self.info.dtype.startswith("uint") and any(axis.bins_of for axis in self.info.axes)
 
     @property
     def is_large(self) -> bool:

@@ -20,7 +20,7 @@ from qmon.gui.parts.theme import Theme
 from qmon.gui.parts.widgets import column, holding, label, row, sized, tip, tool, yielding
 from qmon.gui.viewers.axes import Plot
 from qmon.gui.viewers.levels import Levels
-from qmon.gui.viewers.values import has_table
+from qmon.gui.viewers.values import value_formats
 from qmon.model.messages import Setup
 from qmon.model.results.tiles import MAX_PIXELS, Array, Crop
 from qmon.model.settings import Settings
@@ -101,8 +101,8 @@ class Viewer(QWidget):
     def _offer_export(self, button: QWidget) -> None:
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        formats = "PNG, SVG, PDF or CSV" if has_table(self.subject) else "PNG, SVG or PDF"
-        menu.addAction(f"Save as {formats}…", self.saved.emit)
+        *formats, last = "PNG", "SVG", "PDF", *value_formats(self.subject)
+        menu.addAction(f"Save as {', '.join(formats)} or {last}…", self.saved.emit)
         menu.addAction("Copy", self.copied.emit)
         menu.popup(button.mapToGlobal(button.rect().bottomLeft()))
 
@@ -239,6 +239,11 @@ class Viewer(QWidget):
     def describe(self) -> list[str]:
         """Describe what is shown, for the status line and the caption."""
         raise NotImplementedError
+
+    @property
+    def coverage_words(self) -> str:
+        """An accumulated result holds every record, however seldom it is drawn."""
+        return "accumulated since the last reset" if self.subject.info.is_accumulated else str(self.coverage)
 
     def show_all(self) -> None:
         raise NotImplementedError

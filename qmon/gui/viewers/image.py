@@ -357,4 +357,4 @@ class ImageViewer(Viewer):
         )
         saturated = f"{counted(tile.saturated_count, 'pixel')} saturated" if tile.saturated_count else ""
         record = f"Record {self.snapshot.previews[-1].record:,}"
-        return [self._nonfinite, record, self.snapshot.camera_words, saturated, str(self.coverage), detail]
+        return [self._nonfinite, record, self.snapshot.camera_words, saturated, self.coverage_words, detail]

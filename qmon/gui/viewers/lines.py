@@ -280,6 +280,8 @@ class LineViewer(Viewer):
     @property
     def _words(self) -> str:
         subject = self.subject
+        if subject.is_histogram:
+            return "Count"
         name = "Power" if subject.db_per_decade else subject.info.name + ", I and Q" * self._is_iq
         return name + (f" ({subject.unit})" if subject.unit else "")
 
@@ -358,7 +360,7 @@ class LineViewer(Viewer):
         if not line.values.any():
             words.append("All zeros")
         words += ["Host FFT of the input"] * (self.subject.origin == "host FFT")
-        words += [f"Record {self._added_record:,}", str(self.coverage)]
+        words += [f"Record {self._added_record:,}", self.coverage_words]
         if accumulator.length > 1:
             words.append(f"average of {min(accumulator.count, accumulator.length)}")
         if self.shows_waterfall.isChecked():

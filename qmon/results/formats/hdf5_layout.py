@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,8 +45,14 @@ _ARRAY_CHUNK_BYTES = 256 << 10
 _COLUMN_CHUNK_BYTES = 32 << 10
 _LIST_CHUNK_BYTES = 4 << 10
 _MAX_ROW_BYTES = (1 << 32) - 1
+_AXIS_KEYS = ("name", "size", "unit", "start", "step", "wraps")
 _MAX_AXIS_VALUES = 1 << 20
 _PLACEHOLDER = -0x0123456789ABCDEF  # searched for in the file's bytes, to locate an attribute that is set later
+
+
+def _stated_axes(array: ArrayInfo) -> list[dict[str, Any]]:
+    """Earlier releases cannot replay a file whose axes have other keys."""
+    return [{key: getattr(axis, key) for key in _AXIS_KEYS} for axis in array.axes]
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -139,7 +145,7 @@ class EmptyFile:
 
     def _description(self, column: Column) -> dict[str, Any]:
         array = column.array
-        about = {"name": array.name, "dtype": array.dtype, "axes": [asdict(axis) for axis in array.axes]}
+        about = {"name": array.name, "dtype": array.dtype, "axes": _stated_axes(array)}
         return about | _known({"unit": array.unit or None}) | self._sampling(column)
 
     def _sampling(self, column: Column) -> dict[str, Any]:
@@ -166,7 +172,7 @@ class EmptyFile:
             self._describe(self._file[path], column.array)
 
     def _describe(self, dataset: Any, array: ArrayInfo) -> None:
-        dataset.attrs["axes"] = json.dumps([asdict(axis) for axis in array.axes], ensure_ascii=False)
+        dataset.attrs["axes"] = json.dumps(_stated_axes(array), ensure_ascii=False)
         if array.unit:
             dataset.attrs["unit"] = array.unit
         for dimension, label in zip(dataset.dims, ("record", *(axis.name for axis in array.axes)), strict=True):
@@ -177,6 +183,7 @@ class EmptyFile:
 
     def _scale(self, axis: Axis, array: ArrayInfo) -> Any:
         """The dimension scale for an axis. Arrays with identical axes share one."""
+        axis = replace(axis, bins_of="")
         if axis not in self._scales:
             name = axis.name.replace("/", "_").strip(".") or "axis"
             while name in self._file:

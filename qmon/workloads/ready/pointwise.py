@@ -51,6 +51,7 @@ def _broadcast(program: Program, signal: Signal, operand: Signal, per_row: bool)
 
 def _combine(program: Program, template: str, signal: Signal, operand: Signal, per_row: bool, **defines: int) -> Use:
     info = replace(signal.info, dtype="complex64" if operand.is_complex else signal.float_type)
+    info = replace(info, is_accumulated=info.is_accumulated and operand.info.is_accumulated)
     operand, place = _broadcast(program, signal, operand, per_row)
     broadcast = {"BROADCAST(record, row, column)": f"OPERAND(record, {place})"}
     return Use(template, signal, info, broadcast | defines, operand=operand)

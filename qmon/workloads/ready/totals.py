@@ -68,6 +68,7 @@ def accumulate(program: Program, signal: Signal, options: Options) -> Signal:
 
 def _accumulated(program: Program, signal: Signal, options: Options, kind: str, info: ArrayInfo) -> Signal:
     program.include("totals")
+    info = replace(info, is_accumulated=True)
     only = options.array("only") if options.has("only") else program.number(1)
     if only is None or only.info.size != 1 or only.is_complex:
         raise ValueError("needs only to name a real scalar, such as the output of a compare stage.")
@@ -96,6 +97,7 @@ def _accumulated(program: Program, signal: Signal, options: Options, kind: str, 
 
 
 def histogram(program: Program, signal: Signal, options: Options) -> Signal:
+    counted = signal.info.name if signal.buffer == signal.info.name else "value"  # only a stored array has its name
     signal = planar(program, real(signal).settled())
     bins = options.whole("bins", 1, MAX_BINS, 256)
     low = options.number("low")
@@ -104,7 +106,8 @@ def histogram(program: Program, signal: Signal, options: Options) -> Signal:
     if not width > max(1e-30, max(abs(low), abs(high)) * 2.0 ** (-44 if signal.residual else -22)):
         raise ValueError(f"cannot cut {low:g} to {high:g} into {bins:,} bins. Raise high, or lower bins.")
     channels = [Axis("channel", signal.channels)] * options.flag("by_channel")
-    info = ArrayInfo("", "uint32", (*channels, Axis("value", bins, signal.info.unit, low + width / 2, width)))
+    centres = Axis("value", bins, signal.info.unit, low + width / 2, width, bins_of=counted)
+    info = ArrayInfo("", "uint32", (*channels, centres))
     is_wide = int(signal.residual is not None)
     edges = program.constant("float32", 2 * (bins + 1), "edges", low, high, bins, is_wide)
     residual = "OPERAND(record, (uint)(at) / LENGTH, (uint)(at) % LENGTH)" if signal.residual else "0.0f"

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QImage
 
@@ -34,6 +35,16 @@ stages = [
     { name = "upload", upload = "frame" },
     { name = "image", ready = "subtract", operand = "dark" },
     { name = "download", download = "image" },
+]
+"""
+WITH_MEAN = """version = 2
+stages = [
+    { name = "upload", upload = "shot" },
+    { name = "values", ready = "convert" },
+    { name = "mean", ready = "accumulate" },
+    { name = "rest", ready = "subtract", operand = "values" },
+    { name = "get mean", download = "mean" },
+    { name = "get rest", download = "rest" },
 ]
 """
 CONSTANT = """version = 1
@@ -223,4 +234,45 @@ def test_the_histogram_of_a_run_that_has_ended_is_saved_as_a_table(open_window, 
     viewer.saved.emit()
     counts, edges = np.histogram(shots[:, 20], 8, (100, 900))
     rows = [f"{edge + 50:g},{count}" for edge, count in zip(edges[:-1], counts, strict=True)]
-    assert (tmp_path / "spectrum.csv").read_text().splitlines() == ["value (counts),histogram", *rows]
+    assert (tmp_path / "spectrum.csv").read_text().splitlines() == ["height (counts),histogram", *rows]
+
+
+def test_a_histogram_names_what_it_counts_and_says_that_it_covers_every_record(open_window, wait):
+    window = open_window(source="sim:pulses", workload="pulses", rate=500, batch=10)
+    histogram = drawn(window, wait, 3)
+    wait(lambda: "accumulated since the last reset" in histogram.status.text())
+    assert "showing" not in histogram.status.text()
+    assert (histogram.plot.across.labelString(), histogram.plot.up.labelString()) == ("Height (counts)", "Count")
+    mean = drawn(window, wait, 2)
+    wait(lambda: "accumulated since the last reset" in mean.status.text())
+    shot = drawn(window, wait, 4)
+    wait(lambda: "showing" in shot.status.text())
+
+
+def test_a_record_less_the_accumulated_mean_is_not_called_accumulated(run, tmp_path):
+    (tmp_path / "own.toml").write_text(WITH_MEAN)
+    results = run(workload=tmp_path / "own.toml", record_size=64, records=2).history.setup.plan.results
+    assert {one.name: one.is_accumulated for one in results if not one.is_extra} == {"mean": True, "rest": False}
+
+
+@pytest.mark.parametrize("side", [16, 1024])  # the larger one reaches the window whole only when the run ends
+@pytest.mark.parametrize(("name", "read"), [("mean.tif", tifffile.imread), ("mean.npy", np.load)])
+def test_an_averaged_image_is_saved_as_values(open_window, wait, tmp_path, monkeypatch, side, name, read):
+    frames = np.random.default_rng(1).integers(0, 1000, (8, side, side + 8), np.uint16)
+    np.save(tmp_path / "frames.npy", frames)
+    options = {"workload": "camera", "param": "average=8", "rate": 4, "buffers": 8, "on_overrun": "wait"}
+    window = open_window(source=tmp_path / "frames.npy", **options)
+    viewer = drawn(window, wait)
+    wait(lambda: viewer.snapshot.latest.record == 7 and viewer.subject.whole(viewer.snapshot.latest, 0))
+    monkeypatch.setattr(file_actions, "name_to_save", lambda *arguments: tmp_path / name)
+    viewer.saved.emit()
+    np.testing.assert_allclose(read(tmp_path / name), frames.mean(axis=0), rtol=1e-6)
+
+
+def test_the_reduced_copy_of_a_large_image_is_not_saved_as_its_values(open_window, wait, tmp_path, monkeypatch):
+    window = open_window(source="sim:camera", shape="1024x1024", workload="camera", buffers=8, rate=10)
+    viewer = drawn(window, wait)
+    monkeypatch.setattr(file_actions, "name_to_save", lambda *arguments: tmp_path / "mean.tif")
+    viewer.saved.emit()
+    assert "only a reduced copy" in window.notice.words.toPlainText()
+    assert not (tmp_path / "mean.tif").exists()
