@@ -31,7 +31,14 @@ class ProgramView(RunView):
 
     @property
     def assessment(self) -> Assessment:
-        return self._program_analyst.current(self.detail) if self.history.observed else super().assessment
+        history = self.history
+        if not history.observed:
+            return super().assessment
+        assessment = self._program_analyst.current(self.detail)
+        notices = [] if history.totals.commands else [entry.text for entry in history.log if entry.kind == "notice"]
+        if notices:  # the last one says why the window is empty
+            return Assessment(outlook=notices[-1])
+        return assessment
 
     def summary(self) -> Summary:
         history = self.history

@@ -59,6 +59,8 @@ class ProgramAnalyst:
         pace = info.program.pace
         if info.program.unseen:
             return _no_advice(f"qmon cannot see the work that the program gives to {', '.join(info.program.unseen)}.")
+        if not (history.totals.commands or pace.commands):
+            return _no_advice("No commands have been seen.")
         if pace.records < LEAST_RECORDS:
             why = "Advice needs a loop that repeats four times or more, and none was found."
             return _without_cycles(history, pace, why)

@@ -5,12 +5,14 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
+from qmon.client.views.opening import open_trace
 from qmon.model.trace import Activity
 from qmon.programs.watch import build, cupti
 from qmon.programs.watch.names import kernel_name
@@ -266,6 +268,13 @@ def test_another_tool_is_the_first_reason_given_for_seeing_nothing(toolkits, wat
     monkeypatch.setenv(cupti.INJECTION, "nsight.so")
     result = watch(*python("launch(0, 'kernel')"))
     assert result.told.startswith(f"Nothing was seen. qmon cannot watch CUDA while {cupti.INJECTION} names")
+
+
+def test_the_windows_advice_says_why_a_program_ran_unwatched(toolkits, watch, tmp_path):
+    toolkits.clear()
+    assert watch(*python("launch(0, 'kernel')")).summary["why_no_advice"] == "No commands have been seen."
+    with closing(open_trace(tmp_path / "watched.qmon")) as recording:
+        assert "CUPTI library was not found" in recording.assessment.outlook
 
 
 def test_nvidias_opencl_driver_gets_no_cupti(toolkits, watch):
