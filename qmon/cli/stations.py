@@ -23,6 +23,7 @@ from qmon.model.units import format_byte_rate, format_ns
 from qmon.station.link import protocol
 
 _QUIET_WAIT_S = 1
+_QUIET_CHANGE_S = 2
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A station from qmon list, or HOST:NAME over ssh.")]
 
 
@@ -114,7 +115,15 @@ def set_options(
     pairs = list(_pairs(changes))
     with closing(StationClient.connect(Address.parse(name), "glance")) as station:
         await_start(station, "change")
-        answer = station.set_options(pairs)
+        answers = station.send_options(pairs)
+        tell_s = time.monotonic() + _QUIET_CHANGE_S
+        station.wait_until(lambda: answers or time.monotonic() > tell_s)
+        if not answers:
+            say(
+                f"Waiting for {station.address}, which may first have to compile kernels or finish the records in its "
+                "ring. Ctrl-C does not cancel the change."
+            )
+        answer = station.await_answer(answers)
     assert answer.settings
     if as_json:
         print_json({"settings": answer.settings.shareable().as_options(), "first_record": answer.first_record})

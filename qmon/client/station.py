@@ -209,11 +209,17 @@ class StationClient(RunView):
         # The station may have another working folder.
         return replace(changes, values=with_paths(changes.values, lambda path: str(path.absolute())))
 
-    def set_options(self, texts: Iterable[tuple[str, str]]) -> Answer:
-        """Returns once they are in force."""
+    def send_options(self, texts: Iterable[tuple[str, str]]) -> list[Answer]:
+        """Returns at once, with the list for `await_answer`."""
         changes = self.changes_for(texts)
         _check_effect(changes, self.await_state())
-        return self.call(SetOptions(changes))
+        answers: list[Answer] = []
+        self.ask(SetOptions(changes), answers.append)
+        return answers
+
+    def set_options(self, texts: Iterable[tuple[str, str]]) -> Answer:
+        """Returns once they are in force."""
+        return self.await_answer(self.send_options(texts))
 
     def fetch(self, wanted: Wanted) -> None:
         """Brings `glance`, or that and the summary, up to date, for a client that follows only the state."""

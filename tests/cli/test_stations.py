@@ -39,12 +39,13 @@ def test_a_wrong_flag_leads_to_its_commands_help(typed):
     assert typed("set", "bench", "--buffers") == (2, "No such option: --buffers. See qmon set --help.")
 
 
-def test_the_commands(typed, serve):
+def test_the_commands(typed, serve, monkeypatch):
     def as_json(*arguments):
         status, text = typed(*arguments, "--json")
         assert status == 0
         return json.loads(text)
 
+    monkeypatch.setattr(stations, "_QUIET_CHANGE_S", 600)  # a busy machine may be slow to change
     serve(buffers=256)
     assert [one["name"] for one in as_json("list")["stations"]] == ["bench"]
     assert as_json("set", "bench", "queues=3", "rate=50")["settings"]["queues"] == 3
@@ -56,6 +57,15 @@ def test_the_commands(typed, serve):
     assert last["ended"] == "stopped"
     assert last["records"]["produced"] == last["records"]["processed"] >= so_far["records"]["processed"]
     assert typed("status", "bench")[0] == 2
+
+
+def test_a_change_that_takes_long_says_why_and_keeps_its_json_clean(serve, monkeypatch, capsys):
+    serve(buffers=256)
+    monkeypatch.setattr(stations, "_QUIET_CHANGE_S", -1)
+    stations.set_options("bench", ["queues=3"], as_json=True)
+    printed = capsys.readouterr()
+    assert "Waiting for bench" in printed.err and "finish the records in its ring" in " ".join(printed.err.split())
+    assert json.loads(printed.out)["settings"]["queues"] == 3
 
 
 def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
