@@ -172,6 +172,7 @@ def test_a_program_that_finds_no_device_or_no_platform_gets_its_error(watch, pro
     assert "clGetDeviceIDs returned CL_DEVICE_NOT_FOUND" in watch(program, "no-device").told
     if not WINDOWS:
         monkeypatch.setenv("OCL_ICD_VENDORS", "/none.icd")
+        monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
         assert "found no OpenCL platform" in watch(program, "plain").told
 
 
