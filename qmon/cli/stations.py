@@ -23,8 +23,16 @@ from qmon.model.units import format_byte_rate, format_ns
 from qmon.station.link import protocol
 
 _QUIET_WAIT_S = 1
-_QUIET_CHANGE_S = 2
+_QUIET_ANSWER_S = 2
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A station from qmon list, or HOST:NAME over ssh.")]
+
+
+def _await_slow_answer(station: StationClient, answers: list[protocol.Answer], reason: str) -> protocol.Answer:
+    tell_s = time.monotonic() + _QUIET_ANSWER_S
+    station.wait_until(lambda: answers or time.monotonic() > tell_s)
+    if not answers:
+        say(f"Waiting for {station.address}, which {reason}. Ctrl-C does not cancel this.")
+    return station.await_answer(answers)
 
 
 def _as_json(one: Sighting) -> dict[str, Any]:
@@ -115,15 +123,8 @@ def set_options(
     pairs = list(_pairs(changes))
     with closing(StationClient.connect(Address.parse(name), "glance")) as station:
         await_start(station, "change")
-        answers = station.send_options(pairs)
-        tell_s = time.monotonic() + _QUIET_CHANGE_S
-        station.wait_until(lambda: answers or time.monotonic() > tell_s)
-        if not answers:
-            say(
-                f"Waiting for {station.address}, which may first have to compile kernels or finish the records in its "
-                "ring. Ctrl-C does not cancel the change."
-            )
-        answer = station.await_answer(answers)
+        reason = "may first have to compile kernels or finish the records in its ring"
+        answer = _await_slow_answer(station, station.send_options(pairs), reason)
     assert answer.settings
     if as_json:
         print_json({"settings": answer.settings.shareable().as_options(), "first_record": answer.first_record})
@@ -179,7 +180,9 @@ def _request(name: str, request: RunRequest, outcome: str, as_json: bool) -> Non
 def stop(name: Name, as_json: Json = False) -> None:
     """Stop a station after it has processed the records in its ring, and print its final summary."""
     with closing(StationClient.connect(Address.parse(name), "summary")) as station:
-        station.call(protocol.EndStation())
+        answers: list[protocol.Answer] = []
+        station.ask(protocol.EndStation(), answers.append)
+        _await_slow_answer(station, answers, "first processes every record that it has received, and closes its files")
     summary = station.summary()
     print_summary(summary, as_json)
     exit_after_run(summary, Failure(summary["error"]) if summary["error"] else None)

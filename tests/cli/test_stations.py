@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 import pytest
+import typer
 
 from qmon.cli import app, run, stations
 from qmon.client.station import StationClient
@@ -45,7 +46,7 @@ def test_the_commands(typed, serve, monkeypatch):
         assert status == 0
         return json.loads(text)
 
-    monkeypatch.setattr(stations, "_QUIET_CHANGE_S", 600)  # a busy machine may be slow to change
+    monkeypatch.setattr(stations, "_QUIET_ANSWER_S", 600)  # a busy machine may be slow to change
     serve(buffers=256)
     assert [one["name"] for one in as_json("list")["stations"]] == ["bench"]
     assert as_json("set", "bench", "queues=3", "rate=50")["settings"]["queues"] == 3
@@ -59,13 +60,18 @@ def test_the_commands(typed, serve, monkeypatch):
     assert typed("status", "bench")[0] == 2
 
 
-def test_a_change_that_takes_long_says_why_and_keeps_its_json_clean(serve, monkeypatch, capsys):
+def test_a_change_or_stop_that_takes_long_says_why_and_keeps_its_json_clean(serve, monkeypatch, capsys):
     serve(buffers=256)
-    monkeypatch.setattr(stations, "_QUIET_CHANGE_S", -1)
+    monkeypatch.setattr(stations, "_QUIET_ANSWER_S", -1)
     stations.set_options("bench", ["queues=3"], as_json=True)
     printed = capsys.readouterr()
     assert "Waiting for bench" in printed.err and "finish the records in its ring" in " ".join(printed.err.split())
     assert json.loads(printed.out)["settings"]["queues"] == 3
+    with pytest.raises(typer.Exit):
+        stations.stop("bench", as_json=True)
+    printed = capsys.readouterr()
+    assert "processes every record that it has received" in " ".join(printed.err.split())
+    assert json.loads(printed.out)["records"]["in_flight"] == 0
 
 
 def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
