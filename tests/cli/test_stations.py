@@ -71,7 +71,7 @@ def test_a_change_or_stop_that_takes_long_says_why_and_keeps_its_json_clean(serv
         stations.stop("bench", as_json=True)
     printed = capsys.readouterr()
     assert "processes every record that it has received" in " ".join(printed.err.split())
-    assert json.loads(printed.out)["records"]["in_flight"] == 0
+    assert json.loads(printed.out)["records"]["aborted"] == 0
 
 
 def test_status_names_the_files_and_the_latest_notices(typed, serve, tmp_path):
