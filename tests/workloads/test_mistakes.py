@@ -52,7 +52,7 @@ def test_results_have_the_declared_axes_or_those_that_their_stages_give(tmp_path
     assert (results["doubled"].axes, results["doubled"].unit) == ((Axis("y", 2), Axis("x", 40, "µm", 1, 6.5)), "V")
     assert results["magnitude"].axes[1].unit == "cycles a µm"
     assert np.allclose(results["magnitude"].axes[1].values(), np.fft.rfftfreq(40, 6.5)[2:7])
-    assert results["counts"].axes == (Axis("value", 10, "counts", 140, 80),)
+    assert results["counts"].axes == (Axis("value", 10, "counts", 140, 80, bins_of="value"),)
 
 
 @pytest.mark.parametrize(
