@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -178,7 +177,7 @@ def test_threads_and_children_are_watched_and_a_forked_one_exits_as_it_would(too
     assert (result.output, result.told, counts(result)) == (b"7\n", "", {"threaded": 400, "child": 1})
 
 
-@pytest.mark.parametrize(("ending", "status"), [("os._exit(3)", 3), ("os.kill(os.getpid(), 9)", -signal.SIGKILL)])
+@pytest.mark.parametrize(("ending", "status"), [("os._exit(3)", 3), ("os.kill(os.getpid(), 9)", -9)])
 def test_what_an_abrupt_exit_cuts_off_is_counted(toolkits, watch, ending, status):
     result = watch(*python(f"launch(LEGACY, 'endless', 10**8); {ending}"))
     assert (result.status, result.summary["commands"], result.summary["missed_calls"]) == (status, 0, 1)
