@@ -211,7 +211,7 @@ class Builder:
         data = stored.data
         if isinstance(data, int):
             data = self._large.pop(data)
-        return np.frombuffer(bytearray(data), descr_to_dtype(stored.dtype)).reshape(stored.shape)
+        return np.frombuffer(data, descr_to_dtype(stored.dtype)).reshape(stored.shape).copy()
 
 
 def _read_histogram(stored: _StoredHistogram) -> Histogram:
