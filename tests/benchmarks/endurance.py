@@ -96,6 +96,49 @@ class ScriptProcess:
         self.process.join()
 
 
+def run_clients(name, pipe):
+    """Keeps as many clients attached as the pipe last asked for, and answers once they are."""
+    clients = []
+    while True:
+        if pipe.poll(0.1):
+            if (wanted := pipe.recv()) is None:
+                return
+            while len(clients) > wanted:
+                clients.pop(0).close()
+            while len(clients) < wanted:
+                clients.append(StationClient(Address(name)))
+            pipe.send(wanted)
+        for client in clients:
+            client.pump()
+
+
+class ClientsProcess:
+    """The other clients. Each keeps a history, which would count as the window's memory in its process."""
+
+    def __init__(self, name):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=run_clients, args=(name, theirs), daemon=True)
+        self._process.start()
+        self.count = 0
+        self._unanswered = 0
+
+    def keep(self, count):
+        self.count = count
+        self._unanswered += 1
+        self._pipe.send(count)
+
+    def is_idle(self):
+        while self._pipe.poll():
+            self._pipe.recv()
+            self._unanswered -= 1
+        return not self._unanswered
+
+    def close(self):
+        self._pipe.send(None)
+        self._process.join()
+
+
 class Operator:
     """Takes one random action at a time, and counts each kind. This one never ends the run."""
 
@@ -107,7 +150,7 @@ class Operator:
         self.folder = folder
         self.script = ScriptProcess(self.controller.state.name, seed, folder)
         self.done = Counter()
-        self.clients = []
+        self.clients = ClientsProcess(self.controller.state.name)
 
     def actions(self):
         """Each with its weight."""
@@ -123,24 +166,17 @@ class Operator:
         self.window.monitor.panel.zoom(self.random.choice((0.1, 10)))
 
     def attach_or_detach(self):
-        if len(self.clients) == MAX_CLIENTS or (self.clients and self.random.random() < 0.5):
-            self.clients.pop(0).close()
-        else:
-            self.clients.append(StationClient(Address(self.controller.state.name)))
+        count = self.clients.count
+        self.clients.keep(self.random.choice([one for one in (count - 1, count + 1) if 0 <= one <= MAX_CLIENTS]))
 
     def toggle_recording(self):
         path = None if self.controller.state.recording else str(self.folder / "run.qmon")
         self.controller.station.ask(protocol.Record(path, True))
 
-    def follow(self):
-        for client in self.clients:
-            client.pump()
-
     def settle(self, spin):
         """Brings everything to the same state for each measurement."""
-        while self.clients:
-            self.clients.pop().close()
-        spin(self.script.is_idle)
+        self.clients.keep(0)
+        spin(lambda: self.clients.is_idle() and self.script.is_idle())
 
 
 class DayOperator(Operator):
@@ -228,7 +264,7 @@ def endure(options, folder):
     sys.excepthook = note_exception
     controller.updated.connect(check_ledger)
     controller.failed.connect(lambda text: faults.update([text] if text and text not in OVERTAKEN else []))
-    chores = ((options.action_ms, operator.act), (100, operator.follow), (5000, audit.check_closed_files))
+    chores = ((options.action_ms, operator.act), (5000, audit.check_closed_files))
     print(f"| Minutes | Actions | Commands kept | {' | '.join(PROCESSES)} |\n{'|---' * (3 + len(PROCESSES))}|")
     began_s = time.monotonic()
     for number in range(1, CHECKPOINTS + 1):
@@ -239,6 +275,7 @@ def endure(options, folder):
         cells = (f"{(time.monotonic() - began_s) / 60:.1f}", operator.done.total(), f"{kept:,}", *checkpoint(operator))
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
     operator.script.close()
+    operator.clients.close()
     if controller.state.pid != station_pid:
         faults["the station was replaced, so its figures are not of one process"] += 1
     controller.stop()
