@@ -12,6 +12,7 @@ import gc
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -61,7 +62,9 @@ WITH_STATE = {
 MEASURES = ",".join(f"{name}({array})" for name in ("max", "min", "mean", "sum") for array in ("image", "input"))
 NIGHT = {"rate": 200, "buffers": 256, "measure": MEASURES, "split": "10s", **lab.EVENTS}
 # The right answers to a change that a stop or a later change overtook.
-OVERTAKEN = ("The run ended before the change was made.", "Another change came first. Try again.")
+OVERTAKEN = re.compile(
+    r"The run ended before the change was made\.|The run of \S+ is ending\.|Another change came first\. Try again\."
+)
 PROCESSES = ("Window", "Station", "Engine", "Workers", "Script")
 CHECKPOINTS = 10
 MAX_CLIENTS = 3
@@ -203,7 +206,9 @@ class DayOperator(Operator):
         now = self.controller.settings
         if now.workload in WITH_STATE:  # state rules out `overwrite`, and these sources fix their records
             choices = {name: CHOICES[name] for name in CHOICES if name not in ("workload", "record_size")}
-            choices |= {"on_overrun": ("drop", "wait"), "param": WITH_STATE[now.workload]}
+            choices["on_overrun"] = ("drop", "wait")
+            if not self.controller.station.restarting:  # the next workload may have other parameters
+                choices["param"] = WITH_STATE[now.workload]
         name = self.random.choice(list(choices))
         others = [value for value in choices[name] if now.with_text(name, str(value)) != now]
         self.controller.edit(name, str(self.random.choice(others)))
@@ -263,7 +268,7 @@ def endure(options, folder):
 
     sys.excepthook = note_exception
     controller.updated.connect(check_ledger)
-    controller.failed.connect(lambda text: faults.update([text] if text and text not in OVERTAKEN else []))
+    controller.failed.connect(lambda text: faults.update([text] if text and not OVERTAKEN.fullmatch(text) else []))
     chores = ((options.action_ms, operator.act), (5000, audit.check_closed_files))
     print(f"| Minutes | Actions | Commands kept | {' | '.join(PROCESSES)} |\n{'|---' * (3 + len(PROCESSES))}|")
     began_s = time.monotonic()
