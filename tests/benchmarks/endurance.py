@@ -61,10 +61,8 @@ WITH_STATE = {
 # Each measure adds commands, so that the history fills in the first minutes.
 MEASURES = ",".join(f"{name}({array})" for name in ("max", "min", "mean", "sum") for array in ("image", "input"))
 NIGHT = {"rate": 200, "buffers": 256, "measure": MEASURES, "split": "10s", **lab.EVENTS}
-# The right answers to a change that a stop or a later change overtook.
-OVERTAKEN = re.compile(
-    r"The run ended before the change was made\.|The run of \S+ is ending\.|Another change came first\. Try again\."
-)
+# The right answer to a change that a stop overtook.
+OVERTAKEN = re.compile(r"The run of \S+ (is ending|has ended)\.")
 PROCESSES = ("Window", "Station", "Engine", "Workers", "Script")
 CHECKPOINTS = 10
 MAX_CLIENTS = 3
