@@ -11,11 +11,12 @@ import secrets
 import socket
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import connection
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from qmon.model.errors import BadInput, Failure, suggest
 
@@ -23,6 +24,8 @@ _NAME = re.compile(r"\w[\w.-]{0,47}")
 _ENTRY = ".station"
 _BACKLOG = 64
 _STEM_LETTERS = 37  # leaves room in a name for a process ID
+
+Result = TypeVar("Result")
 
 if sys.platform == "win32":
 
@@ -167,8 +170,20 @@ class LocalFrames:
     def __init__(self, pipe: Any) -> None:
         self._pipe = pipe
         self._closing = Lock()
-        self.send_bytes = pipe.send_bytes
-        self.recv_bytes = pipe.recv_bytes
+
+    def send_bytes(self, buf: Any) -> None:
+        self._transfer(self._pipe.send_bytes, buf)
+
+    def recv_bytes(self, maxlength: int | None = None) -> bytes:
+        return self._transfer(self._pipe.recv_bytes, maxlength)
+
+    def _transfer(self, call: Callable[[Any], Result], argument: Any) -> Result:
+        try:
+            return call(argument)
+        except TypeError:  # on Windows, `hang_up` takes the handle away in the middle of a call
+            if self._pipe.closed:
+                raise EOFError from None
+            raise
 
     def hang_up(self) -> None:
         """Makes a send or receive on another thread fail at once."""

@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from multiprocessing import connection
 
 import pytest
 
@@ -82,3 +83,16 @@ def test_the_refusal_of_a_folder_names_it_and_its_mode(place, make, mode):
     with pytest.raises(Failure) as refusal:
         local.names()
     assert f"{place} cannot be used: its mode is {mode}" in str(refusal.value)
+
+
+def test_hanging_up_during_a_receive_reads_as_the_end_of_the_connection():
+    ours, theirs = connection.Pipe()
+    frames = local.LocalFrames(ours)
+
+    def receive_as_on_windows(maxlength):
+        ours.close()
+        raise TypeError("PeekNamedPipe() argument 1 must be int, not None")
+
+    ours.recv_bytes = receive_as_on_windows
+    with theirs, pytest.raises(EOFError):
+        frames.recv_bytes()
