@@ -13,6 +13,7 @@ import pytest
 
 import qmon
 from qmon.ipc.spawn import own_command
+from qmon.programs.watch.loaders import is_elevated
 from qmon.station.link import local
 from tests.conftest import SharedEngine
 from tests.manual.reader import PAGES, README, ROOT, Reader, blocks, command_line, commands, settings_of
@@ -154,6 +155,7 @@ def test_kernels(reader):
         assert np.array_equal(file["results"], np.maximum(file["input"][:] - 1000.0, 0))
 
 
+@pytest.mark.skipif(is_elevated(), reason="OpenCL ignores the layer in an administrator's terminal")
 def test_watch(reader):
     example = "python examples/watch/row_by_row.py"
     shorter = {example: f"{example} --seconds 0.4", "qmon watch -- python": "qmon watch --no-window -- python"}

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 import socket
+import sys
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -147,7 +148,8 @@ def test_a_station_keeps_its_keys_and_metrics(serve, qmon, night, capsys):
     status = key_paths(qmon("status", "bench", "--json").json)
     old = {command: set(keys.split()) for command, keys in INTERFACE["json"].items()}
 
-    assert INTERFACE["metrics"].items() <= metrics.items()
+    unmeasured = set() if sys.platform == "linux" else {("qmon_packets_socket_dropped_total", "counter")}
+    assert INTERFACE["metrics"].items() - metrics.items() == unmeasured
     assert old["run"] <= reported
     assert {key for key in old["status"] if "." not in key} <= status  # the nested keys are those of a report
     assert old["list"] <= key_paths(qmon("list", "--json").json)

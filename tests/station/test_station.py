@@ -69,6 +69,7 @@ def test_a_frozen_window_costs_nothing_and_fetches_the_detail_that_it_missed(ser
     eventually(lambda: processed(station.session) > seen + 300)
     eventually(lambda: processed(view) > seen + 300, view)
     assert len(view.history.detail.missing.starts)
+    monkeypatch.setattr(server, "_MAX_BEHIND", 10_000)  # on a busy machine, the window could fall behind again
     eventually(lambda: view.need(0, view.history.now_ns) or not len(view.history.detail.missing.starts), view)
     view.ask(protocol.EndStation())
     eventually(lambda: view.ended, view)

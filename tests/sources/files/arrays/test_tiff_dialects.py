@@ -40,6 +40,7 @@ def images_of(opened):
         source = opened(path, **options)
         form = source.info.format
         source.read(0, data := np.empty(form.nbytes(source.info.frames), np.uint8))
+        source.close()  # Windows cannot delete an open file
         source.words = " ".join(source.info.notices)
         return source, data.view(form.component).reshape(-1, *source.info.shape).tolist()
 
