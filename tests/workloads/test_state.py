@@ -19,6 +19,7 @@ from qmon.model.processing import (
     TableStatus,
     TableValues,
 )
+from tests.systems import WINE
 
 FRAMES = np.random.default_rng(4).integers(1000, size=(23, 4, 8)).astype(np.uint16)
 GAINS = FRAMES / 512
@@ -285,6 +286,7 @@ def test_moving_adding_and_renaming_regions_keeps_the_average(live):
     assert np.allclose(results["image"], running_average(FRAMES[numbers % len(FRAMES)]), rtol=1e-5)
 
 
+@pytest.mark.xfail(WINE, reason="Intel's compiler crashes on an accumulated histogram of one bin", strict=True)
 def test_another_polarity_restarts_the_histogram_of_pulses(live):
     run = live(FRAMES.reshape(23, 32).astype(np.int16), workload="pulses", param="bins=1")
     run.change(param="polarity=-1")
