@@ -16,7 +16,7 @@ from contextlib import suppress
 from multiprocessing import connection
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from qmon.model.errors import BadInput, Failure, suggest
 
@@ -24,8 +24,6 @@ _NAME = re.compile(r"\w[\w.-]{0,47}")
 _ENTRY = ".station"
 _BACKLOG = 64
 _STEM_LETTERS = 37  # leaves room in a name for a process ID
-
-Result = TypeVar("Result")
 
 if sys.platform == "win32":
 
@@ -175,9 +173,10 @@ class LocalFrames:
         self._transfer(self._pipe.send_bytes, buf)
 
     def recv_bytes(self, maxlength: int | None = None) -> bytes:
-        return self._transfer(self._pipe.recv_bytes, maxlength)
+        frame: bytes = self._transfer(self._pipe.recv_bytes, maxlength)
+        return frame
 
-    def _transfer(self, call: Callable[[Any], Result], argument: Any) -> Result:
+    def _transfer(self, call: Callable[[Any], Any], argument: Any) -> Any:
         try:
             return call(argument)
         except TypeError:  # on Windows, `hang_up` takes the handle away in the middle of a call
