@@ -8,13 +8,10 @@ from qmon.station.link import local
 from tests.stations import children, eventually, has_gone
 
 
-def engine_of(station):
+def engines_of(station):
     """In a checkout, a station also runs git for a moment, to find its version."""
-    for child in children(station):
-        with suppress(psutil.NoSuchProcess):
-            if HELPER_FLAG in child.cmdline():
-                return child
-    return None
+    with suppress(psutil.NoSuchProcess):
+        return [child for child in children(station) if HELPER_FLAG in child.cmdline()]
 
 
 def test_a_spare_is_handed_out_once_and_an_unused_one_leaves_nothing(tmp_path, monkeypatch):
@@ -28,7 +25,7 @@ def test_a_spare_is_handed_out_once_and_an_unused_one_leaves_nothing(tmp_path, m
 
     with process.spare_station():
         (spare,) = set(children()) - before
-        engine = eventually(lambda: engine_of(spare))
+        (engine,) = eventually(lambda: engines_of(spare))
         named = process.station_process("night", reads_input=False)
         assert named.name == "night" and has_gone(spare)
         named.discard()
