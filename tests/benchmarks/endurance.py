@@ -68,14 +68,25 @@ CHECKPOINTS = 10
 MAX_CLIENTS = 3
 
 
-class ScriptProcess:
+class Child:
+    """Calls `target` in another process, with a pipe as its last argument. None on the pipe tells it to return."""
+
+    def __init__(self, target, *arguments):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=target, args=(*arguments, theirs), daemon=True)
+        self.process.start()
+
+    def close(self):
+        self._pipe.send(None)
+        self.process.join()
+
+
+class ScriptProcess(Child):
     """The lab's script, which lives for the whole test, and visits the station when it is told to."""
 
     def __init__(self, name, seed, folder):
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=lab.run_script, args=(name, seed, folder, theirs), daemon=True)
-        self.process.start()
+        super().__init__(lab.run_script, name, seed, folder)
         self.done = Counter()
         self.errors = Counter()
         self._is_visiting = False
@@ -91,10 +102,6 @@ class ScriptProcess:
         if self.is_idle():
             self._is_visiting = True
             self._pipe.send(True)
-
-    def close(self):
-        self._pipe.send(False)
-        self.process.join()
 
 
 def run_clients(name, pipe):
@@ -113,14 +120,11 @@ def run_clients(name, pipe):
             client.pump()
 
 
-class ClientsProcess:
+class ClientsProcess(Child):
     """The other clients. Each keeps a history, which would count as the window's memory in its process."""
 
     def __init__(self, name):
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=run_clients, args=(name, theirs), daemon=True)
-        self._process.start()
+        super().__init__(run_clients, name)
         self.count = 0
         self._unanswered = 0
 
@@ -134,10 +138,6 @@ class ClientsProcess:
             self._pipe.recv()
             self._unanswered -= 1
         return not self._unanswered
-
-    def close(self):
-        self._pipe.send(None)
-        self._process.join()
 
 
 class Operator:
